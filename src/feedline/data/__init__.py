@@ -1,0 +1,1 @@
+"""What the rows are: datasets, streams and their lazy transforms."""

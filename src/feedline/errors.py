@@ -1,0 +1,84 @@
+"""The errors that feedline raises, and how one comes to point at its record."""
+
+import json
+from typing import NamedTuple
+
+
+class FeedlineError(Exception):
+    """The base of feedline's own errors."""
+
+
+class StateError(FeedlineError):
+    """A loader's state is damaged, comes from a newer release, or belongs to other data or another order."""
+
+
+class DataError(FeedlineError):
+    """The data is not what it has to be.
+
+    Raise one in a `map` function to mark its row as bad, so that `on_error="skip"` leaves the row out.
+
+    Attributes:
+        path: The file, if the row came from one.
+        record: The line (from 1) of a text file; otherwise the index (from 0) of the record or row.
+        column: The column, if the fault lies in one.
+
+    >>> print(DataError("expected a number.", path="train.csv", record=12, column="age"))
+    train.csv, line 12, column "age": expected a number.
+    """
+
+    def __init__(
+        self, problem: str, *, path: str | None = None, record: int | None = None, column: str | int | None = None
+    ) -> None:
+        super().__init__(problem)
+        self.path = path
+        self.record = record
+        self.column = column
+        self._unit = "line"
+        self._position: int | None = None
+
+    def __str__(self) -> str:
+        where = str(Place(self.path, self._unit, self.record))
+        if self.column is not None:
+            where += f"{', ' if where else ''}column {quoted(self.column)}"
+        return f"{where}: {self.args[0]}" if where else str(self.args[0])
+
+
+class Place(NamedTuple):
+    """Where a row came from. `unit` is "line", "record" or "row"."""
+
+    path: str | None
+    unit: str
+    record: int | None
+
+    def __str__(self) -> str:
+        parts = [self.path, None if self.record is None else f"{self.unit} {self.record}"]
+        return ", ".join(part for part in parts if part)
+
+    def error(self, problem: str, column: str | int | None = None) -> DataError:
+        return self.mark(DataError(problem, column=column))
+
+    def mark(self, error: DataError) -> DataError:
+        error.path, error._unit, error.record = self
+        return error
+
+
+def blame(error: DataError, position: int) -> DataError:
+    """Lay `error` on the row at `position` of the block in hand.
+
+    Only such an error can be skipped. Code further out looks up the row's file and line, unless the error has them.
+    """
+    error._position = int(position)
+    return error
+
+
+def blamed(error: DataError) -> int | None:
+    """The position that `blame` gave the error."""
+    return error._position
+
+
+def quoted(value: object, limit: int = 60) -> str:
+    """Show a user's value in a message: short, and with no control characters."""
+    text = json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)
+    if len(text) > limit:
+        text = text[: limit - 3] + "..."
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

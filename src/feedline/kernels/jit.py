@@ -1,0 +1,31 @@
+"""The one decorator that sets numba's options."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from numba.core.compiler_lock import global_compiler_lock
+
+Kernel = Callable[..., Any]
+
+if hasattr(os, "register_at_fork"):
+    # A child forked in the middle of another thread's compile would inherit the lock, held for ever.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
+
+
+def kernel(function: Kernel) -> Kernel:
+    """Compile `function` at its first call, to run without the GIL, and keep the machine code on disk.
+
+    numba notices changes only to the file that defines a kernel, so its callees belong in that file too.
+    """
+    options = {"nogil": True, "error_model": "numpy"}
+    try:
+        compiled: Kernel = numba.njit(cache=True, **options)(function)
+    except RuntimeError:  # no folder is writable, so each process compiles for itself
+        compiled = numba.njit(**options)(function)
+    return compiled

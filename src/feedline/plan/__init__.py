@@ -1,0 +1,1 @@
+"""Which rows go into which step: index arithmetic, apart from all I/O."""

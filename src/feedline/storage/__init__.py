@@ -1,0 +1,1 @@
+"""Paths, compression, and the files that feedline writes for itself."""
