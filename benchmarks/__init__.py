@@ -1,0 +1,1 @@
+"""feedline beside its peers: run `python -m benchmarks --help`."""

@@ -1,0 +1,74 @@
+"""One case, kept in a fresh process of its own from its warm-up to its last timed epoch."""
+
+import gc
+import multiprocessing
+import time
+from collections import deque
+from concurrent.futures import ProcessPoolExecutor, wait
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from benchmarks.digest import Digest, Rows, as_arrays, digest
+from benchmarks.workload import Case, Epochs
+
+_epochs: Epochs  # set in the case's process alone
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    first_batch_seconds: float
+    first_rows: int  # their hash, to tell whether epochs differ in order
+
+
+def fresh_process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+class Side:
+    """Builds `case` in `process`. Raises `ModuleNotFoundError` where its library is missing."""
+
+    def __init__(self, process: ProcessPoolExecutor, case: Case, folder: Path, rows: Rows) -> None:
+        self._process, self._rows = process, rows
+        self._pid = process.submit(_build, case, folder).result()
+
+    def warm_up(self) -> tuple[Digest, int]:
+        """Run an untimed epoch; return what it held and its peak memory, whose sampling would disturb a timed one."""
+        process, peak = psutil.Process(self._pid), 0
+        epoch = self._process.submit(_digest, self._rows)
+        while True:
+            with suppress(psutil.NoSuchProcess):  # a worker may end between being listed and being read
+                # A worker counts only its own pages, since a forked one shares the rest.
+                workers = sum(child.memory_full_info().uss for child in process.children(recursive=True))
+                peak = max(peak, process.memory_info().rss + workers)
+            if wait([epoch], timeout=0.01).done:
+                return epoch.result(), peak
+
+    def time(self, epoch: int) -> Timing:
+        return self._process.submit(_time, epoch, self._rows).result()
+
+
+def _build(case: Case, folder: Path) -> int:
+    global _epochs
+    # A spawned process would spawn its workers too; a peer gets the platform's default, as in a user's script.
+    multiprocessing.set_start_method(None, force=True)
+    _epochs = case(folder)
+    gc.freeze()  # or each full collection would walk the imports and the rows, and slow the peers that hold objects
+    return psutil.Process().pid
+
+
+def _digest(rows: Rows) -> Digest:
+    return digest(_epochs(0), rows)
+
+
+def _time(epoch: int, rows: Rows) -> Timing:
+    start = time.perf_counter()
+    batches = iter(_epochs(epoch))
+    first = next(batches)
+    first_at = time.perf_counter()
+    deque(batches, maxlen=0)
+    end = time.perf_counter()
+    return Timing(end - start, first_at - start, hash(tuple(rows(as_arrays(first)))))

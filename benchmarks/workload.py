@@ -1,0 +1,47 @@
+"""What a workload declares."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from benchmarks.digest import Rows, whole_rows
+
+Epochs = Callable[[int], Iterable[Mapping[str, Any]]]
+Case = Callable[[Path], Epochs]
+"""Gets the workload's folder, imports its library and builds what a training script builds once; none of that is timed.
+
+It returns a function from an epoch's number to that epoch's batches, which is timed from the call to the last batch.
+A batch maps names to anything that `numpy.asarray` takes. A case is sent to its process by pickle, so it is a
+module's function, or a `partial` of one. A peer uses its own reader, shuffle and batching where it has them; a
+loop that replaces them belongs under `by_hand`.
+"""
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One job, done by feedline and by each peer.
+
+    Args:
+        summary: The work of one epoch, in a line.
+        write: Fills the empty folder that the cases get. With `real_files` it also gets that path.
+        feedline: Our case, with default settings.
+        peers: Other libraries' cases, by name. The ratio is to the fastest of them.
+        by_hand: Loops that use no loader, by name: checked and shown for scale, but not part of the ratio.
+        rows: A batch's rows as bytes, less whatever may rightly differ between sides, such as a random crop.
+        shuffled: Whether each side must begin different epochs with different rows.
+        first: The ratio that the feature had to reach when it was built.
+        target: The ratio that tuning aims for.
+        real_files: A path under `--data` that the workload needs, and is skipped without.
+    """
+
+    summary: str
+    write: Callable[..., None]
+    feedline: Case
+    peers: Mapping[str, Case]
+    by_hand: Mapping[str, Case] = field(default_factory=dict)
+    rows: Rows = whole_rows
+    shuffled: bool = True
+    first: float | None = None
+    target: float | None = None
+    real_files: str | None = None
