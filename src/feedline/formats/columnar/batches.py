@@ -1,0 +1,174 @@
+"""One Parquet or Arrow file's batches, in types that all the files share."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Protocol
+
+import pyarrow as pa
+
+from feedline.columns import arrow
+from feedline.columns.block import Columns, no_such_column
+from feedline.columns.spans import Spans
+from feedline.errors import DataError, quoted
+from feedline.storage.compression import open_seekable
+from feedline.storage.paths import File
+
+BATCH_BYTES = 1 << 23
+
+
+class BatchFile(Protocol):
+    schema: pa.Schema
+
+    def batches(self, names: list[str], mark: int) -> Iterator[tuple[int, pa.RecordBatch]]:
+        """The batches from `mark` on, each with the mark that it was read from. The file begins at mark 0."""
+
+
+@dataclass(frozen=True)
+class Piece:
+    """`first` is the index of its first row in the file."""
+
+    batch: pa.RecordBatch
+    first: int
+
+    def __len__(self) -> int:
+        return len(self.batch)
+
+
+class BatchReader:
+    """Its state is a mark, the rows read since that mark, and the rows read in all."""
+
+    def __init__(
+        self,
+        file: File,
+        format: str,
+        parse: Callable[[pa.NativeFile], BatchFile],
+        columns: Sequence[str] | None,
+        like: pa.Schema | None,
+        state: list[int] | None,
+    ) -> None:
+        self._file, self._format = file, format
+        self._mark, self._since, self._row = state or (0, 0, 0)
+        self._skip = self._since
+        self._waiting: pa.RecordBatch | None = None
+        if not file.size:
+            raise DataError("the file is empty. Fill it, or leave it out.", path=file.name)
+        self._source = open_seekable(file)
+        try:
+            with self._explained():
+                opened = parse(self._source)
+                self.schema = _selected(opened.schema, columns, file)
+            self.schema = self.schema if like is None else common_schema(like, self.schema, file)
+            self._batches = opened.batches(self.schema.names, self._mark)
+        except BaseException:
+            self._source.close()
+            raise
+
+    def read(self, count: int) -> Piece | None:
+        with self._explained():
+            while not self._waiting:
+                mark, batch = next(self._batches, (0, None))
+                if batch is None:
+                    return None
+                if mark != self._mark:
+                    self._mark, self._since = mark, 0
+                skipped = min(self._skip, len(batch))
+                self._skip -= skipped
+                if skipped < len(batch):
+                    batch.validate(full=True)  # kernels trust its offsets
+                self._waiting = batch.slice(skipped)
+            # Another program's batch may be the whole file.
+            count = min(count, max(1, BATCH_BYTES * len(self._waiting) // max(1, self._waiting.nbytes)))
+            batch, self._waiting = self._waiting.slice(0, count), self._waiting.slice(min(count, len(self._waiting)))
+            arrays = [batch.column(field.name) for field in self.schema]
+            arrays = [a if a.type == kind else a.cast(kind) for a, kind in zip(arrays, self.schema.types, strict=True)]
+        self._since += len(batch)
+        self._row += len(batch)
+        return Piece(pa.RecordBatch.from_arrays(arrays, schema=self.schema), self._row - len(batch))
+
+    def state(self) -> list[int]:
+        return [self._mark, self._since, self._row]
+
+    def close(self) -> None:
+        self._source.close()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (pa.ArrowException, OSError, UnicodeError) as error:
+            if isinstance(error, MemoryError) or getattr(error, "errno", None):
+                raise
+            self._file.open().close()
+            cause = quoted(str(error), 200)
+            problem = f"it cannot be read as {self._format}: {cause}. It may be cut short, or of another format."
+            raise DataError(problem, path=self._file.name) from None
+
+
+def common_schema(first: pa.Schema, schema: pa.Schema, file: File) -> pa.Schema:
+    """In the order of `first`. A column of nothing but missing values takes its type from the other schema."""
+    if set(first.names) != set(schema.names):
+        problem = (
+            f"its columns are {quoted(schema.names, 300)}, but those of the first file are {quoted(first.names, 300)}. "
+            "Choose those that all files have with columns=."
+        )
+        raise DataError(problem, path=file.name)
+    fields = []
+    for field in first:
+        own = schema.field(field.name)
+        try:
+            fields.append(pa.unify_schemas([pa.schema([field]), pa.schema([own])]).field(0))
+        except pa.ArrowException:
+            problem = (
+                f"its type is {own.type}, but {field.type} in the files before. Leave it out with columns=, or read "
+                "the files apart, cast them to one type, and concat them."
+            )
+            raise DataError(problem, path=file.name, column=field.name) from None
+    return pa.schema(fields)
+
+
+def list_widths(batches: Iterable[pa.RecordBatch]) -> dict[str, int]:
+    """The columns whose lists all have one length, and that length."""
+    lengths: dict[str, set[int]] = {}
+    for batch in batches:
+        for name, array in zip(batch.schema.names, batch.columns, strict=True):
+            if arrow.is_list(array.type) and arrow.is_number(arrow.leaf_type(array.type)) and len(array):
+                found = arrow.list_lengths(array)
+                lengths.setdefault(name, set()).update({int(found.min()), int(found.max())})
+        if lengths and all(len(found) > 1 for found in lengths.values()):
+            break
+    return {name: max(found) for name, found in lengths.items() if len(found) == 1 and max(found)}
+
+
+def as_columns(batch: pa.RecordBatch | pa.Table, widths: dict[str, int]) -> Columns:
+    block = Columns({}, len(batch))
+    for name, array in zip(batch.schema.names, batch.columns, strict=True):
+        column = arrow.from_arrow(array, square=False)
+        if isinstance(column, Spans) and name in widths and (column.lengths == widths[name]).all():
+            column = column.values.reshape(len(column), widths[name], *column.values.shape[1:])
+        block.data[name] = column
+    return block
+
+
+def _selected(schema: pa.Schema, columns: Sequence[str] | None, file: File) -> pa.Schema:
+    for name in columns or schema.names:
+        if name not in schema.names:
+            raise DataError(no_such_column(name, schema.names), path=file.name)
+        if schema.names.count(name) > 1:
+            raise DataError("two columns have this name. Leave it out with columns=.", path=file.name, column=name)
+    if not schema.names:
+        raise DataError("it has no columns.", path=file.name)
+    return pa.schema([(name, _plain(schema.field(name).type)) for name in columns or schema.names])
+
+
+def _plain(kind: pa.DataType) -> pa.DataType:
+    """One type for the several ways in which programs store the same values."""
+    if pa.types.is_dictionary(kind):
+        return _plain(kind.value_type)
+    if pa.types.is_string(kind) or pa.types.is_string_view(kind):
+        return pa.large_string()
+    if pa.types.is_binary(kind) or pa.types.is_binary_view(kind):
+        return pa.large_binary()
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        return pa.large_list(_plain(kind.value_type))
+    return kind

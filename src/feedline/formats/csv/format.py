@@ -1,0 +1,207 @@
+"""The CSV format: its options, and where each file's rows begin."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, ClassVar
+
+from feedline import arguments
+from feedline.columns.block import no_such_column
+from feedline.errors import DataError, quoted
+from feedline.formats.cells.schema import Schema, checked_names
+from feedline.formats.cells.tally import CellTally
+from feedline.formats.csv import dialect
+from feedline.formats.csv.header import column_names, count_titles, is_data, is_numbered
+from feedline.formats.csv.parser import CsvParser
+from feedline.formats.csv.sample import MAX_COLUMNS, Row, sample_rows
+from feedline.formats.format import SAMPLE_BYTES
+from feedline.formats.records.format import RecordFormat
+from feedline.formats.records.parser import Parser, Start, Tally
+from feedline.formats.records.text import check_encoding, encoding_fault, read_head
+from feedline.storage.paths import File, data_suffix
+
+_HEAD_BYTES = 1 << 16
+_HEAD_LINES = 20
+_LINE = re.compile(rb"[^\r\n]*(\r\n?|\n|\Z)")
+_SEPARATOR_LINE = re.compile(rb'"?sep=([^\r\n\x80-\xff])"?[,;\t]*(\r\n?|\n)', re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class _Head:
+    """The top of a file, from `offset` and `line`: below its skipped rows and Excel's line that names a `delimiter`."""
+
+    text: bytes
+    offset: int
+    line: int
+    final: bool
+    delimiter: str | None
+
+
+@dataclass(frozen=True)
+class CSV(RecordFormat):
+    r"""Comma-separated values, or those of another delimiter. Whatever is not given is found from the file.
+
+    Args:
+        schema: A `{name: type}` dict gives those columns their types, and leaves the rest. A dataclass or NamedTuple
+            also selects its fields, and names the columns of a file with no header.
+        columns: The columns to read, in this order.
+        header: Whether the first row holds the names. By default it does, unless it is plainly data.
+        delimiter: One ASCII character. By default a comma, tab, semicolon or pipe, whichever fits.
+        quote: The character that wraps cells, or "" if none does.
+        decimal: The decimal mark, "." or ",".
+        encoding: The text's encoding. It is never guessed.
+        skip_rows: How many lines to pass over at the top of each file.
+
+    >>> import pathlib, feedline as fl
+    >>> _ = pathlib.Path("towns.csv").write_text("code;area\n12;3,5\n")
+    >>> fl.read("towns.csv", fl.CSV(schema={"code": str}))[0]
+    {'code': '12', 'area': 3.5}
+    """
+
+    schema: Any = None
+    _: KW_ONLY
+    columns: Sequence[str] | None = None
+    header: bool | None = None
+    delimiter: str | None = None
+    quote: str | None = None
+    decimal: str | None = None
+    encoding: str = "utf-8"
+    skip_rows: int = 0
+    _schema: Schema = field(init=False, repr=False, compare=False)
+
+    _suffixes: ClassVar[tuple[str, ...]] = (".csv", ".tsv", ".tab", ".psv")
+    _parser_type: ClassVar[type[Parser]] = CsvParser
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "columns", checked_names("columns", self.columns))
+        object.__setattr__(self, "_schema", Schema.of(self.schema, self.columns))
+        for name, kind in self._schema.declared.items():
+            if kind.listed or kind.kind == "json":
+                raise TypeError(f"a CSV cell holds one value. Read {quoted(name)} as str, and parse it with map.")
+        if self.header is not None:
+            arguments.flag("header", self.header)
+        if self.decimal is not None:
+            arguments.one_of("decimal", self.decimal, ".", ",")
+        for name, mark in ("delimiter", self.delimiter), ("quote", self.quote):
+            if mark is None or (name, mark) == ("quote", ""):
+                continue
+            if not isinstance(mark, str):
+                raise TypeError(f"{name} must be a string, not {quoted(mark)}")
+            if len(mark) != 1 or not mark.isascii() or mark in "\r\n":
+                raise ValueError(f"{name} must be one ASCII character that ends no line, not {quoted(mark)}")
+        if self.delimiter == ('"' if self.quote is None else self.quote):
+            raise ValueError(f"delimiter and quote must differ, but both are {quoted(self.delimiter)}")
+        check_encoding(self.encoding)
+        arguments.whole("skip_rows", self.skip_rows)
+
+    @property
+    def _encoding(self) -> str:
+        return self.encoding
+
+    def _tally(self, whole: bool) -> Tally:
+        return CellTally(self._schema)
+
+    def _first_parser(self, files: Sequence[File], whole: bool) -> Parser:
+        file = files[0]
+        head = self._head(file)
+        usual = "\t" if data_suffix(file.name) in (".tsv", ".tab") else ";" if self.decimal == "," else ","
+        delimiter = self.delimiter or head.delimiter or dialect.find_delimiter(head.text, head.final, self.quote)[0]
+        parser = CsvParser(delimiter or usual, '"' if self.quote is None else self.quote)
+        unsettled = parser.delimiter == "\t" and self.quote is None
+        if unsettled:
+            parser = replace(parser, quote="")
+        rows = self._table(file, head, parser)
+        parser = replace(parser, padded=parser.delimiter != " " and dialect.is_padded(rows))
+        if unsettled:
+            parser = replace(parser, names=("",) * len(rows[0].cells))
+            parser = dialect.settle_tab_quoting(parser, files, self.encoding, float("inf") if whole else SAMPLE_BYTES)
+
+        rows = self._table(file, head, parser)
+        header = self._has_header(file, head, rows) if self.header is None else self.header
+        top, data = rows[0].cells, rows[header:]
+        width = len(top) - (len(top) > 1 and header and not top[-1].strip() and bool(top[-2].strip()))
+        spare = bool(data) and all(row.cells[width:] == [""] for row in data)
+        decimal = self.decimal or dialect.find_decimal(data, width)
+        parser = replace(parser, header=header, spare=spare, decimal=decimal)
+        return replace(parser, names=self._names(file, head, rows[0], parser))
+
+    def _start(self, file: File, first: Parser) -> Start:
+        assert isinstance(first, CsvParser)
+        head = self._head(file)
+        rows = self._table(file, head, first, _HEAD_LINES)
+        top = rows[0]
+        names = self._names(file, head, top, first) if first.header else first.names
+        if self._schema.selected is None and set(names) != set(first.names):
+            problem = (
+                f"its columns are {quoted(list(names), 300)}, but those of the first file are "
+                f"{quoted(list(first.names), 300)}. Choose those that all files have with columns=."
+            )
+            raise DataError(problem, path=file.name, record=head.line + top.line)
+        offset, line = top.start, top.line
+        if first.header:  # the end of the header's last line is left, and reads as a blank record
+            offset, line = top.end, line + len(re.findall(rb"\r\n?|\n", head.text[top.start : top.end]))
+        return Start(replace(first, names=names), head.offset + offset, head.line + line)
+
+    def _head(self, file: File) -> _Head:
+        text, offset, final = read_head(file, self.encoding, _HEAD_BYTES, self.skip_rows + _HEAD_LINES)
+        used, lines = 0, self.skip_rows
+        for _, match in zip(range(self.skip_rows), _LINE.finditer(text), strict=False):
+            used = match.end()
+        named = _SEPARATOR_LINE.match(text, used)
+        if named:
+            used, lines = named.end(), lines + 1
+        return _Head(text[used:], offset + used, 1 + lines, final, named[1].decode() if named else None)
+
+    def _table(self, file: File, head: _Head, parser: CsvParser, most: int = dialect.ROWS) -> list[Row]:
+        """The first rows, from the header on."""
+        rows = sample_rows(head.text, head.final, parser, dialect.ROWS if head.text.startswith(b"#") else most)
+        if not rows:
+            problem = parser.unfinished(head.text) or (
+                "found no rows. Check skip_rows=." if head.final else "the first line has no end within the limit."
+            )
+            raise DataError(problem, path=file.name, record=head.line)
+        # Whoever counts the lines to skip has said where the table begins.
+        return rows if self.skip_rows else rows[count_titles(rows) :]
+
+    def _has_header(self, file: File, head: _Head, rows: list[Row]) -> bool:
+        wanted = [*self._schema.declared, *(self._schema.selected or ())]
+        if {name.casefold() for name in wanted} & {cell.strip().casefold() for cell in rows[0].cells}:
+            return True
+        if self._schema.declared or not is_numbered(rows):
+            return not is_data(rows)
+        if len(rows[0].cells) > 2:
+            return True
+        problem = "this row may be data, or may number the columns. Say which with header=True or header=False."
+        raise DataError(problem, path=file.name, record=head.line + rows[0].line)
+
+    def _names(self, file: File, head: _Head, top: Row, parser: CsvParser) -> tuple[str, ...]:
+        schema, width = self._schema, len(top.cells)
+        problem = None
+        if width > MAX_COLUMNS:
+            problem = f"found more than {MAX_COLUMNS:,} columns, which is the limit. Check delimiter=."
+        elif parser.header:
+            cells = (
+                top.cells[:-1]
+                if parser.spare and width > 1 and not top.cells[-1].strip() and top.cells[-2].strip()
+                else top.cells
+            )
+            names = column_names(cells, schema.names)
+            if fault := encoding_fault(head.text[top.start : top.end]):
+                problem = fault.problem
+            elif top.broken:
+                problem = 'a name goes on after its closing quote. If quotes are plain text, pass quote="".'
+        else:
+            names = column_names([""] * width, ())
+            if len(schema.declared) == width and not set(schema.declared) & set(names):
+                names = tuple(schema.declared)
+            elif schema.record and not set(schema.declared) <= set(names):
+                problem = (
+                    f"the file has {width} columns and no header, but the schema has {len(schema.declared)} fields. "
+                    "Give it a field for each column, and choose among them with columns=."
+                )
+        if not problem and (absent := [name for name in schema.names if name not in names]):
+            problem = no_such_column(absent[0], names)
+            problem += " If that row is data, pass header=False." if parser.header and self.header is None else ""
+        if problem:
+            raise DataError(problem, path=file.name, record=head.line + top.line)
+        return names

@@ -1,0 +1,150 @@
+"""Splitting CSV records into cells, and the cells into columns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from feedline.columns import memory
+from feedline.columns.column import Column
+from feedline.columns.memory import Array
+from feedline.errors import Place, quoted
+from feedline.formats.cells.tally import CellTally
+from feedline.formats.cells.values import GAP, Values, add_misfits, is_number, to_dates, with_gaps
+from feedline.formats.records.parser import Fault, Faults, Parser, Records, Tally, Types
+from feedline.formats.records.text import checked_strings, copy_spans, strings
+from feedline.kernels.kinds import NO_BYTE
+
+QUOTES_ARE_TEXT = 'If quotes are plain text in this file, pass quote="".'
+WHICH_QUOTING = 'Pass quote=\'"\' if quotes wrap cells in this file, or quote="" if they are plain text.'
+
+
+class Cells(NamedTuple):
+    """The results of `split_cells`."""
+
+    starts: Array
+    ends: Array
+    styles: Array
+    counts: Array
+
+
+@dataclass(frozen=True)
+class CsvParser(Parser):
+    """`padded`: spaces follow each delimiter. `spare`: a delimiter ends each row. `wary`: nothing that was seen tells
+    whether quotes wrap cells, so a cell that begins with one is a fault."""
+
+    delimiter: str
+    quote: str = '"'
+    decimal: str = "."
+    padded: bool = False
+    spare: bool = False
+    wary: bool = False
+    header: bool = True
+    names: tuple[str, ...] = ()
+
+    def scan(self, data: Array, final: bool, found: Array) -> tuple[int, int, int]:
+        from feedline.kernels.delimited import scan_lines
+
+        result: tuple[int, int, int] = scan_lines(data, final, *self._syntax, False, found)
+        return result
+
+    def unfinished(self, rest: bytes) -> str | None:
+        if self.quote and self.quote.encode() in rest:
+            return f"a quote opens a cell here, and none closes it. {QUOTES_ARE_TEXT}"
+        return None
+
+    def split(self, records: Records, width: int) -> Cells:
+        from feedline.kernels.delimited import split_cells
+
+        shape = (len(records), width)
+        starts, ends, styles = (memory.empty(shape, dtype) for dtype in (np.int64, np.int64, np.uint8))
+        cells = Cells(starts, ends, styles, np.empty(len(records), np.int64))
+        split_cells(records.data, records.starts, records.ends, *self._syntax, *cells)
+        return cells
+
+    def survey(self, records: Records, tally: Tally, place: Callable[[int], Place]) -> Faults:
+        assert isinstance(tally, CellTally)
+        cells, faults = self._checked_split(records)
+        names = tally.schema.selected or self.names
+        declared = {name: kind for name in names if (kind := tally.schema.type_of(name)) and kind.kind != "str"}
+        if declared:
+            self._convert(records, cells, declared, faults)
+        values = Values(records.data, cells.starts, cells.ends, self._columns(list(names)), self.decimal)
+        values.kinds[:, list(faults)] = 0
+        tally.add(names, values.kinds, values.raw, place)
+        return faults
+
+    def decode(self, records: Records, types: Types) -> tuple[dict[str, Column], Faults]:
+        cells, faults = self._checked_split(records)
+        return self._convert(records, cells, types, faults), faults
+
+    @property
+    def _syntax(self) -> tuple[int, int, bool]:
+        return ord(self.delimiter), ord(self.quote) if self.quote else NO_BYTE, self.padded
+
+    def _columns(self, names: list[str]) -> list[int]:
+        places = {name: column for column, name in enumerate(self.names)}
+        return [places[name] for name in names]
+
+    def _checked_split(self, records: Records) -> tuple[Cells, Faults]:
+        width = len(self.names)
+        cells = self.split(records, width + self.spare)
+        wrong = cells.counts != width
+        if self.spare:
+            wrong &= (cells.counts != width + 1) | (cells.ends[:, -1] > cells.starts[:, -1])
+        faults = {
+            row: self._shape_fault(records, row, int(cells.counts[row])) for row in np.flatnonzero(wrong).tolist()
+        }
+        if self.wary:
+            opens = (records.data.take(cells.starts, mode="clip") == ord('"')) & (cells.ends > cells.starts)
+            for row in np.flatnonzero(opens.any(axis=1)).tolist():
+                faults[row] = Fault(f"a cell begins with a quote, as none in the first rows does. {WHICH_QUOTING}")
+        return cells, faults
+
+    def _shape_fault(self, records: Records, row: int, count: int) -> Fault:
+        found = quoted(records.raw(row)[:200].decode(errors="replace"))
+        if count < 0:
+            problem = f"a cell goes on after its closing quote, in {found}. Double a quote within quotes."
+            return Fault(f"{problem} {QUOTES_ARE_TEXT}", self.names[-count - 1] if -count <= len(self.names) else None)
+        if self.spare and count == len(self.names) + 1:
+            problem = f"found a value after the last column, where the first rows have none, in {found}."
+            return Fault(f"{problem} Fix the line, or name that column in the header.")
+        return Fault(
+            f"expected {len(self.names)} {'cell' if len(self.names) == 1 else 'cells'}, found {count}, in {found}. "
+            f"Fix the line, and quote any cell that holds {quoted(self.delimiter)}. If no line fits, set delimiter=, "
+            "or pass over lines above the header with skip_rows=."
+        )
+
+    def _convert(self, records: Records, cells: Cells, types: Types, faults: Faults) -> dict[str, Column]:
+        places = dict(zip(types, self._columns(list(types)), strict=True))
+        picks = {name: pick for pick, name in enumerate(n for n in types if types[n].kind not in ("str", "bytes"))}
+        if picks:
+            values = Values(records.data, cells.starts, cells.ends, [places[name] for name in picks], self.decimal)
+        misshapen = list(faults)
+        columns: dict[str, Column] = {}
+        for name, kind in types.items():
+            misfit = None
+            if is_number(kind):
+                numbers, missing, misfit = values.convert(picks[name], kind)
+                if missing is not None:
+                    missing[misshapen] = False
+                columns[name] = with_gaps(numbers, missing)
+            else:
+                starts, ends, styles = (array[:, places[name]] for array in cells[:3])
+                text = copy_spans(records.data, starts, ends, styles, self._syntax[1])
+                if kind.kind == "bytes":
+                    columns[name] = strings(*text, binary=True)
+                elif kind.kind == "str":
+                    columns[name] = checked_strings(*text, None, name, faults)
+                else:
+                    dates = checked_strings(*text, values.kinds[picks[name]] & GAP != 0, name, faults)
+                    columns[name], misfit = to_dates(dates, kind)
+            if misfit is not None:
+                add_misfits(faults, misfit, name, kind, partial(_shown, values, picks[name]), "str")
+        return columns
+
+
+def _shown(values: Values, pick: int, row: int) -> str:
+    return quoted(values.raw(pick, row)[:200].decode(errors="replace"))

@@ -1,0 +1,51 @@
+"""Choosing a format by a file's suffix, or else by its first bytes."""
+
+import re
+from collections.abc import Sequence
+
+from feedline.errors import DataError, quoted
+from feedline.formats.columnar.arrow import Arrow
+from feedline.formats.columnar.parquet import Parquet
+from feedline.formats.csv.dialect import find_delimiter
+from feedline.formats.csv.format import CSV
+from feedline.formats.format import Format
+from feedline.formats.jsonl.format import JSONL
+from feedline.formats.lines import Lines
+from feedline.storage.compression import PlainBytes
+from feedline.storage.paths import File, data_suffix
+
+FORMATS: tuple[type[Format], ...] = (CSV, JSONL, Parquet, Arrow, Lines)
+BY_SUFFIX = {suffix: format for format in FORMATS for suffix in format._suffixes}
+
+_HEAD_BYTES = 1 << 16
+_BY_CONTENT: dict[bytes, type[Format]] = {
+    rb"PAR1": Parquet,
+    rb"ARROW1|\xff\xff\xff\xff": Arrow,
+    rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*["}]': JSONL,
+}
+
+
+def detect(files: Sequence[File]) -> Format:
+    named = {BY_SUFFIX[suffix]: file for file in reversed(files) if (suffix := data_suffix(file.name)) in BY_SUFFIX}
+    if len(named) > 1:
+        examples = " and ".join(file.name for file in named.values())
+        raise DataError(
+            f'the files are of different formats, such as {examples}. Choose with a glob like "data/*.csv".'
+        )
+    return (next(iter(named)) if named else _by_content(files[0]))()
+
+
+def _by_content(file: File) -> type[Format]:
+    with PlainBytes(file) as source:
+        head = source.read(_HEAD_BYTES)
+    for pattern, format in _BY_CONTENT.items():
+        if re.match(pattern, head):
+            return format
+    if b"\0" in head or head.startswith(b"PK\3\4"):
+        problem = (
+            f"its format is not one that feedline knows: it begins {quoted(head[:16])}. Unpack it if it is an archive, "
+            'or name the format, such as format=CSV(encoding="utf-16").'
+        )
+        raise DataError(problem, path=file.name)
+    _, share = find_delimiter(head, len(head) < _HEAD_BYTES, None)
+    return CSV if share >= 0.9 else Lines

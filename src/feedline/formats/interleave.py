@@ -1,0 +1,104 @@
+"""The order in which a stream takes rows from its files. It is defined in rows alone, and never changes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from feedline.data.dataset import Dataset
+from feedline.executors.threads import Pool
+from feedline.formats.format import FileReader, Opener
+
+MOST_OPEN = 16
+
+
+@dataclass(eq=False)
+class _Slot:
+    """A file whose turn has come. It is opened, at `start`, when rows are first asked of it."""
+
+    number: int
+    start: list[int] | None = None
+    reader: FileReader | None = None
+
+
+@dataclass(eq=False)
+class _Share:
+    pieces: list[Any] = field(default_factory=list)
+    rows: int = 0
+    error: Exception | None = None
+
+
+class Interleave:
+    """A cursor over the files in `order`, `width` of them at a time.
+
+    Each `read` asks equal shares of the open files, and the remainder of the first few, which then go to the back. A
+    file that falls short gives its place to the next, and what is lacking is shared out again.
+    """
+
+    def __init__(self, opener: Opener, order: Sequence[int], width: int, threads: int, state: Any | None) -> None:
+        self._opener, self._order = opener, order
+        self.stride: int | None = opener.stride
+        self._pool = Pool(threads)
+        self._error: Exception | None = None
+        if state is None:
+            self._slots = [_Slot(number) for number in order[:width]]
+            self._begun, self._rows = len(self._slots), 0
+        else:
+            self._slots = [_Slot(number, start or None) for number, *start in state["open"]]
+            self._begun, self._rows = state["begun"], state["rows"]
+
+    def read(self, count: int) -> Dataset | None:
+        pieces: list[tuple[int, Any]] = []
+        first = self._rows
+        while count and self._slots and self._error is None:
+            each, extra = divmod(count, len(self._slots))
+            asked = [
+                (slot, each + (place < extra))
+                for place, slot in enumerate(self._slots if each else self._slots[:extra])
+            ]
+            if len(asked) > 1 and self._pool.size:
+                jobs = [self._pool.submit(partial(self._take, slot, wanted)) for slot, wanted in asked]
+                shares = [job.result() for job in jobs]
+            else:
+                shares = [self._take(slot, wanted) for slot, wanted in asked]
+            self._slots = self._slots[extra:] + self._slots[:extra]
+            for (slot, wanted), share in zip(asked, shares, strict=True):
+                pieces += [(slot.number, piece) for piece in share.pieces]
+                count -= share.rows
+                self._rows += share.rows
+                self._error = self._error or share.error
+                if share.rows < wanted and share.error is None:
+                    self._replace(slot)
+        if not pieces and self._error is not None:
+            raise self._error
+        return self._opener.join(pieces, first) if pieces else None
+
+    def state(self) -> Any:
+        places = [[slot.number, *(slot.reader.state() if slot.reader else slot.start or ())] for slot in self._slots]
+        return {"rows": self._rows, "begun": self._begun, "open": places}
+
+    def close(self) -> None:
+        self._pool.close()
+        for slot in self._slots:
+            if slot.reader:
+                slot.start = slot.reader.state()
+                slot.reader.close()
+                slot.reader = None
+
+    def _take(self, slot: _Slot, count: int) -> _Share:
+        share = _Share()
+        try:
+            slot.reader = slot.reader or self._opener.open(slot.number, slot.start)
+            while share.rows < count and (piece := slot.reader.read(count - share.rows)) is not None:
+                share.pieces.append(piece)
+                share.rows += len(piece)
+        except Exception as error:  # the rows before it come first
+            share.error = error
+        return share
+
+    def _replace(self, slot: _Slot) -> None:
+        assert slot.reader is not None
+        slot.reader.close()
+        place = self._slots.index(slot)
+        self._slots[place : place + 1] = [_Slot(number) for number in self._order[self._begun : self._begun + 1]]
+        self._begun = min(self._begun + 1, len(self._order))

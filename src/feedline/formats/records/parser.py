@@ -1,0 +1,105 @@
+"""The two steps that a format of records supplies: finding the records in bytes, and decoding them to columns."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from feedline.columns.column import Column
+from feedline.columns.memory import Array
+from feedline.errors import Place
+from feedline.storage.paths import File
+
+
+@dataclass(frozen=True, eq=False)
+class Records:
+    """Record `i` is `data[starts[i] : ends[i]]`, and begins on line `lines[i]` of its file."""
+
+    data: Array
+    starts: Array
+    ends: Array
+    lines: Array
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, rows: slice | Array) -> "Records":
+        return Records(self.data, self.starts[rows], self.ends[rows], self.lines[rows])
+
+    def raw(self, row: int) -> bytes:
+        return self.data[self.starts[row] : self.ends[row]].tobytes()
+
+    @property
+    def extent(self) -> Array:
+        """The bytes from the first record to the last, for records that are in their file's order."""
+        return self.data[self.starts[0] : self.ends[-1]]
+
+
+class Fault(NamedTuple):
+    """What is wrong with one record."""
+
+    problem: str
+    column: str | None = None
+
+
+Faults = dict[int, Fault]
+
+
+class ColumnType(NamedTuple):
+    """`kind` is a NumPy type's name, "str", "bytes" or "json". `width` is the length that all of its lists have."""
+
+    kind: str
+    listed: bool = False
+    declared: bool = False
+    width: int | None = None
+
+
+Types = dict[str, ColumnType]
+
+
+class Tally(ABC):
+    """What a survey has learnt of the columns so far."""
+
+    @abstractmethod
+    def types(self) -> Types: ...
+
+    def warnings(self) -> list[str]:
+        return []
+
+    def end_file(self, file: File) -> None:  # noqa: B027
+        """Raise if the file just surveyed does not go with the earlier ones."""
+
+
+class Parser(ABC):
+    """How to read one file. It is a frozen dataclass of JSON values; files with equal parsers are decoded together."""
+
+    unit: ClassVar[str] = "line"
+    text: ClassVar[bool] = True
+
+    @classmethod
+    def from_json(cls, fields: list[Any]) -> "Parser":
+        return cls(*(tuple(field) if isinstance(field, list) else field for field in fields))
+
+    @abstractmethod
+    def scan(self, data: Array, final: bool, found: Array) -> tuple[int, int, int]:
+        """Find whole records from the start of `data`, which ends the file if `final`. See `scan_lines`."""
+
+    def unfinished(self, rest: bytes) -> str | None:
+        """What is wrong, if anything, with a file that has `rest` after its last whole record."""
+        return None
+
+    @abstractmethod
+    def survey(self, records: Records, tally: Tally, place: Callable[[int], Place]) -> Faults:
+        """Add the good records to the tally, and return the bad ones."""
+
+    @abstractmethod
+    def decode(self, records: Records, types: Types) -> tuple[dict[str, Column], Faults]:
+        """A row a record. The rows of bad records hold anything."""
+
+
+class Start(NamedTuple):
+    """Where a file's records begin, after any header."""
+
+    parser: Parser
+    offset: int = 0
+    line: int = 1

@@ -1,0 +1,88 @@
+"""One file's records, in order, a piece at a time."""
+
+from typing import Self
+
+import numpy as np
+
+from feedline.columns import memory
+from feedline.errors import DataError, Place
+from feedline.formats.records.parser import Records, Start
+from feedline.storage.compression import PlainBytes
+from feedline.storage.paths import File
+
+CHUNK_BYTES = 1 << 20
+CHUNK_RECORDS = 1 << 15
+MAX_RECORD_BYTES = 1 << 27
+
+
+class RecordReader:
+    def __init__(self, file: File, encoding: str, start: Start) -> None:
+        self._file = file
+        self._parser, self._offset, self._line = start  # the last two say where `_unscanned` begins
+        self._source = PlainBytes(file, encoding, start.offset)
+        self._unscanned = np.empty(0, np.uint8)
+        self._step = min(CHUNK_BYTES, file.size + 1)
+        self._final = False
+        self._waiting: Records | None = None
+        self._waiting_offset = 0
+
+    def read(self, count: int = CHUNK_RECORDS) -> Records | None:
+        """From one to `count` records, or None at the end."""
+        records = self._waiting or self._scan()
+        if records is None:
+            return None
+        self._waiting = records[count:]
+        return records[:count]
+
+    @property
+    def offset(self) -> int:
+        """Where in the file the data of the records last read begins."""
+        return self._waiting_offset
+
+    def state(self) -> list[int]:
+        """The offset and line at which a new reader gives the next record."""
+        if self._waiting:
+            return [self._waiting_offset + int(self._waiting.starts[0]), int(self._waiting.lines[0])]
+        return [self._offset, self._line]
+
+    def close(self) -> None:
+        self._source.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def _scan(self) -> Records | None:
+        while True:
+            data, offset, line = self._unscanned, self._offset, self._line
+            found = np.empty((3, min(CHUNK_RECORDS, len(data))), np.int64)
+            count, used, lines = self._parser.scan(data, self._final, found)
+            self._unscanned, self._offset, self._line = data[used:], offset + used, line + lines
+            if count:
+                self._waiting_offset = offset
+                return Records(data, found[0, :count], found[1, :count], found[2, :count] + line)
+            if not self._final:
+                self._extend()
+            elif problem := self._parser.unfinished(self._unscanned.tobytes()):
+                raise self._error(problem)
+            else:
+                return None
+
+    def _extend(self) -> None:
+        kept = len(self._unscanned)
+        if kept > MAX_RECORD_BYTES:
+            cause = self._parser.unfinished(self._unscanned[:CHUNK_BYTES].tobytes()) or "check the file's line ends."
+            raise self._error(f"no record ends within {MAX_RECORD_BYTES >> 20} MiB, which is the limit: {cause}")
+        # Always a new buffer, since records that were handed out point into the old one.
+        data = memory.empty(min(max(self._step, 2 * kept), MAX_RECORD_BYTES + 2), np.uint8)
+        data[:kept] = self._unscanned
+        size = kept + self._source.read_into(data[kept:].data)
+        self._unscanned, self._final = data[:size], size < len(data)
+        self._step = min(CHUNK_BYTES, 4 * self._step)
+
+    def _error(self, problem: str) -> DataError:
+        rest = self._unscanned[:1000].tobytes()
+        line = self._line + rest.count(b"\n", 0, len(rest) - len(rest.lstrip(b", \t\r\n")))
+        return Place(self._file.name, self._parser.unit, line).error(problem)

@@ -1,0 +1,154 @@
+"""Datasets that decode their records when they are fetched: from a stream's block, or from an indexed file."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from feedline.columns import memory
+from feedline.columns.block import Columns, join
+from feedline.columns.memory import Array
+from feedline.columns.spans import offsets_of
+from feedline.data.dataset import Dataset
+from feedline.data.identity import Identity
+from feedline.data.request import Request
+from feedline.errors import Place, blame
+from feedline.formats.origins import Fingerprint, Origins
+from feedline.formats.records.index import Index
+from feedline.formats.records.parser import Faults, Parser, Records, Types
+from feedline.formats.records.text import encoding_fault
+from feedline.storage.paths import File
+
+_GAP_BYTES = 512  # reading this much more is cheaper than another call
+
+
+def decode(parser: Parser, records: Records, types: Types) -> tuple[Columns, Faults]:
+    data, faults = parser.decode(records, types)
+    for row, fault in faults.items() if parser.text else ():
+        if cause := encoding_fault(records.raw(row)):
+            faults[row] = cause._replace(column=fault.column)
+    return Columns(dict(data.items()), len(records)), faults
+
+
+@dataclass(frozen=True, eq=False)
+class Decoder:
+    """Decodes records from any of some files. `groups[i]` is the place in `parsers` of file `i`'s parser."""
+
+    parsers: Sequence[Parser]
+    groups: Array
+    types: Types
+
+    @classmethod
+    def of(cls, parsers: Sequence[Parser], types: Types) -> "Decoder":
+        places = {parser: place for place, parser in enumerate(dict.fromkeys(parsers))}
+        return cls(list(places), np.array([places[parser] for parser in parsers]), types)
+
+    def __call__(self, records: Records, numbers: Array, place: Callable[[int], Place]) -> Columns:
+        """`numbers` gives each record's file. Raises for the first bad record."""
+        if len(self.parsers) == 1 or not len(records):
+            block, faults = decode(self.parsers[0], records, self.types)
+        else:
+            groups = self.groups[numbers]
+            members = {group: np.flatnonzero(groups == group) for group in np.unique(groups).tolist()}
+            blocks, faults = [], {}
+            for group, rows in members.items():
+                block, found = decode(self.parsers[group], records[rows], self.types)
+                blocks.append(block)
+                faults |= {int(rows[row]): fault for row, fault in found.items()}
+            block = join(blocks).to_columns().take(np.argsort(np.concatenate(list(members.values()))))
+        if faults:
+            raise blame(place(min(faults)).error(*faults[min(faults)]), min(faults))
+        return block
+
+
+class Undecoded(Dataset):
+    """Pieces of files, copied into one buffer."""
+
+    def __init__(self, pieces: Sequence[tuple[File, Parser, Records]], types: Types, first: int) -> None:
+        self._first = first
+        self._files, parsers, parts = zip(*pieces, strict=True)
+        self._decoder = Decoder.of(parsers, types)
+        self._numbers = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+        self._records: Records = parts[0]
+        if len(parts) > 1:
+            extents = [part.extent for part in parts]
+            offsets = offsets_of([len(extent) for extent in extents])
+            shifts = (offsets[:-1] - [part.starts[0] for part in parts])[self._numbers]
+            self._records = Records(
+                np.concatenate(extents, out=memory.empty(int(offsets[-1]), np.uint8)),
+                np.concatenate([part.starts for part in parts]) + shifts,
+                np.concatenate([part.ends for part in parts]) + shifts,
+                np.concatenate([part.lines for part in parts]),
+            )
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def _fetch(self, request: Request) -> Columns:
+        indices = request.indices
+        return self._decoder(self._records[indices], self._numbers[indices], lambda row: self._locate(indices[row]))
+
+    def _locate(self, index: int) -> Place:
+        name, unit = self._files[self._numbers[index]].name, self._decoder.parsers[0].unit
+        return Place(name, unit, int(self._records.lines[index]))
+
+    def _number(self, index: int) -> int:
+        return self._first + index
+
+    def _identity(self) -> Identity:
+        return Identity(f"{len(self)} records")  # only the stream's own is ever saved
+
+
+@dataclass(frozen=True, eq=False)
+class Positions:
+    """The file and line of each row."""
+
+    origins: Origins
+    index: Index
+    unit: str
+
+    def __call__(self, index: int) -> Place:
+        file, row = self.origins.find(int(index))
+        return Place(file.name, self.unit, row + int(self.index.entries[index]["lead"]))
+
+
+class Indexed(Dataset):
+    """Large files, read in place."""
+
+    def __init__(self, positions: Positions, decoder: Decoder, fingerprint: Fingerprint) -> None:
+        self._positions, self._decoder, self._fingerprint = positions, decoder, fingerprint
+
+    def __len__(self) -> int:
+        return len(self._positions.index.entries)
+
+    def _fetch(self, request: Request) -> Columns:
+        rows, back = np.unique(request.indices, return_inverse=True)
+        numbers = self._positions.origins.numbers(rows)
+        records = self._gather(self._positions.index.entries[rows], numbers)
+        return self._decoder(records[back], numbers[back], lambda row: self._locate(request.indices[row]))
+
+    def _gather(self, entries: Array, numbers: Array) -> Records:
+        """Read records that are in order, near neighbours in one call."""
+        starts = entries["start"].astype(np.int64)
+        ends = starts + entries["length"]
+        if not len(entries):
+            return Records(np.empty(0, np.uint8), starts, ends, starts)
+        apart = (starts[1:] > ends[:-1] + _GAP_BYTES) | (numbers[1:] != numbers[:-1])
+        opens = np.flatnonzero(np.append(True, apart))
+        offsets, lengths = starts[opens], ends[np.append(apart, True)] - starts[opens]
+        places = offsets_of(lengths)
+        data = memory.empty(int(places[-1]), np.uint8)
+        files, firsts = np.unique(numbers[opens], return_index=True)
+        for number, a, b in zip(files.tolist(), firsts.tolist(), [*firsts[1:].tolist(), len(opens)], strict=True):
+            self._positions.origins.files[number].read_ranges(offsets[a:b], lengths[a:b], data[places[a] : places[b]])
+        shifts = np.repeat(places[:-1] - offsets, np.diff(opens, append=len(entries)))
+        return Records(data, starts + shifts, ends + shifts, entries["lead"])
+
+    def _locate(self, index: int) -> Place:
+        return self._positions(index)
+
+    def _identity(self) -> Identity:
+        return Identity(self._fingerprint.content)
+
+    def _signature(self) -> str:
+        return self._fingerprint.exact

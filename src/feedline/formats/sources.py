@@ -1,0 +1,94 @@
+"""`read` and `stream`: from paths to rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from feedline.data.dataset import Dataset
+from feedline.data.identity import Identity
+from feedline.data.stream import Cursor, Run, Stream
+from feedline.errors import quoted
+from feedline.executors.cores import default_threads
+from feedline.formats.detect import BY_SUFFIX, detect
+from feedline.formats.format import Format, Opener, warn
+from feedline.formats.interleave import MOST_OPEN, Interleave
+from feedline.formats.origins import Fingerprint
+from feedline.plan.permutation import Purpose, derive, permutation
+from feedline.storage.paths import File, Source, find_files
+
+
+def read(source: Source, format: Format | None = None) -> Dataset:
+    r"""The rows of some files, by index.
+
+    It goes through the files once, so that the types hold for every row. Small data is then held in memory. Large text
+    files are indexed where they lie, and large Parquet, Arrow or compressed ones are converted into the cache folder.
+
+    Args:
+        source: A path, a glob, a folder, or a list of them.
+        format: Such as `CSV(delimiter=";")`. By default the suffix chooses it, or else the content.
+
+    >>> import pathlib, feedline as fl
+    >>> _ = pathlib.Path("train.csv").write_text("text,label\ngood,1\nbad,0\n")
+    >>> fl.read("train.csv")
+    Dataset(2 rows; text: str, label: int64)
+    """
+    files = _listed(source, format)
+    return (format or detect(files))._read(files)
+
+
+def stream(source: Source, format: Format | None = None) -> Stream:
+    r"""The rows of some files, as they arrive: in constant memory, with nothing written.
+
+    The files are listed now, and opened when the stream is iterated. The types come from the first rows.
+
+    Args:
+        source: A path, a glob, a folder, or a list of them.
+        format: Such as `JSONL(columns=["text"])`. By default the suffix chooses it, or else the content.
+
+    >>> import pathlib, feedline as fl
+    >>> _ = pathlib.Path("train.jsonl").write_text('{"x": 1}\n{"x": 2.5}\n')
+    >>> list(fl.stream("train.jsonl"))
+    [{'x': 1.0}, {'x': 2.5}]
+    """
+    return FileStream(_listed(source, format), format)
+
+
+class FileStream(Stream):
+    def __init__(self, files: Sequence[File], format: Format | None) -> None:
+        self._files, self._format = files, format
+        self._sampled: tuple[list[File], Opener] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FileStream, (self._files, self._format)
+
+    @property
+    def _seeks(self) -> bool:
+        return True
+
+    def _open(self, run: Run, state: Any | None) -> Cursor:
+        files, sampled = self._current(), self._sampled
+        if sampled is None or sampled[0] != files:
+            sampled = self._sampled = files, (self._format or detect(files))._opener(files)
+            warn(sampled[1].warnings)
+        if not run.shuffle or len(files) == 1:
+            return Interleave(sampled[1], range(len(files)), 1, 0, state)
+        order = permutation(len(files), derive(run.seed, run.epoch, Purpose.FILES)).tolist()
+        return Interleave(sampled[1], order, MOST_OPEN, default_threads() if run.threads else 0, state)
+
+    def _identity(self) -> Identity:
+        files = self._current()
+        return Identity(Fingerprint.of(self._format or detect(files), files).content)
+
+    def _describe(self) -> str:
+        more = f" and {len(self._files) - 1:,} more" if len(self._files) > 1 else ""
+        return quoted(self._files[0].name, 200) + more
+
+    def _current(self) -> list[File]:
+        """A stream is a value: each pass reads the files as they are then."""
+        return [file.refreshed() for file in self._files]
+
+
+def _listed(source: Source, format: object) -> list[File]:
+    if format is not None and not isinstance(format, Format):
+        hint = f"{format.__name__}()" if isinstance(format, type) and issubclass(format, Format) else "CSV() or JSONL()"
+        raise TypeError(f"format must be a format object such as {hint}, not {quoted(format)}")
+    return find_files(source, list(BY_SUFFIX) if format is None else format._suffixes)

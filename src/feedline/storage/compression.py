@@ -1,0 +1,129 @@
+"""A file's plain bytes: decompressed, and in UTF-8 where it is text in another encoding."""
+
+import codecs
+import io
+import lzma
+import re
+import zlib
+from typing import Any, Self
+
+import pyarrow as pa
+
+from feedline.errors import DataError
+from feedline.storage.paths import File
+
+_MAGIC = {
+    "gzip": rb"\x1f\x8b\x08",
+    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
+    "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P)",
+    "xz": rb"\xfd7zXZ\x00",
+}
+_STEP = 1 << 18
+
+
+def compression_of(file: File) -> str | None:
+    """By the first bytes, since downloads are often unpacked and keep their suffix."""
+    with file.open() as handle:
+        return _compression(handle)
+
+
+def open_seekable(file: File) -> pa.NativeFile:
+    """For formats that are read from their end. A compressed file has to be unpacked into memory for that."""
+    if not compression_of(file):
+        return file.open_native()
+    sink = pa.BufferOutputStream()
+    with PlainBytes(file) as source:
+        while chunk := source.read(_STEP):
+            sink.write(chunk)
+    return pa.BufferReader(sink.getvalue())
+
+
+def is_utf8(encoding: str) -> bool:
+    return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
+
+
+class PlainBytes:
+    """Reads forwards from `offset`, which is a seek only in a file that is stored plain."""
+
+    def __init__(self, file: File, encoding: str = "utf-8", offset: int = 0) -> None:
+        self._file = file
+        self._handle = file.open()
+        self._encoding = encoding
+        self._recoded = b""
+        try:
+            self._compression = _compression(self._handle)
+            self._source = _decompressed(self._handle, self._compression)
+            # Bytes that the encoding does not have come out as invalid UTF-8, and so get an error with their line.
+            self._decoder = None if is_utf8(encoding) else codecs.getincrementaldecoder(encoding)("surrogateescape")
+            if self._compression or self._decoder:
+                while offset and (skipped := len(self.read(min(offset, _STEP)))):
+                    offset -= skipped
+            else:
+                self._handle.seek(offset)
+        except BaseException:
+            self._handle.close()
+            raise
+
+    def read_into(self, buffer: memoryview) -> int:
+        """Fill `buffer`, unless the file ends first."""
+        filled = 0
+        try:
+            while filled < len(buffer) and (count := self._some(buffer[filled:])):
+                filled += count
+        except UnicodeError as error:
+            problem = f"the text is not {self._encoding} ({error}). Name its encoding with encoding=."
+            raise DataError(problem, path=self._file.name) from None
+        except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+            if not self._compression or getattr(error, "errno", None):
+                raise
+            self._file.check(self._handle)
+            problem = f"the {self._compression} data is damaged or cut short ({error}). Fetch the file again."
+            raise DataError(problem, path=self._file.name) from None
+        self._file.check(self._handle)
+        return filled
+
+    def read(self, size: int) -> bytes:
+        buffer = memoryview(bytearray(size))
+        return bytes(buffer[: self.read_into(buffer)])
+
+    def close(self) -> None:
+        self._source.close()
+        self._handle.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def _some(self, buffer: memoryview) -> int:
+        if self._decoder is None:
+            return int(self._source.readinto(buffer))
+        while not self._recoded:
+            raw = self._source.read(_STEP)
+            self._recoded = self._decoder.decode(raw, final=not raw).encode("utf-8", "surrogatepass")
+            if not raw:
+                break
+        count = min(len(buffer), len(self._recoded))
+        buffer[:count], self._recoded = self._recoded[:count], self._recoded[count:]
+        return count
+
+
+def _compression(handle: io.FileIO) -> str | None:
+    head = handle.read(10)
+    handle.seek(0)
+    return next((name for name, magic in _MAGIC.items() if re.match(magic, head)), None)
+
+
+def _decompressed(handle: io.FileIO, compression: str | None) -> Any:
+    if compression == "gzip":
+        import gzip
+
+        return gzip.GzipFile(fileobj=handle)
+    if compression == "bz2":
+        import bz2
+
+        return bz2.BZ2File(handle)
+    if compression == "xz":
+        return lzma.LZMAFile(handle)
+    return pa.CompressedInputStream(handle, "zstd") if compression else handle
