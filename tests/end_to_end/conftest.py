@@ -1,0 +1,16 @@
+import subprocess
+import sys
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def run():
+    """Run a command, by default with this Python, and return what it printed."""
+
+    def run(*arguments, program=(sys.executable,), **options) -> str:
+        done = subprocess.run([*program, *arguments], capture_output=True, text=True, timeout=240, **options)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    return run

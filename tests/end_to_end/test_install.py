@@ -1,0 +1,81 @@
+"""The package as a user gets it: outside the checkout, beside its declared dependencies alone."""
+
+import os
+import venv
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+READ_A_CSV = """
+import feedline as fl
+loader = fl.DataLoader(fl.read("rows.csv"), 4, shuffle=True)
+batches = [list(zip(batch["n"].tolist(), batch["word"])) for batch in loader]
+print(fl.__file__, [len(batch) for batch in batches], sorted(sum(batches, [])), sep="\\n")
+"""
+
+FAIL_IF_WRITABLE = """
+import contextlib, os, pathlib, sys
+for folder in pathlib.Path.home(), pathlib.Path(os.environ["PYTHONPATH"], "feedline", "kernels"):
+    with contextlib.suppress(PermissionError):
+        (folder / "probe").touch()
+        sys.exit(f"{folder} is writable")
+"""
+
+
+@pytest.fixture(scope="module")
+def wheel(run, tmp_path_factory) -> str:
+    folder = tmp_path_factory.mktemp("dist")
+    run("-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, ROOT)
+    (path,) = folder.glob("feedline-*.whl")
+    return str(path)
+
+
+@pytest.fixture(scope="module")
+def git_url(run, tmp_path_factory) -> str:
+    """A repository of the working tree, so that what is tested is not some earlier commit."""
+    folder = tmp_path_factory.mktemp("repository")
+    run("init", "--bare", folder, program=["git"])
+    git = [
+        "git",
+        f"--git-dir={folder}",
+        f"--work-tree={ROOT}",
+        "-c",
+        "user.name=test",
+        "-c",
+        "user.email=test@localhost",
+    ]
+    run("add", "--all", program=git, cwd=ROOT)
+    run("commit", "--no-gpg-sign", "--message=Snapshot", program=git, cwd=ROOT)
+    return f"git+{folder.as_uri()}"
+
+
+@pytest.fixture(scope="module")
+def python(run, tmp_path_factory, wheel) -> Path:
+    """An interpreter with only what the wheel asks for."""
+    folder = tmp_path_factory.mktemp("venv")
+    venv.create(folder, symlinks=True)
+    run("-m", "pip", "--python", folder, "install", "--no-compile", wheel)
+    return folder / "bin/python"
+
+
+@pytest.mark.parametrize(("source", "writable"), [("wheel", True), ("wheel", False), ("git_url", False)])
+def test_installed_package_reads_a_csv_into_batches(request, run, tmp_path, python, source, writable):
+    site, home = tmp_path / "site", tmp_path / "home"
+    home.mkdir()
+    run("-m", "pip", "install", "--no-deps", "--target", site, request.getfixturevalue(source))
+    rows = [(n, f"word {n}") for n in range(10)]
+    (home / "rows.csv").write_text("n,word\n" + "".join(f"{n},{word}\n" for n, word in rows))
+
+    program, code = [python], READ_A_CSV
+    if not writable:
+        run("-R", "a-w", site, home, program=["chmod"])
+        request.addfinalizer(lambda: run("-R", "u+w", site, home, program=["chmod"]))
+        code = FAIL_IF_WRITABLE + code
+        if os.geteuid() == 0:  # root obeys permission bits once it gives up this capability
+            program = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override", python]
+
+    environment = {"PATH": os.environ["PATH"], "HOME": str(home), "PYTHONPATH": str(site)}
+    output = run("-c", code, program=program, cwd=home, env=environment)
+    assert output.splitlines() == [str(site / "feedline/__init__.py"), "[4, 4, 2]", str(rows)]
