@@ -1,0 +1,7 @@
+"""Tests against the heavy peers: `make compare`."""
+
+import os
+
+from benchmarks.offline import OFFLINE
+
+os.environ.update(OFFLINE)  # the peers read these when they are imported
