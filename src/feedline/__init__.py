@@ -1,8 +1,37 @@
+"""Shuffled, padded training batches for NumPy, PyTorch and JAX, from the files that you already have."""
+
+from feedline.columns.padding import Pad, pad
+from feedline.columns.ragged import Ragged
+from feedline.data.adapters import as_dataset
+from feedline.data.dataset import Dataset
+from feedline.data.joining import concat
+from feedline.data.stream import Stream
+from feedline.errors import DataError, FeedlineError, StateError
 from feedline.formats.columnar.arrow import Arrow
 from feedline.formats.columnar.parquet import Parquet
 from feedline.formats.csv.format import CSV
 from feedline.formats.jsonl.format import JSONL
 from feedline.formats.lines import Lines
 from feedline.formats.sources import read, stream
+from feedline.loader.data_loader import DataLoader
 
-__all__ = ["CSV", "JSONL", "Arrow", "Lines", "Parquet", "read", "stream"]
+__all__ = [
+    "CSV",
+    "JSONL",
+    "Arrow",
+    "DataError",
+    "DataLoader",
+    "Dataset",
+    "FeedlineError",
+    "Lines",
+    "Pad",
+    "Parquet",
+    "Ragged",
+    "StateError",
+    "Stream",
+    "as_dataset",
+    "concat",
+    "pad",
+    "read",
+    "stream",
+]

@@ -1,7 +1,11 @@
 """The errors that feedline raises, and how one comes to point at its record."""
 
 import json
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+E = TypeVar("E", bound=BaseException)
+
+_POSITION = "_feedline_position"
 
 
 class FeedlineError(Exception):
@@ -10,6 +14,10 @@ class FeedlineError(Exception):
 
 class StateError(FeedlineError):
     """A loader's state is damaged, comes from a newer release, or belongs to other data or another order."""
+
+
+class TailError(FeedlineError, ValueError):
+    """The last rows of an epoch are too few to give every rank a batch."""
 
 
 class DataError(FeedlineError):
@@ -34,7 +42,6 @@ class DataError(FeedlineError):
         self.record = record
         self.column = column
         self._unit = "line"
-        self._position: int | None = None
 
     def __str__(self) -> str:
         where = str(Place(self.path, self._unit, self.record))
@@ -62,18 +69,21 @@ class Place(NamedTuple):
         return error
 
 
-def blame(error: DataError, position: int) -> DataError:
-    """Lay `error` on the row at `position` of the block in hand.
-
-    Only such an error can be skipped. Code further out looks up the row's file and line, unless the error has them.
-    """
-    error._position = int(position)
+def at_row(error: E, position: int | None) -> E:
+    """Lay any exception on the row at `position` of the block in hand, for code further out to name that row."""
+    vars(error)[_POSITION] = None if position is None else int(position)
     return error
 
 
-def blamed(error: DataError) -> int | None:
-    """The position that `blame` gave the error."""
-    return error._position
+def blame(error: DataError, position: int) -> DataError:
+    """Mark the row at `position` as a bad record: only such an error can be skipped."""
+    return at_row(error, position)
+
+
+def blamed(error: BaseException) -> int | None:
+    """The position that the error was laid on."""
+    position: int | None = vars(error).get(_POSITION)
+    return position
 
 
 def quoted(value: object, limit: int = 60) -> str:

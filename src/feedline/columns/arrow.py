@@ -1,0 +1,148 @@
+"""Between Arrow arrays and the other forms of a column."""
+
+import json
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from feedline.columns.memory import Array
+from feedline.columns.spans import Spans, holder, offsets_of
+
+JSON = pa.json_(pa.large_string())
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind))
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def leaf_type(kind: pa.DataType) -> pa.DataType:
+    """The type of the values, below any lists."""
+    return leaf_type(kind.value_type) if is_list(kind) else kind
+
+
+def from_arrow(array: pa.Array | pa.ChunkedArray, *, square: bool = True) -> Any:
+    """The form that a column takes in memory: NumPy or Spans where they can hold it, else Arrow.
+
+    With `square`, lists that all have one length become an array of one more dimension.
+    """
+    array = _plain(array)
+    if isinstance(array, pa.ChunkedArray):
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    if isinstance(array, pa.FixedShapeTensorArray) and not array.null_count:
+        return array.to_numpy_ndarray()
+    dense = _dense(array, square)
+    if dense is not None:
+        return dense
+    if is_list(array.type) and not array.null_count:
+        values = _dense(array.flatten(), square)
+        if values is not None and values.dtype.kind in "biuf":
+            return Spans.packed(values, list_lengths(array))
+    return array
+
+
+def to_arrow(column: Any) -> pa.Array:
+    """An array or Spans of numbers as Arrow."""
+    if isinstance(column, Spans):
+        ragged = column.gathered()
+        return pa.LargeListArray.from_arrays(to_arrow(ragged.offsets), to_arrow(ragged.values))
+    if column.ndim > 1:
+        values = to_arrow(column.reshape(column.shape[0] * column.shape[1], *column.shape[2:]))
+        return pa.Array.from_buffers(pa.list_(values.type, column.shape[1]), len(column), [None], children=[values])
+    if column.dtype.kind not in "iuf":
+        return pa.array(column)
+    # pa.array would import pandas, which takes longer than the rest of our start-up.
+    buffer = pa.py_buffer(np.ascontiguousarray(column))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(column.dtype), len(column), [None, buffer])
+
+
+def to_objects(array: pa.Array) -> list[Any]:
+    """The values as Python objects."""
+    if isinstance(array.type, pa.JsonType):
+        return [None if text is None else json.loads(text) for text in array.storage.to_pylist()]
+    objects: list[Any] = array.to_pylist()
+    return objects
+
+
+def list_lengths(array: pa.Array) -> Array:
+    """The length of each list, 0 for a missing one."""
+    if pa.types.is_fixed_size_list(array.type):
+        lengths = np.full(len(array), array.type.list_size)
+    else:
+        lengths = np.diff(_numbers(array.offsets)) if len(array) else np.zeros(0)
+    if array.null_count:
+        lengths = lengths * _numbers(array.is_valid())
+    return lengths.astype(np.int64, copy=False)
+
+
+def with_values(lists: pa.Array, values: pa.Array) -> pa.Array:
+    """Lists of the same lengths, around other values."""
+    missing = lists.is_null() if lists.null_count else None
+    if pa.types.is_fixed_size_list(lists.type) and missing is None:
+        return pa.FixedSizeListArray.from_arrays(values, lists.type.list_size)
+    return pa.LargeListArray.from_arrays(to_arrow(offsets_of(list_lengths(lists))), values, mask=missing)
+
+
+def first_missing(array: pa.Array) -> int | None:
+    """The first row that is missing, or that holds a missing integer or boolean."""
+    found = []
+    if array.null_count and not pa.types.is_floating(array.type):
+        found.append(int(_numbers(array.is_null()).argmax()))
+    if is_list(array.type) and (element := first_missing(array.flatten())) is not None:
+        found.append(row_of(array, element))
+    return min(found, default=None)
+
+
+def row_of(lists: pa.Array, element: int) -> int:
+    """The row that holds this element of `lists.flatten()`."""
+    return holder(list_lengths(lists), element)
+
+
+def _plain(array: Any) -> Any:
+    """Without dictionaries and views, and with 64-bit offsets, so that it can be joined and gathered at any size."""
+    kind = array.type
+    if pa.types.is_dictionary(kind):
+        return _plain(array.cast(kind.value_type))
+    if pa.types.is_string(kind) or pa.types.is_string_view(kind):
+        return array.cast(pa.large_string())
+    if pa.types.is_binary(kind) or pa.types.is_binary_view(kind):
+        return array.cast(pa.large_binary())
+    if pa.types.is_list(kind):
+        return array.cast(pa.large_list(kind.value_type))
+    return array
+
+
+def _dense(array: pa.Array, square: bool) -> Array | None:
+    kind = array.type
+    if pa.types.is_floating(kind) or (is_number(kind) and not array.null_count):
+        return _numbers(array)
+    if (pa.types.is_timestamp(kind) and kind.tz is None) or pa.types.is_date(kind) or pa.types.is_duration(kind):
+        times: Array = array.to_numpy(zero_copy_only=False)
+        return times
+    if not is_list(kind) or array.null_count or not is_number(leaf_type(kind)):
+        return None
+    if pa.types.is_fixed_size_list(kind):
+        length = kind.list_size
+    else:
+        lengths = list_lengths(array)
+        if not square or not len(lengths) or (lengths != lengths[0]).any():
+            return None
+        length = int(lengths[0])
+    values = _dense(array.flatten(), square)
+    return None if values is None else values.reshape(len(array), length, *values.shape[1:])
+
+
+def _numbers(array: pa.Array) -> Array:
+    if array.null_count or pa.types.is_boolean(array.type) or not len(array):
+        copied: Array = array.to_numpy(zero_copy_only=False)
+        return copied
+    dtype = np.dtype(str(array.type) if pa.types.is_integer(array.type) else f"float{array.type.bit_width}")
+    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)

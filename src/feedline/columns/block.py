@@ -1,0 +1,165 @@
+"""A block of rows on its way through feedline: as columns, or as the objects that a user's code made."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from feedline.columns import column as columns
+from feedline.columns import forms
+from feedline.columns.collate import collate
+from feedline.columns.column import Column
+from feedline.columns.layout import Layout, Name
+from feedline.columns.memory import Array
+from feedline.columns.spans import Spans
+from feedline.errors import DataError, quoted
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """`size` rows as named columns. Without a `layout`, a row is a dict."""
+
+    data: dict[Name, Column]
+    size: int
+    layout: Layout | None = None
+
+    @classmethod
+    def adopt(cls, batch: Any) -> "Columns":
+        """From a user's dict, tuple or dataclass of columns."""
+        layout = Layout.of(batch)
+        data = {}
+        for name, (value,) in layout.split([batch]):
+            with naming(name):
+                data[name] = columns.adopt(value)
+        sizes = {name: len(column) for name, column in data.items()}
+        if len(set(sizes.values())) != 1:
+            raise ValueError(f"expected one or more columns of one length, but their lengths are {quoted(sizes, 200)}")
+        return cls(data, max(sizes.values()), None if layout.kind is dict else layout)
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, name: Name) -> Column:
+        self.require([name])
+        return self.data[name]
+
+    def require(self, names: Iterable[Name]) -> None:
+        for name in names:
+            if name not in self.data:
+                raise DataError(no_such_column(name, self.data))
+
+    def having(self, data: Mapping[Name, Column]) -> "Columns":
+        """With these columns added or replaced."""
+        return replace(self, data={**self.data, **data})
+
+    def take(self, indices: Array) -> "Columns":
+        data = {name: columns.take(column, indices) for name, column in self.data.items()}
+        return Columns(data, len(indices), self.layout)
+
+    def to_columns(self, only: Collection[Name] | None = None) -> "Columns":
+        return self
+
+    def to_rows(self) -> list[Any]:
+        values = [columns.row_values(column) for column in self.data.values()]
+        rows = [dict(zip(self.data, row, strict=True)) for row in zip(*values, strict=True)]
+        if not values:
+            rows = [{} for _ in range(self.size)]
+        return rows if self.layout is None else [self.layout.build(row) for row in rows]
+
+    def to_batch(self) -> Any:
+        batch = {}
+        for name, column in self.data.items():
+            with naming(name):
+                batch[name] = columns.export(column)
+        return batch if self.layout is None else self.layout.build(batch)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(map(columns.nbytes, self.data.values()))
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Rows as a user's code made them. They are collated only when something needs columns.
+
+    `origin` is what they were made from, if that was columns.
+    """
+
+    rows: list[Any]
+    origin: Columns | None = None
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, indices: Array) -> "Rows":
+        rows = [self.rows[index] for index in indices.tolist()]
+        return Rows(rows, self.origin and self.origin.take(indices)).detached()
+
+    def detached(self) -> "Rows":
+        """With dicts copied, so that a map which sets a key does not change their source."""
+        return Rows([row.copy() if type(row) is dict else row for row in self.rows], self.origin)
+
+    def to_rows(self) -> list[Any]:
+        return self.rows
+
+    def to_columns(self, only: Collection[Name] | None = None) -> Columns:
+        """With `only`, other columns may be left out."""
+        if not self.rows:
+            return Columns({}, 0)
+        layout = Layout.of(self.rows[0])
+        wanted = only if only is not None and set(only) <= set(layout.names()) else layout.names()
+        data = {}
+        for name, values in layout.split(self.rows):
+            if name in wanted:
+                with naming(name):
+                    data[name] = collate(values)
+        return still_ragged(Columns(data, len(self.rows), None if layout.kind is dict else layout), self.origin)
+
+
+Block = Columns | Rows
+
+
+def still_ragged(made: Columns, origin: Columns | None) -> Columns:
+    """Keep a ragged column that passed through a user's function ragged, even where its rows have one length."""
+    if origin is None:
+        return made
+    kept = {}
+    for name, column in made.data.items():
+        before = origin.data.get(name)
+        if not isinstance(before, Spans) or not isinstance(column, np.ndarray) or column.ndim < 2:
+            continue
+        if (before.lengths == column.shape[1]).all():
+            kept[name] = Spans.of(column)
+    return made.having(kept) if kept else made
+
+
+def join(blocks: Sequence[Block]) -> Block:
+    """The blocks' rows, one after another."""
+    blocks = [block for block in blocks if len(block)] or blocks[:1]
+    if len(blocks) == 1:
+        return blocks[0]
+    parts = [block for block in blocks if isinstance(block, Columns)]
+    if len(parts) < len(blocks) or any(part.data.keys() != parts[0].data.keys() for part in parts):
+        return Rows([row for block in blocks for row in block.to_rows()])
+    data = {}
+    for name in parts[0].data:
+        with naming(name):
+            data[name] = forms.join([part.data[name] for part in parts])
+    return Columns(data, sum(map(len, parts)), parts[0].layout)
+
+
+def no_such_column(name: Name, names: Iterable[Name]) -> str:
+    return f"there is no column {quoted(name)}. The columns are {quoted(list(names), 400)}."
+
+
+@contextmanager
+def naming(column: Name) -> Iterator[None]:
+    """Add the column's name to an error from code that sees only its values."""
+    try:
+        yield
+    except DataError as error:
+        if error.column is None:
+            error.column = column
+        raise

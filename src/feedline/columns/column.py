@@ -1,0 +1,159 @@
+"""What can be done with a column, whichever form it has.
+
+Inside feedline a column is a NumPy array, Spans, an Arrow array (text, bytes, nested values, and integers with gaps)
+or a list of objects. Users see an array, a Ragged or a list.
+"""
+
+import sys
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from feedline.columns import arrow, memory
+from feedline.columns.collate import as_array, collate, is_array_type
+from feedline.columns.memory import Array
+from feedline.columns.ragged import Ragged
+from feedline.columns.spans import Spans
+from feedline.errors import DataError, blame, quoted
+
+Column: TypeAlias = "Array | Spans | pa.Array | list[Any]"
+
+PYTHON_TYPES = (np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64))
+
+
+def adopt(value: Any) -> Column:
+    """A whole column that a user gave."""
+    if isinstance(value, Ragged):
+        return Spans.of(value)
+    if isinstance(value, pa.Array | pa.ChunkedArray):
+        return arrow.from_arrow(value)
+    if is_instance(value, "polars", "Series"):
+        return arrow.from_arrow(value.to_arrow())
+    if is_instance(value, "pandas", "Series"):
+        if value.dtype != object:
+            return arrow.from_arrow(pa.array(value))
+        return collate([None if gap else item for item, gap in zip(value, value.isna(), strict=True)])
+    if isinstance(value, np.ma.MaskedArray) and value.ndim == 1:
+        return arrow.from_arrow(pa.array(value))
+    if is_array_type(type(value)) and len(value.shape):
+        array = np.asarray(as_array(value))
+        if array.dtype.kind in "OUST":
+            return collate(array.tolist())
+        return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+    if isinstance(value, Sequence) and not isinstance(value, str | bytes):
+        return collate(value)
+    raise TypeError(f"a column must be an array, a list or a Ragged, not {quoted(value)}")
+
+
+def is_instance(value: Any, module: str, name: str) -> bool:
+    """`isinstance`, for a library that need not be installed: unless it is imported, `value` cannot be from it."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def take(column: Column, indices: Array) -> Column:
+    """The rows at `indices`, which must be in range. An array is a fresh copy."""
+    if isinstance(column, np.ndarray):
+        if not column.flags.c_contiguous:
+            return np.ascontiguousarray(column[indices])  # np.take would first copy the whole column
+        out = memory.empty((len(indices), *column.shape[1:]), column.dtype)
+        return column.take(indices, 0, out, "clip")  # "raise" would write to a buffer first
+    if isinstance(column, Spans):
+        return column[indices]
+    if isinstance(column, list):
+        return [column[index] for index in indices.tolist()]
+    return column.take(arrow.to_arrow(indices))
+
+
+def export(column: Column) -> Array | Ragged | list[Any]:
+    """The column as a batch holds it."""
+    if isinstance(column, pa.Array):
+        column = numeric_form(column)
+    if isinstance(column, Spans):
+        return column.gathered()
+    if isinstance(column, np.ndarray):
+        return column if column.flags.writeable else column.copy()
+    return column if isinstance(column, list) else arrow.to_objects(column)
+
+
+def numeric_form(array: pa.Array) -> Column:
+    """Arrow numbers as an array or Spans, refusing gaps. Anything else stays as it is."""
+    if not arrow.is_number(arrow.leaf_type(array.type)):
+        return array
+    row = arrow.first_missing(array)
+    if row is not None:
+        problem = (
+            f"a value is missing, and a batch of {arrow.leaf_type(array.type)} cannot show that. Give it a value with "
+            "fill_missing, or make it NaN with a cast to a float type."
+        )
+        raise blame(DataError(problem), row)
+    column = arrow.from_arrow(array, square=False)
+    return column.copy() if isinstance(column, np.ndarray) else column
+
+
+def row_values(column: Column) -> list[Any]:
+    """The column as rows hold it. A number is Python's own where that keeps its type, and otherwise NumPy's."""
+    if isinstance(column, np.ndarray):
+        return column.tolist() if column.ndim == 1 and column.dtype in PYTHON_TYPES else list(column)
+    if isinstance(column, Spans):
+        return list(column.gathered())
+    if isinstance(column, list):
+        return column
+    if not arrow.is_number(arrow.leaf_type(column.type)):
+        return arrow.to_objects(column)
+    if arrow.first_missing(column) is None:
+        whole = numeric_form(column)
+        return arrow.to_objects(whole) if isinstance(whole, pa.Array) else row_values(whole)
+    if len(column) == 1:
+        return arrow.to_objects(column)
+    half = len(column) // 2
+    return row_values(column[:half]) + row_values(column[half:])
+
+
+def lengths(column: Column) -> Array:
+    """What `bucket_by` sorts by: the length of each row, or the value itself in a column of integers."""
+    if isinstance(column, pa.Array):
+        if arrow.is_list(column.type):
+            return arrow.list_lengths(column)
+        column = export(column)
+    if isinstance(column, Spans):
+        return column.lengths
+    if isinstance(column, np.ndarray):
+        if column.ndim > 1:
+            return np.full(len(column), column.shape[1], np.int64)
+        if column.dtype.kind in "iu" and not (column < 0).any():
+            return column.astype(np.int64)
+    elif all(value is None or hasattr(value, "__len__") for value in column):
+        return np.array([0 if value is None else len(value) for value in column], np.int64)
+    raise DataError(f"bucket_by needs sequences, or their lengths as integers, but found {describe(column)}.")
+
+
+def describe(column: Column) -> str:
+    """The type, for people."""
+    if isinstance(column, np.ndarray | Spans):
+        shape = ", ".join("*" if size is None else str(size) for size in _shape(column))
+        return f"{column.dtype}[{shape}]" if shape else str(column.dtype)
+    if isinstance(column, list):
+        return " | ".join(sorted({type(value).__name__ for value in column[:100] if value is not None})) or "object"
+    return _describe_arrow(column.type)
+
+
+def nbytes(column: Column) -> int:
+    if isinstance(column, list):
+        return sys.getsizeof(column[0]) * len(column) if column else 0
+    return int(column.nbytes)
+
+
+def _describe_arrow(kind: pa.DataType) -> str:
+    if arrow.is_list(kind):
+        return f"{_describe_arrow(kind.value_type)}[*]"
+    if arrow.is_text(kind):
+        return "str"
+    if pa.types.is_large_binary(kind) or pa.types.is_binary(kind):
+        return "bytes"
+    return "json" if isinstance(kind, pa.JsonType) else "dict" if pa.types.is_struct(kind) else str(kind)
+
+
+def _shape(column: Array | Spans) -> tuple[int | None, ...]:
+    return (None, *column.values.shape[1:]) if isinstance(column, Spans) else column.shape[1:]

@@ -1,0 +1,98 @@
+"""Joining the parts of a column, whose forms may differ: integers beside floats, or one length beside many."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from feedline.columns import arrow
+from feedline.columns.column import Column, row_values
+from feedline.columns.numbers import common_dtype, convert
+from feedline.columns.spans import Spans
+from feedline.errors import DataError
+
+
+@dataclass(frozen=True)
+class Form:
+    """Numbers of `dtype`, whose rows have `shape`, with None for a length that varies. Without a dtype, objects."""
+
+    dtype: np.dtype[Any] | None = None
+    shape: tuple[int | None, ...] = ()
+
+    @classmethod
+    def of(cls, column: Column) -> "Form":
+        if isinstance(column, Spans):
+            return cls(column.dtype, (None, *column.values.shape[1:]))
+        if isinstance(column, np.ndarray):
+            return cls(column.dtype, column.shape[1:])
+        if isinstance(column, list) or not arrow.is_number(arrow.leaf_type(column.type)):
+            return cls()
+        kind, shape = column.type, []
+        while arrow.is_list(kind):
+            shape.append(kind.list_size if pa.types.is_fixed_size_list(kind) else None)
+            kind = kind.value_type
+        return cls() if None in shape[1:] else cls(np.dtype(kind.to_pandas_dtype()), tuple(shape))
+
+    def fit(self, column: Column) -> Column:
+        if self.dtype is None:
+            return column if Form.of(column).dtype is None else list(row_values(column))
+        if isinstance(column, list):  # of nothing but None
+            column = pa.nulls(len(column))
+        if isinstance(column, pa.Array):
+            kind = pa.from_numpy_dtype(self.dtype)
+            for size in reversed(self.shape):
+                kind = pa.large_list(kind) if size is None else pa.list_(kind, size)
+            try:
+                return arrow.from_arrow(column.cast(kind), square=False)
+            except pa.ArrowInvalid as error:
+                raise DataError(f"the parts have no type in common ({error}). Cast each to the same one.") from None
+        numbers = convert(column, self.dtype, rounding=False)
+        return Spans.of(numbers) if self.shape[:1] == (None,) else numbers
+
+
+def common_form(columns: Sequence[Column]) -> Form | None:
+    """The form that holds them all unchanged; None where they have one already."""
+    if len({Form.of(column) for column in columns}) == 1:
+        return None
+    typed = [column for column in columns if not _untyped(column)]
+    forms = {Form.of(column) for column in typed}
+    dtypes = [form.dtype for form in forms if form.dtype is not None]
+    if len(dtypes) < len(forms) or len({(len(form.shape), form.shape[1:]) for form in forms}) > 1:
+        return Form()
+    if len({dtype.kind if dtype.kind in "mM" else "" for dtype in dtypes}) > 1:
+        return Form()
+    # Lists that are all empty say nothing of their type.
+    telling = [Form.of(column).dtype for column in typed if not len(column) or Form.of(column).shape[:1] != (0,)]
+    shapes = {form.shape for form in forms}
+    shape = shapes.pop()
+    return Form(common_dtype([d for d in telling if d is not None] or dtypes), (None, *shape[1:]) if shapes else shape)
+
+
+def join(parts: Sequence[Column]) -> Column:
+    """The parts' rows, one after another, in a form that holds them all unchanged."""
+    parts = [part for part in parts if len(part)] or parts[:1]
+    form = common_form(parts)
+    fitted: list[Any] = list(parts) if form is None else [form.fit(part) for part in parts]
+    kinds = set(map(type, fitted))
+    if len(fitted) == 1:
+        return fitted[0]
+    if kinds == {np.ndarray}:
+        return np.concatenate(fitted)
+    if kinds == {Spans}:
+        values = np.concatenate([part.gathered().values for part in fitted])
+        return Spans.packed(values, np.concatenate([part.lengths for part in fitted]))
+    if Form.of(fitted[0]).dtype is not None:  # numbers, some with gaps
+        arrays = [part if isinstance(part, pa.Array) else arrow.to_arrow(part) for part in fitted]
+        return pa.concat_arrays([array.cast(arrays[0].type) for array in arrays])
+    if list not in kinds and len({part.type for part in fitted}) == 1:
+        return pa.concat_arrays(fitted)
+    return [value for part in fitted for value in row_values(part)]
+
+
+def _untyped(column: Column) -> bool:
+    """Whether it holds nothing but missing values of no known type."""
+    if isinstance(column, list):
+        return bool(column) and all(value is None for value in column)
+    return isinstance(column, pa.Array) and bool(pa.types.is_null(arrow.leaf_type(column.type)))

@@ -1,0 +1,108 @@
+"""How rows that are not plain dicts map to columns, and back.
+
+Tuples nest, as in PyTorch's collate. Each value of a dict, a named tuple or a dataclass is a column.
+"""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from feedline.errors import DataError, blame, quoted
+
+Name = str | int
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`kind` is the container's class, and each of its `keys` has a part. A bare value has no kind, but a `name`."""
+
+    kind: type | None
+    keys: tuple[Any, ...] = ()
+    parts: tuple["Layout", ...] = ()
+    name: Name = 0
+
+    @classmethod
+    def of(cls, row: Any) -> "Layout":
+        return _layout(row, (), set())
+
+    def names(self) -> list[Name]:
+        return [self.name] if self.kind is None else [name for part in self.parts for name in part.names()]
+
+    def split(self, rows: Sequence[Any]) -> Iterator[tuple[Name, Sequence[Any]]]:
+        """Each column's name, and its value in every row."""
+        if self.kind is None:
+            yield self.name, rows
+            return
+        self._check(rows)
+        for key, part in zip(self.keys, self.parts, strict=True):
+            if self.kind is dict or issubclass(self.kind, tuple):
+                yield from part.split([row[key] for row in rows])
+            else:
+                yield from part.split([getattr(row, key) for row in rows])
+
+    def build(self, values: Mapping[Name, Any]) -> Any:
+        """A row or a batch. Columns beyond the layout's own go at the end of a tuple; other changes make a dict."""
+        own = self.names()
+        added = [value for name, value in values.items() if name not in own]
+        if len(values) - len(added) < len(own) or (added and self.kind not in (tuple, None)):
+            return dict(values)
+        built = self._build(values)
+        if added:
+            return (built, *added) if self.kind is None else (*built, *added)
+        return built
+
+    def _build(self, values: Mapping[Name, Any]) -> Any:
+        if self.kind is None:
+            return values[self.name]
+        parts = [part._build(values) for part in self.parts]
+        if self.kind is dict:
+            return dict(zip(self.keys, parts, strict=True))
+        if issubclass(self.kind, tuple):
+            return tuple.__new__(self.kind, parts)
+        # Not through __init__, whose checks are written for one row.
+        built: Any = object.__new__(self.kind)
+        for key, part in zip(self.keys, parts, strict=True):
+            object.__setattr__(built, key, part)
+        return built
+
+    def _check(self, rows: Sequence[Any]) -> None:
+        keys = set(self.keys)
+        for position, row in enumerate(rows):
+            if self.kind is dict:
+                same = isinstance(row, Mapping) and row.keys() == keys
+            else:
+                same = type(row) is self.kind and (not isinstance(row, tuple) or len(row) == len(keys))
+            if not same:
+                problem = (
+                    f"this row is {_outline(row)}, but another is {_outline(rows[0])}. Give every row the same "
+                    "columns, with None for a missing value, or batch them yourself with collate_fn."
+                )
+                raise blame(DataError(problem), position)
+
+
+def _layout(value: Any, path: tuple[Name, ...], taken: set[Name]) -> Layout:
+    def leaf(name: Name, *full: Name) -> Layout:
+        name = ".".join(map(str, full)) if name in taken else name
+        taken.add(name)
+        return Layout(None, name=name)
+
+    if isinstance(value, Mapping):
+        return Layout(dict, tuple(value), tuple(leaf(key, *path, key) for key in value))
+    if isinstance(value, tuple):
+        places = tuple(range(len(value)))
+        if hasattr(value, "_fields"):
+            return Layout(type(value), places, tuple(leaf(key, *path, key) for key in value._fields))
+        return Layout(tuple, places, tuple(_layout(value[place], (*path, place), taken) for place in places))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        keys = tuple(field.name for field in dataclasses.fields(value))
+        return Layout(type(value), keys, tuple(leaf(key, *path, key) for key in keys))
+    return leaf(".".join(map(str, path)) if len(path) > 1 else path[0] if path else 0, *path)
+
+
+def _outline(row: Any) -> str:
+    if isinstance(row, Mapping):
+        return f"a dict with the keys {quoted(list(row), 200)}"
+    if type(row) is tuple:
+        return f"a tuple of {len(row)}"
+    return "None" if row is None else f"a {type(row).__name__}"

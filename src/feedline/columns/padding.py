@@ -1,0 +1,175 @@
+"""Padding ragged rows into rectangles, for many batches at once."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike
+
+from feedline import arguments
+from feedline.columns import column as columns
+from feedline.columns import memory
+from feedline.columns.column import Column
+from feedline.columns.layout import Name
+from feedline.columns.memory import Array
+from feedline.columns.numbers import convert, misfits, scalar
+from feedline.columns.ragged import Ragged
+from feedline.columns.spans import Spans, offsets_of
+from feedline.errors import DataError, blame, quoted
+
+
+@dataclass(frozen=True)
+class Pad:
+    """How a loader pads a column. Masks come from the rows' lengths, never from comparing with `value`.
+
+    Args:
+        value: What fills the padding.
+        side: Where the padding goes.
+        length: Make every batch exactly this long. Longer rows keep their first `length` items.
+        max_length: Make no batch longer than this. Longer rows keep their first `max_length` items.
+        multiple_of: Round a batch's length up to a multiple of this.
+        dtype: The type of the padded array. A value that does not fit it is an error.
+        padding_mask: The name of a bool column to add, True on padding.
+        attention_mask: The name of an int64 column to add, 1 on real items and 0 on padding.
+        lengths: The name of an int64 column to add, with each row's length after truncation.
+
+    >>> import feedline as fl
+    >>> rows = fl.as_dataset({"ids": [[5, 3, 8], [7]]})
+    >>> batch = next(iter(fl.DataLoader(rows, 2, pad={"ids": fl.Pad(-1, side="left", attention_mask="mask")})))
+    >>> batch["ids"].tolist(), batch["mask"].tolist()
+    ([[5, 3, 8], [-1, -1, 7]], [[1, 1, 1], [0, 0, 1]])
+    """
+
+    value: float = 0
+    _: KW_ONLY
+    side: Literal["right", "left"] = "right"
+    length: int | None = None
+    max_length: int | None = None
+    multiple_of: int = 1
+    dtype: DTypeLike | None = None
+    padding_mask: str | None = None
+    attention_mask: str | None = None
+    lengths: str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.value, Real | np.bool_):
+            raise TypeError(f"the pad value must be a number, not {quoted(self.value)}")
+        arguments.one_of("side", self.side, "right", "left")
+        arguments.whole("multiple_of", self.multiple_of, least=1)
+        for name in ("length", "max_length"):
+            limit = arguments.whole_or_none(name, getattr(self, name), least=1)
+            if limit is not None and limit % self.multiple_of:
+                raise ValueError(f"{name}={limit} must be a multiple of multiple_of={self.multiple_of}")
+        if self.length is not None and self.max_length is not None:
+            raise ValueError("give length (every batch that long) or max_length (no batch longer), not both")
+        if self.dtype is not None:
+            dtype = arguments.number_dtype("dtype", self.dtype)
+            if misfits(np.asarray([self.value]), dtype, rounding=True) is not None:
+                raise ValueError(f"the pad value {self.value} does not fit dtype={dtype}")
+        for added in added_names(self):
+            if not isinstance(added, str):
+                raise TypeError(f"padding_mask, attention_mask and lengths name a column to add, not {quoted(added)}")
+
+
+def pad(
+    sequences: Ragged | Sequence[Any], value: float = 0, *, side: Literal["right", "left"] = "right"
+) -> tuple[Array, Array]:
+    """Pad sequences to the length of the longest.
+
+    Args:
+        sequences: Lists or arrays of numbers, or a `Ragged`.
+        value: What fills the padding.
+        side: Where the padding goes.
+
+    Returns:
+        The padded array, and a mask that is True on padding.
+
+    >>> ids, mask = pad([[5, 3, 8], [2, 9]])
+    >>> ids.tolist(), mask.tolist()
+    ([[5, 3, 8], [2, 9, 0]], [[False, False, False], [False, False, True]])
+    """
+    how = Pad(value, side=side, padding_mask="mask")
+    column = columns.adopt(sequences)
+    if not len(column):
+        column = np.zeros((0, 0), np.int64)
+    padded = pad_batches(0, column, how, np.array([0, len(column)]))
+    return padded[0][0], padded["mask"][0]
+
+
+def added_names(how: Pad) -> list[str]:
+    return [name for name in (how.padding_mask, how.attention_mask, how.lengths) if name is not None]
+
+
+def padded_lengths(how: Pad, lengths: Array) -> Array:
+    """How wide a batch is whose longest row has that length."""
+    if how.length is not None:
+        return np.full(len(lengths), how.length, np.int64)
+    rounded = lengths if how.multiple_of == 1 else -(-lengths // how.multiple_of) * how.multiple_of
+    return rounded if how.max_length is None else np.minimum(rounded, how.max_length)
+
+
+def pad_batches(name: Name, column: Column, how: Pad, cuts: Array) -> dict[Name, list[Array]]:
+    """The padded column, and those that `how` adds, for each batch. Batch `b` has the rows `cuts[b]:cuts[b + 1]`."""
+    from feedline.kernels import padding as kernels
+
+    spans = _spans(column)
+    limit = how.length or how.max_length
+    if limit is not None:
+        spans = Spans(spans.values, spans.starts, np.minimum(spans.lengths, limit))
+    dtype = spans.dtype if how.dtype is None else np.dtype(how.dtype)
+    widens = (
+        dtype != spans.dtype and spans.dtype.kind in "iu" and dtype.kind in "iu" and np.can_cast(spans.dtype, dtype)
+    )
+    if not widens:  # widening integers is safe, so the kernel does it as it copies
+        spans = convert(spans, dtype)
+    if dtype.itemsize > 8:
+        raise DataError(f"{dtype} cannot be padded. Cast the column to a type of at most 64 bits.")
+
+    sizes = cuts[1:] - cuts[:-1]
+    widths = padded_lengths(how, np.maximum.reduceat(spans.lengths, cuts[:-1]) if len(spans) else sizes)
+    edges = offsets_of(sizes * widths).tolist()
+    shapes = list(zip(edges[:-1], edges[1:], sizes.tolist(), widths.tolist(), strict=True))
+    left, rest = how.side == "left", spans.values.shape[1:]
+
+    out = memory.empty((edges[-1], *rest), dtype)
+    values, filler, target = spans.values, scalar(how.value, dtype, "the pad value"), out
+    if widens:
+        values, target = values.reshape(-1), out.reshape(-1)
+    else:
+        values, filler, target = kernels.bits(values), kernels.bits(filler), kernels.bits(out)
+    starts, lengths, strides = spans.starts, spans.lengths, widths
+    if rest:
+        scale = int(np.prod(rest))
+        starts, lengths, strides = starts * scale, lengths * scale, widths * scale
+    kernels.pad(values, starts, lengths, cuts, strides, left, filler[0], target)
+    batches: dict[Name, list[Array]] = {name: [out[a:b].reshape(size, width, *rest) for a, b, size, width in shapes]}
+
+    for added, real, padding in (
+        (how.padding_mask, np.False_, np.True_),
+        (how.attention_mask, np.int64(1), np.int64(0)),
+    ):
+        if added is not None:
+            mask = memory.empty(edges[-1], real.dtype)
+            kernels.mask(spans.lengths, cuts, widths, left, real, padding, mask)
+            batches[added] = [mask[a:b].reshape(size, width) for a, b, size, width in shapes]
+    if how.lengths is not None:
+        batches[how.lengths] = np.split(spans.lengths.copy(), cuts[1:-1])
+    return batches
+
+
+def _spans(column: Column) -> Spans:
+    if isinstance(column, pa.Array):
+        column = columns.numeric_form(column)
+    if isinstance(column, Spans) or (isinstance(column, np.ndarray) and column.ndim > 1):
+        return Spans.of(column)
+    error = DataError(
+        f"only sequences of numbers can be padded, but found {columns.describe(column)}. Turn the values into such "
+        "sequences in a map, or leave the column out of pad."
+    )
+    if isinstance(column, list) and any(value is None for value in column):
+        missing = DataError("a sequence is missing, so it cannot be padded. Give it a value with fill_missing.")
+        error = blame(missing, [value is None for value in column].index(True))
+    raise error

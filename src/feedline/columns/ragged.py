@@ -1,0 +1,81 @@
+"""The column that users get where rows differ in length."""
+
+import operator
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+
+class Ragged:
+    """Rows of different lengths, stored back to back: row `i` is `values[offsets[i]:offsets[i + 1]]`.
+
+    Args:
+        values: All rows, joined along their first axis.
+        offsets: Where each row begins, then where the last one ends: from 0 up to `len(values)`.
+
+    With `output="torch"` or `"jax"`, both are arrays of that framework.
+
+    >>> ids = Ragged([5, 3, 8, 2, 9], [0, 3, 5])
+    >>> len(ids), ids[1], ids.lengths
+    (2, array([2, 9]), array([3, 2]))
+    """
+
+    __slots__ = ("offsets", "values")
+
+    values: Any
+    offsets: Any
+
+    def __init__(self, values: Any, offsets: Any) -> None:
+        self.values, self.offsets = np.asarray(values), np.asarray(offsets)
+        if self.values.ndim == 0 or self.values.dtype.kind not in "biufc":
+            raise TypeError("the values of a Ragged must be an array of numbers")
+        if self.offsets.ndim != 1 or self.offsets.dtype.kind not in "iu" or not len(self.offsets):
+            raise TypeError("the offsets of a Ragged must be a flat array of integers, one more than its rows")
+        self.offsets = self.offsets.astype(np.int64, copy=False)
+        if self.offsets[0] != 0 or self.offsets[-1] != len(self.values) or (self.lengths < 0).any():
+            raise ValueError(f"the offsets of a Ragged must rise from 0 to len(values), which is {len(self.values)}")
+
+    @property
+    def lengths(self) -> Any:
+        """The length of each row."""
+        return self.offsets[1:] - self.offsets[:-1]
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            rows = range(len(self))[index]
+            if rows.step != 1:
+                raise ValueError("a Ragged can be sliced only with a step of 1")
+            offsets = self.offsets[rows.start : rows.start + len(rows) + 1]
+            return unchecked(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+        row = range(len(self))[operator.index(index)]
+        return self.values[self.offsets[row] : self.offsets[row + 1]]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self.values[start:stop] for start, stop in pairwise(self.offsets.tolist()))
+
+    def tolist(self) -> list[Any]:
+        """The rows as Python lists."""
+        return [row.tolist() for row in self]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        lengths = set(self.lengths.tolist())
+        if len(lengths) > 1:
+            raise ValueError("the rows of this Ragged differ in length: pad them with DataLoader(pad=...) or fl.pad")
+        shape = (len(self), max(lengths, default=0), *self.values.shape[1:])
+        return np.array(self.values.reshape(shape), dtype=dtype, copy=copy)
+
+    def __repr__(self) -> str:
+        lengths = np.array2string(np.array(self.lengths.tolist(), int), separator=", ", threshold=12)
+        return f"Ragged({len(self)} rows of {self.values.dtype}, lengths={lengths})"
+
+
+def unchecked(values: Any, offsets: Any) -> Ragged:
+    """A Ragged from parts that are known to be sound, of any framework."""
+    ragged = Ragged.__new__(Ragged)
+    ragged.values, ragged.offsets = values, offsets
+    return ragged

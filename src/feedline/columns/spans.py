@@ -1,0 +1,80 @@
+"""Ragged rows that point into a shared array, so that choosing and shuffling them moves no values."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.columns import memory
+from feedline.columns.memory import Array
+from feedline.columns.ragged import Ragged, unchecked
+
+
+@dataclass(frozen=True, eq=False)
+class Spans:
+    """Row `i` is `values[starts[i] : starts[i] + lengths[i]]`. `values` is C-contiguous; the others are int64."""
+
+    values: Array
+    starts: Array
+    lengths: Array
+
+    @classmethod
+    def packed(cls, values: Array, lengths: Array) -> "Spans":
+        """Rows that lie back to back."""
+        return cls(np.ascontiguousarray(values), offsets_of(lengths)[:-1], lengths.astype(np.int64, copy=False))
+
+    @classmethod
+    def of(cls, column: "Spans | Ragged | Array") -> "Spans":
+        """The same rows, from a Ragged or from an array of two or more dimensions."""
+        if isinstance(column, Spans):
+            return column
+        if isinstance(column, Ragged):
+            checked = Ragged(column.values, column.offsets)  # a user may have changed it, and kernels trust it
+            return cls.packed(checked.values, checked.lengths)
+        rows, length, *rest = column.shape
+        return cls.packed(column.reshape(rows * length, *rest), np.full(rows, length))
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, rows: slice | Array) -> "Spans":
+        return Spans(self.values, self.starts[rows], self.lengths[rows])
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.values.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.lengths.sum()) * math.prod(self.values.shape[1:]) * self.values.itemsize
+
+    def gathered(self) -> Ragged:
+        """A copy of the rows, back to back."""
+        from feedline.kernels.padding import bits, gather
+
+        offsets = offsets_of(self.lengths)
+        out = memory.empty((int(offsets[-1]), *self.values.shape[1:]), self.dtype)
+        values = bits(self.values)
+        scale = len(values) // max(1, len(self.values))
+        gather(values, self.starts * scale, self.lengths * scale, bits(out))
+        return unchecked(out, offsets)
+
+
+def holder(lengths: Array, element: int) -> int:
+    """Which of the rows, laid back to back, holds this element."""
+    return int(np.searchsorted(np.cumsum(lengths), element, side="right"))
+
+
+def offsets_of(lengths: Array | Sequence[int]) -> Array:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def ranges(starts: Array, lengths: Array) -> Array:
+    """The integers of every `range(start, start + length)`, joined."""
+    offsets = offsets_of(lengths)
+    joined: Array = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+    return joined

@@ -1,0 +1,94 @@
+"""Computing a dataset's rows once."""
+
+import json
+import os
+from collections.abc import Collection, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from feedline.columns.block import Block, Columns
+from feedline.columns.layout import Layout, Name
+from feedline.data import reading
+from feedline.data.dataset import Dataset
+from feedline.data.identity import Identity, digest
+from feedline.data.request import Request
+from feedline.data.source import Traits
+from feedline.data.stored import Stored, is_whole, write_blocks
+from feedline.data.table import Table
+from feedline.errors import quoted
+from feedline.storage.publish import build_once
+
+LAYOUT = "layout.json"
+
+
+class Cached(Dataset):
+    """Computed rows, which a loader state still takes for the dataset that they were computed from."""
+
+    def __init__(self, rows: Dataset, origin: Dataset, signature: str | None = None) -> None:
+        self._rows = rows
+        self._origin = origin._identity()
+        self._saved_as = signature
+        self._traits = Traits(classes=origin._traits.classes)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def _fetch(self, request: Request) -> Block:
+        return self._rows._fetch(request)
+
+    def _only(self, names: Collection[Name]) -> Dataset:
+        return self._rows._only(names)
+
+    def _identity(self) -> Identity:
+        return self._origin
+
+    def _signature(self) -> str:
+        return self._saved_as or self._rows._signature()
+
+
+def cache(dataset: Dataset, folder: str | os.PathLike[str] | None, key: str | None, workers: int | None) -> Dataset:
+    reading.refuse_random(dataset, "cache")
+    if key is not None and not isinstance(key, str):
+        raise TypeError(f"key must be a string, not {quoted(key)}")
+    if folder is None:
+        if key is not None:
+            raise ValueError("key names a cache in a folder: give the folder too, or leave the key out")
+        return Cached(Table(reading.whole(dataset, "caching", workers=workers)), dataset)
+    if key is None and dataset._traits.user_code:
+        raise ValueError(
+            "these rows come from your own code, and feedline cannot see when that changes. Name its version, as in "
+            'cache(folder, key="v1"), and change the key when you change the code.'
+        )
+
+    def build(path: Path) -> None:
+        blocks: Iterator[Columns] = reading.column_blocks(dataset, "caching", workers=workers)
+        first = next(blocks, None) or dataset._sample()
+        write_blocks(path, chain([first], blocks))
+        (path / LAYOUT).write_text(json.dumps(first.layout and _written(first.layout)), encoding="utf-8")
+
+    signature = digest(dataset._signature(), key)
+    path = Path(folder).expanduser() / signature
+    build_once(path, build, lambda path: is_whole(path) and (path / LAYOUT).exists())
+    written = json.loads((path / LAYOUT).read_text(encoding="utf-8"))
+    # A user's class is not saved, since finding it again by name would run code on a file's say-so.
+    layout = written and (dataset._sample().layout if _has_class(written) else _parsed(written))
+    return Cached(Stored(path, layout), dataset, signature)
+
+
+KINDS: dict[str, type | None] = {"dict": dict, "tuple": tuple, "value": None}
+
+
+def _written(layout: Layout) -> dict[str, Any]:
+    kind = next((name for name, kind in KINDS.items() if kind is layout.kind), "class")
+    return {"kind": kind, "keys": layout.keys, "parts": [_written(part) for part in layout.parts], "name": layout.name}
+
+
+def _parsed(written: dict[str, Any]) -> Layout:
+    return Layout(
+        KINDS[written["kind"]], tuple(written["keys"]), tuple(map(_parsed, written["parts"])), written["name"]
+    )
+
+
+def _has_class(written: dict[str, Any]) -> bool:
+    return written["kind"] == "class" or any(map(_has_class, written["parts"]))

@@ -1,0 +1,106 @@
+"""Datasets, one after another."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from feedline.columns.block import Block, Columns, join, naming
+from feedline.columns.column import describe
+from feedline.columns.forms import Form, common_form
+from feedline.columns.layout import Name
+from feedline.columns.spans import offsets_of
+from feedline.data.dataset import Dataset
+from feedline.data.identity import Identity, digest
+from feedline.data.request import Request
+from feedline.data.source import Traits
+from feedline.errors import Place, at_row, blamed, quoted
+from feedline.plan.permutation import Purpose, derive
+
+
+class Concat(Dataset):
+    def __init__(self, parts: Sequence[Dataset]) -> None:
+        self._parts = tuple(parts)
+        self._offsets = offsets_of([len(part) for part in parts])
+        self._traits = Traits.joined([part._traits for part in parts])
+
+    @classmethod
+    def checked(cls, parts: Sequence[Dataset]) -> "Concat":
+        """Refuses a column that is numbers in one part, and text or of another shape in the next."""
+        joined = cls(parts)
+        for name, form in joined._forms.items():
+            if form.dtype is None:
+                found = " and ".join(dict.fromkeys(describe(sample[name]) for sample in joined._samples))
+                raise ValueError(f"the sources hold {found} in the column {quoted(name)}. Cast them to one type.")
+        return joined
+
+    def __len__(self) -> int:
+        return int(self._offsets[-1])
+
+    @cached_property
+    def _samples(self) -> list[Columns]:
+        parts = [part for part in self._parts if len(part)] or self._parts[:1]
+        return [] if self._traits.user_code else [part._sample() for part in parts]
+
+    @cached_property
+    def _forms(self) -> dict[Name, Form]:
+        """For columns that differ between parts: a batch's types must not depend on which parts it touches."""
+        names = self._samples[0].data if self._samples else ()
+        forms = {name: common_form([sample[name] for sample in self._samples]) for name in names}
+        return {name: form for name, form in forms.items() if form is not None}
+
+    def _fetch(self, request: Request) -> Block:
+        if not len(request.indices):
+            return self._fitted(self._samples[0]) if self._samples else Columns({}, 0)
+        owners = np.searchsorted(self._offsets, request.indices, side="right") - 1
+        order = np.argsort(owners, kind="stable")
+        edges = [0, *(np.flatnonzero(np.diff(owners[order])) + 1).tolist(), len(order)]
+        blocks = []
+        for start, stop in pairwise(edges):
+            rows = order[start:stop]
+            owner = int(owners[rows[0]])
+            own = request.part(rows)
+            # Two parts with the same random transform must not draw the same numbers.
+            seed = derive(own.seed, Purpose.PART, owner) if self._traits.random else own.seed
+            try:
+                block = self._parts[owner]._fetch(replace(own, indices=own.indices - self._offsets[owner], seed=seed))
+                blocks.append(self._fitted(block))
+            except Exception as error:
+                position = blamed(error)
+                at_row(error, None if position is None else int(rows[position]))
+                raise
+        if len(blocks) == 1:
+            return blocks[0]
+        back = np.empty_like(order)
+        back[order] = np.arange(len(order))
+        return join(blocks).take(back)
+
+    def _fitted(self, block: Block) -> Block:
+        if not self._samples or not isinstance(block, Columns):
+            return block
+        data = {}
+        for name in self._samples[0].data:
+            with naming(name):
+                data[name] = self._forms[name].fit(block[name]) if name in self._forms else block[name]
+        return Columns(data, len(block), self._samples[0].layout)
+
+    def _find(self, index: int) -> tuple[Dataset, int]:
+        owner = int(np.searchsorted(self._offsets, index, side="right")) - 1
+        return self._parts[owner], index - int(self._offsets[owner])
+
+    def _locate(self, index: int) -> Place:
+        part, own = self._find(index)
+        return part._locate(own)
+
+    def _only(self, names: Collection[Name]) -> Dataset:
+        parts = [part._only(names) for part in self._parts]
+        unchanged = all(new is old for new, old in zip(parts, self._parts, strict=True))
+        return self if unchanged else Concat([part.keep(*names) if len(part) else part for part in parts])
+
+    def _identity(self) -> Identity:
+        return Identity(digest(*(tuple(part._identity()) for part in self._parts)), ("concat",))
+
+    def _signature(self) -> str:
+        return digest(*(part._signature() for part in self._parts))

@@ -1,0 +1,216 @@
+"""Rows by index."""
+
+import operator
+import os
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, Self, cast, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from feedline import arguments
+from feedline.columns.block import Block, Columns, naming
+from feedline.columns.column import describe
+from feedline.columns.layout import Name
+from feedline.columns.memory import Array
+from feedline.data import reading
+from feedline.data.request import Request
+from feedline.data.source import Source
+from feedline.data.transforms.labels import distinct_labels
+from feedline.data.transforms.transform import Transform
+from feedline.errors import Place, quoted
+
+
+class Dataset(Source):
+    """Rows by index: lazy, immutable, reusable and picklable. Make one with `fl.read` or `fl.as_dataset`.
+
+    `ds[7]` is a row, and `ds[a:b]` a lazy view. Outside a loader, random transforms see seed 0 and epoch 0.
+
+    >>> import feedline as fl
+    >>> ds = fl.as_dataset({"ids": [[1, 2], [3], [4, 5, 6]], "label": [0, 1, 0]})
+    >>> ds
+    Dataset(3 rows; ids: int64[*], label: int64)
+    >>> ds[1], len(ds[1:])
+    ({'ids': array([3]), 'label': 1}, 2)
+    """
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def _fetch(self, request: Request) -> Block:
+        """The rows, in arrays that nothing else will write to. Asked for none, a built-in source gives its columns."""
+
+    def _locate(self, index: int) -> Place:
+        return Place(None, "row", index)
+
+    def _number(self, index: int) -> int:
+        """What the user calls this row: not its index, where the dataset is a chunk of a stream."""
+        return index
+
+    def _only(self, names: Collection[Name]) -> "Dataset":
+        """A dataset with the same values in these columns, which may skip the work for the others."""
+        return self
+
+    def _signature(self) -> str:
+        """Changes whenever the rows visibly may have. It names a saved cache, for which a sample is not enough."""
+        return str(self._identity())
+
+    @overload
+    def __getitem__(self, index: slice) -> "Dataset": ...
+    @overload
+    def __getitem__(self, index: int) -> Any: ...
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return self._view(range(len(self))[index])
+        if isinstance(index, str):
+            raise TypeError(f"a Dataset is indexed by row. For a column, use ds.column({quoted(index)})")
+        if np.ndim(index):
+            raise TypeError("for several rows use ds.take(indices), a batch, or ds.select(indices), a Dataset")
+        return reading.rows(self, Request(self._checked([operator.index(index)])))[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return reading.each_row(self)
+
+    def take(self, indices: ArrayLike) -> Any:
+        """The rows at `indices`, as a batch.
+
+        >>> import feedline as fl
+        >>> fl.as_dataset({"x": [10, 11, 12]}).take([2, 0])
+        {'x': array([12, 10])}
+        """
+        if isinstance(indices, int | np.integer):
+            raise TypeError(f"take needs a list of indices. For the first {indices} rows, use ds[:{indices}]")
+        request = Request(self._checked(indices))
+        if not len(request.indices):
+            return self._sample().take(request.indices).to_batch()
+        with reading.pointing(self, request.indices):
+            return self._fetch(request).to_columns().to_batch()
+
+    def column(self, name: Name) -> Any:
+        """One whole column: an array, a `Ragged` or a list.
+
+        >>> import feedline as fl
+        >>> fl.as_dataset([{"x": 1, "y": "a"}, {"x": 2, "y": "b"}]).column("y")
+        ['a', 'b']
+        """
+        self._require([arguments.column_name("name", name)])
+        whole = reading.whole(self._only([name]), f"reading {name}", only=[name])
+        with reading.pointing(self, range(len(self))):
+            return Columns({name: whole[name]}, len(whole)).to_batch()[name] if whole.data else []
+
+    def select(self, indices: ArrayLike) -> "Dataset":
+        """A lazy view of the rows at `indices`, or of those where a mask is True.
+
+        >>> import feedline as fl
+        >>> list(fl.as_dataset({"x": [10, 11, 12]}).select([2, 2]))
+        [{'x': 12}, {'x': 12}]
+        """
+        return self._view(self._checked(indices))
+
+    def filter(self, fn: Callable[[Any], object], *, num_workers: int | None = None) -> "Dataset":
+        """The rows for which `fn(row)` is true. It reads every row now, on `num_workers` workers if given.
+
+        >>> import feedline as fl
+        >>> len(fl.as_dataset({"x": [1, 2, 3]}).filter(lambda row: row["x"] > 1))
+        2
+        """
+        arguments.function("fn", fn)
+        reading.refuse_random(self, "filter")
+        workers = arguments.whole_or_none("num_workers", num_workers)
+        return self._view(reading.accepted(self, fn, workers), "filter")
+
+    def split(
+        self, ratios: Sequence[float], *, seed: int = 0, stratify: Name | None = None, shuffle: bool = True
+    ) -> tuple["Dataset", ...]:
+        """Deal the rows into disjoint parts, the same ones on every run.
+
+        Args:
+            ratios: The parts' relative sizes, such as `[0.9, 0.1]` or `[5, 3, 2]`.
+            seed: Chooses the parts.
+            stratify: A column of labels, each of which is shared out by the ratios.
+            shuffle: If False, the first rows go to the first part, and so on.
+
+        >>> import feedline as fl
+        >>> [len(part) for part in fl.as_dataset(range(10)).split([5, 3, 2])]
+        [5, 3, 2]
+        """
+        from feedline.data.split import split
+
+        return tuple(self._view(rows, "split") for rows in split(self, ratios, seed, stratify, shuffle))
+
+    def cache(
+        self, folder: str | os.PathLike[str] | None = None, *, key: str | None = None, num_workers: int | None = None
+    ) -> "Dataset":
+        """Compute every row now, once.
+
+        Args:
+            folder: Where to save the rows, to be memory-mapped now and found again by later runs. By default they
+                are held in memory.
+            key: Needed with a folder after a user's function, whose changes feedline cannot see. Change the key
+                when the function changes.
+            num_workers: How many workers compute the rows.
+
+        >>> import feedline as fl
+        >>> fl.as_dataset(range(3)).map(lambda i: {"square": i * i}).cache("squares", key="v1").column("square")
+        array([0, 1, 4])
+        """
+        from feedline.data.cache import cache
+
+        return cache(self, folder, key, arguments.whole_or_none("num_workers", num_workers))
+
+    @property
+    def columns(self) -> list[Name]:
+        """The names of the columns. After a `map`, finding them computes the first row."""
+        return list(self._sample().data)
+
+    def __repr__(self) -> str:
+        size = f"{len(self):,} row{'' if len(self) == 1 else 's'}"
+        try:
+            sample = self._sample().data
+        except Exception as error:  # a repr must not fail; using the dataset raises it in full
+            return f"Dataset({size}; reading the first raises {type(error).__name__})"
+        labels = {name: name if str(name).isidentifier() else quoted(name) for name in sample}
+        types = ", ".join(f"{labels[name]}: {describe(column)}" for name, column in sample.items())
+        return f"Dataset({size}; {types})" if types else f"Dataset({size})"
+
+    def _sample(self) -> Columns:
+        """Enough rows to show the columns: none, unless a user's code makes them."""
+        if not self._traits.user_code:
+            return self._fetch(Request(np.zeros(0, np.int64))).to_columns()
+        return reading.first_row(self)
+
+    def _known_columns(self) -> list[Name] | None:
+        return None if self._traits.user_code else self.columns or None
+
+    def _then(self, transform: Transform) -> Self:
+        from feedline.data.mapped import Mapped
+
+        self._require(transform.reads)
+        return cast(Self, Mapped.checked(self, transform))
+
+    def _distinct(self, name: Name) -> list[Any]:
+        source = self._only([name])
+        reading.refuse_random(source, "encode_labels")
+        with naming(name):
+            return distinct_labels(block[name] for block in reading.column_blocks(source, "finding labels", [name]))
+
+    def _view(self, rows: range | Array, kind: str = "select") -> "Dataset":
+        from feedline.data.view import View
+
+        return View(self, rows, kind)
+
+    def _checked(self, indices: ArrayLike) -> Array:
+        given = np.asarray(indices)
+        size = len(self)
+        if given.dtype == bool and given.shape == (size,):
+            return np.flatnonzero(given).astype(np.int64)
+        if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
+            raise TypeError(f"expected a list of integer indices, or a mask of {size} booleans, not {quoted(indices)}")
+        outside = (given < -size) | (given >= size)
+        if outside.any():
+            raise IndexError(f"there is no row {given[outside][0]} in a dataset of {size} rows")
+        rows = given.astype(np.int64)
+        rows[rows < 0] += size
+        return rows

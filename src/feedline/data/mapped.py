@@ -1,0 +1,67 @@
+"""A dataset with a transform applied."""
+
+from collections.abc import Collection
+from time import perf_counter
+
+import numpy as np
+
+from feedline.columns.block import Block
+from feedline.columns.layout import Name
+from feedline.data.dataset import Dataset
+from feedline.data.identity import Identity, digest
+from feedline.data.request import Request
+from feedline.data.transforms.transform import Transform
+from feedline.errors import DataError, Place
+from feedline.plan.permutation import Purpose, derive
+
+
+class Mapped(Dataset):
+    """In a chunk of a stream, `arrival` has the number and epoch of each row, which its index cannot tell."""
+
+    def __init__(self, parent: Dataset, transform: Transform, arrival: Request | None = None) -> None:
+        self._parent = parent
+        self._transform = transform
+        self._arrival = arrival
+        self._traits = parent._traits.then(transform)
+
+    @classmethod
+    def checked(cls, parent: Dataset, transform: Transform) -> "Mapped":
+        """Tries built-in work on no rows, so that a chain which cannot work fails as it is built."""
+        mapped = cls(parent, transform)
+        if not mapped._traits.user_code and parent._known_columns():
+            try:
+                mapped._fetch(Request(np.zeros(0, np.int64)))
+            except DataError as error:
+                raise ValueError(f"{transform.kind}: {error}") from None
+        return mapped
+
+    def __len__(self) -> int:
+        return len(self._parent)
+
+    def _fetch(self, request: Request) -> Block:
+        block = self._parent._fetch(request)
+        started = perf_counter()
+        own = request if self._arrival is None else self._arrival.part(request.indices)
+        if self._transform.random:
+            # Counted among random transforms only, so that adding a plain one changes no random number.
+            own = Request(own.indices, derive(own.seed, Purpose.TRANSFORM, self._traits.random), own.epochs)
+        block = self._transform.apply(block, own)
+        kind = self._transform.kind
+        request.clock[kind] = request.clock.get(kind, 0.0) + perf_counter() - started
+        return block
+
+    def _locate(self, index: int) -> Place:
+        return self._parent._locate(index)
+
+    def _number(self, index: int) -> int:
+        return index if self._arrival is None else int(self._arrival.indices[index])
+
+    def _only(self, names: Collection[Name]) -> Dataset:
+        writes = self._transform.writes
+        return self if writes is None or set(writes) & set(names) else self._parent._only(names)
+
+    def _identity(self) -> Identity:
+        return self._parent._identity().then(self._transform.kind)
+
+    def _signature(self) -> str:
+        return digest(self._parent._signature(), self._transform.signature())

@@ -1,0 +1,38 @@
+"""Pickles that carry a format version, and users' lambdas and notebook functions."""
+
+from functools import cached_property
+from typing import Any
+
+from feedline.errors import FeedlineError
+
+VERSION = 1
+
+
+class Picklable:
+    """A pickle holds the module, the name and the attributes of such a class, so changing one needs a migration."""
+
+    def __getstate__(self) -> tuple[int, dict[str, Any]]:
+        attributes = {}
+        for name, value in vars(self).items():
+            if not isinstance(getattr(type(self), name, None), cached_property):
+                attributes[name] = _ByValue(value) if callable(value) else value
+        return VERSION, attributes
+
+    def __setstate__(self, state: tuple[int, dict[str, Any]]) -> None:
+        version, attributes = state
+        if version > VERSION:
+            raise FeedlineError(f"this pickle has format version {version}, from a newer release. Upgrade feedline.")
+        for name, value in attributes.items():
+            vars(self)[name] = value.function if isinstance(value, _ByValue) else value  # as from copy.copy
+
+
+class _ByValue:
+    """Unpickles as the function itself."""
+
+    def __init__(self, function: Any) -> None:
+        self.function = function
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import cloudpickle
+
+        return cloudpickle.loads, (cloudpickle.dumps(self.function),)

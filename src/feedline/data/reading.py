@@ -1,0 +1,159 @@
+"""Reading a dataset: naming the row at fault, leaving bad ones out, and going through all of it."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from feedline.columns.block import Block, Columns, join
+from feedline.columns.layout import Name
+from feedline.columns.memory import Array
+from feedline.data.progress import progress
+from feedline.data.request import Request
+from feedline.data.transforms.functions import call_each
+from feedline.errors import DataError, at_row, blamed
+from feedline.executors.ahead import ahead
+from feedline.executors.cores import default_threads
+from feedline.executors.threads import Pool
+
+if TYPE_CHECKING:
+    from feedline.data.dataset import Dataset
+
+T = TypeVar("T")
+Skip = Callable[[DataError], None]
+
+BLOCK = 1024  # rows; what map_batches gets under cache and filter
+
+
+@contextmanager
+def pointing(dataset: "Dataset", indices: Array | Sequence[int]) -> Iterator[None]:
+    """Make an exception that was laid on a position in `indices` say which row that is, and where it came from."""
+    try:
+        yield
+    except Exception as error:
+        _point(error, dataset, indices)
+        raise
+
+
+def attempt(dataset: "Dataset", request: Request, work: Callable[[Request], T], skip: Skip | None) -> T | None:
+    """`work(request)`. With `skip`, each bad record is given to it and left out, and None means that none is left."""
+    while len(request.indices):
+        try:
+            return work(request)
+        except Exception as error:
+            position = _point(error, dataset, request.indices)
+            if skip is None or position is None or not isinstance(error, DataError):
+                raise
+            skip(error.with_traceback(None))
+            request = request.part(np.delete(np.arange(len(request.indices)), position))
+    return None
+
+
+def rows(dataset: "Dataset", request: Request) -> list[Any]:
+    with pointing(dataset, request.indices):
+        return dataset._fetch(request).to_rows()
+
+
+def each_row(dataset: "Dataset") -> Iterator[Any]:
+    """One at a time where a user's code makes them, so that none is made unasked; in blocks otherwise."""
+    most = 1 if dataset._traits.user_code else BLOCK
+    start, count = 0, 1
+    while start < len(dataset):
+        stop = min(start + count, len(dataset))
+        try:
+            block = rows(dataset, Request(np.arange(start, stop)))
+        except DataError:
+            if count == 1:
+                raise
+            count = 1  # the rows before the bad one come first
+            continue
+        yield from block
+        start, count = stop, min(most, 2 * count)
+
+
+def first_row(dataset: "Dataset") -> Columns:
+    """The first row that is not a bad record, as columns; or no columns."""
+    errors: list[DataError] = []
+    for index in range(min(len(dataset), 100)):
+        found = attempt(dataset, Request(np.array([index])), lambda r: dataset._fetch(r).to_columns(), errors.append)
+        if found is not None:
+            return found
+    if errors:
+        raise errors[0]
+    return Columns({}, 0)
+
+
+def scan(
+    dataset: "Dataset", label: str, work: Callable[[Request], T], workers: int | None = None, skip: Skip | None = None
+) -> Iterator[T]:
+    """`work` on each block of rows, in order. Unless told, built-in work takes threads, and a user's code this one."""
+    size = len(dataset)
+    if workers is None:
+        workers = 0 if dataset._traits.user_code or size <= BLOCK else default_threads()
+    requests = (Request(np.arange(start, min(start + BLOCK, size))) for start in range(0, size, BLOCK))
+    with closing(Pool(workers)) as pool, progress(label, size) as advance:
+        jobs = (pool.submit(partial(attempt, dataset, request, work, skip)) for request in requests)
+        for job in ahead(jobs, lambda: 2 * workers):
+            result = job.result()
+            advance(BLOCK)
+            if result is not None:
+                yield result
+
+
+def column_blocks(
+    dataset: "Dataset", label: str, only: Collection[Name] | None = None, workers: int | None = None
+) -> Iterator[Columns]:
+    def work(request: Request) -> Columns:
+        block = dataset._fetch(request).to_columns(only)
+        return block if only is None else Columns({name: block[name] for name in only}, len(block))
+
+    return scan(dataset, label, work, workers)
+
+
+def whole(dataset: "Dataset", label: str, only: Collection[Name] | None = None, workers: int | None = None) -> Columns:
+    blocks: list[Block] = list(column_blocks(dataset, label, only, workers)) or [dataset._sample()]
+    with pointing(dataset, range(len(dataset))):
+        return join(blocks).to_columns()
+
+
+def accepted(dataset: "Dataset", predicate: Callable[[Any], object], workers: int | None) -> Array:
+    """The indices of the rows that pass."""
+
+    def work(request: Request) -> Array:
+        return request.indices[verdicts(predicate, dataset._fetch(request))]
+
+    return np.concatenate([np.zeros(0, np.int64), *scan(dataset, "filtering", work, workers or 0)])
+
+
+def verdicts(predicate: Callable[[Any], object], block: Block) -> Array:
+    return np.array(call_each(lambda row: bool(predicate(row)), block.to_rows()), bool)
+
+
+def refuse_random(dataset: "Dataset", operation: str) -> None:
+    if dataset._traits.random:
+        raise ValueError(
+            f"{operation} reads its input once, but a random transform before it gives other rows in every epoch. "
+            f"Put the random transform after {operation}"
+            + (", or give bucket_by an array of lengths." if operation == "bucket_by" else ".")
+        )
+
+
+def _point(error: Exception, dataset: "Dataset", indices: Array | Sequence[int]) -> int | None:
+    position = blamed(error)
+    if position is None:
+        return None
+    # The position means nothing further out, as where one dataset is read inside another's map.
+    at_row(error, None)
+    index = int(indices[position])
+    place = dataset._locate(index)
+    if not isinstance(error, DataError):
+        own = dataset._number(index)
+        origin = (
+            "" if place.path is None and place.record == own else f" ({place}{'' if place.path else ' of its source'})"
+        )
+        error.add_note(f"Raised on row {own}{origin}.")
+    elif error.path is None and error.record is None:
+        place.mark(error)
+    return position

@@ -1,0 +1,31 @@
+"""What a dataset is asked for."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from feedline.columns.memory import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """The rows at `indices` (int64, in range). `epochs` has one for each row where a batch runs across epochs.
+
+    `clock` collects the seconds that each kind of transform takes.
+    """
+
+    indices: Array
+    seed: int = 0
+    epochs: int | Array = 0
+    clock: dict[str, float] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return np.array2string(self.indices, separator=", ", threshold=16, edgeitems=5, max_line_width=1000)
+
+    def at(self, indices: Array) -> "Request":
+        """The same rows, by their indices in another dataset."""
+        return Request(indices, self.seed, self.epochs, self.clock)
+
+    def part(self, rows: slice | Array) -> "Request":
+        epochs = self.epochs if isinstance(self.epochs, int) else self.epochs[rows]
+        return Request(self.indices[rows], self.seed, epochs, self.clock)

@@ -1,0 +1,215 @@
+"""What a Dataset and a Stream have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from feedline import arguments
+from feedline.columns.block import no_such_column
+from feedline.columns.layout import Name
+from feedline.data.identity import Identity
+from feedline.data.pickling import Picklable
+from feedline.data.transforms.cast import Cast
+from feedline.data.transforms.fill_missing import FillMissing
+from feedline.data.transforms.functions import Map, MapBatches, RandomMap
+from feedline.data.transforms.labels import EncodeLabels
+from feedline.data.transforms.names import Keep, Rename, WithIndex
+from feedline.data.transforms.stack import Stack
+from feedline.data.transforms.transform import Classes, Transform
+from feedline.errors import quoted
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What is known of a source without reading it."""
+
+    functions: bool = False  # reading it calls a user's function
+    objects: bool = False  # reading it calls a user's own dataset object
+    random: int = 0  # how many random transforms it has
+    classes: Classes = field(default_factory=dict)
+
+    @property
+    def user_code(self) -> bool:
+        return self.functions or self.objects
+
+    def then(self, transform: Transform) -> "Traits":
+        functions = self.functions or transform.runs_user_code
+        return Traits(functions, self.objects, self.random + transform.random, transform.classes(self.classes))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Traits"]) -> "Traits":
+        classes: dict[Name, list[Any]] = {}
+        for part in parts:
+            for name, labels in part.classes.items():
+                if classes.setdefault(name, labels) != labels:
+                    raise ValueError(
+                        f"the sources number the labels of {quoted(name)} differently: {quoted(classes[name], 200)} "
+                        f"and {quoted(labels, 200)}. Call encode_labels after joining, or give each the same classes."
+                    )
+        functions, objects = any(part.functions for part in parts), any(part.objects for part in parts)
+        return cls(functions, objects, max(part.random for part in parts), classes)
+
+
+class Source(Picklable, ABC):
+    """Rows, and lazy transforms of them. Each method returns a new source, and leaves this one as it is."""
+
+    _traits: Traits = Traits()
+
+    @abstractmethod
+    def _identity(self) -> Identity: ...
+
+    @abstractmethod
+    def _then(self, transform: Transform) -> Self: ...
+
+    @abstractmethod
+    def _distinct(self, name: Name) -> list[Any]:
+        """The sorted labels of a column."""
+
+    def _known_columns(self) -> list[Name] | None:
+        """The names, where finding them opens no stream and runs no user's code."""
+        return None
+
+    def _require(self, names: Iterable[Name]) -> None:
+        known = self._known_columns()
+        for name in names:
+            if known is not None and name not in known:
+                raise ValueError(no_such_column(name, known))
+
+    @property
+    @abstractmethod
+    def columns(self) -> list[Name]:
+        """The names of the columns. After a `map`, or on a Stream, finding them reads the first row."""
+
+    @property
+    def classes(self) -> dict[Name, list[Any]]:
+        """For each column of encoded labels, the label that each number stands for."""
+        return {name: list(labels) for name, labels in self._traits.classes.items()}
+
+    def map(self, fn: Callable[[Any], Any]) -> Self:
+        """Replace each row by `fn(row)`.
+
+        Sequences of numbers arrive as arrays, and nested JSON as `json.loads` gives it.
+
+        >>> import feedline as fl
+        >>> fl.as_dataset({"text": ["a b c"]}).map(lambda row: {"words": len(row["text"].split())})[0]
+        {'words': 3}
+        """
+        return self._then(fn if isinstance(fn, Transform) else Map(arguments.function("fn", fn)))
+
+    def random_map(self, fn: Callable[[Any, np.random.Generator], Any]) -> Self:
+        """Replace each row by `fn(row, rng)`, where `rng` depends only on the seed, epoch, transform and row.
+
+        >>> import feedline as fl
+        >>> noisy = fl.as_dataset({"x": [1.0]}).random_map(lambda row, rng: {"x": row["x"] + rng.normal()})
+        >>> noisy[0] == noisy[0]
+        True
+        """
+        return self._then(RandomMap(arguments.function("fn", fn)))
+
+    def map_batches(self, fn: Callable[[Any], Any]) -> Self:
+        """Replace batches by `fn(batch)`, which must have as many rows.
+
+        It gets at most one of the loader's batches, unpadded, or blocks of 1,024 rows under `cache` and `filter`.
+
+        >>> import feedline as fl
+        >>> fl.as_dataset({"x": [1, 2]}).map_batches(lambda batch: {"x": batch["x"] * 10}).column("x")
+        array([10, 20])
+        """
+        return self._then(MapBatches(arguments.function("fn", fn)))
+
+    def keep(self, *names: Name) -> Self:
+        """Keep only these columns, in this order.
+
+        >>> import feedline as fl
+        >>> fl.as_dataset({"a": [1], "b": [2], "c": [3]}).keep("c", "a")[0]
+        {'c': 3, 'a': 1}
+        """
+        return self._then(Keep(arguments.column_names("keep", names)))
+
+    def rename(self, names: Mapping[Any, Name]) -> Self:
+        """Rename columns, given `{old: new}`.
+
+        >>> import feedline as fl
+        >>> fl.as_dataset({"y": [1]}).rename({"y": "labels"}).columns
+        ['labels']
+        """
+        checked = arguments.by_column("rename", names)
+        return self._then(Rename({old: arguments.column_name("a new name", new) for old, new in checked.items()}))
+
+    def cast(self, dtypes: Mapping[Any, DTypeLike]) -> Self:
+        """Change the types of columns, given `{name: dtype}` with NumPy number types or `str`.
+
+        A cast to a float type rounds, and makes missing values NaN. A value that does not fit is an error.
+
+        >>> import feedline as fl
+        >>> fl.as_dataset({"age": [31, None]}).cast({"age": "float32"}).column("age")
+        array([31., nan], dtype=float32)
+        """
+        checked: dict[Name, np.dtype[Any] | type[str]] = {}
+        for name, dtype in arguments.by_column("cast", dtypes).items():
+            text = dtype is str or (isinstance(dtype, str) and dtype == "str")
+            checked[name] = str if text else arguments.number_dtype(f"the type for {quoted(name)}", dtype)
+        return self._then(Cast(checked))
+
+    def fill_missing(self, values: Mapping[Any, Any]) -> Self:
+        """Replace `None` and NaN, given `{name: value}`.
+
+        In a column of sequences, a number fills the gaps inside them, and a list takes the place of missing ones.
+
+        >>> import feedline as fl
+        >>> fl.as_dataset({"age": [31, None]}).fill_missing({"age": -1}).column("age")
+        array([31, -1])
+        """
+        checked = arguments.by_column("fill_missing", values)
+        for name, value in checked.items():
+            if value is None:
+                raise ValueError(f"the fill value for {quoted(name)} is None, which is what missing values are")
+            if isinstance(value, np.ndarray | tuple):
+                checked[name] = np.asarray(value).tolist()
+        return self._then(FillMissing(checked))
+
+    def with_index(self, name: str) -> Self:
+        """Add a column with each row's index, which does not depend on shuffling or sharding.
+
+        >>> import feedline as fl
+        >>> fl.as_dataset({"x": [7, 8]}).with_index("row")[1]
+        {'x': 8, 'row': 1}
+        """
+        return self._then(WithIndex(arguments.column_name("name", name)))
+
+    def stack(self, name: str, columns: Iterable[Name], dtype: DTypeLike = "float32") -> Self:
+        """Replace `columns` by one matrix called `name`, cast to `dtype`.
+
+        >>> import feedline as fl
+        >>> fl.as_dataset({"a": [1], "b": [2.5]}).stack("x", ["a", "b"])[0]
+        {'x': array([1. , 2.5], dtype=float32)}
+        """
+        parts = arguments.column_names("columns", columns)
+        return self._then(Stack(arguments.column_name("name", name), parts, arguments.number_dtype("dtype", dtype)))
+
+    def encode_labels(self, name: Name, classes: Iterable[Any] | None = None) -> Self:
+        """Turn labels, or lists of them, into the numbers 0..k-1. An unknown label is an error.
+
+        Args:
+            name: The column.
+            classes: The labels, in the order of their numbers. By default they are all that the column holds, sorted;
+                a Stream needs them.
+
+        >>> import feedline as fl
+        >>> pets = fl.as_dataset({"pet": ["dog", "cat", "dog"]}).encode_labels("pet")
+        >>> pets.column("pet"), pets.classes["pet"]
+        (array([1, 0, 1]), ['cat', 'dog'])
+        """
+        self._require([arguments.column_name("name", name)])
+        if classes is None:
+            return self._then(EncodeLabels(name, tuple(self._distinct(name))))
+        if isinstance(classes, str | bytes | set | frozenset) or not isinstance(classes, Iterable):
+            raise TypeError(f"classes must be a list of labels, in the order of their numbers, not {quoted(classes)}")
+        labels = tuple(label.item() if isinstance(label, np.generic) else label for label in classes)
+        if len(set(labels)) < len(labels):
+            raise ValueError(f"classes lists a label twice: {quoted(list(labels), 200)}")
+        return self._then(EncodeLabels(name, labels))

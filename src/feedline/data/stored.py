@@ -1,0 +1,148 @@
+"""Rows saved in a folder of Arrow files, and memory-mapped. Opening one runs no code from it."""
+
+import json
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from feedline.columns import arrow
+from feedline.columns.block import Columns, join, naming
+from feedline.columns.column import Column
+from feedline.columns.layout import Layout, Name
+from feedline.data.concat import Concat
+from feedline.data.dataset import Dataset
+from feedline.data.identity import Identity
+from feedline.data.request import Request
+from feedline.data.table import Table
+from feedline.errors import DataError, Place, quoted
+
+VERSION = 1
+MANIFEST = "manifest.json"
+PART_BYTES = 1 << 27  # writing holds about twice this; a fetch does some Python work for each part that it touches
+
+
+def write_blocks(path: Path, blocks: Iterable[Columns]) -> None:
+    """Make the folder `path`. Give at least one block, if only an empty one."""
+    path.mkdir()
+    parts = []
+    for number, block in enumerate(_parts(blocks)):
+        file = path / f"part-{number:05}.arrow"
+        arrays = []
+        for name, column in block.data.items():
+            with naming(name):
+                arrays.append(_storable(column))
+        batch = pa.RecordBatch.from_arrays(arrays, names=[str(name) for name in block.data])
+        with pa.OSFile(str(file), "wb") as sink, pa.ipc.new_file(sink, batch.schema) as writer:
+            writer.write_batch(batch)
+        parts.append({"file": file.name, "bytes": file.stat().st_size, "rows": len(block), "columns": list(block.data)})
+    (path / MANIFEST).write_text(json.dumps({"version": VERSION, "parts": parts}, indent=1), encoding="utf-8")
+
+
+def is_whole(path: Path) -> bool:
+    """Whether the folder opens. One that a newer release wrote is an error, so that it is not written over."""
+    try:
+        _open(path)
+    except (OSError, ValueError, KeyError, TypeError, pa.ArrowException):
+        return False
+    return True
+
+
+class Stored(Dataset):
+    """The rows of a folder that `write_blocks` made."""
+
+    def __init__(self, path: Path, layout: Layout | None = None) -> None:
+        self._path = Path(path).absolute()
+        self._layout = layout
+        tables = [Table(Columns(block.data, len(block), layout)) for block in _open(self._path)]
+        self._rows = tables[0] if len(tables) == 1 else Concat(tables)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Stored, (self._path, self._layout)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def _fetch(self, request: Request) -> Columns:
+        return self._rows._fetch(request).to_columns()
+
+    def _locate(self, index: int) -> Place:
+        return Place(None, "row", index)
+
+    def _only(self, names: Collection[Name]) -> Dataset:
+        return self._rows._only(names)
+
+    def _identity(self) -> Identity:
+        return self._rows._identity()
+
+
+def _open(path: Path) -> list[Columns]:
+    manifest = json.loads((path / MANIFEST).read_text(encoding="utf-8"))
+    if manifest["version"] > VERSION:
+        problem = f"this cache has format version {manifest['version']}, from a newer release. Upgrade feedline."
+        raise DataError(problem, path=str(path))
+    blocks = []
+    for part in manifest["parts"]:
+        # The mapping outlives the handle, for as long as an array points into it.
+        with pa.memory_map(str(path / Path(part["file"]).name)) as source:
+            if source.size() != part["bytes"]:
+                raise ValueError(f"{part['file']} has {source.size()} bytes instead of {part['bytes']}")
+            batch = pa.ipc.open_file(source).get_batch(0)
+        batch.validate()
+        for array in batch.columns:
+            if arrow.is_list(array.type) and (arrow.list_lengths(array) < 0).any():  # kernels trust the offsets
+                raise ValueError(f"{part['file']} is damaged")
+        columns = [arrow.from_arrow(array, square=False) for array in batch.columns]
+        blocks.append(Columns(dict(zip(part["columns"], columns, strict=True)), part["rows"]))
+    if not blocks:
+        raise ValueError("the manifest lists no part")
+    return blocks
+
+
+def _parts(blocks: Iterable[Columns]) -> Iterator[Columns]:
+    waiting: list[Columns] = []
+    size = 0
+    for block in blocks:
+        waiting.append(block)
+        size += block.nbytes
+        if size >= PART_BYTES:
+            yield join(waiting).to_columns()
+            waiting, size = [], 0
+    if waiting:
+        yield join(waiting).to_columns()
+
+
+def _storable(column: Column) -> pa.Array:
+    if isinstance(column, pa.Array):
+        return column
+    advice = "cannot be saved in a folder. Turn such values into numbers, text, bytes or JSON, or cache in memory."
+    if not isinstance(column, list):
+        try:
+            return arrow.to_arrow(column)
+        except pa.ArrowException:
+            raise DataError(f"{column.dtype} {advice}") from None
+    kinds = set(map(type, column)) - {type(None)}
+    if not kinds:
+        return pa.nulls(len(column))
+    if kinds in ({str}, {bytes}):
+        return pa.array(column, pa.large_string() if str in kinds else pa.large_binary())
+    if all(map(_is_json, column)):
+        texts = [None if value is None else json.dumps(value) for value in column]
+        return pa.ExtensionArray.from_storage(arrow.JSON, pa.array(texts, pa.large_string()))
+    try:
+        array = pa.array(column)  # dates, decimals, lists of bytes and the like
+        if array.to_pylist() == column:
+            return array
+    except (pa.ArrowException, ValueError, OverflowError):
+        pass
+    raise DataError(f"{quoted(next(value for value in column if not _is_json(value)))} {advice}")
+
+
+def _is_json(value: Any) -> bool:
+    """Whether it comes back from JSON as it is."""
+    if type(value) is dict:
+        return all(type(key) is str and _is_json(item) for key, item in value.items())
+    if type(value) is list:
+        return all(map(_is_json, value))
+    return value is None or type(value) in (str, int, float, bool)

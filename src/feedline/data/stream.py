@@ -1,0 +1,132 @@
+"""Rows in the order in which they arrive."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, Protocol, Self, cast
+
+from feedline import arguments
+from feedline.columns.layout import Name
+from feedline.data import reading
+from feedline.data.dataset import Dataset
+from feedline.data.source import Source
+from feedline.data.transforms.transform import Transform
+
+
+@dataclass(frozen=True)
+class Run:
+    """How a stream is gone through, once."""
+
+    seed: int = 0
+    epoch: int = 0
+    shuffle: bool = False  # the rows may come in an order that depends on seed and epoch
+    threads: bool = False  # the cursor may start threads
+    skip: reading.Skip | None = None  # takes the bad records that a filter meets; without it they raise
+    batch_rows: int = 1  # the most rows to give a user's code at once
+
+
+class Cursor(Protocol):
+    """A place in a stream. What it gives must depend only on the run, its state and the counts asked for."""
+
+    @property
+    def stride(self) -> int | None:
+        """How many rows are worth reading at once, if any count will do; None where a user's code makes them."""
+
+    def read(self, count: int) -> Dataset | None:
+        """The next rows, as a chunk in which lazy work is still undone; None at the end.
+
+        There are fewer than `count`, or none, only after a filter, at an end, or before an error that comes next.
+        """
+
+    def state(self) -> Any:
+        """JSON, from which `Stream._open` continues with the very next row."""
+
+    def close(self) -> None: ...
+
+
+class Stream(Source):
+    """Rows in the order in which they arrive: lazy, immutable, reusable and picklable, with no `len`.
+
+    Make one with `fl.stream` or `Stream.from_generator`. Nothing is opened until it is iterated.
+
+    >>> numbers = Stream.from_generator(lambda seed: ({"n": n} for n in range(100)))
+    >>> list(numbers.filter(lambda row: row["n"] % 2).limit(2))
+    [{'n': 1}, {'n': 3}]
+    """
+
+    @abstractmethod
+    def _open(self, run: Run, state: Any | None) -> Cursor:
+        """A cursor at the start, or at a `state`."""
+
+    @property
+    def _seeks(self) -> bool:
+        """Whether opening it at a state is quick. If not, it is read again from its start."""
+        return False
+
+    @staticmethod
+    def from_generator(make: Callable[[Any], Iterable[Any]], seeds: Iterable[Any] = (0,)) -> "Stream":
+        """A stream of the rows that `make(seed)` yields.
+
+        Args:
+            make: Called anew for each pass, and to resume; it must then yield the same rows.
+            seeds: One copy runs for each, concurrently, and they take turns to give a row. A seed may be any value,
+                such as a file's name.
+
+        >>> list(Stream.from_generator(lambda letter: letter * 2, seeds="ab"))
+        ['a', 'b', 'a', 'b']
+        """
+        from feedline.data.streams.generated import Generated
+
+        return Generated(arguments.function("make", make), seeds)
+
+    def filter(self, fn: Callable[[Any], object]) -> "Stream":
+        """The rows for which `fn(row)` is true. Every rank runs it, and all that comes before it, on every row."""
+        from feedline.data.streams.filtered import Filtered
+
+        return Filtered(self, arguments.function("fn", fn))
+
+    def limit(self, n: int) -> "Stream":
+        """The first `n` rows: the same ones, shuffled or not."""
+        from feedline.data.streams.limited import Limited
+
+        return Limited(self, arguments.whole("n", n))
+
+    def repeat(self, times: int | None = None) -> "Stream":
+        """The rows `times` over, or without end.
+
+        >>> list(Stream.from_generator(lambda seed: "ab").repeat().limit(5))
+        ['a', 'b', 'a', 'b', 'a']
+        """
+        from feedline.data.streams.repeated import Repeated
+
+        return Repeated(self, arguments.whole_or_none("times", times))
+
+    def __iter__(self) -> Iterator[Any]:
+        for chunk in self._chunks():
+            yield from chunk
+
+    @property
+    def columns(self) -> list[Name]:
+        """The names of the columns. Finding them reads the first row."""
+        return next((chunk.columns for chunk in self._chunks(1) if len(chunk)), [])
+
+    def __repr__(self) -> str:
+        return f"Stream({self._describe()})"
+
+    def _describe(self) -> str:
+        """What it reads, and its transforms, without opening it."""
+        return type(self).__name__
+
+    def _chunks(self, count: int | None = None) -> Iterator[Dataset]:
+        with closing(self._open(Run(), None)) as cursor:
+            while (chunk := cursor.read(count or cursor.stride or 1)) is not None:
+                yield chunk
+
+    def _then(self, transform: Transform) -> Self:
+        from feedline.data.streams.transformed import Transformed
+
+        return cast(Self, Transformed(self, transform))
+
+    def _distinct(self, name: Name) -> list[Any]:
+        raise ValueError("a Stream cannot know its labels in advance. List them: encode_labels(name, classes=[...])")

@@ -1,0 +1,1 @@
+"""Streams made from generators, and from other streams."""

@@ -1,0 +1,92 @@
+"""Datasets whose rows are in memory."""
+
+import pickle
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from feedline.columns.block import Block, Columns, Rows
+from feedline.columns.column import row_values, take
+from feedline.columns.layout import Name
+from feedline.columns.spans import Spans
+from feedline.data.dataset import Dataset
+from feedline.data.identity import Identity, digest, sketch, spread
+from feedline.data.request import Request
+from feedline.data.source import Traits
+
+
+class Table(Dataset):
+    """Columns, in memory or memory-mapped."""
+
+    def __init__(self, block: Columns) -> None:
+        self._block = block
+
+    def __len__(self) -> int:
+        return len(self._block)
+
+    def _fetch(self, request: Request) -> Columns:
+        return self._block.take(request.indices)
+
+    def _only(self, names: Collection[Name]) -> Dataset:
+        if not set(names) <= self._block.data.keys():
+            return self
+        return Table(Columns({name: self._block[name] for name in names}, len(self)))
+
+    def _identity(self) -> Identity:
+        rows = spread(len(self))
+        sample = {name: row_values(take(column, rows)) for name, column in self._block.data.items()}
+        return Identity(digest(len(self), *(sketch([name, values]) for name, values in sample.items())))
+
+    def _signature(self) -> str:
+        parts: list[Any] = []
+        for name, column in self._block.data.items():
+            if isinstance(column, Spans):
+                parts += [name, column.dtype, column.values.shape[1:], digest(column.lengths, column.gathered().values)]
+            elif isinstance(column, np.ndarray):
+                parts += [name, column.dtype, column.shape, digest(column)]
+            else:
+                parts += [name, digest(*(_exact(value) for value in row_values(column)))]
+        return digest(self._block.layout, *parts)
+
+
+class RowList(Dataset):
+    """Rows that stay the objects that they are, and are collated a batch at a time."""
+
+    _traits = Traits(functions=True)
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def _fetch(self, request: Request) -> Rows:
+        return self._rows.take(request.indices)
+
+    def _identity(self) -> Identity:
+        return Identity(digest(len(self), sketch(self._rows.take(spread(len(self))).rows)))
+
+
+class Range(Dataset):
+    """The integers of a range, which take no memory."""
+
+    def __init__(self, numbers: range) -> None:
+        self._numbers = numbers
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def _fetch(self, request: Request) -> Columns:
+        return Columns.adopt(self._numbers.start + self._numbers.step * request.indices)
+
+    def _identity(self) -> Identity:
+        return Identity(digest("range", self._numbers.start, self._numbers.step, len(self)))
+
+
+def holding(block: Block) -> Dataset:
+    return Table(block) if isinstance(block, Columns) else RowList(block)
+
+
+def _exact(value: Any) -> bytes | str:
+    return repr(value) if isinstance(value, str | bytes) else pickle.dumps(value, protocol=5)

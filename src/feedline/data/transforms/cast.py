@@ -1,0 +1,104 @@
+"""Changing the types of columns."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from feedline.columns import arrow
+from feedline.columns.block import Block, naming
+from feedline.columns.collate import collate
+from feedline.columns.column import Column, describe, row_values
+from feedline.columns.layout import Name
+from feedline.columns.numbers import convert
+from feedline.columns.spans import Spans
+from feedline.data.request import Request
+from feedline.data.transforms.transform import Transform
+from feedline.errors import DataError, blame, blamed, quoted
+
+
+@dataclass(frozen=True)
+class Cast(Transform):
+    dtypes: dict[Name, np.dtype[Any] | type[str]]
+
+    kind = "cast"
+
+    @property
+    def reads(self) -> tuple[Name, ...]:
+        return tuple(self.dtypes)
+
+    @property
+    def writes(self) -> tuple[Name, ...]:
+        return self.reads
+
+    def apply(self, block: Block, request: Request) -> Block:
+        columns = block.to_columns()
+        changed = {}
+        for name, dtype in self.dtypes.items():
+            column = columns[name]
+            with naming(name):
+                changed[name] = to_numbers(column, dtype) if isinstance(dtype, np.dtype) else _to_text(column)
+        return columns.having(changed)
+
+
+def to_numbers(column: Column, dtype: np.dtype[Any]) -> Column:
+    """Any column of numbers, or of text that spells them, as `dtype`. What is missing stays so: NaN in a float."""
+    if isinstance(column, np.ndarray | Spans):
+        if column.dtype.kind not in "biufc":
+            raise DataError(f"{column.dtype} cannot be cast to {dtype}. Convert the values in a map.")
+        return convert(column, dtype)
+    if isinstance(column, pa.Array) and arrow.is_number(arrow.leaf_type(column.type)):
+        return arrow.from_arrow(_cast_arrow(column, dtype), square=False)
+    if isinstance(column, pa.Array) and arrow.is_text(column.type) and dtype.kind != "b":
+        try:
+            return to_numbers(column.cast(pa.float64() if dtype.kind == "f" else pa.int64()), dtype)
+        except pa.ArrowInvalid:
+            pass  # Python reads more spellings, and finds the row at fault
+    values = [_number(value, row) for row, value in enumerate(row_values(column))]
+    if dtype.kind == "f":
+        values = [value if value is None else float(value) for value in values]
+    parsed = collate(values) if any(value is not None for value in values) else pa.nulls(len(values), pa.int64())
+    if isinstance(parsed, list):
+        row = max(range(len(values)), key=lambda row: abs(values[row] or 0))
+        raise blame(DataError(f"the value {values[row]} does not fit {dtype}. Keep the column as text."), row)
+    return to_numbers(parsed, dtype)
+
+
+def _cast_arrow(array: pa.Array, dtype: np.dtype[Any]) -> pa.Array:
+    if arrow.is_list(array.type):
+        try:
+            return arrow.with_values(array, _cast_arrow(array.flatten(), dtype))
+        except DataError as error:
+            raise blame(error, arrow.row_of(array, blamed(error) or 0)) from None
+    present = array.fill_null(pa.scalar(0).cast(array.type)).to_numpy(zero_copy_only=False)
+    return pa.array(convert(present, dtype), mask=array.is_null().to_numpy(zero_copy_only=False))
+
+
+def _number(value: Any, row: int) -> Any:
+    if value is None or (isinstance(value, str) and not value.strip()):
+        return None
+    if isinstance(value, int | float):
+        return value
+    text = str(value).strip().lower()
+    if text in ("true", "false"):
+        return text == "true"
+    for parse in (int, float):
+        try:
+            return parse(text.replace("_", "?"))
+        except ValueError:
+            pass
+    raise blame(DataError(f"expected a number, found {quoted(value)}. Fix the value, or convert it in a map."), row)
+
+
+def _to_text(column: Column) -> Column:
+    if isinstance(column, Spans) or (isinstance(column, np.ndarray) and column.ndim > 1):
+        raise DataError(f"{describe(column)} cannot be cast to str. Convert the values in a map.")
+    texts: list[str | None] = []
+    for row, value in enumerate(row_values(column)):
+        try:
+            text = value.decode() if isinstance(value, bytes) else str(value)
+        except UnicodeDecodeError:
+            raise blame(DataError(f"{quoted(value)} is not UTF-8. Decode it in a map."), row) from None
+        texts.append(None if value is None or value != value else text)
+    return texts

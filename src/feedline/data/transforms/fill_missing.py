@@ -1,0 +1,77 @@
+"""Giving missing values a value."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from feedline.columns import arrow
+from feedline.columns.block import Block, naming
+from feedline.columns.collate import collate
+from feedline.columns.column import Column, row_values
+from feedline.columns.layout import Name
+from feedline.columns.numbers import scalar
+from feedline.columns.spans import Spans
+from feedline.data.request import Request
+from feedline.data.transforms.transform import Transform
+from feedline.errors import DataError, quoted
+
+
+@dataclass(frozen=True)
+class FillMissing(Transform):
+    values: dict[Name, Any]
+
+    kind = "fill_missing"
+
+    @property
+    def reads(self) -> tuple[Name, ...]:
+        return tuple(self.values)
+
+    @property
+    def writes(self) -> tuple[Name, ...]:
+        return self.reads
+
+    def apply(self, block: Block, request: Request) -> Block:
+        columns = block.to_columns()
+        changed = {}
+        for name, value in self.values.items():
+            column = columns[name]
+            with naming(name):
+                changed[name] = _fill(column, value)
+        return columns.having(changed)
+
+
+def _fill(column: Column, value: Any) -> Column:
+    if isinstance(column, np.ndarray | Spans) and isinstance(value, list):
+        return column  # these forms have no missing rows
+    if isinstance(column, Spans):
+        return Spans.packed(np.asarray(_fill(column.gathered().values, value)), column.lengths)
+    if isinstance(column, np.ndarray):
+        if column.dtype.kind in "mM":
+            return np.where(np.isnat(column), np.array(value, column.dtype), column)
+        filler = scalar(value, column.dtype, "the fill value")
+        return np.where(np.isnan(column), filler, column) if column.dtype.kind in "fc" else column
+    if isinstance(column, pa.Array):
+        if arrow.is_number(arrow.leaf_type(column.type)):
+            return arrow.from_arrow(_fill_numbers(column, value), square=False)
+        if arrow.is_text(column.type):
+            if not isinstance(value, str):
+                raise DataError(f"the fill value {quoted(value)} is no text, as the column is. Give a str.")
+            return column.fill_null(value)
+    filled = [value if item is None else item for item in row_values(column)]
+    # Collated where the gaps hid the type; values of a file's mixed column stay objects, whatever is in this block.
+    return collate(filled) if isinstance(column, list) and all(item is None for item in column) else filled
+
+
+def _fill_numbers(array: pa.Array, value: Any) -> pa.Array:
+    """A list fills missing rows; a number fills gaps, also inside lists."""
+    dtype = np.dtype(arrow.leaf_type(array.type).to_pandas_dtype())
+    if not arrow.is_list(array.type):
+        filled = array.fill_null(pa.array(scalar(value, dtype, "the fill value"))[0])
+        return pa.array(_fill(filled.to_numpy(), value)) if dtype.kind == "f" else filled
+    if not isinstance(value, list):
+        return arrow.with_values(array, _fill_numbers(array.flatten(), value))
+    for item in np.ravel(value):
+        scalar(item, dtype, "the fill value")
+    return array.fill_null(pa.scalar(value, array.type))

@@ -1,0 +1,88 @@
+"""Transforms that call a user's function."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.columns.block import Block, Columns, Rows, still_ragged
+from feedline.data.request import Request
+from feedline.data.transforms.transform import Transform
+from feedline.errors import DataError, at_row
+from feedline.plan.permutation import derive
+
+
+def call_each(function: Callable[..., Any], *arguments: Iterable[Any]) -> list[Any]:
+    """Like `map`; an exception is laid on its row."""
+    results: list[Any] = []
+    try:
+        for values in zip(*arguments, strict=True):
+            results.append(function(*values))
+    except Exception as error:
+        at_row(error, len(results))
+        raise
+    return results
+
+
+@dataclass(frozen=True)
+class Map(Transform):
+    function: Callable[..., Any]
+
+    kind = "map"
+    runs_user_code = True
+
+    def apply(self, block: Block, request: Request) -> Block:
+        rows = call_each(self.function, block.to_rows(), *self._extras(request))
+        for position, row in enumerate(rows):
+            if row is None:
+                problem = (
+                    f"the function given to {self.kind} returned None: return the new row, or use filter to drop it"
+                )
+                raise at_row(TypeError(problem), position)
+        return Rows(rows, block if isinstance(block, Columns) else block.origin)
+
+    def _extras(self, request: Request) -> tuple[Iterable[Any], ...]:
+        return ()
+
+
+@dataclass(frozen=True)
+class RandomMap(Map):
+    kind = "random_map"
+
+    @property
+    def random(self) -> bool:
+        return True
+
+    def _extras(self, request: Request) -> tuple[Iterable[Any], ...]:
+        epochs = np.broadcast_to(request.epochs, request.indices.shape).tolist()
+        keys = (derive(request.seed, *row) for row in zip(epochs, request.indices.tolist(), strict=True))
+        return (map(np.random.default_rng, keys),)
+
+
+@dataclass(frozen=True)
+class MapBatches(Transform):
+    function: Callable[..., Any]
+
+    kind = "map_batches"
+    runs_user_code = True
+
+    def apply(self, block: Block, request: Request) -> Block:
+        given = block.to_columns()
+        batch = given.to_batch()
+        try:
+            result = self.function(batch)
+        except Exception as error:
+            error.add_note(f"Raised by the function given to map_batches, on the rows {request}.")
+            raise
+        try:
+            made = Columns.adopt(result)
+        except (TypeError, ValueError) as error:
+            raise DataError(f"the function given to map_batches must return a dict of columns: {error}.") from None
+        if len(made) != len(block):
+            raise DataError(
+                f"the function given to map_batches got {len(block)} rows and returned {len(made)}. It must return as "
+                "many as it gets; use filter to drop rows."
+            )
+        # A copy, since a function may write its next result into the same array.
+        return still_ragged(made.take(np.arange(len(made))), given)

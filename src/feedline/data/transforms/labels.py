@@ -1,0 +1,97 @@
+"""Turning labels into the numbers 0..k-1."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from feedline.columns import arrow
+from feedline.columns.block import Block, naming
+from feedline.columns.column import Column
+from feedline.columns.layout import Name
+from feedline.columns.spans import Spans
+from feedline.data.request import Request
+from feedline.data.transforms.transform import Classes, Transform
+from feedline.errors import DataError, blame, quoted
+
+MIXED = "labels must all be text, or all numbers, or all lists of those. Give them one type with cast or a map."
+
+
+@dataclass(frozen=True)
+class EncodeLabels(Transform):
+    name: Name
+    labels: tuple[Any, ...]
+
+    kind = "encode_labels"
+
+    @property
+    def reads(self) -> tuple[Name, ...]:
+        return (self.name,)
+
+    @property
+    def writes(self) -> tuple[Name, ...]:
+        return (self.name,)
+
+    def classes(self, before: Classes) -> Classes:
+        return {**before, self.name: list(self.labels)}
+
+    @cached_property
+    def _codes(self) -> dict[Any, int]:
+        return {label: code for code, label in enumerate(self.labels)}
+
+    def apply(self, block: Block, request: Request) -> Block:
+        columns = block.to_columns()
+        column = columns[self.name]
+        with naming(self.name):
+            return columns.having({self.name: self._encode(_as_arrow(column))})
+
+    def _encode(self, array: pa.Array) -> Column:
+        nested = arrow.is_list(array.type)
+        if nested and array.null_count:
+            problem = "the list of labels is missing. Give it a value with fill_missing, such as []."
+            raise blame(DataError(problem), arrow.first_missing(array) or 0)
+        # Arrow finds the distinct labels, so that Python looks up each only once.
+        encoded = (array.flatten() if nested else array).dictionary_encode(null_encoding="encode")
+        distinct, places = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+        codes = np.array([self._codes.get(label, -1) for label in distinct], np.int64)[places]
+        if (codes < 0).any():
+            first = int(codes.argmin())
+            label = distinct[places[first]]
+            if label is None:
+                problem = "the label is missing. Give it a value with fill_missing, or drop the row with filter."
+            else:
+                problem = (
+                    f"the label {quoted(label)} is not among the classes {quoted(list(self.labels), 200)}. Add it to "
+                    "classes, or drop the row with filter."
+                )
+            raise blame(DataError(problem), arrow.row_of(array, first) if nested else first)
+        return Spans.packed(codes, arrow.list_lengths(array)) if nested else codes
+
+
+def distinct_labels(columns: Iterable[Column]) -> list[Any]:
+    """All labels in the parts of a column, sorted."""
+    found: set[Any] = set()
+    for column in columns:
+        array = _as_arrow(column)
+        found.update((array.flatten() if arrow.is_list(array.type) else array).unique().to_pylist())
+    try:
+        return sorted(found - {None})
+    except TypeError:
+        raise DataError(MIXED) from None
+
+
+def _as_arrow(column: Column) -> pa.Array:
+    if isinstance(column, pa.Array) and isinstance(column.type, pa.JsonType):
+        column = arrow.to_objects(column)
+    try:
+        if isinstance(column, Spans) or (isinstance(column, np.ndarray) and column.ndim > 1):
+            column = arrow.to_arrow(column)
+        array = column if isinstance(column, pa.Array) else pa.array(column, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        raise DataError(MIXED) from None
+    if pa.types.is_nested(array.type.value_type if arrow.is_list(array.type) else array.type):
+        raise DataError(MIXED)
+    return array

@@ -1,0 +1,82 @@
+"""Transforms of which columns there are."""
+
+from dataclasses import dataclass
+
+from feedline.columns.block import Block, Columns
+from feedline.columns.column import Column
+from feedline.columns.layout import Name
+from feedline.data.request import Request
+from feedline.data.transforms.transform import Classes, Transform
+from feedline.errors import DataError
+
+
+@dataclass(frozen=True)
+class Keep(Transform):
+    names: tuple[Name, ...]
+
+    kind = "keep"
+
+    @property
+    def reads(self) -> tuple[Name, ...]:
+        return self.names
+
+    @property
+    def writes(self) -> tuple[Name, ...]:
+        return ()
+
+    def apply(self, block: Block, request: Request) -> Block:
+        columns = block.to_columns(only=self.names)
+        return Columns({name: columns[name] for name in self.names}, len(block))
+
+    def classes(self, before: Classes) -> Classes:
+        return {name: classes for name, classes in before.items() if name in self.names}
+
+
+@dataclass(frozen=True)
+class Rename(Transform):
+    names: dict[Name, Name]
+
+    kind = "rename"
+
+    @property
+    def reads(self) -> tuple[Name, ...]:
+        return tuple(self.names)
+
+    @property
+    def writes(self) -> tuple[Name, ...]:
+        return tuple(self.names.values())
+
+    def apply(self, block: Block, request: Request) -> Block:
+        columns = block.to_columns()
+        columns.require(self.names)
+        data: dict[Name, Column] = {}
+        for old, column in columns.data.items():
+            add_column(data, self.names.get(old, old), column)
+        return Columns(data, len(block))
+
+    def classes(self, before: Classes) -> Classes:
+        return {self.names.get(name, name): classes for name, classes in before.items()}
+
+
+@dataclass(frozen=True)
+class WithIndex(Transform):
+    name: Name
+
+    kind = "with_index"
+    numbers_rows = True
+
+    @property
+    def writes(self) -> tuple[Name, ...]:
+        return (self.name,)
+
+    def apply(self, block: Block, request: Request) -> Block:
+        columns = block.to_columns()
+        data = dict(columns.data)
+        add_column(data, self.name, request.indices.copy())
+        return columns.having(data)
+
+
+def add_column(data: dict[Name, Column], name: Name, column: Column) -> None:
+    if name in data:
+        raise DataError("a column of this name exists already, and would be lost. Choose another name.", column=name)
+    data[name] = column

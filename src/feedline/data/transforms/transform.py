@@ -1,0 +1,45 @@
+"""What every transform is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from feedline.columns.block import Block
+from feedline.columns.layout import Name
+from feedline.data.pickling import Picklable
+from feedline.data.request import Request
+
+Classes = Mapping[Name, list[Any]]
+
+
+class Transform(Picklable, ABC):
+    """A change to a block of rows. A row's result must not depend on which others share its block."""
+
+    kind: ClassVar[str]  # stored in loader states
+    runs_user_code: ClassVar[bool] = False
+    numbers_rows: ClassVar[bool] = False
+
+    @abstractmethod
+    def apply(self, block: Block, request: Request) -> Block:
+        """`request` says which rows the block holds, and its seed is this transform's own."""
+
+    @property
+    def random(self) -> bool:
+        return False
+
+    @property
+    def reads(self) -> tuple[Name, ...]:
+        """The columns that must exist."""
+        return ()
+
+    @property
+    def writes(self) -> tuple[Name, ...] | None:
+        """The columns that it makes or changes; None where that cannot be known."""
+        return None
+
+    def classes(self, before: Classes) -> Classes:
+        return before
+
+    def signature(self) -> str:
+        """Its visible settings, for the name of a saved cache."""
+        return self.kind if self.runs_user_code else repr(self)

@@ -1,0 +1,77 @@
+"""Iterators that run a bounded way ahead of their consumer."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from itertools import islice
+from typing import Generic, TypeVar
+
+from feedline.executors.threads import finish, start
+
+T = TypeVar("T")
+
+
+def ahead(items: Iterable[T], depth: Callable[[], int]) -> Generator[T, None, None]:
+    """Keep `depth()` items drawn beyond the one in hand, in the calling thread."""
+    source = iter(items)
+    waiting: deque[T] = deque()
+    while True:
+        waiting.extend(islice(source, max(0, depth() + 1 - len(waiting))))
+        if not waiting:
+            return
+        yield waiting.popleft()
+
+
+class Background(Generic[T]):
+    """Draws up to `depth()` items ahead on a thread of its own, which also closes `items` in the end."""
+
+    def __init__(self, items: Generator[T, None, None], depth: Callable[[], int]) -> None:
+        self._waiting: deque[T] = deque()
+        self._changed = threading.Condition()
+        self._stopped = self._ended = False
+        self._error: BaseException | None = None
+        self._thread = start(lambda: self._draw(items, depth), "feedline-reader")
+
+    def __iter__(self) -> Iterator[T]:
+        return self
+
+    def __next__(self) -> T:
+        with self._changed:
+            while not self._waiting and not self._ended:
+                self._changed.wait(0.5)
+            if self._waiting:
+                self._changed.notify_all()
+                return self._waiting.popleft()
+        error, self._error = self._error, None
+        raise StopIteration if error is None else error
+
+    def stop(self) -> None:
+        """Ask the thread to end, without waiting for it."""
+        with self._changed:
+            self._stopped = True
+            self._waiting.clear()
+            self._changed.notify_all()
+
+    def close(self) -> None:
+        self.stop()
+        finish(self._thread)
+
+    def _draw(self, items: Generator[T, None, None], depth: Callable[[], int]) -> None:
+        try:
+            try:
+                for item in items:
+                    with self._changed:
+                        self._waiting.append(item)
+                        del item
+                        self._changed.notify_all()
+                        while len(self._waiting) >= max(1, depth()) and not self._stopped:
+                            self._changed.wait()
+                        if self._stopped:
+                            break
+            finally:
+                items.close()
+        except BaseException as error:
+            self._error = error
+        with self._changed:
+            self._ended = True
+            self._changed.notify_all()

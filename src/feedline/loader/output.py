@@ -1,0 +1,109 @@
+"""Handing batches over as the arrays of a framework."""
+
+import copy
+import dataclasses
+import importlib
+from collections.abc import Callable, MutableMapping
+from typing import Any
+
+import numpy as np
+
+from feedline import arguments
+from feedline.columns.block import naming
+from feedline.columns.memory import Array
+from feedline.columns.numbers import misfits
+from feedline.columns.ragged import Ragged, unchecked
+from feedline.errors import DataError, quoted
+
+Convert = Callable[[Any], Any]
+
+
+def converter(output: str, device: Any) -> Convert | None:
+    """What turns a batch of NumPy arrays into the output; None if nothing has to."""
+    if arguments.one_of("output", output, "numpy", "torch", "jax") == "numpy":
+        if device is not None:
+            raise ValueError('NumPy arrays have no device. With device, give output="torch" or output="jax"')
+        return None
+    try:
+        framework = importlib.import_module(output)
+    except ImportError as error:
+        error.add_note(f'output="{output}" needs {output}, which the "{output}" extra of feedline installs.')
+        raise
+    leaf = (_to_torch if output == "torch" else _to_jax)(framework, device)
+    return lambda batch: _walk(batch, leaf)
+
+
+def _to_torch(torch: Any, device: Any) -> Convert:
+    try:
+        target = None if device is None else torch.device(device)
+    except RuntimeError as error:
+        raise ValueError(f"torch knows no device {quoted(device)}: {error}") from None
+    from_numpy, tensor_type = torch.from_numpy, torch.Tensor
+
+    def leaf(value: Any) -> Any:
+        if _is_numbers(value):
+            # A collate_fn may return arrays that torch cannot share.
+            value = from_numpy(value if value.flags.carray else value.copy())
+        return value if target is None or not isinstance(value, tensor_type) else value.to(target)
+
+    return leaf
+
+
+def _to_jax(jax: Any, device: Any) -> Convert:
+    if isinstance(device, str):
+        platform, _, number = device.partition(":")
+        try:
+            device = jax.local_devices(backend=platform)[int(number or 0)]
+        except (RuntimeError, IndexError, ValueError) as error:
+            raise ValueError(f"JAX has no device {quoted(device)}: {error}") from None
+    elif device is not None and not isinstance(device, jax.Device | jax.sharding.Sharding):
+        raise TypeError(f'device must be a jax.Device, a Sharding or a name such as "gpu:0", not {quoted(device)}')
+
+    def leaf(value: Any) -> Any:
+        if _is_numbers(value):
+            _check_narrowing(value, jax.dtypes.canonicalize_dtype(value.dtype))
+        elif not isinstance(value, jax.Array):
+            return value
+        return jax.device_put(value, device)
+
+    return leaf
+
+
+def _check_narrowing(values: Array, dtype: np.dtype[Any]) -> None:
+    if dtype.kind in "iu" and (bad := misfits(values, dtype, rounding=False)) is not None:
+        raise DataError(
+            f"the value {values[bad][0]} does not fit {dtype}, to which JAX narrows integers. Allow 64 bits with "
+            'jax.config.update("jax_enable_x64", True), or leave the column out with keep.'
+        )
+
+
+def _is_numbers(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind in "biufc"
+
+
+def _walk(value: Any, leaf: Convert) -> Any:
+    if isinstance(value, np.ndarray):
+        return leaf(value)
+    if isinstance(value, Ragged):
+        return unchecked(leaf(value.values), leaf(value.offsets))
+    if isinstance(value, MutableMapping):
+        converted = {} if type(value) is dict else copy.copy(value)
+        name: Any = None
+        try:
+            for name, item in value.items():
+                # Here a list is a column of objects, which stay as they are.
+                converted[name] = item if isinstance(item, list) else _walk(item, leaf)
+        except DataError:
+            with naming(name):
+                raise
+        return converted
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), [_walk(item, leaf) for item in value])
+    if isinstance(value, list):
+        return [_walk(item, leaf) for item in value] if value and hasattr(value[0], "shape") else value
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        converted_class = copy.copy(value)
+        for field in dataclasses.fields(value):
+            object.__setattr__(converted_class, field.name, _walk(getattr(value, field.name), leaf))
+        return converted_class
+    return leaf(value)

@@ -1,0 +1,67 @@
+"""Finding out which rank this process is."""
+
+import os
+import sys
+from typing import Any
+
+from feedline import arguments
+from feedline.columns.column import is_instance
+from feedline.errors import quoted
+from feedline.plan.batching import Shard
+
+CHOICES = (
+    'shard="auto" to give each process its own share of the rows, shard=(rank, world_size) or a torch ProcessGroup to '
+    "choose the shares, or shard=False to give this process every row"
+)
+
+
+def checked(shard: Any) -> Shard | str | None:
+    """A Shard where the argument fixes one; "auto" and None are settled later, by `settled`."""
+    if shard is None or (isinstance(shard, str) and shard == "auto"):
+        return shard
+    if shard is False:
+        return Shard()
+    if isinstance(shard, tuple | list) and len(shard) == 2:
+        return _shard(*shard)
+    if is_instance(shard, "torch.distributed", "ProcessGroup"):
+        return _shard(shard.rank(), shard.size())
+    raise (ValueError if isinstance(shard, str) else TypeError)(f"shard cannot be {quoted(shard)}. Use {CHOICES}.")
+
+
+def settled(shard: Shard | str | None) -> Shard:
+    if isinstance(shard, Shard):
+        return shard
+    rank, world, sign = _launched()
+    if world > 1 and shard is None:
+        raise ValueError(f"this is one of {world} processes, says {sign}. Give DataLoader {CHOICES}.")
+    if rank is None and world > 1:
+        raise ValueError(f"{sign} is {world}, but RANK is not set. Start torch.distributed first, or give a shard.")
+    return _shard(rank or 0, world)
+
+
+def _launched() -> tuple[int | None, int, str]:
+    """Only frameworks that are imported already are asked, and none is started."""
+    distributed, jax = sys.modules.get("torch.distributed"), sys.modules.get("jax")
+    if distributed is not None and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size(), "torch.distributed"
+    if jax is not None and jax.distributed.is_initialized():
+        return jax.process_index(), jax.process_count(), "jax.distributed"
+    # A Slurm job's script has SLURM_NTASKS too, but only a step, which srun starts, runs that many copies.
+    for rank, world in (("RANK", "WORLD_SIZE"), ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")):
+        if os.environ.get(world):
+            return _variable(rank) if os.environ.get(rank) else None, _variable(world), world
+    return 0, 1, ""
+
+
+def _variable(name: str) -> int:
+    try:
+        return int(os.environ[name])
+    except ValueError:
+        raise ValueError(f"the environment variable {name} is {quoted(os.environ[name])}, not an integer") from None
+
+
+def _shard(rank: Any, world: Any) -> Shard:
+    shard = Shard(arguments.whole("the rank", rank), arguments.whole("the world size", world, least=1))
+    if shard.rank >= shard.world:
+        raise ValueError(f"there is no rank {rank} among {world}: shard is (rank, world_size), and ranks count from 0")
+    return shard

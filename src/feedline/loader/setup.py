@@ -1,0 +1,152 @@
+"""From a loader's arguments to its parts, refusing those that cannot work together."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from feedline import arguments
+from feedline.columns.batches import Padding
+from feedline.columns.layout import Name
+from feedline.columns.memory import Array
+from feedline.columns.padding import Pad, added_names
+from feedline.data import reading
+from feedline.data.dataset import Dataset
+from feedline.data.source import Source
+from feedline.data.stream import Stream
+from feedline.errors import quoted
+from feedline.executors.cores import default_threads
+from feedline.loader.blocks import Blocks
+from feedline.loader.dataset_planner import DatasetPlanner
+from feedline.loader.lengths import Ruler, given_lengths
+from feedline.loader.pace import Pace
+from feedline.loader.stream_planner import StreamPlanner
+from feedline.loader.task import Recipe
+from feedline.plan.batching import Batching, Tail
+from feedline.plan.epochs import Epochs
+
+
+def batching(
+    batch_size: Any, max_tokens: Any, shuffle: Any, seed: Any, drop_last: Any, fill_last: Any, steps: Any
+) -> Batching:
+    if batch_size is None and max_tokens is None:
+        raise ValueError("give batch_size, or max_tokens with bucket_by")
+    if arguments.flag("drop_last", drop_last) and fill_last is not None:
+        raise ValueError("drop_last leaves the last rows out and fill_last keeps them: give one of the two")
+    tail: Tail = "drop" if drop_last else "even" if fill_last is None else "fill"
+    return Batching(
+        arguments.whole_or_none("batch_size", batch_size, least=1),
+        arguments.whole_or_none("max_tokens", max_tokens, least=1),
+        arguments.flag("shuffle", shuffle),
+        arguments.whole("seed", seed),
+        tail,
+        arguments.whole_or_none("steps", steps, least=1),
+    )
+
+
+def recipe(
+    source: Source, how: Batching, pad: Any, collate_fn: Callable[..., Any] | None, fill_last: Any, on_error: Any
+) -> Recipe:
+    if collate_fn is not None:
+        arguments.function("collate_fn", collate_fn)
+        if pad is not None:
+            raise ValueError("collate_fn takes the place of pad: give one of the two. fl.pad can pad inside collate_fn")
+    padding = _padding(source, pad)
+    if fill_last is not None:
+        if not isinstance(fill_last, str):
+            raise TypeError(f'fill_last names the column to add, such as "is_real", and cannot be {quoted(fill_last)}')
+        if fill_last in (source._known_columns() or ()):
+            raise ValueError(f"fill_last adds a column, but {quoted(fill_last)} exists already. Choose another name")
+    pads = list(padding.values()) if isinstance(padding, Mapping) else []
+    made = [*(padding if isinstance(padding, Mapping) else ()), *(name for pad in pads for name in added_names(pad))]
+    for name in made:
+        if made.count(name) > 1 or name == fill_last:
+            raise ValueError(f"pad and fill_last would make the column {quoted(name)} twice. Give each its own name")
+    skip = arguments.one_of("on_error", on_error, "raise", "skip") == "skip"
+    return Recipe(padding, collate_fn, fill_last, None if fill_last is None else how.fixed_size, skip)
+
+
+def threads(source: Source, recipe: Recipe, num_workers: Any, executor: Any) -> int:
+    """How many threads run tasks; with none, the calling thread does."""
+    arguments.one_of("executor", executor, "auto", "threads")
+    if num_workers is not None:
+        return arguments.whole("num_workers", num_workers)
+    if source._traits.objects and executor == "auto":
+        return 0  # it may hold a connection or a handle that belongs to its thread
+    return 1 if source._traits.user_code or recipe.collate_fn is not None else default_threads()
+
+
+def pace(source: Source, recipe: Recipe, threads: int, prefetch: Any) -> Pace:
+    prefetch = arguments.whole("prefetch", prefetch)
+    most_ahead = max(prefetch, threads) if prefetch and threads else 0
+    if not source._traits.user_code and recipe.collate_fn is None:
+        return Pace(most_ahead, growth=8)
+    # With nothing ahead, a user's code runs for no batch but the one that is asked for.
+    return Pace(most_ahead, growth=2 if most_ahead else 1)
+
+
+def planner(
+    source: Dataset | Stream, how: Batching, recipe: Recipe, threads: int, bucket_by: Any, weights: Any, buffer: Any
+) -> DatasetPlanner | StreamPlanner:
+    buffer = arguments.whole("shuffle_buffer", buffer, least=1)
+    if how.max_tokens is not None and bucket_by is None:
+        raise ValueError("max_tokens needs bucket_by, to say which columns' lengths count")
+    names = _bucket_names(source, bucket_by)
+    ruler = None if names is None else Ruler(names, recipe.padding, how, recipe.skip)
+    if isinstance(source, Stream):
+        if weights is not None:
+            raise ValueError("weights draws rows by index, which a Stream cannot give. Use fl.read")
+        if bucket_by is not None and ruler is None:
+            raise ValueError("on a Stream, bucket_by must name columns")
+        return StreamPlanner(Blocks(source, how, buffer, ruler), threads > 0, recipe.skip)
+
+    if how.steps is not None and not len(source):
+        raise ValueError(f"the dataset has no rows, so it cannot fill steps={how.steps}")
+    if weights is not None and how.max_tokens is not None:
+        raise ValueError("with weights, max_tokens would give each epoch another number of batches. Use batch_size")
+    cumulative = None if weights is None else _cumulative(weights, len(source))
+    lengths = None
+    if ruler is not None:
+        reading.refuse_random(source._only(ruler.names), "bucket_by")
+        lengths = ruler.measure(source, threads)
+    elif bucket_by is not None:
+        lengths = given_lengths(bucket_by, source, how)
+    return DatasetPlanner(source, Epochs(len(source), how, lengths, cumulative))
+
+
+def _padding(source: Source, pad: Any) -> Padding:
+    if pad is None:
+        return None
+    if isinstance(pad, Mapping):
+        pads = {name: _pad(value) for name, value in arguments.by_column("pad", pad).items()}
+        source._require(pads)
+        return pads
+    if isinstance(pad, bool):
+        raise TypeError("pad takes the value to pad with, such as pad=0, or a dict such as pad={'ids': fl.Pad(0)}")
+    if added_names(_pad(pad)):
+        raise ValueError("a Pad that adds a mask or lengths needs its column: pad={'ids': fl.Pad(...)}")
+    return _pad(pad)
+
+
+def _pad(value: Any) -> Pad:
+    return value if isinstance(value, Pad) else Pad(value)
+
+
+def _bucket_names(source: Source, bucket_by: Any) -> tuple[Name, ...] | None:
+    """None where it gives no columns. A list of integers gives lengths; a tuple of them, places in tuple rows."""
+    several = isinstance(bucket_by, list) and bucket_by and all(isinstance(name, str) for name in bucket_by)
+    if not several and not isinstance(bucket_by, str | int | tuple):
+        return None
+    names = arguments.column_names("bucket_by", bucket_by)
+    source._require(names)
+    return names
+
+
+def _cumulative(weights: Any, size: int) -> Array:
+    given = np.asarray(weights)
+    if given.shape != (size,) or given.dtype.kind not in "biuf":
+        raise ValueError(f"weights must be a number for each of the {size} rows, not {quoted(weights)}")
+    cumulative: Array = np.cumsum(given, dtype=np.float64)
+    if size and ((given < 0).any() or not 0 < cumulative[-1] < np.inf):
+        raise ValueError("weights must be finite, none negative, and not all zero")
+    return cumulative

@@ -1,0 +1,100 @@
+"""The plan for a Dataset: which row is at each position of each epoch, and the schedule from any position on.
+
+With `steps`, positions run on across epochs: those from `e * size` belong to the data's epoch `e`.
+"""
+
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import numpy as np
+
+from feedline.columns.memory import Array
+from feedline.plan import schedule
+from feedline.plan.arrangement import Lengths
+from feedline.plan.batching import Batching
+from feedline.plan.permutation import Purpose, derive, draws, permutation
+from feedline.plan.schedule import Schedule
+
+
+@dataclass(frozen=True, eq=False)
+class Epochs:
+    size: int
+    batching: Batching
+    lengths: Lengths | None = None
+    cumulative_weights: Array | None = None
+    _arranged: dict[int, tuple[Array, Array | None]] = field(default_factory=dict)
+
+    def steps(self, world: int) -> int:
+        """The steps in a whole pass, which are as many in every epoch."""
+        return self.batching.steps or self.schedule(next(iter(self._arranged), 0), 0, 0, world).steps
+
+    def schedule(self, epoch: int, step: int, position: int, world: int) -> Schedule:
+        """The rest of a pass."""
+        batching = self.batching
+        size = batching.fixed_size
+        if batching.steps is None:
+            if size is None:
+                return schedule.listed(position, self._cuts(epoch), world, batching.tail)
+            return schedule.fixed(position, self.size, size, world, batching.tail)
+        steps = max(0, batching.steps - step)
+        if size is not None:
+            return schedule.endless(position, size, steps)
+        done, offset = divmod(position, self.size)
+        first = done * self._batches + int(np.searchsorted(self._cuts(done), offset))
+        return Schedule(steps, lambda batches: self._edges(first + batches))
+
+    def start(self, epoch: int, world: int) -> int:
+        """The position at which a pass begins, if all before it ran whole."""
+        batches = epoch * (self.batching.steps or 0) * world
+        size = self.batching.fixed_size
+        return batches * size if size is not None else int(self._edges(np.array([batches]))[0]) if batches else 0
+
+    def rows(self, epoch: int, positions: Array) -> tuple[Array, int | Array]:
+        """The index of the row at each of these rising positions, and the epoch that it is read in."""
+        if self.batching.steps is None:
+            return self._rows(epoch, positions), epoch
+        epochs, offsets = np.divmod(positions, self.size)
+        parts = [self._rows(number, offsets[run]) for number, run in _runs(epochs)]
+        return np.concatenate(parts), epochs if len(parts) > 1 else int(epochs[0])
+
+    def _rows(self, epoch: int, positions: Array) -> Array:
+        return self._drawn(epoch, positions) if self.lengths is None else self._arrange(epoch)[0][positions]
+
+    def _drawn(self, epoch: int, positions: Array) -> Array:
+        seed = self.batching.seed
+        if self.cumulative_weights is not None:
+            return draws(self.cumulative_weights, derive(seed, epoch, Purpose.DRAWS), positions)
+        if self.batching.shuffle:
+            return permutation(self.size, derive(seed, epoch, Purpose.ROWS), positions)
+        return positions
+
+    def _arrange(self, epoch: int) -> tuple[Array, Array | None]:
+        assert self.lengths is not None
+        if epoch not in self._arranged:
+            if len(self._arranged) > 1:  # two are enough for a batch that runs across epochs
+                del self._arranged[next(iter(self._arranged))]
+            start = 0 if self.batching.steps is None else epoch * self.size
+            rows = self._drawn(epoch, np.arange(self.size))
+            self._arranged[epoch] = self.lengths.arrange(rows, start, derive(self.batching.seed, epoch))
+        return self._arranged[epoch]
+
+    def _cuts(self, epoch: int) -> Array:
+        cuts = self._arrange(epoch)[1]
+        assert cuts is not None
+        return cuts
+
+    @property
+    def _batches(self) -> int:
+        assert self.lengths is not None
+        return len(self.lengths.budget.sizes)
+
+    def _edges(self, batches: Array) -> Array:
+        """Where batches under a budget begin, counted on across epochs."""
+        epochs, places = np.divmod(batches, self._batches)
+        return np.concatenate([number * self.size + self._cuts(number)[places[run]] for number, run in _runs(epochs)])
+
+
+def _runs(values: Array) -> list[tuple[int, slice]]:
+    """Each run of equal values."""
+    edges = [0, *(np.flatnonzero(np.diff(values)) + 1).tolist(), len(values)]
+    return [(int(values[start]), slice(start, stop)) for start, stop in pairwise(edges)]

@@ -1,0 +1,57 @@
+"""Files that feedline writes for itself: whole or not at all, and once when several processes race."""
+
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+
+def cache_folder() -> Path:
+    """Where indexes and caches live: `FEEDLINE_CACHE`, or else the user's cache folder."""
+    import platformdirs
+
+    return Path(os.environ.get("FEEDLINE_CACHE") or platformdirs.user_cache_dir("feedline")).expanduser().absolute()
+
+
+def build_once(path: Path, build: Callable[[Path], object], sound: Callable[[Path], bool] = Path.exists) -> None:
+    """See that a `sound` file or folder is at `path`. If not, `build` makes it at the temporary path it gets."""
+    import filelock
+
+    if path.exists() and sound(path):
+        return
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # The system frees this lock when its holder dies, so a killed job blocks nobody.
+        lock = filelock.FileLock(path.with_name(f".{path.name}.lock"))
+        lock.acquire()
+    except OSError as error:
+        error.add_note(f"feedline needs to write in {path.parent}. FEEDLINE_CACHE chooses the folder for its caches.")
+        raise
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        if path.exists() and sound(path):
+            return
+        _remove(partial)
+        build(partial)
+        _flush(partial)
+        if path.is_dir():
+            _remove(path)
+        partial.replace(path)
+    finally:
+        _remove(partial)
+        lock.release()
+
+
+def _flush(path: Path) -> None:
+    """Put the bytes on the disk before the name, so that a power cut cannot leave the name alone."""
+    for file in path.rglob("*") if path.is_dir() else [path]:
+        if file.is_file():
+            with file.open("rb+") as handle:
+                os.fsync(handle.fileno())
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
