@@ -51,15 +51,15 @@ def as_dataset(x: Any) -> Dataset:
         raise TypeError(f"choose one split of this DatasetDict: {quoted(list(x))}")
     if is_instance(x, "pandas", "DataFrame"):
         frame = x.reset_index([name for name in x.index.names if name is not None and name not in x.columns])
-        return Table(Columns.adopt(_named(list(frame.columns), [column for _, column in frame.items()])))
+        return Table.compact(Columns.adopt(_named(list(frame.columns), [column for _, column in frame.items()])))
     if is_instance(x, "polars", "DataFrame"):
         return _arrow(x.to_arrow())
     if isinstance(x, pa.Table | pa.RecordBatch):
         return _arrow(pa.table(x))
     if isinstance(x, np.ndarray) and x.dtype.names:
-        return Table(Columns.adopt({name: x[name] for name in x.dtype.names}))
+        return Table.compact(Columns.adopt({name: x[name] for name in x.dtype.names}))
     if isinstance(x, Mapping) or _is_column(x) or (isinstance(x, tuple) and x and all(map(_is_column, x))):
-        return Table(Columns.adopt(x))
+        return Table.compact(Columns.adopt(x))
     if type(x) in (list, tuple):
         return _rows(list(x))
     if isinstance(x, Source) or not (hasattr(x, "__len__") and hasattr(x, "__getitem__")):
@@ -98,13 +98,13 @@ def _is_column(value: Any) -> bool:
 
 def _rows(rows: list[Any]) -> Dataset:
     """As columns, which are much faster, unless that would change the objects that a user's function gets."""
-    if rows and _survives(rows[0]):
+    if rows and len(set(map(type, rows))) == 1 and _survives(rows[0]):
         try:
             columns = Rows(rows).to_columns()
         except DataError:
             pass  # rows of several shapes are fine for a map or a collate_fn that evens them out
         else:
-            return Table(columns)
+            return Table.compact(columns)
     return RowList(Rows(rows)) if rows else Table(Columns({}, 0))
 
 

@@ -54,7 +54,7 @@ def cache(dataset: Dataset, folder: str | os.PathLike[str] | None, key: str | No
     if folder is None:
         if key is not None:
             raise ValueError("key names a cache in a folder: give the folder too, or leave the key out")
-        return Cached(Table(reading.whole(dataset, "caching", workers=workers)), dataset)
+        return Cached(Table.compact(reading.whole(dataset, "caching", workers=workers)), dataset)
     if key is None and dataset._traits.user_code:
         raise ValueError(
             "these rows come from your own code, and feedline cannot see when that changes. Name its version, as in "

@@ -36,7 +36,9 @@ def write_blocks(path: Path, blocks: Iterable[Columns]) -> None:
         batch = pa.RecordBatch.from_arrays(arrays, names=[str(name) for name in block.data])
         with pa.OSFile(str(file), "wb") as sink, pa.ipc.new_file(sink, batch.schema) as writer:
             writer.write_batch(batch)
-        parts.append({"file": file.name, "bytes": file.stat().st_size, "rows": len(block), "columns": list(block.data)})
+        objects = [name for name, column in block.data.items() if isinstance(column, list)]
+        size = file.stat().st_size
+        parts.append({"file": file.name, "bytes": size, "columns": list(block.data), "objects": objects})
     (path / MANIFEST).write_text(json.dumps({"version": VERSION, "parts": parts}, indent=1), encoding="utf-8")
 
 
@@ -93,8 +95,11 @@ def _open(path: Path) -> list[Columns]:
         for array in batch.columns:
             if arrow.is_list(array.type) and (arrow.list_lengths(array) < 0).any():  # kernels trust the offsets
                 raise ValueError(f"{part['file']} is damaged")
-        columns = [arrow.from_arrow(array, square=False) for array in batch.columns]
-        blocks.append(Columns(dict(zip(part["columns"], columns, strict=True)), part["rows"]))
+        data = {
+            name: array if name in part["objects"] else arrow.from_arrow(array, square=False)
+            for name, array in zip(part["columns"], batch.columns, strict=True)
+        }
+        blocks.append(Columns(data, len(batch)))
     if not blocks:
         raise ValueError("the manifest lists no part")
     return blocks

@@ -2,9 +2,11 @@
 
 import pickle
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from feedline.columns.block import Block, Columns, Rows
 from feedline.columns.column import row_values, take
@@ -21,6 +23,16 @@ class Table(Dataset):
 
     def __init__(self, block: Columns) -> None:
         self._block = block
+
+    @classmethod
+    def compact(cls, block: Columns) -> "Table":
+        """With text in Arrow: a fraction of the memory, and no reference counts for forked workers to write to."""
+        data = dict(block.data)
+        for name, column in block.data.items():
+            if isinstance(column, list) and set(map(type, column)) - {type(None)} == {str}:
+                with suppress(UnicodeError):  # lone surrogates, as in some file names
+                    data[name] = pa.array(column, pa.large_string())
+        return cls(block.having(data))
 
     def __len__(self) -> int:
         return len(self._block)
