@@ -13,7 +13,7 @@ from feedline.kernels.jit import kernel
 from feedline.kernels.kinds import ANSWER, BOOL, CODE, EMPTY, FLOAT, HARD, HUGE, INT, MISSING, TEXT, WIDE
 
 _WORDS = {
-    **dict.fromkeys(["na", "n/a", "nan", "-nan", "null", "none", "#n/a", "<na>", "\\n", "?", "-"], (MISSING, np.nan)),
+    **dict.fromkeys(["na", "n/a", "nan", "-nan", "null", "none", "#n/a", "<na>", "\\n", "?"], (MISSING, np.nan)),
     **dict.fromkeys(["inf", "+inf", "infinity", "+infinity"], (FLOAT, np.inf)),
     **dict.fromkeys(["-inf", "-infinity"], (FLOAT, -np.inf)),
     **dict.fromkeys(["yes", "y", "t"], (ANSWER, 1.0)),

@@ -37,12 +37,14 @@ def find_delimiter(head: bytes, final: bool, quote: str | None) -> tuple[str | N
 
 def is_padded(rows: list[Row]) -> bool:
     """Whether a space follows every delimiter, in rows that were split without allowing for that."""
-    cells = [cell for row in rows for cell in row.cells[1:] if cell]
-    quoted = any(wrapped for row in rows for wrapped in row.wrapped[1:])
-    if not cells or quoted or not all(cell.startswith(" ") for cell in rows[0].cells[1:] if cell):
+    if not any(rows[0].cells[1:]) or any(rows[0].wrapped[1:]) or not all(cell.startswith(" ") for cell in rows[0].cells[1:] if cell):
         return False
     # A delimiter within quotes has split a cell here, and need have no space after it.
-    return all(cell.startswith(" ") for row in rows if '"' not in "".join(row.cells) for cell in row.cells[1:] if cell)
+    return all(cell.startswith(" ") for row in rows if '"' not in "".join(row.cells) for cell in _bare(row))
+
+
+def _bare(row: Row) -> list[str]:
+    return [cell for cell, wrapped in zip(row.cells[1:], row.wrapped[1:], strict=True) if cell and not wrapped]
 
 
 def find_decimal(data: list[Row], width: int) -> str:

@@ -128,8 +128,9 @@ class CSV(RecordFormat):
     def _start(self, file: File, first: Parser) -> Start:
         assert isinstance(first, CsvParser)
         head = self._head(file)
-        rows = self._table(file, head, first, _HEAD_LINES)
-        top = rows[0]
+        rows = sample_rows(head.text, head.final, first, 1)
+        usual = first.header and rows and tuple(rows[0].cells) == first.names
+        top = rows[0] if usual else self._table(file, head, first)[0]
         names = self._names(file, head, top, first) if first.header else first.names
         if self._schema.selected is None and set(names) != set(first.names):
             problem = (
@@ -152,16 +153,16 @@ class CSV(RecordFormat):
             used, lines = named.end(), lines + 1
         return _Head(text[used:], offset + used, 1 + lines, final, named[1].decode() if named else None)
 
-    def _table(self, file: File, head: _Head, parser: CsvParser, most: int = dialect.ROWS) -> list[Row]:
+    def _table(self, file: File, head: _Head, parser: CsvParser) -> list[Row]:
         """The first rows, from the header on."""
-        rows = sample_rows(head.text, head.final, parser, dialect.ROWS if head.text.startswith(b"#") else most)
+        rows = sample_rows(head.text, head.final, parser, dialect.ROWS)
         if not rows:
             problem = parser.unfinished(head.text) or (
                 "found no rows. Check skip_rows=." if head.final else "the first line has no end within the limit."
             )
             raise DataError(problem, path=file.name, record=head.line)
         # Whoever counts the lines to skip has said where the table begins.
-        return rows if self.skip_rows else rows[count_titles(rows) :]
+        return rows if self.skip_rows else rows[count_titles(rows, parser.header and self.header is not False) :]
 
     def _has_header(self, file: File, head: _Head, rows: list[Row]) -> bool:
         wanted = [*self._schema.declared, *(self._schema.selected or ())]

@@ -8,33 +8,33 @@ from feedline.formats.csv.sample import Row, columns_of, is_gap, is_number
 _ROWS_COMPARED = 30
 
 
-def count_titles(rows: list[Row]) -> int:
-    """How many rows lie above the table. Anything that might be a row of the table is not counted."""
-    widths = Counter(len(row.cells) for row in reversed(rows) if not row.cells[0].startswith("#"))
+def count_titles(rows: list[Row], header: bool = True) -> int:
+    """How many rows lie above the table: comments, and titles that a header follows. In doubt, none."""
+    widths = Counter(len(row.cells) for row in reversed(rows) if not _is_comment(row))
     width = max(widths, key=widths.__getitem__, default=1)
-    titles = 0
+    comments = titles = 0
     for index, row in enumerate(rows[:-1]):
-        first, below = row.cells[0], rows[index + 1 :]
-        if width == 1:
-            if not first.startswith("# "):
+        below = rows[index + 1 : index + 1 + _ROWS_COMPARED]
+        if _is_comment(row) and index == comments:
+            if width == 1 and not row.cells[0].startswith("# "):
                 break
-        elif first.startswith("#") and (len(row.cells) != width or _names_numbers(below) or _lone(row)):
-            pass
-        elif not _lone(row) or is_number(first):
-            # A title may hold the delimiter, but then a blank line or an evident header has to follow it.
-            if len(row.cells) >= width - 1 and not (below[0].line > row.line + 1 and _names_numbers(below)):
+            if len(row.cells) == width and not _lone(row) and not (header and _names_numbers(below)):
                 break
-            if any(map(is_number, row.cells[:1])) or len(row.cells) > width:
-                break
-            continue
+            comments += 1
+        elif width == 1 or is_number(row.cells[0]) or not header:
+            break
+        elif not (_lone(row) or len(row.cells) < width - 1 or (_spaced(row, below) and _names_numbers(below))):
+            break  # a title may hold the delimiter, but one cell short is how R writes a header
         titles = index + 1
-    below = rows[titles:]
-    if titles and not all(row.cells[0].startswith("#") for row in rows[:titles]):
-        spaced = below[0].line > rows[titles - 1].line + 1
-        wordy = " " in rows[0].cells[0].strip() and not any(is_number(cell) for cell in below[0].cells)
-        if not (_names_numbers(below) or ((spaced or wordy) and not is_data(below))):
-            return 0
-    return titles
+    if titles == comments:
+        return titles
+    last, below = rows[titles - 1], rows[titles:]
+    if _names_numbers(below):
+        return titles
+    # Above a table of text, only its form tells a title from a header with empty names.
+    apart = _spaced(last, below) or (" " in rows[comments].cells[0].strip() and not any(map(_lone, below)))
+    filled = all(cell.strip() and not is_number(cell) for cell in below[0].cells)
+    return titles if apart and filled and len(below) > 1 else comments
 
 
 def is_data(rows: list[Row]) -> bool:
@@ -70,6 +70,14 @@ def column_names(cells: Sequence[str], wanted: Sequence[str]) -> tuple[str, ...]
     folded = Counter(name.casefold() for name in names)
     respelled = {name.casefold(): name for name in wanted if name not in names and folded[name.casefold()] == 1}
     return tuple(name if name in wanted else respelled.get(name.casefold(), name) for name in names)
+
+
+def _is_comment(row: Row) -> bool:
+    return row.cells[0].startswith("#") and not row.wrapped[0]
+
+
+def _spaced(row: Row, below: list[Row]) -> bool:
+    return below[0].line > row.line + 1
 
 
 def _lone(row: Row) -> bool:

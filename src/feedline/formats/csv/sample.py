@@ -12,7 +12,7 @@ from feedline.kernels.kinds import ESCAPED, PLAIN
 MAX_COLUMNS = 1 << 20
 
 _NUMBER = re.compile(r"\s*[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|inf|infinity)\s*", re.IGNORECASE)
-_GAP = re.compile(r"\s*(n/?a|nan|null|none|#n/a|\?|-)?\s*", re.IGNORECASE)
+_GAP = re.compile(r"\s*(n/?a|nan|null|none|#n/a|\?)?\s*", re.IGNORECASE)
 
 
 class Row(NamedTuple):

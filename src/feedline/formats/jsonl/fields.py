@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from itertools import islice
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from feedline.formats.records.text import encoding_fault
 from feedline.kernels import kinds as k
 
 MAX_KEYS = 4096
-_KEYS_A_ROUND = 1000
+_RECORDS_A_ROUND = 16
 
 
 class Fields:
@@ -29,12 +30,14 @@ class Fields:
         self.records = records
         self.names = list(names)
         self.faults: Faults = {}
-        spellings = {_spelled(name, escape): at for at, name in enumerate(self.names) for escape in (False, True)}
+        self._spellings = _spellings_of(self.names)
         while True:
-            shapes, outcomes = self._split(spellings, others == "ignore")
+            shapes, outcomes = self._split(others == "ignore")
             failed = np.flatnonzero(outcomes[:, 0])
-            new = outcomes[failed][outcomes[failed, 0] == k.NEW_KEY]
-            if not self._learn(spellings, [records.data[a:b].tobytes() for _, a, b in new[:_KEYS_A_ROUND]], others):
+            puzzled = failed[outcomes[failed, 0] == k.NEW_KEY].tolist()
+            if not puzzled or not (
+                (others == "add" and self._add_keys(puzzled)) or self._respell(outcomes[puzzled, 1:], others)
+            ):
                 break
         for row in failed.tolist():
             self.faults[row] = _explain(records, row, *outcomes[row])
@@ -48,10 +51,10 @@ class Fields:
         np.copyto(self.kinds, shapes, where=shapes >= k.LIST)
         self.item_values = None if self._all_short else self._parse_items()
 
-    def _split(self, spellings: dict[bytes, int], ignore_others: bool) -> tuple[Array, Array]:
+    def _split(self, ignore_others: bool) -> tuple[Array, Array]:
         from feedline.kernels.json_text import split_fields
 
-        records, shape = self.records, (len(self.records), len(self.names))
+        records, spellings, shape = self.records, self._spellings, (len(self.records), len(self.names))
         keys = np.frombuffer(bytearray(b"".join(spellings)), np.uint8), offsets_of([len(key) for key in spellings])
         fields, shapes = memory.empty((4, *shape), np.int64), memory.empty(shape, np.uint16)
         items = memory.empty((3, int((records.ends - records.starts).sum()) // 2), np.int64)
@@ -64,18 +67,25 @@ class Fields:
         self.items = items[:, :count]
         return shapes, outcomes
 
-    def _learn(self, spellings: dict[bytes, int], found: list[bytes], others: str) -> bool:
-        """Add new keys, and new spellings of known ones. False if there were none."""
-        before = len(spellings)
-        for spelling in dict.fromkeys(found):
+    def _add_keys(self, rows: list[int]) -> bool:
+        """Add the keys of the first few of these records, in the order in which they come. False if none was new."""
+        names = dict.fromkeys(self.names)
+        for keys in islice(filter(None, (keys_of(self.records.raw(row)) for row in rows)), _RECORDS_A_ROUND):
+            names.update(dict.fromkeys(keys))
+        if len(names) > MAX_KEYS:
+            raise TooManyKeys
+        added, self.names = len(names) > len(self.names), list(names)
+        self._spellings |= _spellings_of(self.names)
+        return added
+
+    def _respell(self, spans: Array, others: str) -> bool:
+        """Learn keys that are known ones, or to be ignored, written with unusual escapes. False if there were none."""
+        before, columns = len(self._spellings), {name: column for column, name in enumerate(self.names)}
+        for spelling in {self.records.data[start:end].tobytes() for start, end in spans.tolist()}:
             name = json.loads(spelling.decode(errors="surrogateescape"))
-            if others == "add" and name not in self.names and not encoding_fault(spelling):
-                if len(self.names) == MAX_KEYS:
-                    raise TooManyKeys
-                self.names.append(name)
-            if name in self.names or others == "ignore":
-                spellings[spelling] = self.names.index(name) if name in self.names else -1
-        return len(spellings) > before
+            if name in columns or others == "ignore":
+                self._spellings[spelling] = columns.get(name, -1)
+        return len(self._spellings) > before
 
     def _parse_items(self) -> Values:
         """Read the lists' numbers, and mark the lists that hold more than short integers."""
@@ -99,8 +109,20 @@ class TooManyKeys(Exception):
     pass
 
 
-def _spelled(name: str, escape: bool) -> bytes:
-    return json.dumps(name, ensure_ascii=escape).encode(errors="surrogatepass")
+def keys_of(raw: bytes) -> list[str]:
+    """Those of a record that begins as an object; none if it is invalid."""
+    try:
+        return list(json.loads(raw.decode(), parse_int=float))
+    except (ValueError, RecursionError):
+        return []
+
+
+def _spellings_of(names: list[str]) -> dict[bytes, int]:
+    return {
+        json.dumps(name, ensure_ascii=escape).encode(errors="surrogatepass"): column
+        for column, name in enumerate(names)
+        for escape in (False, True)
+    }
 
 
 def _explain(records: Records, row: int, outcome: int, start: int, end: int) -> Fault:

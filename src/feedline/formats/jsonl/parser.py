@@ -15,11 +15,10 @@ from feedline.errors import Place, quoted
 from feedline.formats.cells.values import GAP, add_misfits, is_number, to_dates, with_gaps
 from feedline.formats.jsonl.fields import MAX_KEYS, Fields, TooManyKeys
 from feedline.formats.jsonl.tally import JsonTally
-from feedline.formats.records.parser import ColumnType, Faults, Parser, Records, Tally, Types
+from feedline.formats.records.parser import MOST_CELLS, ColumnType, Faults, Parser, Records, Tally, Types
 from feedline.formats.records.text import checked_strings, copy_spans, strings, validity
 from feedline.kernels.kinds import LIST, NESTED, NO_BYTE, TEXT
 
-_SURVEYED_CELLS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ class JsonParser(Parser):
         schema, faults, start = tally.schema, {}, 0
         while start < len(records):
             # Fields take memory by rows times keys, and the keys are not known yet.
-            count = min(_SURVEYED_CELLS // (len(tally.seen) + 1), 15 * start + 256)
+            count = min(MOST_CELLS // (len(tally.seen) + 1), 15 * start + 256)
             part = records[start : start + count]
             try:
                 fields = Fields(part, schema.selected or tally.seen, "ignore" if self.selective else "add")

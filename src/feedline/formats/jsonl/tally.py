@@ -1,6 +1,5 @@
 """Finding the type of each JSON field."""
 
-import json
 from collections import Counter
 from collections.abc import Callable
 
@@ -11,7 +10,7 @@ from feedline.errors import DataError, Place, quoted
 from feedline.formats.cells.schema import Schema
 from feedline.formats.cells.tally import CellTally
 from feedline.formats.cells.values import GAP
-from feedline.formats.jsonl.fields import Fields
+from feedline.formats.jsonl.fields import Fields, keys_of
 from feedline.formats.records.parser import ColumnType, Types
 from feedline.kernels.kinds import EMPTY, LIST, LIST_FLOAT, LIST_WIDE, TEXT
 from feedline.storage.paths import File
@@ -41,7 +40,7 @@ class JsonTally(CellTally):
         if self._first_place.path is None:
             self._first_place = place(0)
             if self.schema.selected and 0 not in bad:  # the keys that are passed over, for a message
-                self._first_keys = list(json.loads(fields.records.raw(0), parse_int=float))
+                self._first_keys = keys_of(fields.records.raw(0))
         fields.kinds[:, bad] = 0
         self.add(fields.names, fields.kinds, fields.values.raw, place)
         self._rows += len(fields.records) - len(bad)

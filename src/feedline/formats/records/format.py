@@ -7,7 +7,7 @@ from typing import ClassVar
 from feedline.data.dataset import Dataset
 from feedline.formats.format import STRIDE_BYTES, Format, Opener
 from feedline.formats.records.loading import load
-from feedline.formats.records.parser import Parser, Records, Start, Tally
+from feedline.formats.records.parser import MOST_CELLS, Parser, Records, Start, Tally
 from feedline.formats.records.reader import CHUNK_RECORDS, RecordReader
 from feedline.formats.records.survey import survey
 from feedline.formats.records.undecoded import Undecoded
@@ -41,7 +41,8 @@ class RecordOpener(Opener):
         findings = survey(format, files)
         self._format, self._files, self._first, self._types = format, files, findings.first, findings.types
         self._starts = dict(enumerate(findings.starts))
-        self.stride = max(1, min(CHUNK_RECORDS, STRIDE_BYTES * sum(findings.counts) // max(1, findings.size)))
+        rows = STRIDE_BYTES * sum(findings.counts) // max(1, findings.size)
+        self.stride = max(1, min(rows, CHUNK_RECORDS, MOST_CELLS // len(findings.types)))
         self.warnings = findings.warnings
 
     def open(self, number: int, state: list[int] | None) -> RecordReader:

@@ -21,7 +21,7 @@ from feedline.formats.decoded import Decoded
 from feedline.formats.format import warn
 from feedline.formats.origins import Fingerprint, Origins, TooLarge
 from feedline.formats.records.index import Index, IndexWriter, entries_of, open_index, read_notes
-from feedline.formats.records.parser import ColumnType, Fault, Faults, Records
+from feedline.formats.records.parser import MOST_CELLS, ColumnType, Fault, Faults, Records
 from feedline.formats.records.reader import RecordReader
 from feedline.formats.records.survey import Findings, survey
 from feedline.formats.records.undecoded import Decoder, Indexed, Positions, decode
@@ -132,7 +132,7 @@ def _blocks(format: "RecordFormat", files: Sequence[File], findings: Findings, f
     with progress(f"reading {files[0].name}", sum(findings.counts)) as advance:
         for file, start in zip(files, findings.starts, strict=True):
             with RecordReader(file, format._encoding, start) as reader:
-                while (records := reader.read()) is not None:
+                while (records := reader.read(max(1, MOST_CELLS // len(findings.types)))) is not None:
                     block, found = decode(start.parser, records, findings.types)
                     faults.update({done + row: fault for row, fault in found.items()})
                     done += len(block)

@@ -56,6 +56,9 @@ class ColumnType(NamedTuple):
 
 Types = dict[str, ColumnType]
 
+# The most to decode at once. Bytes are no measure of them, since a short JSON record may lack many keys.
+MOST_CELLS = 1 << 20
+
 
 class Tally(ABC):
     """What a survey has learnt of the columns so far."""

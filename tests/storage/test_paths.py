@@ -1,0 +1,75 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from feedline.errors import DataError
+from feedline.storage.paths import File, content_digest, data_suffix, find_files
+
+
+@pytest.fixture(autouse=True)
+def _tree(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in "d/b.csv d/a.CSV.gz d/sub/c.csv d/x.png d/README.txt d/.hidden.csv d/_SUCCESS [v1]/e.csv".split():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(name)
+
+
+def names(source, suffixes=()):
+    return [Path(file.name).as_posix() for file in find_files(source, suffixes)]
+
+
+def test_a_folder_gives_its_data_files_sorted():
+    assert names("d", [".csv", ".txt"]) == ["d/a.CSV.gz", "d/b.csv", "d/sub/c.csv"]
+    assert names(Path("d"), [".jsonl"]) == ["d/a.CSV.gz", "d/b.csv", "d/sub/c.csv", "d/x.png"]
+
+
+def test_globs_are_sorted_and_lists_keep_their_order():
+    assert names(["d/x.png", "d/**/*.csv"]) == ["d/x.png", "d/b.csv", "d/sub/c.csv"]
+    assert names("d/[ab].*") == ["d/a.CSV.gz", "d/b.csv"]
+    assert names("d/**").count("d/sub/c.csv") == 1
+
+
+def test_brackets_may_be_part_of_a_name():
+    assert names("[v1]/e.csv") == names("[v1]/*.csv") == ["[v1]/e.csv"]
+
+
+@pytest.mark.parametrize(
+    ("source", "error", "message"),
+    [
+        ("nothing.csv", FileNotFoundError, "No such file.*nothing.csv"),
+        ("d/*.jsonl", FileNotFoundError, r"No file matches.*\*.jsonl"),
+        ("empty", FileNotFoundError, "No data files"),
+        ([], ValueError, "at least one"),
+        ("", ValueError, "at least one"),
+        ({"a": [1]}, TypeError, "as_dataset"),
+        ([1], TypeError, "a path"),
+        ("s3://user:secret@bucket/a.csv", ValueError, "^s3:// URLs(?!.*secret)"),
+    ],
+)
+def test_what_names_no_file_is_refused(source, error, message):
+    Path("empty").mkdir()
+    with pytest.raises(error, match=message):
+        find_files(source)
+
+
+def test_a_file_is_found_after_the_working_folder_changes():
+    file = File.at("d/b.csv")
+    os.chdir("d")
+    out = np.empty(4, np.uint8)
+    file.read_ranges(np.array([4, 0]), np.array([3, 1]), out)
+    assert out.tobytes() == b"csvd"
+    with pytest.raises(DataError, match="changed"):
+        file.read_ranges(np.array([6]), np.array([4]), out)
+
+
+def test_the_digest_follows_the_content_and_not_the_path():
+    Path("copy").write_text("d/b.csv")
+    Path("other").write_text("d/B.csv")
+    assert content_digest(find_files("d/b.csv")) == content_digest(find_files("copy"))
+    assert content_digest(find_files("d/b.csv")) != content_digest(find_files("other"))
+
+
+def test_the_suffix_of_the_compression_is_passed_over():
+    assert [data_suffix(name) for name in ("A.CSV.GZ", "a.b.jsonl.zst", "a.gz")] == [".csv", ".jsonl", ""]
