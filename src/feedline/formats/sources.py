@@ -6,9 +6,11 @@ from typing import Any
 from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity
 from feedline.data.stream import Cursor, Run, Stream
+from feedline.data.streams.walked import Walked
 from feedline.errors import quoted
 from feedline.executors.cores import default_threads
 from feedline.formats.detect import BY_SUFFIX, detect
+from feedline.formats.folders.format import FolderFormat, ImageFolder, holds_images
 from feedline.formats.format import Format, Opener, warn
 from feedline.formats.interleave import MOST_OPEN, Interleave
 from feedline.formats.origins import Fingerprint
@@ -16,7 +18,7 @@ from feedline.plan.permutation import Purpose, derive, permutation
 from feedline.storage.paths import File, Source, find_files
 
 
-def read(source: Source, format: Format | None = None) -> Dataset:
+def read(source: Source, format: Format | FolderFormat | None = None) -> Dataset:
     r"""The rows of some files, by index.
 
     It goes through the files once, so that the types hold for every row. Small data is then held in memory. Large text
@@ -31,11 +33,15 @@ def read(source: Source, format: Format | None = None) -> Dataset:
     >>> fl.read("train.csv")
     Dataset(2 rows; text: str, label: int64)
     """
+    if format is None and holds_images(source, BY_SUFFIX):
+        format = ImageFolder()
+    if isinstance(format, FolderFormat):
+        return format._dataset(source)
     files = _listed(source, format)
     return (format or detect(files))._read(files)
 
 
-def stream(source: Source, format: Format | None = None) -> Stream:
+def stream(source: Source, format: Format | FolderFormat | None = None) -> Stream:
     r"""The rows of some files, as they arrive: in constant memory, with nothing written.
 
     The files are listed now, and opened when the stream is iterated. The types come from the first rows.
@@ -49,6 +55,8 @@ def stream(source: Source, format: Format | None = None) -> Stream:
     >>> list(fl.stream("train.jsonl"))
     [{'x': 1.0}, {'x': 2.5}]
     """
+    if isinstance(format, FolderFormat) or (format is None and holds_images(source, BY_SUFFIX)):
+        return Walked(read(source, format))
     return FileStream(_listed(source, format), format)
 
 
@@ -89,6 +97,7 @@ class FileStream(Stream):
 
 def _listed(source: Source, format: object) -> list[File]:
     if format is not None and not isinstance(format, Format):
-        hint = f"{format.__name__}()" if isinstance(format, type) and issubclass(format, Format) else "CSV() or JSONL()"
+        known = isinstance(format, type) and issubclass(format, Format | FolderFormat)
+        hint = f"{format.__name__}()" if known else "CSV() or JSONL()"  # type: ignore[attr-defined]
         raise TypeError(f"format must be a format object such as {hint}, not {quoted(format)}")
     return find_files(source, list(BY_SUFFIX) if format is None else format._suffixes)

@@ -94,6 +94,15 @@ def find_files(source: Source, suffixes: Sequence[str] = ()) -> list[File]:
 
     If any file in a folder has one of `suffixes`, its other files are left out.
     """
+    return [File.at(name) for item in _items(source) for name in _expand(item, suffixes)]
+
+
+def find_paths(source: Source) -> list[str]:
+    """The files and folders that a source names, without looking into the folders."""
+    return [match for item in _items(source) for match in _matches(item)]
+
+
+def _items(source: Source) -> list[str]:
     several = isinstance(source, Iterable) and not isinstance(source, str | bytes | dict | io.IOBase)
     items = list(source) if several else [source]  # type: ignore[arg-type]
     if not all(isinstance(item, str | os.PathLike) for item in items):
@@ -105,7 +114,7 @@ def find_files(source: Source, suffixes: Sequence[str] = ()) -> list[File]:
         raise ValueError(f"expected at least one path, not {quoted(source)}")
     if isinstance(source, set | frozenset):
         items.sort(key=str)  # a set's order differs between processes
-    return [File.at(name) for item in items for name in _expand(str(os.fspath(item)), suffixes)]  # type: ignore[arg-type]
+    return [str(os.fspath(item)) for item in items]  # type: ignore[arg-type]
 
 
 def data_suffix(name: str) -> str:
@@ -124,7 +133,7 @@ def content_digest(files: Sequence[File]) -> str:
     return digest.hexdigest()
 
 
-def _expand(name: str, suffixes: Sequence[str]) -> list[str]:
+def _matches(name: str) -> list[str]:
     if re.match(r"[A-Za-z][\w+.-]+://", name):
         # Not the URL itself, which may hold a password.
         raise ValueError(f"{name.partition(':')[0]}:// URLs cannot be read. Download the files, and give their path.")
@@ -143,7 +152,11 @@ def _expand(name: str, suffixes: Sequence[str]) -> list[str]:
         matches = [match for match in matches if Path(match).name != "_SUCCESS"]
         # With **, a folder's files are listed beside the folder.
         matches = [match for match in matches if not Path(match).is_dir()] or matches
-    names = [file for match in matches for file in _files_of(Path(match), match, suffixes)]
+    return matches
+
+
+def _expand(name: str, suffixes: Sequence[str]) -> list[str]:
+    names = [file for match in _matches(name) for file in _files_of(Path(match), match, suffixes)]
     if not names:
         raise FileNotFoundError(errno.ENOENT, "No data files in", name)
     return names

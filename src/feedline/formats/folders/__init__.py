@@ -1,0 +1,1 @@
+"""Folders with a file a row, and a folder a class."""
