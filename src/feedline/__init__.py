@@ -4,7 +4,7 @@ from feedline.columns.padding import Pad, pad
 from feedline.columns.ragged import Ragged
 from feedline.data.adapters import as_dataset
 from feedline.data.dataset import Dataset
-from feedline.data.joining import concat
+from feedline.data.joining import concat, mix
 from feedline.data.stream import Stream
 from feedline.errors import DataError, FeedlineError, StateError
 from feedline.formats.columnar.arrow import Arrow
@@ -34,6 +34,7 @@ __all__ = [
     "TextFolder",
     "as_dataset",
     "concat",
+    "mix",
     "pad",
     "read",
     "stream",

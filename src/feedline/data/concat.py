@@ -16,7 +16,7 @@ from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity, digest
 from feedline.data.request import Request
 from feedline.data.source import Traits
-from feedline.errors import Place, at_row, blamed, quoted
+from feedline.errors import DataError, Place, at_row, blamed, quoted
 from feedline.plan.permutation import Purpose, derive
 
 
@@ -47,7 +47,13 @@ class Concat(Dataset):
     @cached_property
     def _forms(self) -> dict[Name, Form]:
         """For columns that differ between parts: a batch's types must not depend on which parts it touches."""
-        names = self._samples[0].data if self._samples else ()
+        names = self._samples[0].data if self._samples else {}
+        for sample in self._samples:
+            if sample.data.keys() != names.keys():  # only a stream's are unknown until now
+                raise DataError(
+                    f"one source has the columns {quoted(list(names), 200)}, and another "
+                    f"{quoted(list(sample.data), 200)}. Give them the same ones with keep and rename."
+                )
         forms = {name: common_form([sample[name] for sample in self._samples]) for name in names}
         return {name: form for name, form in forms.items() if form is not None}
 

@@ -33,7 +33,7 @@ def pointing(dataset: "Dataset", indices: Array | Sequence[int]) -> Iterator[Non
     try:
         yield
     except Exception as error:
-        _point(error, dataset, indices)
+        point(error, dataset, indices)
         raise
 
 
@@ -43,7 +43,7 @@ def attempt(dataset: "Dataset", request: Request, work: Callable[[Request], T], 
         try:
             return work(request)
         except Exception as error:
-            position = _point(error, dataset, request.indices)
+            position = point(error, dataset, request.indices)
             if skip is None or position is None or not isinstance(error, DataError):
                 raise
             skip(error.with_traceback(None))
@@ -134,13 +134,14 @@ def verdicts(predicate: Callable[[Any], object], block: Block) -> Array:
 def refuse_random(dataset: "Dataset", operation: str) -> None:
     if dataset._traits.random:
         raise ValueError(
-            f"{operation} reads its input once, but a random transform before it gives other rows in every epoch. "
-            f"Put the random transform after {operation}"
+            f"{operation} reads its input once, but a random transform (or a mix with a length) before it gives other "
+            f"rows in every epoch. Put that after {operation}"
             + (", or give bucket_by an array of lengths." if operation == "bucket_by" else ".")
         )
 
 
-def _point(error: Exception, dataset: "Dataset", indices: Array | Sequence[int]) -> int | None:
+def point(error: Exception, dataset: "Dataset", indices: Array | Sequence[int]) -> int | None:
+    """What `pointing` does to one exception. Gives the position that it was laid on."""
     position = blamed(error)
     if position is None:
         return None

@@ -70,6 +70,28 @@ def feistel(key: Any, size: int, positions: Array, out: Array) -> None:
 
 
 @kernel
+def lap_values(key: Any, size: int, small: bool, positions: Array, out: Array) -> None:
+    """The values at rising `positions` of one permutation after another. Each lap has a key of its own."""
+    whole = np.empty(size if small else 0, np.int64)
+    start = 0
+    while start < len(positions):
+        lap = positions[start] // size
+        stop = start + 1
+        while stop < len(positions) and positions[stop] - lap * size < size:
+            out[stop] = positions[stop] - lap * size
+            stop += 1
+        out[start] = positions[start] - lap * size
+        own = _mix(key + GOLDEN * np.uint64(lap + 1))
+        if small:
+            fisher_yates(own, whole)
+            for i in range(start, stop):
+                out[i] = whole[out[i]]
+        else:
+            feistel(own, size, out[start:stop].copy(), out[start:stop])
+        start = stop
+
+
+@kernel
 def uniform(key: Any, positions: Array, out: Array) -> None:
     """A number in [0, 1) for each position."""
     for i in range(len(positions)):

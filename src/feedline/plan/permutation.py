@@ -23,6 +23,7 @@ class Purpose(IntEnum):
     TRANSFORM = 8
     PART = 9
     REPEAT = 10
+    MIX = 11
 
 
 def derive(*parts: int) -> int:
@@ -42,6 +43,17 @@ def permutation(size: int, key: int, positions: Array | None = None) -> Array:
     positions = np.arange(size) if positions is None else positions
     out = np.empty(len(positions), np.int64)
     feistel(np.uint64(key), size, positions, out)
+    return out
+
+
+def laps(size: int, key: int, positions: Array) -> Array:
+    """The values at `positions` of an endless sequence of permutations of `range(size)`, each another."""
+    from feedline.kernels.permutation import lap_values
+
+    order = np.argsort(positions)  # so that each lap is set up once
+    values, out = np.empty(len(positions), np.int64), np.empty(len(positions), np.int64)
+    lap_values(np.uint64(key), size, size <= SMALL, positions[order], values)
+    out[order] = values
     return out
 
 

@@ -14,6 +14,7 @@ from feedline.data.mapped import Mapped
 from feedline.data.request import Request
 from feedline.data.stream import Run
 from feedline.data.table import holding
+from feedline.data.view import View
 from feedline.errors import Place
 
 
@@ -37,6 +38,16 @@ class _Chunks(Concat):
     def _number(self, index: int) -> int:
         part, own = self._find(index)
         return part._number(own)
+
+
+class Picked(View):
+    """Some rows of a chunk, which keep their numbers."""
+
+    def __init__(self, chunk: Dataset, rows: range | Array) -> None:
+        super().__init__(chunk, rows, "select")
+
+    def _number(self, index: int) -> int:
+        return self._parent._number(int(self._rows[index]))
 
 
 class Computed(Dataset):

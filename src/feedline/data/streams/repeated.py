@@ -17,13 +17,18 @@ class Repeated(Derived):
     def _open(self, run: Run, state: Any | None) -> Cursor:
         return _Cursor(self._parent, self._times, run, state)
 
+    @staticmethod
+    def start_of(round: int) -> Any:
+        """The state in which that round begins."""
+        return [round, False, None]
+
 
 class _Cursor:
     def __init__(self, stream: Stream, times: int | None, run: Run, state: Any | None) -> None:
         self._stream = stream
         self._times = times
         self._run = run
-        state = state or [0, False, None]
+        state = state or Repeated.start_of(0)
         self._round: int = state[0]
         self._any_rows: bool = state[1]
         self._inner = self._open(state[2])
