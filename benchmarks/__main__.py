@@ -28,7 +28,7 @@ def modules_of(package: ModuleType) -> dict[str, str]:
 def parse_arguments(known: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="workload", default=known, help=f"of {', '.join(known)} (all)")
-    parser.add_argument("--repeats", type=int, default=7, help="timed epochs a side, at most (%(default)s)")
+    parser.add_argument("--repeats", type=int, default=5, help="timed epochs a side, at most (%(default)s)")
     parser.add_argument("--data", type=Path, default="../shared/data", help="the folder of real files (%(default)s)")
     parser.add_argument("--json", type=Path, help="also save the results to this file")
     arguments = parser.parse_args()

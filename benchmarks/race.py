@@ -9,7 +9,7 @@ from benchmarks.digest import MismatchError, require_same
 from benchmarks.side import Side, fresh_process
 from benchmarks.workload import Workload
 
-SECONDS_A_SIDE = 8  # a slow side stops early, after two epochs at least
+SECONDS_A_SIDE = 5  # a slow side stops early, after two epochs at least
 
 
 @dataclass(frozen=True)

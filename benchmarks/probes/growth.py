@@ -1,33 +1,48 @@
 """What ten times the rows cost, for a Dataset in memory and for a Stream."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
+from benchmarks.digest import MismatchError
 from benchmarks.figure import Figure
-from benchmarks.race import Result, race
 from benchmarks.sentences import Sentences
+from benchmarks.side import Side, fresh_process
 from benchmarks.workload import Workload
 from benchmarks.workloads import csv_stream, pad_short
 
 
 def measure(folder: Path, repeats: int) -> Iterator[Figure]:
-    def at_both_sizes(workload: Workload, write: Callable[[int], None], rows: int) -> Iterator[Result]:
-        alone = replace(workload, peers={}, by_hand={})
+    def write_sentences(folder: Path, rows: int) -> None:
+        Sentences.draw(rows, mean_length=19).save(folder)
+
+    (short, long), _ = at_both_sizes(pad_short.WORKLOAD, write_sentences, 100_000, folder, repeats)
+    yield Figure("a Dataset's epoch, 1M rows / 100k", long / short, 11, f"{long:.3f} s / {short:.3f} s")
+
+    (short, long), (small, large) = at_both_sizes(csv_stream.WORKLOAD, csv_stream.write, 300_000, folder, repeats)
+    yield Figure("a Stream's epoch, 3M rows / 300k", long / short, 11, f"{long:.3f} s / {short:.3f} s")
+    detail = f"{large / 1e6:.0f} MB / {small / 1e6:.0f} MB"
+    yield Figure("a Stream's peak memory, 3M rows / 300k", large / small, 1.1, detail)
+
+
+def at_both_sizes(
+    workload: Workload, write: Callable[[Path, int], None], rows: int, folder: Path, repeats: int
+) -> tuple[list[float], list[int]]:
+    """The seconds of an epoch and the peak memory, at `rows` and at ten times as many."""
+    sides, peaks = [], []
+    with ExitStack() as processes:
         for size in (rows, 10 * rows):
-            write(size)
-            yield race(alone, folder, repeats).results["feedline"]
-
-    small, large = at_both_sizes(pad_short.WORKLOAD, lambda rows: Sentences.draw(rows, 19).save(folder), 100_000)
-    yield time_growth("a Dataset's epoch, 1M rows / 100k", small, large)
-
-    small, large = at_both_sizes(csv_stream.WORKLOAD, lambda rows: csv_stream.write(folder, rows), 400_000)
-    yield time_growth("a Stream's epoch, 4M rows / 400k", small, large)
-    detail = f"{large.peak_bytes / 1e6:.0f} MB / {small.peak_bytes / 1e6:.0f} MB"
-    yield Figure("a Stream's peak memory, 4M rows / 400k", large.peak_bytes / small.peak_bytes, 1.1, detail)
-
-
-def time_growth(summary: str, small: Result, large: Result) -> Figure:
-    short, long = median(small.epoch_seconds), median(large.epoch_seconds)
-    return Figure(summary, long / short, 11, f"{long:.3f} s / {short:.3f} s")
+            data = folder / str(size)
+            data.mkdir()
+            write(data, size)
+            if not sides:  # compiling kernels takes memory, which would flatter the ratio
+                with fresh_process() as process:
+                    Side(process, workload.feedline, data, workload.rows).time(0)
+            sides.append(Side(processes.enter_context(fresh_process()), workload.feedline, data, workload.rows))
+            digest, peak = sides[-1].warm_up()
+            if digest.rows != size:
+                raise MismatchError(f"an epoch of {size} rows held {digest.rows}")
+            peaks.append(peak)
+        turns = [[side.time(epoch).seconds for side in sides] for epoch in range(1, repeats + 1)]
+    return [median(seconds) for seconds in zip(*turns, strict=True)], peaks

@@ -25,10 +25,16 @@ def time_both(repeats: int) -> tuple[float, float]:
     dataset = fl.as_dataset(range(ROWS))
     steps = ROWS // BATCH_SIZE
 
-    # A state counts the rows of all ranks, so one step of this many ranks passes every batch but the last.
-    with fl.DataLoader(dataset, BATCH_SIZE, shuffle=True, shard=(0, steps - 1), drop_last=True) as wide:
-        next(iter(wide))
-        state = wide.state_dict()
+    # A state counts the rows of all ranks, so one step on enough ranks passes half of the batches that are left.
+    state, left = None, steps
+    while left > 1:
+        ranks = left // 2
+        with fl.DataLoader(dataset, BATCH_SIZE, shuffle=True, shard=(0, ranks), drop_last=True) as wide:
+            if state:
+                wide.load_state_dict(state)
+            next(iter(wide))
+            state, left = wide.state_dict(), left - ranks
+    last_batch = list(fl.DataLoader(dataset, BATCH_SIZE, shuffle=True).indices(steps - 1))
 
     def seconds_to_batch(state: dict | None) -> float:
         start = time.perf_counter()
@@ -38,7 +44,7 @@ def time_both(repeats: int) -> tuple[float, float]:
             batches = iter(loader)
             batch = next(batches)
             seconds = time.perf_counter() - start
-            if state and (list(batch) != list(loader.indices(steps - 1, epoch=0)) or next(batches, None) is not None):
+            if state and (list(batch) != last_batch or next(batches, None) is not None):
                 raise MismatchError("the resumed loader did not begin at the last step")
         return seconds
 
