@@ -20,8 +20,7 @@ BATCH_SIZE = 32
 
 def standard_library() -> fl.Dataset:
     modules = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
-    lines = fl.read(modules, fl.Lines()).map(lambda row: {"text": row["text"].strip()}).cache()
-    return lines.filter(lambda row: row["text"] != "")
+    return fl.read(modules, fl.Lines()).filter(lambda row: row["text"].strip() != "")
 
 
 def as_sequences(dataset: fl.Dataset) -> fl.Dataset | None:
@@ -37,7 +36,7 @@ def as_sequences(dataset: fl.Dataset) -> fl.Dataset | None:
         return dataset.keep(name).map_batches(lambda batch: {"ids": batch[name]}).cache()
 
     def tokenize(batch):
-        return {"ids": [np.frombuffer(text.encode(), np.uint8) for text in batch[name]]}
+        return {"ids": [np.frombuffer(text.strip().encode(), np.uint8) for text in batch[name]]}
 
     return dataset.keep(name).fill_missing({name: ""}).map_batches(tokenize).cache()
 
