@@ -122,6 +122,16 @@ def test_the_first_row_is_the_header_unless_it_is_plainly_data(text, names, coun
     assert (list(found[0]), len(found)) == (names, count)
 
 
+def test_lists_of_labels_are_not_taken_for_decimals(write, rows):
+    with pytest.warns(UserWarning, match="decimal="):
+        assert rows(write("a.tsv", "text\tlabels\na\t3,12\nb\t4\nc\t7\n"))[0]["labels"] == "3,12"
+
+
+def test_the_first_row_may_be_a_long_document(write, rows):
+    book = "a line\n" * 30_000
+    assert rows(write("a.csv", f'1,"{book}"\n2,b\n'))[0] == {"column_1": 1, "column_2": book}
+
+
 def test_a_class_selects_fields_in_any_case_and_names_headerless_columns(write, rows):
     assert repr(rows(write("a.csv", CLEAN), fl.CSV(Person))[0]) == "{'Age': 31.0, 'name': 'Zoë'}"
     assert rows(write("b.csv", "0,1\n0.5,2.5\n"), fl.CSV(Point)) == [{"x": 0, "y": 1}, {"x": 0.5, "y": 2.5}]

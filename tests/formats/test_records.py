@@ -74,14 +74,10 @@ def test_the_identity_does_not_depend_on_where_or_how_the_rows_are_kept(write, m
 @pytest.mark.usefixtures("large")
 class TestLargeFiles:
     def test_any_rows_of_many_files_come_with_no_file_left_open(self, write):
-        for file in range(40):
-            write(
-                f"{file:02}.jsonl",
-                "".join(json.dumps({"n": n, "pad": "x" * n}) + "\n" for n in range(file * 9, file * 9 + 9)),
-            )
-        dataset = fl.read(write("00.jsonl", '{"n": 0, "pad": ""}').parent)
-        indices = np.random.default_rng(0).integers(1, len(dataset), 100)
-        assert dataset.take(indices)["n"].tolist() == (indices + 8).tolist()
+        lines = [json.dumps({"n": n, "pad": "x" * n}) for n in range(360)]
+        dataset = fl.read([write(f"{first}.jsonl", "\n".join(lines[first : first + 9])) for first in range(0, 360, 9)])
+        indices = np.random.default_rng(0).integers(0, 360, 100)
+        assert dataset.take(indices)["n"].tolist() == indices.tolist()
         assert not [file for file in psutil.Process().open_files() if file.path.endswith((".jsonl", ".index"))]
 
     def test_rows_come_where_there_is_no_pread(self, write, monkeypatch):

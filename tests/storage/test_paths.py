@@ -11,7 +11,8 @@ from feedline.storage.paths import File, content_digest, data_suffix, find_files
 @pytest.fixture(autouse=True)
 def _tree(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name in "d/b.csv d/a.CSV.gz d/sub/c.csv d/x.png d/README.txt d/.hidden.csv d/_SUCCESS [v1]/e.csv".split():
+    data = ["d/b.csv", "d/a.CSV.gz", "d/sub/c.csv", "[v1]/e.csv"]
+    for name in [*data, "d/x.png", "d/README.txt", "d/.hidden.csv", "d/_SUCCESS"]:
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(name)
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from feedline.kernels.jit import kernel
 from feedline.kernels.kinds import ESCAPED, PLAIN, QUOTED
+from feedline.kernels.prefetch import RECORDS_AHEAD, prefetch
 
 Bytes = NDArray[np.uint8]
 Ints = NDArray[np.int64]
@@ -114,6 +115,8 @@ def split_cells(
     size = len(data)
     width = cell_starts.shape[1]
     for row in range(len(starts)):
+        if row + RECORDS_AHEAD < len(starts):
+            prefetch(data, starts[row + RECORDS_AHEAD])
         at = starts[row] if starts[row] > 0 else 0
         end = ends[row] if ends[row] < size else size
         cell = 0

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from feedline.kernels.jit import kernel
 from feedline.kernels.kinds import EMPTY, FLOAT, INVALID, LIST, MAX_DEPTH, NESTED, NEW_KEY, TEXT, TOO_DEEP
+from feedline.kernels.prefetch import RECORDS_AHEAD, prefetch
 
 Bytes = NDArray[np.uint8]
 Ints = NDArray[np.int64]
@@ -92,6 +93,8 @@ def split_fields(
         for spare in range(shapes.shape[1]):
             fields[0, row, spare] = fields[1, row, spare] = fields[2, row, spare] = fields[3, row, spare] = 0
             shapes[row, spare] = EMPTY
+        if row + RECORDS_AHEAD < len(starts):
+            prefetch(data, starts[row + RECORDS_AHEAD])
         at = starts[row] if starts[row] > 0 else 0
         end = ends[row] if ends[row] < len(data) else len(data)
         outcome = INVALID

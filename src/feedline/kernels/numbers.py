@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from feedline.kernels.jit import kernel
 from feedline.kernels.kinds import ANSWER, BOOL, CODE, EMPTY, FLOAT, HARD, HUGE, INT, MISSING, TEXT, WIDE
+from feedline.kernels.prefetch import RECORDS_AHEAD, prefetch
 
 _WORDS = {
     **dict.fromkeys(["na", "n/a", "nan", "-nan", "null", "none", "#n/a", "<na>", "\\n", "?"], (MISSING, np.nan)),
@@ -29,6 +30,7 @@ _WORD_VALUES = np.array([value for _, value in _WORDS.values()])
 _REACH = 250  # within it, no step below overflows or meets a subnormal
 _EXACT = 1 << 53
 _TENS = np.array([float(10**power) for power in range(23)])
+_SIGNS = np.array([1.0, -1.0])  # looked up, since a branch on signs is as good as random
 _HALVES = np.array([0.5**power for power in range(64)])
 
 
@@ -73,6 +75,8 @@ def parse_numbers(
     `ints` is written for INT, WIDE and CODE alone.
     """
     for row in range(starts.shape[0]):
+        if row + RECORDS_AHEAD < starts.shape[0] and len(picks) > 0:
+            prefetch(data, starts[row + RECORDS_AHEAD, picks[0]])
         for pick in range(len(picks)):
             column = np.uint64(picks[pick])
             start, end = starts[row, column], ends[row, column]
@@ -155,4 +159,4 @@ def parse_numbers(
             else:
                 kind = HARD
             kinds[pick, row] = kind
-            floats[pick, row] = value * (1 - 2 * negative)  # no branch: signs are as good as random
+            floats[pick, row] = value * _SIGNS[np.uint64(negative)]

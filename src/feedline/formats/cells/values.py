@@ -26,13 +26,21 @@ class Values:
         self._data, self._starts, self._ends, self._picks, self._decimal = data, starts, ends, picks, decimal.encode()
         # Columns that lie a power of two apart would fight over the same cache lines.
         shape = (len(picks), -(-len(starts) // 32) * 32 | 32)
-        out = [memory.empty(shape, dtype) for dtype in (np.uint16, np.int64, np.float64)]
+        out = [np.empty(shape, np.uint16), memory.empty(shape, np.int64), memory.empty(shape, np.float64)]
         parse_numbers(data, starts, ends, np.array(picks, np.int64), ord(decimal), *out)
         self.kinds, self.ints, self.floats = (array[:, : len(starts)] for array in out)
-        for pick in np.flatnonzero(np.bitwise_or.reduce(self.kinds, axis=1) & HARD).tolist():
+        self.recount()
+        hard = [pick for pick, seen in enumerate(self._seen) if seen & HARD]
+        for pick in hard:
             for row in np.flatnonzero(self.kinds[pick] == HARD).tolist():
                 value = self.floats[pick, row] = self._float(pick, row)
                 self.kinds[pick, row] = HUGE if math.isinf(value) else FLOAT
+        if hard:
+            self.recount()
+
+    def recount(self) -> None:
+        """Note the kinds that each column holds. Call it after changing `kinds`, and before `convert`."""
+        self._seen: list[int] = np.bitwise_or.reduce(self.kinds, axis=1).tolist()
 
     def raw(self, pick: int, row: int) -> bytes:
         column = self._picks[pick]
@@ -40,22 +48,23 @@ class Values:
 
     def convert(self, pick: int, kind: ColumnType) -> tuple[Array, Array | None, Array | None]:
         """One column as `kind`, and masks of its missing cells and of those that do not fit, where there may be any."""
+        seen = self._seen[pick]
+        if kind.kind == "float64" and not seen & ~(GAP | INT | FLOAT):
+            return self.floats[pick], None, None
+        if kind.kind == "int64" and not seen & ~(INT | WIDE):
+            return self.ints[pick], None, None
+
         dtype = np.dtype(kind.kind)
         kinds, ints, floats = self.kinds[pick], self.ints[pick], self.floats[pick]
-        seen = int(np.bitwise_or.reduce(kinds))
         if dtype.kind == "f":
             others = 0xFFFF & ~(GAP | INT | FLOAT | (WIDE | CODE | HUGE if kind.declared else 0))
             misfit = kinds & others != 0 if seen & others else None
             for row in np.flatnonzero(kinds == HUGE).tolist() if seen & HUGE else ():
                 floats[row] = self._float(pick, row)
-            if dtype == np.float64 and not seen & HUGE:
-                return floats, None, misfit
             with np.errstate(over="ignore"):
                 values = floats.astype(dtype)
             overflow = np.isinf(values) & (np.isfinite(floats) | (kinds == HUGE))
             return values, None, overflow if misfit is None else overflow | misfit
-        if dtype == np.int64 and not seen & ~(INT | WIDE):
-            return ints, None, None
 
         missing = kinds & GAP != 0
         if dtype.kind == "b":

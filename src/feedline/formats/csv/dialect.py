@@ -37,7 +37,11 @@ def find_delimiter(head: bytes, final: bool, quote: str | None) -> tuple[str | N
 
 def is_padded(rows: list[Row]) -> bool:
     """Whether a space follows every delimiter, in rows that were split without allowing for that."""
-    if not any(rows[0].cells[1:]) or any(rows[0].wrapped[1:]) or not all(cell.startswith(" ") for cell in rows[0].cells[1:] if cell):
+    if (
+        not any(rows[0].cells[1:])
+        or any(rows[0].wrapped[1:])
+        or not all(cell.startswith(" ") for cell in rows[0].cells[1:] if cell)
+    ):
         return False
     # A delimiter within quotes has split a cell here, and need have no space after it.
     return all(cell.startswith(" ") for row in rows if '"' not in "".join(row.cells) for cell in _bare(row))
@@ -47,14 +51,17 @@ def _bare(row: Row) -> list[str]:
     return [cell for cell, wrapped in zip(row.cells[1:], row.wrapped[1:], strict=True) if cell and not wrapped]
 
 
-def find_decimal(data: list[Row], width: int) -> str:
+def find_decimal(data: list[Row], width: int, delimiter: str) -> str:
     """A comma if some column of numbers has one that cannot mark thousands, and none has a point."""
-    cells = [
-        cell for column in columns_of(data, width) if 10 * sum(map(is_number, column)) >= 9 * len(column)
-        for cell in column if is_number(cell)
-    ]  # fmt: skip
-    comma = any("," in cell and not _THOUSANDS.fullmatch(cell) for cell in cells)
-    return "," if comma and not any("." in cell for cell in cells) else "."
+    columns = [column for column in columns_of(data, width) if 10 * sum(map(is_number, column)) >= 9 * len(column)]
+    if any("." in cell and is_number(cell) for column in columns for cell in column):
+        return "."
+    for column in columns:
+        commas = [cell for cell in column if "," in cell and is_number(cell)]
+        # Semicolons come with decimal commas. Elsewhere a few commas are more likely lists of labels, such as 3,12.
+        if (delimiter == ";" or 2 * len(commas) > len(column)) and not all(map(_THOUSANDS.fullmatch, commas)):
+            return ","
+    return "."
 
 
 def settle_tab_quoting(parser: CsvParser, files: Sequence[File], encoding: str, budget: float) -> CsvParser:

@@ -17,6 +17,7 @@ from feedline.formats.csv.sample import MAX_COLUMNS, Row, sample_rows
 from feedline.formats.format import SAMPLE_BYTES
 from feedline.formats.records.format import RecordFormat
 from feedline.formats.records.parser import Parser, Start, Tally
+from feedline.formats.records.reader import MAX_RECORD_BYTES
 from feedline.formats.records.text import check_encoding, encoding_fault, read_head
 from feedline.storage.paths import File, data_suffix
 
@@ -121,7 +122,7 @@ class CSV(RecordFormat):
         top, data = rows[0].cells, rows[header:]
         width = len(top) - (len(top) > 1 and header and not top[-1].strip() and bool(top[-2].strip()))
         spare = bool(data) and all(row.cells[width:] == [""] for row in data)
-        decimal = self.decimal or dialect.find_decimal(data, width)
+        decimal = self.decimal or dialect.find_decimal(data, width, parser.delimiter)
         parser = replace(parser, header=header, spare=spare, decimal=decimal)
         return replace(parser, names=self._names(file, head, rows[0], parser))
 
@@ -143,14 +144,18 @@ class CSV(RecordFormat):
             offset, line = top.end, line + len(re.findall(rb"\r\n?|\n", head.text[top.start : top.end]))
         return Start(replace(first, names=names), head.offset + offset, head.line + line)
 
-    def _head(self, file: File) -> _Head:
-        text, offset, final = read_head(file, self.encoding, _HEAD_BYTES, self.skip_rows + _HEAD_LINES)
+    def _head(self, file: File, size: int = _HEAD_BYTES) -> _Head:
+        text, offset, final = read_head(file, self.encoding, size, self.skip_rows + _HEAD_LINES)
         used, lines = 0, self.skip_rows
         for _, match in zip(range(self.skip_rows), _LINE.finditer(text), strict=False):
             used = match.end()
         named = _SEPARATOR_LINE.match(text, used)
         if named:
             used, lines = named.end(), lines + 1
+        if not final and size <= MAX_RECORD_BYTES // 8:
+            likely = CsvParser(self.delimiter or ",", '"' if self.quote is None else self.quote)
+            if not sample_rows(text[used:], final, likely, 1):  # the first row has a long cell of many lines
+                return self._head(file, 8 * size)
         return _Head(text[used:], offset + used, 1 + lines, final, named[1].decode() if named else None)
 
     def _table(self, file: File, head: _Head, parser: CsvParser) -> list[Row]:

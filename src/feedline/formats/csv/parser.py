@@ -59,8 +59,8 @@ class CsvParser(Parser):
         from feedline.kernels.delimited import split_cells
 
         shape = (len(records), width)
-        starts, ends, styles = (memory.empty(shape, dtype) for dtype in (np.int64, np.int64, np.uint8))
-        cells = Cells(starts, ends, styles, np.empty(len(records), np.int64))
+        starts, ends = memory.empty((2, *shape), np.int64)
+        cells = Cells(starts, ends, np.empty(shape, np.uint8), np.empty(len(records), np.int64))
         split_cells(records.data, records.starts, records.ends, *self._syntax, *cells)
         return cells
 

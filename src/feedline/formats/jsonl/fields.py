@@ -50,6 +50,7 @@ class Fields:
         self.kinds[(shapes == k.FLOAT) & (self.kinds == k.MISSING)] = k.FLOAT  # NaN, as opposed to null
         np.copyto(self.kinds, shapes, where=shapes >= k.LIST)
         self.item_values = None if self._all_short else self._parse_items()
+        self.values.recount()
 
     def _split(self, ignore_others: bool) -> tuple[Array, Array]:
         from feedline.kernels.json_text import split_fields
@@ -92,6 +93,7 @@ class Fields:
         values = Values(self.records.data, self.items[0, :, None], self.items[1, :, None], [0])
         kinds = values.kinds[0]
         kinds[kinds == k.MISSING] = k.FLOAT
+        values.recount()
         for item, mark in (k.FLOAT, k.LIST_FLOAT), (k.WIDE, k.LIST_WIDE), (k.HUGE, k.NESTED):
             if (matching := kinds == item).any():
                 self.kinds[self.lists_with(matching, slice(None)).T] |= mark

@@ -20,7 +20,6 @@ from feedline.formats.records.text import checked_strings, copy_spans, strings, 
 from feedline.kernels.kinds import LIST, NESTED, NO_BYTE, TEXT
 
 
-
 @dataclass(frozen=True)
 class JsonParser(Parser):
     """`layout` is "lines", "list" (objects in brackets) or "objects" (indented, one after another).

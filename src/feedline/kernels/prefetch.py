@@ -1,0 +1,25 @@
+"""Asking the processor for memory ahead of its use. It changes no result, so kernels may share it across files."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+RECORDS_AHEAD = 4
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(typing: Any, data: Any, at: Any) -> Any:
+    """Begin to load the 256 bytes from `data[at]`, where a shuffled record lies. Any address is harmless."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        start = builder.gep(context.make_array(data)(context, builder, args[0]).data, [args[1]])
+        word = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [start.type, word, word, word])
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [start.type], kind)
+        for line in range(0, 256, 64):
+            builder.call(hint, [builder.gep(start, [word(line)]), word(0), word(3), word(1)])  # read, keep, data
+        return context.get_dummy_value()
+
+    return types.none(data, types.int64), build
