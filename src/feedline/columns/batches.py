@@ -25,7 +25,6 @@ def cut(block: Columns, cuts: Array, padding: Padding) -> tuple[list[Any], int]:
     """
     named = padding if isinstance(padding, Mapping) else {}
     block.require(named)
-    bounds = list(pairwise(cuts.tolist()))
     pieces: dict[Name, list[Any]] = {}
     added: dict[Name, list[Any]] = {}
     size = 0
@@ -36,27 +35,35 @@ def cut(block: Columns, cuts: Array, padding: Padding) -> tuple[list[Any], int]:
             how = padding if isinstance(padding, Pad) and isinstance(column, Spans) else named.get(name)
             if how is None:
                 size += columns.nbytes(column)
-                pieces[name] = _slices(columns.export(column), bounds)
+                pieces[name] = _slices(columns.export(column), cuts)
             else:
                 padded = pad_batches(name, column, how, cuts)
-                size += sum(arrays[0].nbytes for arrays in padded.values()) * len(bounds)
+                size += sum(_estimate(arrays) for arrays in padded.values())
                 pieces[name] = padded.pop(name)
                 added |= padded
     pieces |= added
 
-    batches: list[dict[Name, Any]] = [{} for _ in bounds]
+    batches: list[dict[Name, Any]] = [{} for _ in range(len(cuts) - 1)]
     for name, values in pieces.items():
         for batch, value in zip(batches, values, strict=True):
             batch[name] = value
     return batches if block.layout is None else [block.layout.build(batch) for batch in batches], size
 
 
-def _slices(column: Array | Ragged | list[Any], bounds: list[tuple[int, int]]) -> list[Any]:
+def _estimate(arrays: list[Array]) -> int:
+    sample = arrays[:8]
+    return sum(array.nbytes for array in sample) * len(arrays) // len(sample)
+
+
+def _slices(column: Array | Ragged | list[Any], cuts: Array) -> list[Any]:
+    sizes = cuts[1:] - cuts[:-1]
+    if isinstance(column, np.ndarray) and (sizes == sizes[0]).all():
+        return list(column.reshape(len(sizes), sizes[0], *column.shape[1:]))  # twice as fast as slicing
+    bounds = pairwise(cuts.tolist())
     if not isinstance(column, Ragged):
         return [column[start:stop] for start, stop in bounds]
     values, offsets = column.values, column.offsets
-    edges = offsets[np.array(bounds)].tolist()
     return [
         unchecked(values[first:last], offsets[start : stop + 1] - first)
-        for (start, stop), (first, last) in zip(bounds, edges, strict=True)
+        for (start, stop), (first, last) in zip(bounds, pairwise(offsets[cuts].tolist()), strict=True)
     ]

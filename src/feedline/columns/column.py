@@ -55,8 +55,9 @@ def is_instance(value: Any, module: str, name: str) -> bool:
 def take(column: Column, indices: Array) -> Column:
     """The rows at `indices`, which must be in range. An array is a fresh copy."""
     if isinstance(column, np.ndarray):
-        if not column.flags.c_contiguous:
-            return np.ascontiguousarray(column[indices])  # np.take would first copy the whole column
+        # np.take is slower for single numbers, and would first copy the whole of a column with gaps.
+        if column.ndim == 1 or not column.flags.c_contiguous:
+            return np.ascontiguousarray(column[indices])
         out = memory.empty((len(indices), *column.shape[1:]), column.dtype)
         return column.take(indices, 0, out, "clip")  # "raise" would write to a buffer first
     if isinstance(column, Spans):

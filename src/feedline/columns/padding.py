@@ -1,7 +1,8 @@
 """Padding ragged rows into rectangles, for many batches at once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from itertools import repeat
 from numbers import Real
 from typing import Any, Literal
 
@@ -130,11 +131,11 @@ def pad_batches(name: Name, column: Column, how: Pad, cuts: Array) -> dict[Name,
 
     sizes = cuts[1:] - cuts[:-1]
     widths = padded_lengths(how, np.maximum.reduceat(spans.lengths, cuts[:-1]) if len(spans) else sizes)
-    edges = offsets_of(sizes * widths).tolist()
-    shapes = list(zip(edges[:-1], edges[1:], sizes.tolist(), widths.tolist(), strict=True))
+    edges = offsets_of(sizes * widths)
+    shapes = list(zip(sizes.tolist(), widths.tolist(), strict=True))
     left, rest = how.side == "left", spans.values.shape[1:]
 
-    out = memory.empty((edges[-1], *rest), dtype)
+    out = memory.empty((int(edges[-1]), *rest), dtype)
     values, filler, target = spans.values, scalar(how.value, dtype, "the pad value"), out
     if widens:
         values, target = values.reshape(-1), out.reshape(-1)
@@ -145,7 +146,9 @@ def pad_batches(name: Name, column: Column, how: Pad, cuts: Array) -> dict[Name,
         scale = int(np.prod(rest))
         starts, lengths, strides = starts * scale, lengths * scale, widths * scale
     kernels.pad(values, starts, lengths, cuts, strides, left, filler[0], target)
-    batches: dict[Name, list[Array]] = {name: [out[a:b].reshape(size, width, *rest) for a, b, size, width in shapes]}
+    batches: dict[Name, list[Array]] = {
+        name: _views(out, edges, [shape + rest for shape in shapes] if rest else shapes)
+    }
 
     for added, real, padding in (
         (how.padding_mask, np.False_, np.True_),
@@ -154,10 +157,17 @@ def pad_batches(name: Name, column: Column, how: Pad, cuts: Array) -> dict[Name,
         if added is not None:
             mask = memory.empty(edges[-1], real.dtype)
             kernels.mask(spans.lengths, cuts, widths, left, real, padding, mask)
-            batches[added] = [mask[a:b].reshape(size, width) for a, b, size, width in shapes]
+            batches[added] = _views(mask, edges, shapes)
     if how.lengths is not None:
         batches[how.lengths] = np.split(spans.lengths.copy(), cuts[1:-1])
     return batches
+
+
+def _views(whole: Array, edges: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
+    """The constructor takes half the time of a slice and a reshape, and that is much of what a small batch costs."""
+    offsets = (edges[:-1] * (whole.nbytes // max(1, len(whole)))).tolist()
+    view: Callable[..., Array] = np.ndarray
+    return list(map(view, shapes, repeat(whole.dtype), repeat(whole), offsets))
 
 
 def _spans(column: Column) -> Spans:

@@ -17,7 +17,10 @@ from feedline.kernels.jit import kernel
 
 Array = NDArray[Any]
 
-AHEAD = 8  # rows: far enough for a cache miss to be served before its row is copied
+AHEAD = 12  # rows: far enough for a cache miss to be served before its row is copied
+LINES = 4  # of the cache, from the start of a row; the processor sees the rest coming
+
+unsigned: Any = np.uint64  # such an index needs no check for being negative, so its loop is vectorised
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -36,39 +39,38 @@ def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
 
 
 @kernel
+def _fetch_ahead(values: Array, starts: Array, row: int) -> None:
+    start = starts[min(row + AHEAD, len(starts) - 1)]
+    for line in range(LINES):
+        _prefetch(values, start + line * (64 // values.itemsize))
+
+
+@kernel
 def gather(values: Array, starts: Array, lengths: Array, out: Array) -> None:
     at = 0
     for row in range(len(starts)):
-        if row + AHEAD < len(starts):
-            _prefetch(values, starts[row + AHEAD])
-        source = values[starts[row] : starts[row] + lengths[row]]
-        target = out[at : at + len(source)]
-        for i in range(len(target)):
-            target[i] = source[i]
-        at += len(source)
+        _fetch_ahead(values, starts, row)
+        source, target = unsigned(starts[row]), unsigned(at)
+        for i in range(unsigned(lengths[row])):
+            out[target + i] = values[source + i]
+        at += lengths[row]
 
 
 @kernel
 def pad(
     values: Array, starts: Array, lengths: Array, cuts: Array, widths: Array, left: bool, filler: Any, out: Array
 ) -> None:
-    line = max(1, 64 // values.itemsize)
     at = 0
     for batch in range(len(widths)):
         width = widths[batch]
+        # One long fill, then the rows over it, beats two short loops a row, though it writes more.
+        for i in range(unsigned(width * (cuts[batch + 1] - cuts[batch]))):
+            out[unsigned(at) + i] = filler
         for row in range(cuts[batch], cuts[batch + 1]):
-            if row + AHEAD < len(starts):
-                for ahead in range(0, min(lengths[row + AHEAD] + line, 8 * line), line):
-                    _prefetch(values, starts[row + AHEAD] + ahead)
-            source = values[starts[row] : starts[row] + lengths[row]]
-            gap = width - len(source)
-            # Loops over slices, from zero, need no check for negative indices, and so are vectorised.
-            target = out[at + gap : at + width] if left else out[at : at + len(source)]
-            padding = out[at : at + gap] if left else out[at + len(source) : at + width]
-            for i in range(len(target)):
-                target[i] = source[i]
-            for i in range(len(padding)):
-                padding[i] = filler
+            _fetch_ahead(values, starts, row)
+            source, target = unsigned(starts[row]), unsigned(at + width - lengths[row] if left else at)
+            for i in range(unsigned(lengths[row])):
+                out[target + i] = values[source + i]
             at += width
 
 
@@ -77,14 +79,12 @@ def mask(lengths: Array, cuts: Array, widths: Array, left: bool, real: Any, padd
     at = 0
     for batch in range(len(widths)):
         width = widths[batch]
-        whole = out[at : at + width * (cuts[batch + 1] - cuts[batch])]
-        for i in range(len(whole)):
-            whole[i] = padding
+        for i in range(unsigned(width * (cuts[batch + 1] - cuts[batch]))):
+            out[unsigned(at) + i] = padding
         for row in range(cuts[batch], cuts[batch + 1]):
-            first = at + width - lengths[row] if left else at
-            target = out[first : first + lengths[row]]
-            for i in range(len(target)):
-                target[i] = real
+            target = unsigned(at + width - lengths[row] if left else at)
+            for i in range(unsigned(lengths[row])):
+                out[target + i] = real
             at += width
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from feedline.loader.task import Outcome
 
-TASK_BYTES = 4 << 20
+TASK_BYTES = 8 << 20
 TASK_SECONDS = 0.004
 MOST_BATCHES = 512
 FLIGHT_BYTES = 1 << 29
