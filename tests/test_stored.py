@@ -47,11 +47,11 @@ LOADERS = {
         fl.as_dataset({"y": list("aab" * 15)}).with_index("row").split([3, 2], stratify="y")[1], 4
     ),
     "read files": lambda folder: fl.DataLoader(fl.read(files(folder)), 4, True),
-    "stream files": lambda folder: fl.DataLoader(fl.stream(files(folder)), 4, True, shuffle_buffer=5),
+    "stream files": lambda folder: fl.DataLoader(fl.stream(files(folder)), 4, True, shuffle_buffer=3),
     "stream budget": lambda folder: fl.DataLoader(
         fl.stream(files(folder)).filter(lambda row: row["row"] % 5).repeat(2).limit(150),
         shuffle=True,
-        shuffle_buffer=9,
+        shuffle_buffer=3,
         bucket_by="length",
         max_tokens=20,
     ),
