@@ -20,6 +20,10 @@ class TailError(FeedlineError, ValueError):
     """The last rows of an epoch are too few to give every rank a batch."""
 
 
+class WorkerError(FeedlineError, RuntimeError):
+    """A worker has died, or has not answered in time."""
+
+
 class DataError(FeedlineError):
     """The data is not what it has to be.
 

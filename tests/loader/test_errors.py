@@ -43,7 +43,7 @@ def test_a_users_exception_arrives_at_its_batch_with_its_type_traceback_and_row(
     rows, error = until_error(loader, BrokenError)
     assert rows == list(range(bad - bad % 8))
     assert error.__notes__ == [f"Raised on row {bad}."]
-    assert traceback.extract_tb(error.__traceback__)[-1].name == "explode"
+    assert 'in explode\n    raise error("no good")' in "".join(traceback.format_exception(error))
     assert loader.state_dict()["row"] == len(rows)
 
 

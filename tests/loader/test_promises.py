@@ -134,9 +134,25 @@ def test_workers_and_prefetch_change_no_batch(kind, mode, tmp_path):
         case = make_case(kind, mode, seed, tmp_path, drop_last=False, fill_last="real", pad=None)
         runs = []
         for workers, prefetch in [(0, 4), (None, 4), (1, 0), (3, 1), (2, 9)]:
-            loader = case.make(False, num_workers=workers, prefetch=prefetch)
+            loader = case.make(False, num_workers=workers, prefetch=prefetch, executor="threads")
             runs.append([[(plain(batch), loader.state_dict()) for batch in loader] for _ in range(2)])
         assert all(run == runs[0] for run in runs), seed
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("kind", SOURCES)
+def test_processes_change_no_batch(kind, mode, tmp_path):
+    served = 0
+    for seed in range(3):
+        case = make_case(kind, mode, seed, tmp_path, drop_last=False, fill_last="real")
+        runs = []
+        for options in [{}, {"executor": "processes", "num_workers": 1 + seed, "prefetch": seed}]:
+            loader = case.make((seed % 2, 2), **options)
+            loader.set_epoch(seed)
+            runs.append([(plain(batch), loader.state_dict()) for batch in loader])
+        assert runs[0] == runs[1], seed
+        served += len(runs[0])
+    assert served
 
 
 def check_resumes(case, steps, states, rng, depth):

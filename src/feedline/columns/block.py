@@ -58,6 +58,11 @@ class Columns:
         data = {name: columns.take(column, indices) for name, column in self.data.items()}
         return Columns(data, len(indices), self.layout)
 
+    def compact(self) -> "Columns":
+        """Fit to be pickled: without the values of other rows, which ragged columns share."""
+        spans = {name: column for name, column in self.data.items() if isinstance(column, Spans)}
+        return self.having({name: Spans.of(column.gathered()) for name, column in spans.items()})
+
     def to_columns(self, only: Collection[Name] | None = None) -> "Columns":
         return self
 
@@ -96,6 +101,9 @@ class Rows:
     def take(self, indices: Array) -> "Rows":
         rows = [self.rows[index] for index in indices.tolist()]
         return Rows(rows, self.origin and self.origin.take(indices)).detached()
+
+    def compact(self) -> "Rows":
+        return Rows(self.rows, self.origin and self.origin.compact())
 
     def detached(self) -> "Rows":
         """With dicts copied, so that a map which sets a key does not change their source."""

@@ -110,7 +110,7 @@ class Dataset(Source):
         return self._view(self._checked(indices))
 
     def filter(self, fn: Callable[[Any], object], *, num_workers: int | None = None) -> "Dataset":
-        """The rows for which `fn(row)` is true. It reads every row now, on `num_workers` workers if given.
+        """The rows for which `fn(row)` is true. It reads every row now, in `num_workers` processes if given.
 
         >>> import feedline as fl
         >>> len(fl.as_dataset({"x": [1, 2, 3]}).filter(lambda row: row["x"] > 1))
@@ -150,7 +150,7 @@ class Dataset(Source):
                 are held in memory.
             key: Needed with a folder after a user's function, whose changes feedline cannot see. Change the key
                 when the function changes.
-            num_workers: How many workers compute the rows.
+            num_workers: How many workers compute the rows: processes if any Python of yours runs, or else threads.
 
         >>> import feedline as fl
         >>> fl.as_dataset(range(3)).map(lambda i: {"square": i * i}).cache("squares", key="v1").column("square")

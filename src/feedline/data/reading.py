@@ -16,7 +16,8 @@ from feedline.data.transforms.functions import call_each
 from feedline.errors import DataError, at_row, blamed
 from feedline.executors.ahead import ahead
 from feedline.executors.cores import default_threads
-from feedline.executors.threads import Pool
+from feedline.executors.executor import Workers
+from feedline.executors.seeding import seed_globals
 
 if TYPE_CHECKING:
     from feedline.data.dataset import Dataset
@@ -86,30 +87,62 @@ def first_row(dataset: "Dataset") -> Columns:
 
 
 def scan(
-    dataset: "Dataset", label: str, work: Callable[[Request], T], workers: int | None = None, skip: Skip | None = None
+    dataset: "Dataset",
+    label: str,
+    work: Callable[[Request], T],
+    workers: Workers | int | None = None,
+    skip: Skip | None = None,
 ) -> Iterator[T]:
-    """`work` on each block of rows, in order. Unless told, built-in work takes threads, and a user's code this one."""
+    """`work` on each block of rows, in order. Unless told, built-in work takes threads, and a user's code this one.
+
+    A number of `workers` means threads.
+    """
     size = len(dataset)
     if workers is None:
         workers = 0 if dataset._traits.user_code or size <= BLOCK else default_threads()
-    requests = (Request(np.arange(start, min(start + BLOCK, size))) for start in range(0, size, BLOCK))
-    with closing(Pool(workers)) as pool, progress(label, size) as advance:
-        jobs = (pool.submit(partial(attempt, dataset, request, work, skip)) for request in requests)
-        for job in ahead(jobs, lambda: 2 * workers):
-            result = job.result()
-            advance(BLOCK)
+    crew = workers if isinstance(workers, Workers) else Workers(workers)
+    step = _remote_block(dataset) if crew.remote else BLOCK
+    skips = skip is not None  # `skip` itself stays in this process
+
+    def run(start: int) -> tuple[T | None, list[DataError]]:
+        if crew.remote:
+            seed_globals(start)
+        skipped: list[DataError] = []
+        request = Request(np.arange(start, min(start + step, size)))
+        return attempt(dataset, request, work, skipped.append if skips else None), skipped
+
+    with closing(crew.start([run])) as executor, progress(label, size) as advance:
+        jobs = (
+            executor.submit(partial(run, start), f"the rows {start} to {min(start + step, size) - 1}")
+            for start in range(0, size, step)
+        )
+        for job in ahead(jobs, lambda: 2 * crew.count):
+            result, skipped = job.result()
+            advance(step)
+            if skip is not None:
+                for error in skipped:
+                    skip(error)
             if result is not None:
                 yield result
+
+
+def _remote_block(dataset: "Dataset") -> int:
+    """Few rows may be slow enough to share out, unless a function that is promised whole blocks may be among them."""
+    whole_blocks = {"map_batches", "concat", "mix"} & set(dataset._identity().kinds)
+    return BLOCK if whole_blocks else max(1, min(BLOCK, len(dataset) // 64))
 
 
 def column_blocks(
     dataset: "Dataset", label: str, only: Collection[Name] | None = None, workers: int | None = None
 ) -> Iterator[Columns]:
+    crew = None if workers is None else Workers.fitting(workers, dataset._traits.user_code)
+
     def work(request: Request) -> Columns:
         block = dataset._fetch(request).to_columns(only)
-        return block if only is None else Columns({name: block[name] for name in only}, len(block))
+        block = block if only is None else Columns({name: block[name] for name in only}, len(block))
+        return block.compact() if crew and crew.remote else block
 
-    return scan(dataset, label, work, workers)
+    return scan(dataset, label, work, crew)
 
 
 def whole(dataset: "Dataset", label: str, only: Collection[Name] | None = None, workers: int | None = None) -> Columns:
@@ -124,7 +157,9 @@ def accepted(dataset: "Dataset", predicate: Callable[[Any], object], workers: in
     def work(request: Request) -> Array:
         return request.indices[verdicts(predicate, dataset._fetch(request))]
 
-    return np.concatenate([np.zeros(0, np.int64), *scan(dataset, "filtering", work, workers or 0)])
+    return np.concatenate(
+        [np.zeros(0, np.int64), *scan(dataset, "filtering", work, Workers(workers or 0, "processes"))]
+    )
 
 
 def verdicts(predicate: Callable[[Any], object], block: Block) -> Array:

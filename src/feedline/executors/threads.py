@@ -13,10 +13,11 @@ PATIENCE = 5.0  # seconds to wait for a thread that is stuck in a user's code; b
 class Job(Generic[T]):
     """A call that some thread will make. It is leaner than a Future, which costs as much as a small task."""
 
-    __slots__ = ("_call", "_done", "_error", "_value")
+    __slots__ = ("_call", "_done", "_error", "_value", "nbytes")
 
-    def __init__(self, call: Callable[[], T]) -> None:
-        self._call: Callable[[], T] | None = call
+    def __init__(self, call: Callable[[], T] | None = None) -> None:
+        self.nbytes = 0
+        self._call = call
         self._error: BaseException | None = None
         self._done = threading.Lock()
         self._done.acquire()
@@ -30,11 +31,21 @@ class Job(Generic[T]):
             self._error = error
         self._done.release()
 
+    def settle(self, value: Any, error: BaseException | None) -> None:
+        """In place of `run`, where the call was made elsewhere."""
+        self._value, self._error = value, error
+        self._done.release()
+
+    def wait(self, seconds: float) -> bool:
+        done = self._done.acquire(timeout=seconds)
+        if done:
+            self._done.release()
+        return done
+
     def result(self) -> T:
         # On Windows only a wait with a time limit lets Ctrl-C in.
-        while not self._done.acquire(timeout=0.5):
+        while not self.wait(0.5):
             pass
-        self._done.release()
         if self._error is not None:
             raise self._error
         return self._value
@@ -48,7 +59,7 @@ class Pool:
         self._jobs: SimpleQueue[Job[Any] | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
 
-    def submit(self, call: Callable[[], T]) -> Job[T]:
+    def submit(self, call: Callable[[], T], about: object = None) -> Job[T]:
         job = Job(call)
         if not self.size:
             job.run()

@@ -12,6 +12,7 @@ from feedline.data.dataset import Dataset
 from feedline.data.stream import Cursor, Run, Stream
 from feedline.data.streams.chunks import computed, joined, pieces
 from feedline.errors import DataError
+from feedline.executors.executor import Workers
 from feedline.loader.lengths import Ruler
 from feedline.plan.batching import Batching
 from feedline.plan.permutation import Purpose, derive, permutation
@@ -79,5 +80,5 @@ class Blocks:
         order = permutation(len(rows), key) if self.batching.shuffle else np.arange(len(rows))
         if self.ruler is None:
             return Block(rows, order, None, origin)
-        order, cuts = self.ruler.measure(rows, workers=0).arrange(order, origin["start"], key)
+        order, cuts = self.ruler.measure(rows, Workers(0)).arrange(order, origin["start"], key)
         return Block(rows, order, None if cuts is None else origin["start"] + cuts, origin)

@@ -18,8 +18,8 @@ from feedline.data.adapters import as_dataset
 from feedline.data.identity import digest
 from feedline.data.stream import Stream
 from feedline.errors import DataError
-from feedline.executors.threads import Pool
 from feedline.loader import ranks, setup, state
+from feedline.loader.crew import Crew
 from feedline.loader.dataset_planner import DatasetPlanner
 from feedline.loader.feed import Delivery, Feed
 from feedline.loader.output import converter
@@ -27,6 +27,7 @@ from feedline.loader.position import Position
 from feedline.loader.skipped import Skipped
 from feedline.loader.stats import Stats
 from feedline.plan.batching import Shard
+from feedline.plan.permutation import derive
 
 
 class DataLoader:
@@ -49,7 +50,8 @@ class DataLoader:
         shard: "auto", `(rank, world_size)`, a torch ProcessGroup, or False for every row. Needed under a launcher.
         num_workers: How many workers prepare batches; 0 does all in the calling thread. By default, built-in work
             takes a thread for each core, your functions one thread, and your own dataset object the calling thread.
-        executor: What the workers are: "auto" or "threads".
+        executor: What the workers are: "threads" or "processes". With "auto" and `num_workers`, they are processes
+            if any Python of yours runs. In a process, the global generators are seeded anew for each batch.
         prefetch: How many tasks are prepared ahead. A task is one batch, or a few MB of batches that are cheap.
         output: "numpy", "torch" or "jax".
         device: Where torch or JAX should put the batches.
@@ -81,7 +83,7 @@ class DataLoader:
         collate_fn: Callable[[list[Any]], Any] | None = None,
         shard: Any = None,
         num_workers: int | None = None,
-        executor: Literal["auto", "threads"] = "auto",
+        executor: Literal["auto", "threads", "processes"] = "auto",
         prefetch: int = 4,
         output: Literal["numpy", "torch", "jax"] = "numpy",
         device: Any = None,
@@ -90,14 +92,14 @@ class DataLoader:
         self._source = rows = source if isinstance(source, Stream) else as_dataset(source)
         self._batching = how = setup.batching(batch_size, max_tokens, shuffle, seed, drop_last, fill_last, steps)
         self._recipe = recipe = setup.recipe(rows, how, pad, collate_fn, fill_last, on_error)
-        self._threads = setup.threads(rows, recipe, num_workers, executor)
-        self._pace = setup.pace(rows, recipe, self._threads, prefetch)
+        self._workers = setup.workers(rows, recipe, num_workers, executor)
+        self._pace = setup.pace(rows, recipe, self._workers, prefetch)
         self._output = (output, device)
         converter(output, device)
         self._asked_shard = ranks.checked(shard)
         if shard is None:
             ranks.settled(None)  # and again at the first use, when a process group may have been started
-        self._planner = setup.planner(rows, how, recipe, self._threads, bucket_by, weights, shuffle_buffer)
+        self._planner = setup.planner(rows, how, recipe, self._workers, bucket_by, weights, shuffle_buffer)
         if isinstance(self._asked_shard, Shard):
             self._planner.steps(self._shard)  # a tail that cannot be evened is an error now
 
@@ -206,7 +208,7 @@ class DataLoader:
         return self._stats
 
     def close(self) -> None:
-        """End the running pass, if any, and free its threads, files and memory. The loader can be used again."""
+        """End the running pass, if any, and free its workers, files and memory. The loader can be used again."""
         self._stop()
         memory.release()
 
@@ -287,9 +289,12 @@ class DataLoader:
         self._stats, self._began = Stats(), perf_counter()
         if self._feed is None:
             tasks = self._planner.tasks(self._origin, shard, self._pace)
-            background = self._threads > 0 and isinstance(self._source, Stream)
+            background = self._workers.count > 0 and isinstance(self._source, Stream)
             delivery = Delivery(converter(*self._output), self._skipped.report, shard.world > 1)
-            self._feed = Feed(self._origin, tasks, self._recipe, Pool(self._threads), self._pace, background, delivery)
+            # With `steps`, positions run on across passes, so they tell the batches apart without the epoch.
+            key = derive(self._batching.seed, 0 if self._batching.steps else self._origin.epoch)
+            crew = Crew(self._workers, self._source, self._recipe, key)
+            self._feed = Feed(self._origin, tasks, crew, self._pace, background, delivery)
         self._feed.epoch, self._feed.step = self._origin.epoch, self._origin.step
         return self._feed
 

@@ -34,7 +34,8 @@ class DatasetPlanner:
     def plan(self, schedule: Schedule, epoch: int, shard: Shard, first: int, count: int) -> Planned:
         share = schedule.share(shard, first, count)
         indices, epochs = self.epochs.rows(epoch, share.positions)
-        task = Task(self.dataset, Request(indices, self.epochs.batching.seed, epochs), share.sizes, share.real)
+        request = Request(indices, self.epochs.batching.seed, epochs)
+        task = Task(self.dataset, request, share.sizes, share.real, share.positions)
         return Planned(task, share.ends, last=first + count == schedule.steps)
 
     def tasks(self, position: Position, shard: Shard, pace: Pace) -> Generator[Planned, None, list[DataError]]:

@@ -4,18 +4,18 @@ import weakref
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from functools import partial
 from time import perf_counter
 from typing import Any
 
 from feedline.errors import DataError
 from feedline.executors.ahead import Background, ahead
-from feedline.executors.threads import Job, Pool
+from feedline.executors.executor import Pending
+from feedline.loader.crew import Crew
 from feedline.loader.pace import Pace
 from feedline.loader.planner import Planned
 from feedline.loader.position import Position
 from feedline.loader.stats import Stats
-from feedline.loader.task import Emptied, Outcome, Recipe
+from feedline.loader.task import Emptied, Outcome
 
 Tasks = Generator[Planned, None, list[DataError]]
 
@@ -39,8 +39,7 @@ class Feed:
         self,
         start: Position,
         tasks: Tasks,
-        recipe: Recipe,
-        pool: Pool,
+        crew: Crew,
         pace: Pace,
         background: bool,
         delivery: Delivery,
@@ -56,11 +55,11 @@ class Feed:
 
         # Nothing that a thread holds may lead back to this object, which could then never be collected.
         stack = ExitStack()
-        stack.callback(pool.close)
-        jobs = _submitted(tasks, recipe, pool)
+        stack.callback(crew.close)
+        jobs = _submitted(tasks, crew)
         running = Background(jobs, pace.depth) if background else ahead(stack.enter_context(closing(jobs)), pace.depth)
         stack.callback(running.close)
-        self._jobs: Iterator[tuple[Planned, Job[Outcome]] | list[DataError]] = running
+        self._jobs: Iterator[tuple[Planned, Pending[Outcome]] | list[DataError]] = running
         # Also at exit, while threads still run: one cut off inside compiled code could crash the process.
         self.close = weakref.finalize(self, stack.close)
 
@@ -113,6 +112,7 @@ class Feed:
             return False
         planned, job = item
         outcome = job.result()
+        outcome.nbytes = max(outcome.nbytes, job.nbytes)
         self._planned, self._outcome, self._taken = planned, outcome, 0
         self._pace.learn(outcome)
         self._delivery.report(planned.skipped)
@@ -134,9 +134,7 @@ class Feed:
             )
 
 
-def _submitted(
-    tasks: Tasks, recipe: Recipe, pool: Pool
-) -> Generator[tuple[Planned, Job[Outcome]] | list[DataError], None, None]:
+def _submitted(tasks: Tasks, crew: Crew) -> Generator[tuple[Planned, Pending[Outcome]] | list[DataError], None, None]:
     """Each task with its job; and last, the skipped records that no task carried."""
     with closing(tasks):
         while True:
@@ -145,4 +143,4 @@ def _submitted(
             except StopIteration as end:
                 yield end.value
                 return
-            yield planned, pool.submit(partial(recipe.run, planned.task))
+            yield planned, crew.submit(planned.task)

@@ -17,6 +17,8 @@ from feedline.data.dataset import Dataset
 from feedline.data.identity import digest
 from feedline.data.request import Request
 from feedline.errors import DataError, blame, quoted
+from feedline.executors.cores import default_threads
+from feedline.executors.executor import Workers
 from feedline.plan.arrangement import Lengths
 from feedline.plan.batching import Batching
 
@@ -30,9 +32,11 @@ class Ruler:
     batching: Batching
     skip: bool
 
-    def measure(self, dataset: Dataset, workers: int | None) -> Lengths:
+    def measure(self, dataset: Dataset, workers: Workers) -> Lengths:
         """A bad record that will be skipped counts as empty."""
         source = dataset._only(self.names)
+        if workers.remote and not source._traits.user_code:
+            workers = Workers(min(workers.count, default_threads()))
         table = np.zeros((len(self.names), len(dataset)), np.int64)
 
         def work(request: Request) -> tuple[Array, Array]:

@@ -16,10 +16,11 @@ from feedline.data.source import Source
 from feedline.data.stream import Stream
 from feedline.errors import quoted
 from feedline.executors.cores import default_threads
+from feedline.executors.executor import KINDS, Workers
 from feedline.loader.blocks import Blocks
 from feedline.loader.dataset_planner import DatasetPlanner
 from feedline.loader.lengths import Ruler, given_lengths
-from feedline.loader.pace import Pace
+from feedline.loader.pace import REMOTE_SECONDS, TASK_SECONDS, Pace
 from feedline.loader.stream_planner import StreamPlanner
 from feedline.loader.task import Recipe
 from feedline.plan.batching import Batching, Tail
@@ -66,27 +67,33 @@ def recipe(
     return Recipe(padding, collate_fn, fill_last, None if fill_last is None else how.fixed_size, skip)
 
 
-def threads(source: Source, recipe: Recipe, num_workers: Any, executor: Any) -> int:
-    """How many threads run tasks; with none, the calling thread does."""
-    arguments.one_of("executor", executor, "auto", "threads")
-    if num_workers is not None:
-        return arguments.whole("num_workers", num_workers)
+def workers(source: Source, recipe: Recipe, num_workers: Any, executor: Any) -> Workers:
+    arguments.one_of("executor", executor, "auto", *KINDS)
+    count = arguments.whole_or_none("num_workers", num_workers)
+    user_code = source._traits.user_code or recipe.collate_fn is not None
+    if executor not in ("auto", "threads"):
+        return Workers(default_threads() if count is None else count, executor)
+    if count is not None:
+        return Workers.fitting(count, user_code and executor == "auto")
     if source._traits.objects and executor == "auto":
-        return 0  # it may hold a connection or a handle that belongs to its thread
-    return 1 if source._traits.user_code or recipe.collate_fn is not None else default_threads()
+        return Workers(0)  # it may hold a connection or a handle that belongs to its thread
+    return Workers(1 if user_code else default_threads())
 
 
-def pace(source: Source, recipe: Recipe, threads: int, prefetch: Any) -> Pace:
+def pace(source: Source, recipe: Recipe, workers: Workers, prefetch: Any) -> Pace:
     prefetch = arguments.whole("prefetch", prefetch)
-    most_ahead = max(prefetch, threads) if prefetch and threads else 0
+    # A remote worker needs its next task at hand, since asking for one takes a while.
+    busy = workers.count * (2 if workers.remote else 1)
+    most_ahead = max(prefetch, busy) if prefetch and busy else 0
+    seconds = REMOTE_SECONDS if workers.remote else TASK_SECONDS
     if not source._traits.user_code and recipe.collate_fn is None:
-        return Pace(most_ahead, growth=8)
+        return Pace(most_ahead, 8, seconds)
     # With nothing ahead, a user's code runs for no batch but the one that is asked for.
-    return Pace(most_ahead, growth=2 if most_ahead else 1)
+    return Pace(most_ahead, 2 if most_ahead else 1, seconds)
 
 
 def planner(
-    source: Dataset | Stream, how: Batching, recipe: Recipe, threads: int, bucket_by: Any, weights: Any, buffer: Any
+    source: Dataset | Stream, how: Batching, recipe: Recipe, workers: Workers, bucket_by: Any, weights: Any, buffer: Any
 ) -> DatasetPlanner | StreamPlanner:
     buffer = arguments.whole("shuffle_buffer", buffer, least=1)
     if how.max_tokens is not None and bucket_by is None:
@@ -98,7 +105,7 @@ def planner(
             raise ValueError("weights draws rows by index, which a Stream cannot give. Use fl.read")
         if bucket_by is not None and ruler is None:
             raise ValueError("on a Stream, bucket_by must name columns")
-        return StreamPlanner(Blocks(source, how, buffer, ruler), threads > 0, recipe.skip)
+        return StreamPlanner(Blocks(source, how, buffer, ruler), workers.count > 0, recipe.skip)
 
     if how.steps is not None and not len(source):
         raise ValueError(f"the dataset has no rows, so it cannot fill steps={how.steps}")
@@ -108,7 +115,7 @@ def planner(
     lengths = None
     if ruler is not None:
         reading.refuse_random(source._only(ruler.names), "bucket_by")
-        lengths = ruler.measure(source, threads)
+        lengths = ruler.measure(source, workers)
     elif bucket_by is not None:
         lengths = given_lengths(bucket_by, source, how)
     return DatasetPlanner(source, Epochs(len(source), how, lengths, cumulative))

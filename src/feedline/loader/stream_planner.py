@@ -139,4 +139,5 @@ class _Window:
         indices = [
             block.order[part - block.start] + (block.start - first) for block, part in zip(blocks, parts, strict=True)
         ]
-        return Task(joined([block.rows for block in blocks]), Request(np.concatenate(indices)), share.sizes, share.real)
+        rows = joined([block.rows for block in blocks])
+        return Task(rows, Request(np.concatenate(indices)), share.sizes, share.real, positions)

@@ -17,6 +17,7 @@ from feedline.data.pickling import Picklable
 from feedline.data.request import Request
 from feedline.data.transforms.names import add_column
 from feedline.errors import DataError
+from feedline.executors.seeding import seed_globals
 
 
 class Emptied:
@@ -25,12 +26,16 @@ class Emptied:
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """Consecutive batches of one rank. `sizes` and `real` are as in `Share`."""
+    """Consecutive batches of one rank. `sizes`, `real` and `positions` are as in `Share`."""
 
     dataset: Dataset
     request: Request
     sizes: Array
     real: Array
+    positions: Array
+
+    def __str__(self) -> str:
+        return f"the rows {Request(np.array([self.dataset._number(row) for row in self.request.indices.tolist()]))}"
 
 
 @dataclass(eq=False)
@@ -54,7 +59,8 @@ class Recipe(Picklable):
     fill_to: int | None = None
     skip: bool = False
 
-    def run(self, task: Task) -> Outcome:
+    def run(self, task: Task, key: int | None = None) -> Outcome:
+        """With a `key`, the global generators are seeded for each batch: so never in the user's own process."""
         outcome = Outcome(clock=task.request.clock)
         cuts = offsets_of(task.sizes)
         full = self.fill_last is None or bool((task.real == (self.fill_to or task.sizes)).all())
@@ -68,6 +74,8 @@ class Recipe(Picklable):
                 return outcome
         try:
             for number, real in enumerate(task.real.tolist()):
+                if key is not None:
+                    seed_globals(key, task.positions[cuts[number]])
                 request = task.request.part(slice(cuts[number], cuts[number + 1]))
                 outcome.batches.append(self._one(task.dataset, request, real > 0, outcome))
         except Exception as error:

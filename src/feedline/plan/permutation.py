@@ -24,6 +24,7 @@ class Purpose(IntEnum):
     PART = 9
     REPEAT = 10
     MIX = 11
+    GLOBALS = 12
 
 
 def derive(*parts: int) -> int:

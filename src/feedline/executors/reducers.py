@@ -1,0 +1,106 @@
+"""How tensors, exceptions and users' classes are pickled, where pickle's own way is slow, fails or loses something."""
+
+import pickle
+import sys
+import traceback
+from contextlib import suppress
+from functools import reduce
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from feedline.executors.messages import Codec
+
+MAIN = ("__main__", "__mp_main__")
+
+
+class WorkerTraceback(Exception):
+    """The traceback of an exception in a worker, as text. It is the cause of that exception's copy."""
+
+
+def tensor(value: Any) -> Any:
+    """As an array, since torch's own pickle goes through `torch.save`."""
+    torch = sys.modules["torch"]
+    plain = value.is_cpu and value.layout == torch.strided and not (value.is_nested or value.is_quantized)
+    if not plain or value.requires_grad or vars(value):
+        return NotImplemented
+    back = None
+    if not value.is_contiguous():  # channels_last, for one, has to stay so
+        axes = sorted(range(value.ndim), key=value.stride, reverse=True)
+        value, back = value.permute(axes).contiguous(), [axes.index(axis) for axis in range(value.ndim)]
+    try:
+        return _tensor, (value.numpy(force=True), None, back)
+    except TypeError:  # NumPy has no bfloat16
+        bits = getattr(torch, f"int{8 * value.element_size()}")
+        return _tensor, (value.view(bits).numpy(), value.dtype, back)
+
+
+def _tensor(array: Any, dtype: Any, axes: list[int] | None) -> Any:
+    import torch
+
+    value = torch.from_numpy(array)
+    value = value if dtype is None else value.view(dtype)
+    return value if axes is None else value.permute(axes)
+
+
+def exception(error: BaseException, codec: "Codec") -> Any:
+    """With its type, attributes and traceback, even if its `__init__` does not take its `args`."""
+    text = "".join(traceback.format_exception(error)).rstrip() if error.__traceback__ else None
+
+    def sendable(value: object) -> object:
+        try:
+            codec.dumps(value)
+        except Exception:
+            return repr(value)
+        return value
+
+    state = {name: sendable(value) for name, value in vars(error).items() if value is not error}
+    return _exception, (type(error), tuple(map(sendable, _arguments(error))), state, text)
+
+
+def _builtin(kind: type[BaseException]) -> Any:
+    return next(base for base in kind.__mro__ if base.__module__ == "builtins")
+
+
+def _arguments(error: BaseException) -> tuple[Any, ...]:
+    """An OSError keeps its file's name out of `args`."""
+    arguments: tuple[Any, ...] = _builtin(type(error)).__reduce__(error)[1]
+    return arguments
+
+
+def _exception(kind: Any, arguments: tuple[Any, ...], state: dict[str, Any], text: str | None) -> BaseException:
+    error: BaseException = _builtin(kind).__new__(kind, *arguments)
+    error.args = error.args or arguments
+    with suppress(TypeError):
+        _builtin(kind).__init__(error, *arguments)
+    vars(error).update(state)
+    if text is not None:
+        error.__cause__ = WorkerTraceback(f"in a worker process:\n{text}")
+    return error
+
+
+def known_class(kind: type) -> Any:
+    """A class from a function or a notebook, as a way to find the other side's own: a copy would fail `isinstance`."""
+    if kind.__module__ == "builtins" or (
+        kind.__module__ not in MAIN and _named(kind.__module__, kind.__qualname__) is kind
+    ):
+        return NotImplemented
+    return _class, (kind.__base__, kind.__module__, kind.__qualname__, id(kind))
+
+
+def _named(module: str, name: str) -> Any:
+    return reduce(lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(module))
+
+
+def _class(base: type, module: str, name: str, address: int) -> type:
+    modules = MAIN if module in MAIN else (module,)
+    short = name.rpartition(".")[2]  # cloudpickle's copy of a local class has lost the rest
+    heirs: list[type] = type.__subclasses__(base)
+    found = [kind for kind in heirs if kind.__name__ == short and kind.__module__ in modules]
+    if not found:
+        raise pickle.UnpicklingError(
+            f"the class {name} exists in only one process, so its objects cannot travel between a worker and the "
+            "main process. Define it before the loader starts."
+        )
+    # A fork keeps addresses. Failing that, the class that has the name now, or the newest.
+    named = _named(module, name)
+    return max(reversed(found), key=lambda kind: (id(kind) == address, kind is named))

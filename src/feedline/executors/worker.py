@@ -1,0 +1,78 @@
+"""The life of a worker process."""
+
+import gc
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any
+
+from feedline.executors.channel import Channel
+from feedline.executors.messages import Codec
+from feedline.executors.threads import start
+
+GRACE = 0.5  # seconds in which a worker that is told to stop may finish its call
+
+
+def serve(calls: Any, results: Channel, lifeline: Any, resident: Sequence[object] | None) -> None:
+    """Answer each call with `(value, error)`, in order. Without `resident`, the first message is its pickle."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the parent decides
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a trainer's handler would save a checkpoint from here
+    signal.set_wakeup_fd(-1)
+    _die_with_parent(lifeline)
+    gc.freeze()  # collecting what a fork inherited would copy its pages, and run the parent's finalisers
+    inbox: SimpleQueue[bytes] = SimpleQueue()
+    stopped = threading.Event()
+    start(lambda: _receive(calls, inbox, stopped), "feedline-inbox")
+
+    unfit = None
+    if resident is None:
+        try:
+            resident = pickle.loads(inbox.get())
+        except Exception as error:
+            error.add_note("Raised as a worker process unpickled the dataset and your functions.")
+            unfit = error
+    if (torch := sys.modules.get("torch")) is not None:
+        torch.set_num_threads(1)  # OpenMP hangs after a fork, and the workers are the parallelism
+    codec = Codec(resident or ())
+    with suppress(OSError, EOFError):  # the parent has gone
+        while not stopped.is_set() and (message := inbox.get()):
+            results.send(_answer(codec, message) if unfit is None else codec.parts((None, unfit)))
+
+
+def _answer(codec: Codec, message: bytes) -> list[memoryview]:
+    try:
+        value = codec.loads(message)()
+    except Exception as error:
+        return codec.parts((None, error))
+    try:
+        return codec.parts((value, None))
+    except Exception as error:
+        error.add_note("Raised as a worker process pickled its result. Return plain data, or use num_workers=0.")
+        return codec.parts((None, error))
+
+
+def _receive(calls: Any, inbox: SimpleQueue[bytes], stopped: threading.Event) -> None:
+    """Keeps the pipe empty, so that the parent never waits to send. Its end means that the parent is done, or dead."""
+    with suppress(OSError, EOFError):
+        while True:
+            inbox.put(calls.recv_bytes())
+    stopped.set()
+    inbox.put(b"")
+    time.sleep(GRACE)
+    os._exit(0)
+
+
+def _die_with_parent(lifeline: Any) -> None:
+    """Have Linux end this process when the pipe closes. Unlike `_receive`, that works while a call holds the GIL."""
+    if sys.platform == "linux":
+        import fcntl
+
+        signal.signal(signal.SIGIO, signal.SIG_DFL)
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
