@@ -62,7 +62,7 @@ class Place(NamedTuple):
     record: int | None
 
     def __str__(self) -> str:
-        parts = [self.path, None if self.record is None else f"{self.unit} {self.record}"]
+        parts = [self.path and printable(self.path), None if self.record is None else f"{self.unit} {self.record}"]
         return ", ".join(part for part in parts if part)
 
     def error(self, problem: str, column: str | int | None = None) -> DataError:
@@ -93,6 +93,9 @@ def blamed(error: BaseException) -> int | None:
 def quoted(value: object, limit: int = 60) -> str:
     """Show a user's value in a message: short, and with no control characters."""
     text = json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)
-    if len(text) > limit:
-        text = text[: limit - 3] + "..."
+    return printable(text if len(text) <= limit else text[: limit - 3] + "...")
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, so that a terminal shows them and does not obey them."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -108,3 +108,13 @@ def test_what_padding_would_change_is_refused(sequences, how, words):
 def test_a_wrong_pad_fails_when_it_is_built(options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options))):
         fl.Pad(**options)
+
+
+def test_a_batch_too_large_to_pad_is_refused_at_its_longest_row():
+    lengths = np.ones(5000, np.int64)
+    lengths[77] = 1_000_000
+    rows = fl.Ragged(np.zeros(lengths.sum(), np.int64), np.cumsum([0, *lengths]))
+    with pytest.raises(fl.DataError, match=r'row 77, column "ids": .* 37\.3 GiB.*max_length'):
+        padded(rows, 0)
+    with pytest.raises(fl.DataError, match="limit is 8"):
+        padded(SEQUENCES, fl.Pad(length=2**62))

@@ -1,5 +1,6 @@
 import datetime
 import json
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -129,3 +130,19 @@ def test_racing_jobs_build_a_cache_once(tmp_path):
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(job, range(4))) == [3000] * 4
     assert len(calls) == 3000
+
+
+@pytest.mark.parametrize("checked", [stored.CHECKED_BYTES, 0])
+def test_no_flipped_byte_in_a_cache_changes_a_row(checked, tmp_path, monkeypatch):
+    monkeypatch.setattr(stored, "CHECKED_BYTES", checked)
+    rows = counted([], lambda n: (n, [n] * n, "a" * n), 40)
+    expected = plain(list(rows.cache(tmp_path, key="v")))
+    rng = np.random.default_rng(0)
+    for name in ["part-00000.arrow", "manifest.json"] * 20:
+        file = saved(tmp_path)[0] / name
+        data = bytearray(file.read_bytes())
+        data[rng.integers(30, len(data))] ^= 1 << rng.integers(8)
+        modified = file.stat().st_mtime_ns
+        file.write_bytes(data)
+        os.utime(file, ns=(0, modified + (0 if checked else 10**10)))
+        assert plain(list(rows.cache(tmp_path, key="v"))) == expected

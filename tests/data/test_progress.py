@@ -12,7 +12,7 @@ def test_long_work_shows_a_bar_on_a_terminal_and_nowhere_else(capsys, monkeypatc
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     rows.column("[b]x\x1b")
-    assert "reading [b]x " in capsys.readouterr().err
+    assert "reading [b]x\\x1b " in capsys.readouterr().err
     monkeypatch.setattr(progress, "DELAY", 60)
     rows.column("[b]x\x1b")
     assert not capsys.readouterr().err

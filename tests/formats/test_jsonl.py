@@ -151,3 +151,9 @@ def test_what_json_writes_reads_back(write, rows):
         texts = [json.dumps(dict(rng.sample(list(row.items()), len(row))), ensure_ascii=case % 2) for row in expected]
         text = "\n".join(texts) if case % 3 else "[" + ",\n".join(texts) + "]"
         assert rows(write(f"{case}.json", text)) == expected, text
+
+
+def test_which_batches_of_a_stream_turn_ragged_does_not_depend_on_how_they_were_grouped(write):
+    path = write("a.jsonl", '{"x": [1, 2]}\n' * 25_000 + '{"x": [1]}\n' + '{"x": [1, 2]}\n' * 5000)
+    batches = list(fl.DataLoader(fl.stream(path), 100))
+    assert [step for step, batch in enumerate(batches) if isinstance(batch["x"], fl.Ragged)] == [250]

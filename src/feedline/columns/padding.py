@@ -1,5 +1,6 @@
 """Padding ragged rows into rectangles, for many batches at once."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import repeat
@@ -20,6 +21,8 @@ from feedline.columns.numbers import convert, misfits, scalar
 from feedline.columns.ragged import Ragged
 from feedline.columns.spans import Spans, offsets_of
 from feedline.errors import DataError, blame, quoted
+
+MAX_BATCH_BYTES = 8 << 30  # of one padded column; beyond it, a stray long row is the likely cause
 
 
 @dataclass(frozen=True)
@@ -131,6 +134,7 @@ def pad_batches(name: Name, column: Column, how: Pad, cuts: Array) -> dict[Name,
 
     sizes = cuts[1:] - cuts[:-1]
     widths = padded_lengths(how, np.maximum.reduceat(spans.lengths, cuts[:-1]) if len(spans) else sizes)
+    _check_size(spans, cuts, sizes * widths.astype(float), dtype)
     edges = offsets_of(sizes * widths)
     shapes = list(zip(sizes.tolist(), widths.tolist(), strict=True))
     left, rest = how.side == "left", spans.values.shape[1:]
@@ -161,6 +165,18 @@ def pad_batches(name: Name, column: Column, how: Pad, cuts: Array) -> dict[Name,
     if how.lengths is not None:
         batches[how.lengths] = np.split(spans.lengths.copy(), cuts[1:-1])
     return batches
+
+
+def _check_size(spans: Spans, cuts: Array, positions: Array, dtype: np.dtype[Any]) -> None:
+    batch = int(positions.argmax())
+    size = positions[batch] * math.prod(spans.values.shape[1:]) * dtype.itemsize
+    if size > MAX_BATCH_BYTES:
+        row = cuts[batch] + spans.lengths[cuts[batch] : cuts[batch + 1]].argmax()
+        problem = (
+            f"padded, this row's batch would take {size / 2**30:,.1f} GiB, and the limit is {MAX_BATCH_BYTES >> 30}. "
+            f"The row has a length of {spans.lengths[row]:,}. Use Pad(max_length=...), max_tokens or a smaller batch."
+        )
+        raise blame(DataError(problem), row)
 
 
 def _views(whole: Array, edges: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:

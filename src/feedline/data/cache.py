@@ -1,6 +1,5 @@
 """Computing a dataset's rows once."""
 
-import json
 import os
 from collections.abc import Collection, Iterator
 from itertools import chain
@@ -14,12 +13,10 @@ from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity, digest
 from feedline.data.request import Request
 from feedline.data.source import Traits
-from feedline.data.stored import Stored, is_whole, write_blocks
+from feedline.data.stored import Stored, is_whole, read_note, write_blocks
 from feedline.data.table import Table
 from feedline.errors import quoted
 from feedline.storage.publish import build_once
-
-LAYOUT = "layout.json"
 
 
 class Cached(Dataset):
@@ -64,13 +61,12 @@ def cache(dataset: Dataset, folder: str | os.PathLike[str] | None, key: str | No
     def build(path: Path) -> None:
         blocks: Iterator[Columns] = reading.column_blocks(dataset, "caching", workers=workers)
         first = next(blocks, None) or dataset._sample()
-        write_blocks(path, chain([first], blocks))
-        (path / LAYOUT).write_text(json.dumps(first.layout and _written(first.layout)), encoding="utf-8")
+        write_blocks(path, chain([first], blocks), note=first.layout and _written(first.layout))
 
     signature = digest(dataset._signature(), key)
     path = Path(folder).expanduser() / signature
-    build_once(path, build, lambda path: is_whole(path) and (path / LAYOUT).exists())
-    written = json.loads((path / LAYOUT).read_text(encoding="utf-8"))
+    build_once(path, build, is_whole)
+    written = read_note(path)
     # A user's class is not saved, since finding it again by name would run code on a file's say-so.
     layout = written and (dataset._sample().layout if _has_class(written) else _parsed(written))
     return Cached(Stored(path, layout), dataset, signature)

@@ -175,6 +175,11 @@ class Dataset(Source):
         types = ", ".join(f"{labels[name]}: {describe(column)}" for name, column in sample.items())
         return f"Dataset({size}; {types})" if types else f"Dataset({size})"
 
+    def _repr_html_(self) -> str:
+        from feedline.data.preview import html_table
+
+        return html_table(self)
+
     def _sample(self) -> Columns:
         """Enough rows to show the columns: none, unless a user's code makes them."""
         if not self._traits.user_code:

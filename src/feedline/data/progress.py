@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
+from feedline.errors import printable
+
 DELAY = 1.0
 
 
@@ -36,5 +38,5 @@ def _bar(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
     from rich.progress import Progress
 
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(escape("".join(filter(str.isprintable, label))), total=total)
+        task = bar.add_task(escape(printable(label)), total=total)
         yield lambda done: bar.update(task, completed=done)

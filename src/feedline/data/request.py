@@ -7,25 +7,31 @@ import numpy as np
 from feedline.columns.memory import Array
 
 
+class Apart(Exception):
+    """The batches of this request have to be fetched one by one."""
+
+
 @dataclass(frozen=True, eq=False)
 class Request:
     """The rows at `indices` (int64, in range). `epochs` has one for each row where a batch runs across epochs.
 
-    `clock` collects the seconds that each kind of transform takes.
+    `clock` collects the seconds that each kind of transform takes. `several` says that the rows are those of several
+    batches: a source whose columns would then take another form than in each batch alone raises `Apart`.
     """
 
     indices: Array
     seed: int = 0
     epochs: int | Array = 0
     clock: dict[str, float] = field(default_factory=dict)
+    several: bool = False
 
     def __str__(self) -> str:
         return np.array2string(self.indices, separator=", ", threshold=16, edgeitems=5, max_line_width=1000)
 
     def at(self, indices: Array) -> "Request":
         """The same rows, by their indices in another dataset."""
-        return Request(indices, self.seed, self.epochs, self.clock)
+        return Request(indices, self.seed, self.epochs, self.clock, self.several)
 
     def part(self, rows: slice | Array) -> "Request":
         epochs = self.epochs if isinstance(self.epochs, int) else self.epochs[rows]
-        return Request(self.indices[rows], self.seed, epochs, self.clock)
+        return Request(self.indices[rows], self.seed, epochs, self.clock, self.several)

@@ -1,6 +1,7 @@
 """Rows saved in a folder of Arrow files, and memory-mapped. Opening one runs no code from it."""
 
 import json
+import zlib
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -20,11 +21,13 @@ from feedline.errors import DataError, Place, quoted
 
 VERSION = 1
 MANIFEST = "manifest.json"
+DAMAGE = (OSError, ValueError, KeyError, TypeError, pa.ArrowException)
+CHECKED_BYTES = 1 << 30  # in a larger folder, only parts that were written to since are read whole on opening
 PART_BYTES = 1 << 27  # writing holds about twice this; a fetch does some Python work for each part that it touches
 
 
-def write_blocks(path: Path, blocks: Iterable[Columns]) -> None:
-    """Make the folder `path`. Give at least one block, if only an empty one."""
+def write_blocks(path: Path, blocks: Iterable[Columns], note: Any = None) -> None:
+    """Make the folder `path`. Give at least one block, if only an empty one. `note` is JSON for `read_note`."""
     path.mkdir()
     parts = []
     for number, block in enumerate(_parts(blocks)):
@@ -37,18 +40,26 @@ def write_blocks(path: Path, blocks: Iterable[Columns]) -> None:
         with pa.OSFile(str(file), "wb") as sink, pa.ipc.new_file(sink, batch.schema) as writer:
             writer.write_batch(batch)
         objects = [name for name, column in block.data.items() if isinstance(column, list)]
-        size = file.stat().st_size
-        parts.append({"file": file.name, "bytes": size, "columns": list(block.data), "objects": objects})
-    (path / MANIFEST).write_text(json.dumps({"version": VERSION, "parts": parts}, indent=1), encoding="utf-8")
+        stat = file.stat()
+        seal = {"bytes": stat.st_size, "modified": stat.st_mtime_ns, "crc32": _checksum(file)}
+        parts.append({"file": file.name, **seal, "columns": list(block.data), "objects": objects})
+    manifest = {"version": VERSION, "parts": parts, "note": note}
+    (path / MANIFEST).write_text(json.dumps({**manifest, "crc32": _seal(manifest)}, indent=1), encoding="utf-8")
+
+
+def read_note(path: Path) -> Any:
+    return _manifest(path)["note"]
 
 
 def is_whole(path: Path) -> bool:
-    """Whether the folder opens. One that a newer release wrote is an error, so that it is not written over."""
+    """Whether the folder is sound. One that a newer release wrote is an error, so that it is not written over."""
     try:
-        _open(path)
-    except (OSError, ValueError, KeyError, TypeError, pa.ArrowException):
+        parts = _manifest(path)["parts"]
+        small = sum(part["bytes"] for part in parts) <= CHECKED_BYTES
+        suspects = (part for part in parts if small or _file(path, part).stat().st_mtime_ns != part["modified"])
+        return all(_checksum(_file(path, part)) == part["crc32"] for part in suspects) and bool(_open(path))
+    except DAMAGE:
         return False
-    return True
 
 
 class Stored(Dataset):
@@ -57,7 +68,11 @@ class Stored(Dataset):
     def __init__(self, path: Path, layout: Layout | None = None) -> None:
         self._path = Path(path).absolute()
         self._layout = layout
-        tables = [Table(Columns(block.data, len(block), layout)) for block in _open(self._path)]
+        try:
+            tables = [Table(Columns(block.data, len(block), layout)) for block in _open(self._path)]
+        except DAMAGE as error:
+            problem = f"this cache was deleted or damaged while it was in use ({error}). Build the dataset again."
+            raise DataError(problem, path=str(path)) from None
         self._rows = tables[0] if len(tables) == 1 else Concat(tables)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -79,15 +94,37 @@ class Stored(Dataset):
         return self._rows._identity()
 
 
-def _open(path: Path) -> list[Columns]:
+def _manifest(path: Path) -> Any:
     manifest = json.loads((path / MANIFEST).read_text(encoding="utf-8"))
     if manifest["version"] > VERSION:
         problem = f"this cache has format version {manifest['version']}, from a newer release. Upgrade feedline."
         raise DataError(problem, path=str(path))
+    if manifest.pop("crc32") != _seal(manifest):
+        raise ValueError(f"{MANIFEST} is damaged")
+    return manifest
+
+
+def _seal(manifest: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(manifest).encode())
+
+
+def _file(path: Path, part: dict[str, Any]) -> Path:
+    return path / Path(part["file"]).name
+
+
+def _checksum(file: Path) -> int:
+    checksum = 0
+    with file.open("rb") as handle:
+        while data := handle.read(1 << 20):
+            checksum = zlib.crc32(data, checksum)
+    return checksum
+
+
+def _open(path: Path) -> list[Columns]:
     blocks = []
-    for part in manifest["parts"]:
+    for part in _manifest(path)["parts"]:
         # The mapping outlives the handle, for as long as an array points into it.
-        with pa.memory_map(str(path / Path(part["file"]).name)) as source:
+        with pa.memory_map(str(_file(path, part))) as source:
             if source.size() != part["bytes"]:
                 raise ValueError(f"{part['file']} has {source.size()} bytes instead of {part['bytes']}")
             batch = pa.ipc.open_file(source).get_batch(0)
@@ -100,8 +137,6 @@ def _open(path: Path) -> list[Columns]:
             for name, array in zip(part["columns"], batch.columns, strict=True)
         }
         blocks.append(Columns(data, len(batch)))
-    if not blocks:
-        raise ValueError("the manifest lists no part")
     return blocks
 
 

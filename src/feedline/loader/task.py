@@ -1,7 +1,7 @@
 """A unit of work, and how it becomes batches. The result depends on the task alone, so any executor may run it."""
 
 from collections.abc import Callable, MutableMapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import Any
 
@@ -67,7 +67,8 @@ class Recipe(Picklable):
         # A user's code sees a batch at a time, since the shapes and types of its results may depend on their company.
         if full and len(task.sizes) > 1 and not task.dataset._traits.user_code and self.collate_fn is None:
             try:
-                outcome.batches = self._batches(task.dataset, task.request, cuts, len(task.request.indices), outcome)
+                request = replace(task.request, several=True)
+                outcome.batches = self._batches(task.dataset, request, cuts, len(request.indices), outcome)
             except Exception:
                 pass  # it comes again below, at the batch that it belongs to
             else:

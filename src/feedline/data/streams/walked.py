@@ -1,5 +1,6 @@
 """A dataset as a stream, for joining it to one."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ class _Chunk(View):
         self._seed, self._epoch = run.seed, run.epoch
 
     def _fetch(self, request: Request) -> Block:
-        return super()._fetch(Request(request.indices, self._seed, self._epoch, request.clock))
+        return super()._fetch(replace(request, seed=self._seed, epochs=self._epoch))
 
     def _number(self, index: int) -> int:
         return int(self._rows[index])

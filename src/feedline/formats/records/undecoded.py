@@ -11,7 +11,7 @@ from feedline.columns.memory import Array
 from feedline.columns.spans import offsets_of
 from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity
-from feedline.data.request import Request
+from feedline.data.request import Apart, Request
 from feedline.errors import Place, blame
 from feedline.formats.origins import Fingerprint, Origins
 from feedline.formats.records.index import Index
@@ -86,7 +86,11 @@ class Undecoded(Dataset):
 
     def _fetch(self, request: Request) -> Columns:
         indices = request.indices
-        return self._decoder(self._records[indices], self._numbers[indices], lambda row: self._locate(indices[row]))
+        block = self._decoder(self._records[indices], self._numbers[indices], lambda row: self._locate(indices[row]))
+        matrices = (block[name] for name, kind in self._decoder.types.items() if kind.width)
+        if request.several and not all(isinstance(column, np.ndarray) for column in matrices):
+            raise Apart  # only the batches with a list of another length than the sample's are ragged
+        return block
 
     def _locate(self, index: int) -> Place:
         name, unit = self._files[self._numbers[index]].name, self._decoder.parsers[0].unit

@@ -1,0 +1,57 @@
+"""A first look at rows, for a notebook or a terminal. Whatever they hold is shown as plain text."""
+
+from html import escape
+from typing import Any
+
+import numpy as np
+
+from feedline.columns.layout import Layout, Name
+from feedline.data.dataset import Dataset
+from feedline.errors import printable
+
+ROWS = 5
+COLUMNS = 30
+ITEMS = 12
+
+
+def cells(row: Any) -> dict[Name, Any]:
+    """A row's values by column, whatever its structure."""
+    return {name: value for name, (value,) in Layout.of(row).split([row])}
+
+
+def shown(value: Any, width: int = 80) -> str:
+    """A value on one short line."""
+    if isinstance(value, np.ndarray) and value.ndim > 1:
+        text = f"<{value.dtype} {' x '.join(map(str, value.shape))}>"
+    elif isinstance(value, np.ndarray) and value.ndim:
+        more = f", ... {len(value):,} in all" if len(value) > ITEMS else ""
+        text = f"[{', '.join(map(str, value[:ITEMS]))}{more}]"
+    elif isinstance(value, bytes) and len(value) > 2 * ITEMS:
+        text = f"<{len(value):,} bytes>"
+    else:
+        text = str(value)
+    return printable(text if len(text) <= width else text[: width - 3] + "...")
+
+
+def html_table(dataset: Dataset) -> str:
+    """The first rows, under the dataset's repr."""
+    rows: list[dict[Name, Any] | Exception] = []
+    for index in range(min(ROWS, len(dataset))):
+        try:
+            rows.append(cells(dataset[index]))
+        except Exception as error:  # a display must not fail; using the row raises it in full
+            rows.append(error)
+    names = list(dict.fromkeys(name for row in rows if isinstance(row, dict) for name in row))[:COLUMNS]
+    lines = ["<th></th>" + "".join(f"<th>{escape(shown(name))}</th>" for name in names)]
+    for index, row in enumerate(rows):
+        if isinstance(row, dict):
+            line = "".join(f"<td>{escape(shown(row.get(name, '')))}</td>" for name in names)
+        else:
+            line = f'<td colspan="{max(1, len(names))}">{escape(shown(f"{type(row).__name__}: {row}", 300))}</td>'
+        lines.append(f"<th>{index}</th>{line}")
+    body = "".join(f"<tr>{line}</tr>" for line in lines)
+    # The classes keep Jupyter's MathJax from reading the text between two dollar signs as a formula.
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore"><code>{escape(shown(repr(dataset), 600))}</code>'
+        f"<table>{body}</table></div>"
+    )
