@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from feedline import arguments
 from feedline.columns.block import no_such_column
 from feedline.columns.layout import Name
+from feedline.columns.padding import Pad
 from feedline.data.identity import Identity
 from feedline.data.pickling import Picklable
 from feedline.data.transforms.cast import Cast
@@ -31,6 +32,7 @@ class Traits:
     objects: bool = False  # reading it calls a user's own dataset object
     random: int = 0  # how many random transforms it has
     classes: Classes = field(default_factory=dict)
+    pads: Mapping[Name, Pad] = field(default_factory=dict)  # how a loader pads these columns unless it is told
 
     @property
     def user_code(self) -> bool:
@@ -38,7 +40,8 @@ class Traits:
 
     def then(self, transform: Transform) -> "Traits":
         functions = self.functions or transform.runs_user_code
-        return Traits(functions, self.objects, self.random + transform.random, transform.classes(self.classes))
+        pads = {} if transform.runs_user_code else transform.carried(self.pads)  # a function may put anything there
+        return Traits(functions, self.objects, self.random + transform.random, transform.classes(self.classes), pads)
 
     @classmethod
     def joined(cls, parts: Sequence["Traits"]) -> "Traits":
@@ -51,7 +54,8 @@ class Traits:
                         f"and {quoted(labels, 200)}. Call encode_labels after joining, or give each the same classes."
                     )
         functions, objects = any(part.functions for part in parts), any(part.objects for part in parts)
-        return cls(functions, objects, max(part.random for part in parts), classes)
+        pads = {name: pad for name, pad in parts[0].pads.items() if all(part.pads.get(name) == pad for part in parts)}
+        return cls(functions, objects, max(part.random for part in parts), classes, pads)
 
 
 class Source(Picklable, ABC):

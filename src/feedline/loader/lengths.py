@@ -1,7 +1,7 @@
 """Finding the lengths that `bucket_by` sorts by."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -65,7 +65,17 @@ class Ruler:
         return (self.padding.get(name) if isinstance(self.padding, Mapping) else self.padding) or Pad()
 
 
+@dataclass(frozen=True, eq=False)
+class Windowed:
+    """Given lengths, and how many batches are sorted together: what a text iterator passes as `bucket_by`."""
+
+    lengths: Array
+    window: int
+
+
 def given_lengths(lengths: Any, dataset: Dataset, batching: Batching) -> Lengths:
+    if isinstance(lengths, Windowed):
+        return replace(given_lengths(lengths.lengths, dataset, batching), window=lengths.window)
     table = np.array(lengths)
     if table.shape != (len(dataset),) or (table.size and (table.dtype.kind not in "iu" or table.min() < 0)):
         raise ValueError(

@@ -123,11 +123,11 @@ def planner(
 
 def _padding(source: Source, pad: Any) -> Padding:
     if pad is None:
-        return None
+        return dict(source._traits.pads) or None
     if isinstance(pad, Mapping):
         pads = {name: _pad(value) for name, value in arguments.by_column("pad", pad).items()}
         source._require(pads)
-        return pads
+        return {**source._traits.pads, **pads}
     if isinstance(pad, bool):
         raise TypeError("pad takes the value to pad with, such as pad=0, or a dict such as pad={'ids': fl.Pad(0)}")
     if added_names(_pad(pad)):

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from feedline.columns.memory import Array
 from feedline.plan.batching import Batching
-from feedline.plan.buckets import bucket_order
+from feedline.plan.buckets import WINDOW, bucket_order
 from feedline.plan.budget import Budget
 
 
@@ -15,6 +15,7 @@ class Lengths:
 
     table: Array
     batching: Batching
+    window: int = WINDOW
 
     @cached_property
     def budget(self) -> Budget:
@@ -27,4 +28,4 @@ class Lengths:
         size = self.batching.fixed_size
         if size is None:
             return self.budget.arrange(batch_key)
-        return rows[bucket_order(self.table.sum(axis=0)[rows], size, -start % size, batch_key)], None
+        return rows[bucket_order(self.table.sum(axis=0)[rows], size, -start % size, batch_key, self.window)], None

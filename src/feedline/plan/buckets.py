@@ -10,7 +10,7 @@ from feedline.plan.permutation import Purpose, derive, permutation
 WINDOW = 256  # batches that are sorted together: more would pad less, and vary less between epochs
 
 
-def bucket_order(lengths: Array, batch_size: int, head: int, key: int | None) -> Array:
+def bucket_order(lengths: Array, batch_size: int, head: int, key: int | None, window: int = WINDOW) -> Array:
     """An order of the rows in which each batch has like lengths. With a `key`, the batches come in random order.
 
     The first `head` rows complete a batch that began earlier. They stay where they are, and so do the last rows
@@ -22,8 +22,8 @@ def bucket_order(lengths: Array, batch_size: int, head: int, key: int | None) ->
         return order
     if lengths.max() < 1 << 16:
         lengths = lengths.astype(np.uint16)  # which NumPy sorts by radix
-    windows = -(-batches // WINDOW)
-    edges = [head + window * batches // windows * batch_size for window in range(windows + 1)]
+    windows = -(-batches // window)
+    edges = [head + number * batches // windows * batch_size for number in range(windows + 1)]
     for start, stop in pairwise(edges):
         order[start:stop] = start + np.argsort(lengths[start:stop], kind="stable")
     if key is not None:

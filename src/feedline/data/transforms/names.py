@@ -1,12 +1,13 @@
 """Transforms of which columns there are."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from feedline.columns.block import Block, Columns
 from feedline.columns.column import Column
 from feedline.columns.layout import Name
 from feedline.data.request import Request
-from feedline.data.transforms.transform import Classes, Transform
+from feedline.data.transforms.transform import T, Transform
 from feedline.errors import DataError
 
 
@@ -28,8 +29,8 @@ class Keep(Transform):
         columns = block.to_columns(only=self.names)
         return Columns({name: columns[name] for name in self.names}, len(block))
 
-    def classes(self, before: Classes) -> Classes:
-        return {name: classes for name, classes in before.items() if name in self.names}
+    def carried(self, notes: Mapping[Name, T]) -> Mapping[Name, T]:
+        return {name: note for name, note in notes.items() if name in self.names}
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,8 @@ class Rename(Transform):
             add_column(data, self.names.get(old, old), column)
         return Columns(data, len(block))
 
-    def classes(self, before: Classes) -> Classes:
-        return {self.names.get(name, name): classes for name, classes in before.items()}
+    def carried(self, notes: Mapping[Name, T]) -> Mapping[Name, T]:
+        return {self.names.get(name, name): note for name, note in notes.items()}
 
 
 @dataclass(frozen=True)

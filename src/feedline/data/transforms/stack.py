@@ -1,5 +1,6 @@
 """Joining columns of numbers into one matrix."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,7 @@ from feedline.columns.memory import Array
 from feedline.data.request import Request
 from feedline.data.transforms.cast import to_numbers
 from feedline.data.transforms.names import add_column
-from feedline.data.transforms.transform import Classes, Transform
+from feedline.data.transforms.transform import T, Transform
 from feedline.errors import DataError
 
 
@@ -46,8 +47,8 @@ class Stack(Transform):
                 add_column(data, name, column)
         return Columns(data, len(block))
 
-    def classes(self, before: Classes) -> Classes:
-        return {name: classes for name, classes in before.items() if name not in self.parts}
+    def carried(self, notes: Mapping[Name, T]) -> Mapping[Name, T]:
+        return {name: note for name, note in notes.items() if name not in self.parts}
 
     def _matrix(self, columns: Columns) -> Array:
         parts: list[Any] = [columns.data[name] for name in self.parts]

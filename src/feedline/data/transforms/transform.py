@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from feedline.columns.block import Block
 from feedline.columns.layout import Name
 from feedline.data.pickling import Picklable
 from feedline.data.request import Request
 
+T = TypeVar("T")
 Classes = Mapping[Name, list[Any]]
 
 
@@ -37,8 +38,12 @@ class Transform(Picklable, ABC):
         """The columns that it makes or changes; None where that cannot be known."""
         return None
 
+    def carried(self, notes: Mapping[Name, T]) -> Mapping[Name, T]:
+        """What was known of each column, for those that come through, under their new names."""
+        return notes
+
     def classes(self, before: Classes) -> Classes:
-        return before
+        return self.carried(before)
 
     def signature(self) -> str:
         """Its visible settings, for the name of a saved cache."""
