@@ -14,6 +14,7 @@ from feedline.formats.folders.format import ImageFolder, TextFolder
 from feedline.formats.jsonl.format import JSONL
 from feedline.formats.lines import Lines
 from feedline.formats.sources import read, stream
+from feedline.formats.tokens.format import Tokens
 from feedline.loader.data_loader import DataLoader
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "StateError",
     "Stream",
     "TextFolder",
+    "Tokens",
     "as_dataset",
     "concat",
     "mix",

@@ -63,6 +63,17 @@ class Columns:
         spans = {name: column for name, column in self.data.items() if isinstance(column, Spans)}
         return self.having({name: Spans.of(column.gathered()) for name, column in spans.items()})
 
+    def narrowed(self, stretches: Array | None) -> "Columns":
+        """Of each row, only the stretch (start, length), which must lie inside it. Every column must be Spans."""
+        if stretches is None:
+            return self
+        starts, lengths = np.ascontiguousarray(stretches.T)
+        data: dict[Name, Column] = {}
+        for name, column in self.data.items():
+            assert isinstance(column, Spans)
+            data[name] = Spans(column.values, column.starts + starts, lengths)
+        return replace(self, data=data)
+
     def to_columns(self, only: Collection[Name] | None = None) -> "Columns":
         return self
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from feedline.columns.block import Block, Columns
 from feedline.columns.layout import Layout, Name
+from feedline.columns.memory import Array
 from feedline.data import reading
 from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity, digest
@@ -36,6 +37,9 @@ class Cached(Dataset):
 
     def _only(self, names: Collection[Name]) -> Dataset:
         return self._rows._only(names)
+
+    def _lengths(self, indices: Array) -> Array | None:
+        return self._rows._lengths(indices)
 
     def _identity(self) -> Identity:
         return self._origin

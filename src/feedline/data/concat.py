@@ -11,6 +11,7 @@ from feedline.columns.block import Block, Columns, join, naming
 from feedline.columns.column import describe
 from feedline.columns.forms import Form, common_form
 from feedline.columns.layout import Name
+from feedline.columns.memory import Array
 from feedline.columns.spans import offsets_of
 from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity, digest
@@ -60,13 +61,9 @@ class Concat(Dataset):
     def _fetch(self, request: Request) -> Block:
         if not len(request.indices):
             return self._fitted(self._samples[0]) if self._samples else Columns({}, 0)
-        owners = np.searchsorted(self._offsets, request.indices, side="right") - 1
-        order = np.argsort(owners, kind="stable")
-        edges = [0, *(np.flatnonzero(np.diff(owners[order])) + 1).tolist(), len(order)]
+        groups = self._by_part(request.indices)
         blocks = []
-        for start, stop in pairwise(edges):
-            rows = order[start:stop]
-            owner = int(owners[rows[0]])
+        for owner, rows in groups:
             own = request.part(rows)
             # Two parts with the same random transform must not draw the same numbers.
             seed = derive(own.seed, Purpose.PART, owner) if self._traits.random else own.seed
@@ -79,9 +76,17 @@ class Concat(Dataset):
                 raise
         if len(blocks) == 1:
             return blocks[0]
+        order = np.concatenate([rows for _, rows in groups])
         back = np.empty_like(order)
         back[order] = np.arange(len(order))
         return join(blocks).take(back)
+
+    def _by_part(self, indices: Array) -> list[tuple[int, Array]]:
+        """Each part that has some of these rows, with their places in `indices`."""
+        owners = np.searchsorted(self._offsets, indices, side="right") - 1
+        order = np.argsort(owners, kind="stable")
+        edges = [0, *(np.flatnonzero(np.diff(owners[order])) + 1).tolist(), len(order)]
+        return [(int(owners[order[start]]), order[start:stop]) for start, stop in pairwise(edges) if start < stop]
 
     def _fitted(self, block: Block) -> Block:
         if not self._samples or not isinstance(block, Columns):
@@ -104,6 +109,15 @@ class Concat(Dataset):
         parts = [part._only(names) for part in self._parts]
         unchanged = all(new is old for new, old in zip(parts, self._parts, strict=True))
         return self if unchanged else Concat([part.keep(*names) if len(part) else part for part in parts])
+
+    def _lengths(self, indices: Array) -> Array | None:
+        lengths = np.empty(len(indices), np.int64)
+        for owner, rows in self._by_part(indices):
+            own = self._parts[owner]._lengths(indices[rows] - self._offsets[owner])
+            if own is None:
+                return None
+            lengths[rows] = own
+        return lengths
 
     def _identity(self) -> Identity:
         return Identity(digest(*(tuple(part._identity()) for part in self._parts)), ("concat",))

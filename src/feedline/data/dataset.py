@@ -15,6 +15,7 @@ from feedline.columns.column import describe
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.data import reading
+from feedline.data.packing import Packing
 from feedline.data.request import Request
 from feedline.data.source import Source
 from feedline.data.transforms.labels import distinct_labels
@@ -52,6 +53,13 @@ class Dataset(Source):
     def _only(self, names: Collection[Name]) -> "Dataset":
         """A dataset with the same values in these columns, which may skip the work for the others."""
         return self
+
+    def _lengths(self, indices: Array) -> Array | None:
+        """The rows' lengths, where those are known unread, and are the same in every column.
+
+        A dataset that knows them gives only the `stretches` that a request asks for: a row may be a whole file.
+        """
+        return None
 
     def _signature(self) -> str:
         """Changes whenever the rows visibly may have. It names a saved cache, for which a sample is not enough."""
@@ -194,6 +202,11 @@ class Dataset(Source):
 
         self._require(transform.reads)
         return cast(Self, Mapped.checked(self, transform))
+
+    def _packed(self, how: Packing) -> Self:
+        from feedline.data.packed import Packed
+
+        return cast(Self, Packed.of(self, how))
 
     def _distinct(self, name: Name) -> list[Any]:
         source = self._only([name])

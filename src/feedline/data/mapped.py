@@ -7,6 +7,7 @@ import numpy as np
 
 from feedline.columns.block import Block
 from feedline.columns.layout import Name
+from feedline.columns.memory import Array
 from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity, digest
 from feedline.data.request import Request
@@ -54,11 +55,14 @@ class Mapped(Dataset):
         return self._parent._locate(index)
 
     def _number(self, index: int) -> int:
-        return index if self._arrival is None else int(self._arrival.indices[index])
+        return self._parent._number(index) if self._arrival is None else int(self._arrival.indices[index])
 
     def _only(self, names: Collection[Name]) -> Dataset:
         writes = self._transform.writes
         return self if writes is None or set(writes) & set(names) else self._parent._only(names)
+
+    def _lengths(self, indices: Array) -> Array | None:
+        return self._parent._lengths(indices) if self._transform.itemwise else None
 
     def _identity(self) -> Identity:
         return self._parent._identity().then(self._transform.kind)

@@ -7,6 +7,7 @@ import numpy as np
 
 from feedline.columns.block import Block
 from feedline.columns.layout import Name
+from feedline.columns.memory import Array
 from feedline.data import reading
 from feedline.data.concat import Concat
 from feedline.data.dataset import Dataset
@@ -57,7 +58,7 @@ class Mixed(Dataset):
             own = owners == owner
             rows[own] += laps(int(sizes[owner]), derive(self._seed, Purpose.MIX, owner), turns[own])
         # Each lap is an epoch to its source, so a row that repeats gets new random numbers.
-        return Request(rows, request.seed, turns // sizes[owners], request.clock)
+        return replace(request, indices=rows, epochs=turns // sizes[owners])
 
     def _locate(self, index: int) -> Place:
         if self._length is not None:
@@ -68,6 +69,9 @@ class Mixed(Dataset):
         sources = self._sources._only(names)
         assert isinstance(sources, Concat)
         return self if sources is self._sources else Mixed(sources, self._blend, self._length, self._seed or 0)
+
+    def _lengths(self, indices: Array) -> Array | None:
+        return self._sources._lengths(self._translated(Request(indices)).indices) if self._length is None else None
 
     def _identity(self) -> Identity:
         return Identity(digest(self._sources._identity().content, *self._settings), ("mix",))

@@ -16,7 +16,8 @@ class Request:
     """The rows at `indices` (int64, in range). `epochs` has one for each row where a batch runs across epochs.
 
     `clock` collects the seconds that each kind of transform takes. `several` says that the rows are those of several
-    batches: a source whose columns would then take another form than in each batch alone raises `Apart`.
+    batches: a source whose columns would then take another form than in each batch alone raises `Apart`. `stretches`
+    asks for only a part of each row, as a line of (start, length), and is for datasets that know their `_lengths`.
     """
 
     indices: Array
@@ -24,14 +25,16 @@ class Request:
     epochs: int | Array = 0
     clock: dict[str, float] = field(default_factory=dict)
     several: bool = False
+    stretches: Array | None = None
 
     def __str__(self) -> str:
         return np.array2string(self.indices, separator=", ", threshold=16, edgeitems=5, max_line_width=1000)
 
     def at(self, indices: Array) -> "Request":
         """The same rows, by their indices in another dataset."""
-        return Request(indices, self.seed, self.epochs, self.clock, self.several)
+        return Request(indices, self.seed, self.epochs, self.clock, self.several, self.stretches)
 
     def part(self, rows: slice | Array) -> "Request":
         epochs = self.epochs if isinstance(self.epochs, int) else self.epochs[rows]
-        return Request(self.indices[rows], self.seed, epochs, self.clock, self.several)
+        stretches = None if self.stretches is None else self.stretches[rows]
+        return Request(self.indices[rows], self.seed, epochs, self.clock, self.several, stretches)

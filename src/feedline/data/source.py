@@ -13,6 +13,7 @@ from feedline.columns.block import no_such_column
 from feedline.columns.layout import Name
 from feedline.columns.padding import Pad
 from feedline.data.identity import Identity
+from feedline.data.packing import Packing
 from feedline.data.pickling import Picklable
 from feedline.data.transforms.cast import Cast
 from feedline.data.transforms.fill_missing import FillMissing
@@ -68,6 +69,9 @@ class Source(Picklable, ABC):
 
     @abstractmethod
     def _then(self, transform: Transform) -> Self: ...
+
+    @abstractmethod
+    def _packed(self, how: Packing) -> Self: ...
 
     @abstractmethod
     def _distinct(self, name: Name) -> list[Any]:
@@ -194,6 +198,28 @@ class Source(Picklable, ABC):
         """
         parts = arguments.column_names("columns", columns)
         return self._then(Stack(arguments.column_name("name", name), parts, arguments.number_dtype("dtype", dtype)))
+
+    def pack(self, columns: Name | Iterable[Name], length: int, *, split: bool, overlap: int = 0) -> Self:
+        """Join rows, which are documents, into sequences of at most `length` tokens.
+
+        It adds `position_ids`, from 0 in each document or piece of one, and `segment_ids`, from 1 in each sequence.
+        On a Dataset it measures every row now, and copies none.
+
+        Args:
+            columns: The columns, each with a value for each token. A column that is not listed is an error.
+            length: The most tokens in a sequence.
+            split: If False, documents stay whole, each in the sequence that it fits best, and one that is too long is
+                an error. If True, they are joined in order and cut, so that all but the last sequence are full.
+            overlap: With `split`, how many tokens a sequence shares with the next: 1 for shifted targets.
+
+        >>> import feedline as fl
+        >>> documents = fl.as_dataset({"ids": [[1, 2, 3], [4, 5, 6, 7], [8]]})
+        >>> documents.pack("ids", 4, split=False)[0]
+        {'ids': array([1, 2, 3, 8]), 'position_ids': array([0, 1, 2, 0]), 'segment_ids': array([1, 1, 1, 2])}
+        >>> documents.pack("ids", 4, split=True, overlap=1).column("ids").tolist()
+        [[1, 2, 3, 4], [4, 5, 6, 7], [7, 8]]
+        """
+        return self._packed(Packing.checked(columns, length, split, overlap))
 
     def encode_labels(self, name: Name, classes: Iterable[Any] | None = None) -> Self:
         """Turn labels, or lists of them, into the numbers 0..k-1. An unknown label is an error.

@@ -12,6 +12,7 @@ from feedline.columns import arrow
 from feedline.columns.block import Columns, join, naming
 from feedline.columns.column import Column
 from feedline.columns.layout import Layout, Name
+from feedline.columns.memory import Array
 from feedline.data.concat import Concat
 from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity
@@ -89,6 +90,9 @@ class Stored(Dataset):
 
     def _only(self, names: Collection[Name]) -> Dataset:
         return self._rows._only(names)
+
+    def _lengths(self, indices: Array) -> Array | None:
+        return self._rows._lengths(indices)
 
     def _identity(self) -> Identity:
         return self._rows._identity()

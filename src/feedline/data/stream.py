@@ -10,6 +10,7 @@ from feedline import arguments
 from feedline.columns.layout import Name
 from feedline.data import reading
 from feedline.data.dataset import Dataset
+from feedline.data.packing import Packing
 from feedline.data.source import Source
 from feedline.data.transforms.transform import Transform
 
@@ -127,6 +128,11 @@ class Stream(Source):
         from feedline.data.streams.transformed import Transformed
 
         return cast(Self, Transformed(self, transform))
+
+    def _packed(self, how: Packing) -> Self:
+        from feedline.data.streams.packed import PackedStream
+
+        return cast(Self, PackedStream(self, how))
 
     def _distinct(self, name: Name) -> list[Any]:
         raise ValueError("a Stream cannot know its labels in advance. List them: encode_labels(name, classes=[...])")

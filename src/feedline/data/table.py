@@ -11,6 +11,7 @@ import pyarrow as pa
 from feedline.columns.block import Block, Columns, Rows
 from feedline.columns.column import row_values, take
 from feedline.columns.layout import Name
+from feedline.columns.memory import Array
 from feedline.columns.spans import Spans
 from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity, digest, sketch, spread
@@ -38,12 +39,18 @@ class Table(Dataset):
         return len(self._block)
 
     def _fetch(self, request: Request) -> Columns:
-        return self._block.take(request.indices)
+        return self._block.take(request.indices).narrowed(request.stretches)
 
     def _only(self, names: Collection[Name]) -> Dataset:
         if not set(names) <= self._block.data.keys():
             return self
         return Table(Columns({name: self._block[name] for name in names}, len(self)))
+
+    def _lengths(self, indices: Array) -> Array | None:
+        known = [column.lengths[indices] for column in self._block.data.values() if isinstance(column, Spans)]
+        if not known or len(known) < len(self._block.data):
+            return None
+        return known[0] if all(np.array_equal(other, known[0]) for other in known[1:]) else None
 
     def _identity(self) -> Identity:
         rows = spread(len(self))

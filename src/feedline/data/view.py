@@ -24,9 +24,11 @@ class View(Dataset):
         return len(self._rows)
 
     def _fetch(self, request: Request) -> Block:
+        return self._parent._fetch(request.at(self._in_parent(request.indices)))
+
+    def _in_parent(self, indices: Array) -> Array:
         rows = self._rows
-        indices = rows.start + rows.step * request.indices if isinstance(rows, range) else rows[request.indices]
-        return self._parent._fetch(request.at(indices))
+        return rows.start + rows.step * indices if isinstance(rows, range) else rows[indices]
 
     def _locate(self, index: int) -> Place:
         return self._parent._locate(int(self._rows[index]))
@@ -34,6 +36,9 @@ class View(Dataset):
     def _only(self, names: Collection[Name]) -> Dataset:
         parent = self._parent._only(names)
         return self if parent is self._parent else View(parent, self._rows, self._kind)
+
+    def _lengths(self, indices: Array) -> Array | None:
+        return self._parent._lengths(self._in_parent(indices))
 
     def _identity(self) -> Identity:
         return self._parent._identity().then(self._kind, self._chosen())

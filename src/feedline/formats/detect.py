@@ -11,6 +11,7 @@ from feedline.formats.csv.format import CSV
 from feedline.formats.format import Format
 from feedline.formats.jsonl.format import JSONL
 from feedline.formats.lines import Lines
+from feedline.formats.tokens.format import Tokens, partner
 from feedline.storage.compression import PlainBytes
 from feedline.storage.paths import File, data_suffix
 
@@ -36,6 +37,8 @@ def detect(files: Sequence[File]) -> Format:
 
 
 def _by_content(file: File) -> type[Format]:
+    if partner(file):  # ".bin" alone says nothing, so it is no suffix of ours
+        return Tokens
     with PlainBytes(file) as source:
         head = source.read(_HEAD_BYTES)
     for pattern, format in _BY_CONTENT.items():
@@ -44,7 +47,7 @@ def _by_content(file: File) -> type[Format]:
     if b"\0" in head or head.startswith(b"PK\3\4"):
         problem = (
             f"its format is not one that feedline knows: it begins {quoted(head[:16])}. Unpack it if it is an archive, "
-            'or name the format, such as format=CSV(encoding="utf-16").'
+            'or name the format, such as format=CSV(encoding="utf-16") or Tokens(dtype="uint16").'
         )
         raise DataError(problem, path=file.name)
     _, share = find_delimiter(head, len(head) < _HEAD_BYTES, None)

@@ -71,6 +71,9 @@ class Computed(Dataset):
     def _number(self, index: int) -> int:
         return self._origin._number(int(self._indices[index]))
 
+    def _lengths(self, indices: Array) -> Array | None:
+        return self._rows._lengths(indices)
+
     def _identity(self) -> Identity:
         return self._rows._identity()
 

@@ -15,8 +15,8 @@ from feedline.data.request import Request
 from feedline.data.source import Source
 from feedline.data.stream import Stream
 from feedline.data.streams import walked
+from feedline.data.streams.chunks import Picked
 from feedline.data.transforms.transform import Transform
-from feedline.data.view import View
 from feedline.errors import Place, at_row, blamed
 
 
@@ -37,6 +37,8 @@ def excerpt(chunk: Dataset, indices: Array) -> Dataset:
         narrowed = copy(chunk)
         narrowed._rows = np.asarray(chunk._rows)[indices]
         return narrowed
+    if isinstance(chunk, Picked):
+        return excerpt(chunk._parent, chunk._in_parent(indices))
     if isinstance(chunk, Concat) and chunk._traits.user_code:
         owners = np.searchsorted(chunk._offsets, indices, side="right") - 1
         whole = copy(chunk)
@@ -44,13 +46,8 @@ def excerpt(chunk: Dataset, indices: Array) -> Dataset:
             whole, [excerpt(chunk._parts[n], indices[owners == n] - chunk._offsets[n]) for n in np.unique(owners)]
         )
         whole._traits = chunk._traits
-        return _Reordered(whole, np.argsort(np.argsort(owners, kind="stable")), "select")
+        return Picked(whole, np.argsort(np.argsort(owners, kind="stable")))
     return _Fetched(chunk, indices)
-
-
-class _Reordered(View):
-    def _number(self, index: int) -> int:
-        return self._parent._number(int(self._rows[index]))
 
 
 class _Fetched(Dataset):

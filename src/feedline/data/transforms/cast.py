@@ -23,6 +23,7 @@ class Cast(Transform):
     dtypes: dict[Name, np.dtype[Any] | type[str]]
 
     kind = "cast"
+    itemwise = True
 
     @property
     def reads(self) -> tuple[Name, ...]:

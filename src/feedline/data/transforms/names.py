@@ -16,6 +16,7 @@ class Keep(Transform):
     names: tuple[Name, ...]
 
     kind = "keep"
+    itemwise = True
 
     @property
     def reads(self) -> tuple[Name, ...]:
@@ -38,6 +39,7 @@ class Rename(Transform):
     names: dict[Name, Name]
 
     kind = "rename"
+    itemwise = True
 
     @property
     def reads(self) -> tuple[Name, ...]:

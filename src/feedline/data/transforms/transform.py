@@ -19,6 +19,7 @@ class Transform(Picklable, ABC):
     kind: ClassVar[str]  # stored in loader states
     runs_user_code: ClassVar[bool] = False
     numbers_rows: ClassVar[bool] = False
+    itemwise: ClassVar[bool] = False  # it keeps the lengths of sequences, and works as well on a part of one
 
     @abstractmethod
     def apply(self, block: Block, request: Request) -> Block:

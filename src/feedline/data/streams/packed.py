@@ -1,0 +1,144 @@
+"""Sequences packed from the documents of a stream. Its state is a place to read again from, and holds no rows."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.columns.block import Block
+from feedline.columns.memory import Array
+from feedline.columns.spans import offsets_of
+from feedline.data.dataset import Dataset
+from feedline.data.mapped import Mapped
+from feedline.data.packed import Packed
+from feedline.data.packing import Packing
+from feedline.data.stream import Cursor, Run, Stream
+from feedline.data.streams import steady
+from feedline.data.streams.chunks import computed, joined, pieces
+from feedline.data.streams.derived import Derived
+from feedline.data.streams.steady import Steady
+from feedline.errors import Place
+from feedline.plan.packing import Cut, Whole
+
+# Whole documents are packed in windows of at least this many sequences' worth of tokens. It never changes.
+WINDOW = 256
+
+
+class PackedStream(Derived):
+    def __init__(self, parent: Stream, how: Packing) -> None:
+        super().__init__(parent, "pack", how.settings)
+        self._how = how
+
+    def _open(self, run: Run, state: Any | None) -> Cursor:
+        count, first, origin = Steady.inner_state(state) or (0, 0, None)
+        return Steady(_Windows(self._parent._open(run, origin), self._how, run, count, first), state)
+
+
+class _Read(NamedTuple):
+    """The documents of one read, which began at the state `origin`."""
+
+    documents: Dataset
+    lengths: Array
+    tokens: int
+    origin: Any
+
+
+class _Chunk(Packed):
+    def __init__(self, documents: Dataset, how: Packing, index: Whole | Cut, first: int) -> None:
+        super().__init__(documents, how, index, measured=True)
+        self._first = first
+
+    def _number(self, index: int) -> int:
+        return self._first + index
+
+    def _locate(self, index: int) -> Place:
+        return Place(None, "sequence", self._number(index))
+
+
+class _Windows:
+    """Gives the sequences of one window at a time, whatever count is asked for.
+
+    Its state is the count of sequences so far, how many tokens of the held reads they have passed, and the place of
+    the first of those reads.
+    """
+
+    def __init__(self, inner: Cursor, how: Packing, run: Run, count: int, first: int) -> None:
+        self._inner = inner
+        self._how = how
+        self._run = run
+        self._count, self._first = count, first
+        self._held: list[_Read] = []
+        self._ended = False
+        self._error: Exception | None = None
+        self.close = inner.close
+
+    @property
+    def stride(self) -> int | None:
+        return WINDOW
+
+    def read(self, count: int) -> Dataset | None:
+        how = self._how
+        self._fill(how.length if how.split else WINDOW * how.length)
+        lengths = np.concatenate([np.zeros(0, np.int64), *(read.lengths for read in self._held)])
+        index = self._cut(lengths) if how.split else Whole.of(lengths, how.length)
+        if not len(index):
+            if self._error is not None:
+                raise self._error
+            return None
+        chunk = _Chunk(joined([read.documents for read in self._held]), how, index, self._count)
+        self._count += len(index)
+        self._first += len(index) * index.step if isinstance(index, Cut) else int(lengths.sum())
+        while self._held and self._first >= self._held[0].tokens:
+            self._first -= self._held.pop(0).tokens
+        return chunk
+
+    def state(self) -> Any:
+        return [self._count, self._first, self._held[0].origin if self._held else self._inner.state()]
+
+    def _cut(self, lengths: Array) -> Cut:
+        """The full sequences; and at the end a short one, if it has a token that no other has."""
+        length, overlap = self._how.length, self._how.overlap
+        offsets = offsets_of(lengths)
+        tokens = int(offsets[-1]) - self._first
+        if tokens >= length:
+            count = (tokens - overlap) // (length - overlap)
+        else:
+            count = int(self._error is None and tokens > (overlap if self._count else 0))
+        return Cut(offsets, length, length - overlap, count, self._first)
+
+    def _fill(self, wanted: int) -> None:
+        """Hold that many tokens that are in no sequence yet, unless the stream ends or fails first."""
+        tokens = sum(read.tokens for read in self._held) - self._first
+        while tokens < wanted and not self._ended:
+            origin = self._inner.state()
+            try:
+                chunk = self._inner.read(steady.ROWS)
+                if chunk is None:
+                    self._ended = True
+                    return
+                documents, lengths = self._measured(chunk)
+            except Exception as error:
+                self._ended, self._error = True, error  # the sequences before it come first
+                return
+            if total := int(lengths.sum()):
+                self._held.append(_Read(documents, lengths, total, origin))
+                tokens += total
+
+    def _measured(self, chunk: Dataset) -> tuple[Dataset, Array]:
+        """Where lengths are known, as in token files, each rank reads only the tokens of its own sequences."""
+        how = self._how
+        documents: Dataset = Mapped(chunk, how)
+        lengths = documents._lengths(np.arange(len(chunk)))
+        if lengths is not None and how.fits(lengths):
+            return documents, lengths
+
+        def has_tokens(block: Block) -> Array:
+            return how.lengths(block) > 0  # an empty list does not know its type
+
+        parts = []
+        try:
+            for piece in pieces(documents, self._run, has_tokens):
+                parts.append(piece)
+        except Exception as error:
+            self._ended, self._error = True, error
+        documents = computed(chunk, parts)
+        return documents, np.concatenate([np.zeros(0, np.int64), *(how.lengths(block) for block, _ in parts)])

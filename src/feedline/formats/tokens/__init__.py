@@ -1,0 +1,1 @@
+"""Files of token ids: Megatron's, and flat arrays."""

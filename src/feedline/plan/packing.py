@@ -1,0 +1,87 @@
+"""Which tokens of which documents make each packed sequence. It is found from their lengths alone."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from feedline.columns.memory import Array
+from feedline.columns.spans import offsets_of, ranges
+
+
+class Pieces(NamedTuple):
+    """Some sequences, each made of `counts` pieces. A piece is a document, or its stretch of (start, length)."""
+
+    documents: Array
+    counts: Array
+    stretches: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Whole:
+    """Sequence `i` is the documents `members[offsets[i]:offsets[i + 1]]`."""
+
+    members: Array
+    offsets: Array
+
+    @classmethod
+    def of(cls, lengths: Array, capacity: int) -> "Whole":
+        """Best fit, longest first. No length may be over the capacity."""
+        from feedline.kernels.packing import best_fit, list_members
+
+        lengths, longest = np.ascontiguousarray(lengths), int(lengths.max(initial=0))
+        firsts = np.empty(longest + 1, np.int64)
+        bins, sizes, members = (np.empty(np.count_nonzero(lengths), np.int64) for _ in range(3))
+        offsets = np.empty(best_fit(lengths, longest, capacity, firsts, bins, sizes) + 1, np.int64)
+        list_members(lengths, firsts, bins, sizes, members, offsets)
+        return cls(members, offsets)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def pieces(self, sequences: Array) -> Pieces:
+        starts = self.offsets[sequences]
+        counts = self.offsets[sequences + 1] - starts
+        return Pieces(self.members[ranges(starts, counts)], counts)
+
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        return self.members, self.offsets
+
+
+@dataclass(frozen=True, eq=False)
+class Cut:
+    """The documents, joined at `offsets`, cut into `count` runs of `length` tokens that begin `step` apart."""
+
+    offsets: Array
+    length: int
+    step: int
+    count: int
+    first: int = 0  # the token at which the first begins
+
+    @classmethod
+    def of(cls, lengths: Array, length: int, overlap: int) -> "Cut":
+        """Every token. The last sequence may be short, and is there only if it has a token that no other has."""
+        offsets, step = offsets_of(lengths), length - overlap
+        total = int(offsets[-1])
+        return cls(offsets, length, step, max(min(total, 1), -((overlap - total) // step)))
+
+    def __len__(self) -> int:
+        return self.count
+
+    def pieces(self, sequences: Array) -> Pieces:
+        offsets = self.offsets
+        starts = self.first + sequences * self.step
+        stops = np.minimum(starts + self.length, offsets[-1])
+        firsts = np.searchsorted(offsets, starts, side="right") - 1
+        counts = np.searchsorted(offsets, stops) - firsts
+        documents, owners = ranges(firsts, counts), np.repeat(np.arange(len(sequences)), counts)
+        begins = np.maximum(offsets[documents], starts[owners])
+        lengths = np.minimum(offsets[documents + 1], stops[owners]) - begins
+        kept = lengths > 0
+        stretches = np.stack([begins - offsets[documents], lengths], axis=1)
+        return Pieces(documents[kept], np.bincount(owners[kept], minlength=len(sequences)), stretches[kept])
+
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        return (self.offsets,)
