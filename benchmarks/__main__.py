@@ -27,7 +27,7 @@ def modules_of(package: ModuleType) -> dict[str, str]:
 
 def parse_arguments(known: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="workload", default=known, help=f"of {', '.join(known)} (all)")
+    parser.add_argument("names", nargs="*", metavar="workload", help=f"of {', '.join(known)} (all that are quick)")
     parser.add_argument("--repeats", type=int, default=5, help="timed epochs a side, at most (%(default)s)")
     parser.add_argument("--data", type=Path, default="../shared/data", help="the folder of real files (%(default)s)")
     parser.add_argument("--json", type=Path, help="also save the results to this file")
@@ -47,8 +47,11 @@ def main() -> None:
     console.print(f"{machine}; medians of whole epochs, after one warm-up\n")
 
     races, figures = {}, []
-    for name in arguments.names:
+    for name in arguments.names or modules:
         module = importlib.import_module(modules[name])
+        if not arguments.names and getattr(module, "BY_NAME_ONLY", False):
+            console.print(f"{name}: runs only when it is named\n")
+            continue
         with tempfile.TemporaryDirectory(prefix="feedline-benchmark-") as scratch:
             os.environ.update(OFFLINE, FEEDLINE_CACHE=f"{scratch}/feedline", HF_HOME=f"{scratch}/huggingface")
             folder = Path(scratch, "data")
