@@ -14,7 +14,10 @@ from feedline.formats.folders.format import ImageFolder, TextFolder
 from feedline.formats.jsonl.format import JSONL
 from feedline.formats.lines import Lines
 from feedline.formats.sources import read, stream
+from feedline.formats.tfrecord.features import FixedLenFeature, VarLenFeature
+from feedline.formats.tfrecord.format import TFRecord
 from feedline.formats.tokens.format import Tokens
+from feedline.formats.writing.write import write
 from feedline.loader.data_loader import DataLoader
 
 __all__ = [
@@ -25,6 +28,7 @@ __all__ = [
     "DataLoader",
     "Dataset",
     "FeedlineError",
+    "FixedLenFeature",
     "ImageFolder",
     "Lines",
     "Pad",
@@ -32,12 +36,15 @@ __all__ = [
     "Ragged",
     "StateError",
     "Stream",
+    "TFRecord",
     "TextFolder",
     "Tokens",
+    "VarLenFeature",
     "as_dataset",
     "concat",
     "mix",
     "pad",
     "read",
     "stream",
+    "write",
 ]

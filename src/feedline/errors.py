@@ -46,30 +46,32 @@ class DataError(FeedlineError):
         self.record = record
         self.column = column
         self._unit = "line"
+        self._offset: int | None = None
 
     def __str__(self) -> str:
-        where = str(Place(self.path, self._unit, self.record))
+        where = str(Place(self.path, self._unit, self.record, self._offset))
         if self.column is not None:
             where += f"{', ' if where else ''}column {quoted(self.column)}"
         return f"{where}: {self.args[0]}" if where else str(self.args[0])
 
 
 class Place(NamedTuple):
-    """Where a row came from. `unit` is "line", "record" or "row"."""
+    """Where a row came from. `unit` is "line", "record" or "row". A binary file also gives the record's `offset`."""
 
     path: str | None
     unit: str
     record: int | None
+    offset: int | None = None
 
     def __str__(self) -> str:
         parts = [self.path and printable(self.path), None if self.record is None else f"{self.unit} {self.record}"]
-        return ", ".join(part for part in parts if part)
+        return ", ".join(part for part in parts if part) + ("" if self.offset is None else f" at byte {self.offset}")
 
     def error(self, problem: str, column: str | int | None = None) -> DataError:
         return self.mark(DataError(problem, column=column))
 
     def mark(self, error: DataError) -> DataError:
-        error.path, error._unit, error.record = self
+        error.path, error._unit, error.record, error._offset = self
         return error
 
 

@@ -25,6 +25,7 @@ MANIFEST = "manifest.json"
 DAMAGE = (OSError, ValueError, KeyError, TypeError, pa.ArrowException)
 CHECKED_BYTES = 1 << 30  # in a larger folder, only parts that were written to since are read whole on opening
 PART_BYTES = 1 << 27  # writing holds about twice this; a fetch does some Python work for each part that it touches
+_UNSAVED = "cannot be saved in a folder. Turn such values into numbers, text, bytes or JSON, or cache in memory."
 
 
 def write_blocks(path: Path, blocks: Iterable[Columns], note: Any = None) -> None:
@@ -36,7 +37,7 @@ def write_blocks(path: Path, blocks: Iterable[Columns], note: Any = None) -> Non
         arrays = []
         for name, column in block.data.items():
             with naming(name):
-                arrays.append(_storable(column))
+                arrays.append(storable(column, _UNSAVED))
         batch = pa.RecordBatch.from_arrays(arrays, names=[str(name) for name in block.data])
         with pa.OSFile(str(file), "wb") as sink, pa.ipc.new_file(sink, batch.schema) as writer:
             writer.write_batch(batch)
@@ -157,10 +158,11 @@ def _parts(blocks: Iterable[Columns]) -> Iterator[Columns]:
         yield join(waiting).to_columns()
 
 
-def _storable(column: Column) -> pa.Array:
+def storable(
+    column: Column, advice: str = "cannot be written. Turn such values into numbers, text, bytes or JSON."
+) -> pa.Array:
     if isinstance(column, pa.Array):
         return column
-    advice = "cannot be saved in a folder. Turn such values into numbers, text, bytes or JSON, or cache in memory."
     if not isinstance(column, list):
         try:
             return arrow.to_arrow(column)

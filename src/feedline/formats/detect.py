@@ -11,11 +11,12 @@ from feedline.formats.csv.format import CSV
 from feedline.formats.format import Format
 from feedline.formats.jsonl.format import JSONL
 from feedline.formats.lines import Lines
+from feedline.formats.tfrecord.format import TFRecord
 from feedline.formats.tokens.format import Tokens, partner
-from feedline.storage.compression import PlainBytes
+from feedline.storage.compression import PlainBytes, is_record_header
 from feedline.storage.paths import File, data_suffix
 
-FORMATS: tuple[type[Format], ...] = (CSV, JSONL, Parquet, Arrow, Lines)
+FORMATS: tuple[type[Format], ...] = (CSV, JSONL, Parquet, Arrow, Lines, TFRecord)
 BY_SUFFIX = {suffix: format for format in FORMATS for suffix in format._suffixes}
 
 _HEAD_BYTES = 1 << 16
@@ -33,7 +34,8 @@ def detect(files: Sequence[File]) -> Format:
         raise DataError(
             f'the files are of different formats, such as {examples}. Choose with a glob like "data/*.csv".'
         )
-    return (next(iter(named)) if named else _by_content(files[0]))()
+    # By a file that has rows, since the first of many shards may be empty.
+    return (next(iter(named)) if named else _by_content(max(files[:64], key=lambda file: file.size > 32)))()
 
 
 def _by_content(file: File) -> type[Format]:
@@ -41,6 +43,8 @@ def _by_content(file: File) -> type[Format]:
         return Tokens
     with PlainBytes(file) as source:
         head = source.read(_HEAD_BYTES)
+    if is_record_header(head):
+        return TFRecord
     for pattern, format in _BY_CONTENT.items():
         if re.match(pattern, head):
             return format

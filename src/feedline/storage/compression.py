@@ -5,6 +5,7 @@ import io
 import lzma
 import re
 import zlib
+from contextlib import suppress
 from typing import Any, Self
 
 import pyarrow as pa
@@ -36,6 +37,15 @@ def open_seekable(file: File) -> pa.NativeFile:
         while chunk := source.read(_STEP):
             sink.write(chunk)
     return pa.BufferReader(sink.getvalue())
+
+
+def is_record_header(head: bytes) -> bool:
+    """Whether it begins as a TFRecord does: with 8 bytes and their masked CRC32C. Every format asks, so no kernel."""
+    crc = int.from_bytes(head[:8], "little") ^ 0xFFFFFFFF
+    for _ in range(64):
+        crc = crc >> 1 ^ (crc & 1) * 0x82F63B78
+    crc ^= 0xFFFFFFFF
+    return head[8:12] == ((crc >> 15 | crc << 17) + 0xA282EAD8 & 0xFFFFFFFF).to_bytes(4, "little")
 
 
 def is_utf8(encoding: str) -> bool:
@@ -110,9 +120,37 @@ class PlainBytes:
 
 
 def _compression(handle: io.FileIO) -> str | None:
-    head = handle.read(10)
+    head = handle.read(1024)
     handle.seek(0)
+    # A TFRecord's first length may look like any of the marks, and zlib's own is so short that text may begin with it.
+    if is_record_header(head):
+        return None
+    with suppress(zlib.error):
+        inflater = zlib.decompressobj()
+        if is_record_header(inner := inflater.decompress(head, 12)) or (inflater.eof and not inner):
+            return "zlib"
     return next((name for name, magic in _MAGIC.items() if re.match(magic, head)), None)
+
+
+class _Inflated(io.RawIOBase):
+    def __init__(self, handle: io.FileIO) -> None:
+        self._handle, self._inflater = handle, zlib.decompressobj()
+
+    def readinto(self, buffer: Any) -> int:
+        while True:
+            ended = self._inflater.eof
+            packed = (self._inflater.unused_data if ended else self._inflater.unconsumed_tail) or self._handle.read(
+                _STEP
+            )
+            if ended and not packed:
+                return 0
+            if ended:
+                self._inflater = zlib.decompressobj()
+            if plain := self._inflater.decompress(packed, len(buffer)):
+                buffer[: len(plain)] = plain
+                return len(plain)
+            if not packed and not self._inflater.eof:
+                raise EOFError("it ends before its end mark")
 
 
 def _decompressed(handle: io.FileIO, compression: str | None) -> Any:
@@ -124,6 +162,8 @@ def _decompressed(handle: io.FileIO, compression: str | None) -> Any:
         import bz2
 
         return bz2.BZ2File(handle)
+    if compression == "zlib":
+        return _Inflated(handle)
     if compression == "xz":
         return lzma.LZMAFile(handle)
     return pa.CompressedInputStream(handle, "zstd") if compression else handle

@@ -18,6 +18,8 @@ from feedline.errors import DataError, quoted
 
 Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
+SHARD = r"-\d+-of-\d+"
+
 _SAMPLED_FILES = 32
 _SAMPLE_BYTES = 4096
 
@@ -118,8 +120,8 @@ def _items(source: Source) -> list[str]:
 
 
 def data_suffix(name: str) -> str:
-    """In lower case, and without that of the compression: ".csv" for "A.CSV.gz"."""
-    return Path(re.sub(r"\.(gz|gzip|zst|zstd|bz2|xz)$", "", name.lower())).suffix
+    """In lower case, and without that of the compression or a shard's number: ".csv" for "A.CSV.gz"."""
+    return Path(re.sub(rf"({SHARD})?(\.(gz|gzip|zst|zstd|bz2|xz|zlib|zz))?$", "", name.lower())).suffix
 
 
 def content_digest(files: Sequence[File]) -> str:
@@ -165,7 +167,8 @@ def _expand(name: str, suffixes: Sequence[str]) -> list[str]:
 def _files_of(path: Path, name: str, suffixes: Sequence[str]) -> list[str]:
     if path.is_dir():
         names = list(_walk(path))
-        return [name for name in names if data_suffix(name) in suffixes] or names
+        shards = {name for name in names if re.search(SHARD, Path(name).name) and not data_suffix(name)}
+        return [name for name in names if data_suffix(name) in suffixes or name in shards] or names
     if path.exists() and not path.is_file():
         raise ValueError(f"{name} is a pipe or a device, which cannot be read twice. Save it to a file first.")
     return [name]

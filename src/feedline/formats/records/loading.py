@@ -48,7 +48,7 @@ def _in_memory(format: "RecordFormat", files: Sequence[File], fingerprint: Finge
     faults: Faults = {}
     rows = Table(join(list(_blocks(format, files, findings, faults))).to_columns())
     warn(findings.warnings)
-    positions = Positions(Origins.of(files, findings.counts), Index(np.concatenate(entries)), format._parser_type.unit)
+    positions = Positions(Origins.of(files, findings.counts), Index(np.concatenate(entries)), format._parser_type)
     return Decoded(rows, positions, faults, fingerprint)
 
 
@@ -105,7 +105,7 @@ def _notes(findings: Findings) -> dict[str, Any]:
 
 def _positions(format: "RecordFormat", files: Sequence[File], path: Path, notes: dict[str, Any]) -> Positions:
     index = open_index(path, sum(notes["counts"]))
-    return Positions(Origins.of(files, notes["counts"]), index, format._parser_type.unit)
+    return Positions(Origins.of(files, notes["counts"]), index, format._parser_type)
 
 
 def _survey_all(

@@ -13,18 +13,22 @@ from feedline.storage.paths import File
 
 @dataclass(frozen=True, eq=False)
 class Records:
-    """Record `i` is `data[starts[i] : ends[i]]`, and begins on line `lines[i]` of its file."""
+    """Record `i` is `data[starts[i] : ends[i]]`, and begins on line `lines[i]` of its file.
+
+    Where they are a piece of one file, `data` begins at `offset` in it.
+    """
 
     data: Array
     starts: Array
     ends: Array
     lines: Array
+    offset: int = 0
 
     def __len__(self) -> int:
         return len(self.starts)
 
     def __getitem__(self, rows: slice | Array) -> "Records":
-        return Records(self.data, self.starts[rows], self.ends[rows], self.lines[rows])
+        return Records(self.data, self.starts[rows], self.ends[rows], self.lines[rows], self.offset)
 
     def raw(self, row: int) -> bytes:
         return self.data[self.starts[row] : self.ends[row]].tobytes()
@@ -78,6 +82,11 @@ class Parser(ABC):
 
     unit: ClassVar[str] = "line"
     text: ClassVar[bool] = True
+
+    @classmethod
+    def place(cls, file: File, line: int, offset: int) -> Place:
+        """An editor finds a line, but a binary record is found by its offset."""
+        return Place(file.name, cls.unit, int(line), None if cls.text else int(offset))
 
     @classmethod
     def from_json(cls, fields: list[Any]) -> "Parser":

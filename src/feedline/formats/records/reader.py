@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 
 from feedline.columns import memory
-from feedline.errors import DataError, Place
+from feedline.errors import DataError
 from feedline.formats.records.parser import Records, Start
 from feedline.storage.compression import PlainBytes
 from feedline.storage.paths import File
@@ -62,7 +62,7 @@ class RecordReader:
             self._unscanned, self._offset, self._line = data[used:], offset + used, line + lines
             if count:
                 self._waiting_offset = offset
-                return Records(data, found[0, :count], found[1, :count], found[2, :count] + line)
+                return Records(data, found[0, :count], found[1, :count], found[2, :count] + line, offset)
             if not self._final:
                 self._extend()
             elif problem := self._parser.unfinished(self._unscanned.tobytes()):
@@ -83,6 +83,6 @@ class RecordReader:
         self._step = min(CHUNK_BYTES, 4 * self._step)
 
     def _error(self, problem: str) -> DataError:
-        rest = self._unscanned[:1000].tobytes()
+        rest = self._unscanned[:1000].tobytes() if self._parser.text else b""
         line = self._line + rest.count(b"\n", 0, len(rest) - len(rest.lstrip(b", \t\r\n")))
-        return Place(self._file.name, self._parser.unit, line).error(problem)
+        return self._parser.place(self._file, line, self._offset).error(problem)

@@ -109,4 +109,4 @@ class _FileCheck:
         return self._place(records, min(faults)).error(*faults[min(faults)]) if faults else None
 
     def _place(self, records: Records, row: int) -> Place:
-        return Place(self._file.name, self._parser.unit, int(records.lines[row]))
+        return self._parser.place(self._file, records.lines[row], records.offset + records.starts[row])

@@ -70,10 +70,13 @@ class Undecoded(Dataset):
         self._decoder = Decoder.of(parsers, types)
         self._numbers = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
         self._records: Records = parts[0]
+        self._offsets = np.array([part.offset for part in parts])  # of the buffer, in each piece's file
         if len(parts) > 1:
             extents = [part.extent for part in parts]
             offsets = offsets_of([len(extent) for extent in extents])
-            shifts = (offsets[:-1] - [part.starts[0] for part in parts])[self._numbers]
+            moves = offsets[:-1] - [part.starts[0] for part in parts]
+            self._offsets -= moves
+            shifts = moves[self._numbers]
             self._records = Records(
                 np.concatenate(extents, out=memory.empty(int(offsets[-1]), np.uint8)),
                 np.concatenate([part.starts for part in parts]) + shifts,
@@ -93,8 +96,9 @@ class Undecoded(Dataset):
         return block
 
     def _locate(self, index: int) -> Place:
-        name, unit = self._files[self._numbers[index]].name, self._decoder.parsers[0].unit
-        return Place(name, unit, int(self._records.lines[index]))
+        number = self._numbers[index]
+        offset = self._offsets[number] + self._records.starts[index]
+        return self._decoder.parsers[0].place(self._files[number], self._records.lines[index], offset)
 
     def _number(self, index: int) -> int:
         return self._first + index
@@ -109,11 +113,12 @@ class Positions:
 
     origins: Origins
     index: Index
-    unit: str
+    parser: type[Parser]
 
     def __call__(self, index: int) -> Place:
         file, row = self.origins.find(int(index))
-        return Place(file.name, self.unit, row + int(self.index.entries[index]["lead"]))
+        entry = self.index.entries[index]
+        return self.parser.place(file, row + int(entry["lead"]), entry["start"])
 
 
 class Indexed(Dataset):

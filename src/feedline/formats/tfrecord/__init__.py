@@ -1,0 +1,1 @@
+"""TensorFlow's records, read and written without TensorFlow."""

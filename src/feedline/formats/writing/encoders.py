@@ -1,0 +1,179 @@
+"""How each format turns blocks of rows into bytes."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from feedline.columns import arrow
+from feedline.columns.block import Columns, naming
+from feedline.columns.column import describe
+from feedline.data.stored import storable
+from feedline.errors import DataError, at_row, blame, blamed, quoted
+from feedline.formats.columnar.format import ColumnarFormat
+from feedline.formats.columnar.parquet import Parquet
+from feedline.formats.jsonl.format import JSONL
+from feedline.formats.records.parser import MOST_CELLS
+from feedline.formats.tfrecord.format import TFRecord
+from feedline.formats.writing.output import Output
+
+
+class Encoder(ABC):
+    """One serves all the shards."""
+
+    def see(self, block: Columns) -> None:  # noqa: B027
+        """Called with each block before its rows are dealt to shards."""
+
+    @abstractmethod
+    def add(self, block: Columns, output: Output) -> None: ...
+
+    def finish(self, output: Output) -> None:  # noqa: B027
+        """Write what ends the file."""
+
+    def close(self) -> None:  # noqa: B027
+        """Give up on the unfinished files."""
+
+
+class ExampleEncoder(Encoder):
+    def __init__(self, format: TFRecord) -> None:
+        self._features = format.features
+
+    def add(self, block: Columns, output: Output) -> None:
+        from feedline.formats.tfrecord.encoding import encode
+
+        for first, part in _parts(block, MOST_CELLS // 16):
+            with shifted(first):
+                output.write(encode(part, self._features))
+
+
+class JsonEncoder(Encoder):
+    def __init__(self, format: JSONL) -> None:
+        if format.schema is not None or format.encoding != "utf-8":
+            raise ValueError("write takes no schema or encoding: it writes the columns' own types, in UTF-8")
+        self._dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=_plain).encode
+
+    def add(self, block: Columns, output: Output) -> None:
+        for first, part in _parts(Columns(block.data, len(block)), MOST_CELLS // 256):
+            with shifted(first):
+                output.write(b"".join(self._line(row, number) for number, row in enumerate(part.to_rows())))
+
+    def _line(self, row: dict[Any, Any], number: int) -> bytes:
+        try:
+            text = self._dumps(row)
+        except (TypeError, ValueError):
+            for name, value in row.items():
+                try:
+                    row[name] = _without_nan(value)
+                    self._dumps(row[name])
+                except (TypeError, ValueError):
+                    problem = f"JSON cannot hold {quoted(value)}. Convert it in a map, or write Parquet."
+                    raise blame(DataError(problem, column=name), number) from None
+            text = self._dumps(row)
+        return text.encode(errors="backslashreplace") + b"\n"  # a lone surrogate, as JSON escapes it
+
+
+class BatchEncoder(Encoder):
+    """The first block fixes the types. With `varying`, its lists of one length say nothing of later ones."""
+
+    def __init__(self, format: ColumnarFormat, varying: bool) -> None:
+        self._parquet, self._varying = isinstance(format, Parquet), varying
+        self._schema: pa.Schema | None = None
+        self._writers: dict[Output, Any] = {}
+
+    def see(self, block: Columns) -> None:
+        if self._schema is None:
+            types = {name: array.type for name, array in _arrays(block).items()}
+            self._schema = pa.schema({str(name): _ragged(t) if self._varying else t for name, t in types.items()})
+
+    def add(self, block: Columns, output: Output) -> None:
+        assert self._schema is not None
+        arrays = [_as(array, self._schema.field(str(name)).type, name) for name, array in _arrays(block).items()]
+        self._writer(output).write_batch(pa.RecordBatch.from_arrays(arrays, schema=self._schema))
+
+    def finish(self, output: Output) -> None:
+        self._writer(output).close()
+        del self._writers[output]
+
+    def close(self) -> None:
+        for writer in self._writers.values():
+            writer.close()
+
+    def _writer(self, output: Output) -> Any:
+        if output not in self._writers and self._parquet:
+            import pyarrow.parquet
+
+            self._writers[output] = pyarrow.parquet.ParquetWriter(output, self._schema)
+        elif output not in self._writers:
+            self._writers[output] = pa.ipc.new_file(output, self._schema)
+        return self._writers[output]
+
+
+@contextmanager
+def shifted(first: int) -> Iterator[None]:
+    """For work on the rows from `first` on: an error's row then counts from the start."""
+    try:
+        yield
+    except DataError as error:
+        position = blamed(error)
+        at_row(error, None if position is None else first + position)
+        raise
+
+
+def _parts(block: Columns, cells: int) -> Iterator[tuple[int, Columns]]:
+    step = max(1, cells // max(1, len(block.data)))
+    for first in range(0, len(block), step):
+        yield first, rows_of(block, first, min(first + step, len(block)))
+
+
+def rows_of(block: Columns, start: int, stop: int) -> Columns:
+    return Columns({name: column[start:stop] for name, column in block.data.items()}, stop - start)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
+        return value.tolist()
+    raise TypeError
+
+
+def _without_nan(value: Any) -> Any:
+    """NaN is how a missing float is held, and null is how JSON says so."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = _plain(value)
+    if isinstance(value, dict):
+        return {key: _without_nan(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_nan(item) for item in value]
+    return None if isinstance(value, float) and value != value else value
+
+
+def _arrays(block: Columns) -> dict[Any, pa.Array]:
+    arrays = {}
+    for name, column in block.data.items():
+        with naming(name):
+            arrays[name] = storable(column)
+    return arrays
+
+
+def _ragged(kind: pa.DataType) -> pa.DataType:
+    return pa.large_list(kind.value_type) if pa.types.is_fixed_size_list(kind) else kind
+
+
+def _as(array: pa.Array, kind: pa.DataType, name: Any) -> pa.Array:
+    if array.type == kind:
+        return array
+    have, want = arrow.leaf_type(array.type), arrow.leaf_type(kind)
+    empty = arrow.is_list(array.type) and not len(array.flatten())
+    if have == want or pa.types.is_null(have) or empty or (pa.types.is_integer(have) and arrow.is_number(want)):
+        try:
+            if not pa.types.is_boolean(want) or not pa.types.is_integer(have):
+                return array.cast(kind)
+        except pa.ArrowException:
+            pass
+    problem = (
+        f"the first rows were {describe(pa.nulls(0, kind))}, but later ones are {describe(array)}. Cast the column."
+    )
+    raise DataError(problem, column=name)

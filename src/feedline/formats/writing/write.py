@@ -1,0 +1,151 @@
+"""`write`: dealing a source's rows to shards, which appear together or not at all."""
+
+import errno
+import os
+import re
+from contextlib import ExitStack, closing
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Any
+
+from feedline import arguments
+from feedline.data.adapters import as_dataset
+from feedline.data.dataset import Dataset
+from feedline.data.progress import progress
+from feedline.data.stream import Stream
+from feedline.errors import DataError, Place, at_row, blamed, quoted
+from feedline.formats.columnar.format import ColumnarFormat
+from feedline.formats.detect import BY_SUFFIX
+from feedline.formats.format import Format
+from feedline.formats.jsonl.format import JSONL
+from feedline.formats.tfrecord.format import TFRecord
+from feedline.formats.writing.blocks import blocks
+from feedline.formats.writing.encoders import BatchEncoder, Encoder, ExampleEncoder, JsonEncoder, rows_of, shifted
+from feedline.formats.writing.output import COMPRESSIONS, Output
+from feedline.storage.paths import SHARD, data_suffix
+
+
+def write(source: Any, path: str | os.PathLike[str], format: Format | None = None, *, shards: int = 1) -> list[str]:
+    """Save rows as TFRecord, Parquet, Arrow or JSONL, in constant memory, and return the files' paths.
+
+    The files appear only when all of them are whole, and replace any of the same names.
+
+    Args:
+        source: A Dataset, a Stream, or anything that `as_dataset` takes.
+        path: The file. A last suffix of .gz, .zst, .bz2 or .xz compresses it.
+        format: Such as `TFRecord(compression="GZIP")`. By default the suffix chooses it.
+        shards: How many files to make, of equal numbers of rows. Read in order, those of a Dataset give its rows in
+            order. A Stream's are dealt to all the shards as they arrive.
+
+    >>> import feedline as fl
+    >>> fl.write({"x": [1, 2, 3]}, "train.parquet", shards=2)
+    ['train-00000-of-00002.parquet', 'train-00001-of-00002.parquet']
+    >>> fl.read("train-*").column("x")
+    array([1, 2, 3])
+    """
+    if isinstance(source, str | os.PathLike) or not isinstance(path, str | os.PathLike):
+        raise TypeError('write takes the rows, then the path, as in fl.write(fl.read("a.csv"), "a.parquet")')
+    if "://" in str(path):
+        raise ValueError("write takes a local path. Write the files there, then upload them.")
+    rows = source if isinstance(source, Stream) else as_dataset(source)
+    target = Path(path).expanduser()
+    format = _format(target, format)
+    encoder = _encoder(format, varying=rows._traits.user_code)
+    if names := format.features if isinstance(format, TFRecord) else format.columns:
+        rows = rows.keep(*names)
+    compression = _compression(target, format)
+    paths = _shard_paths(target, arguments.whole("shards", shards, least=1))
+    target.parent.mkdir(parents=True, exist_ok=True)
+    outputs = [Output(each.absolute(), compression) for each in paths]
+    with ExitStack() as stack:
+        for output in outputs:
+            stack.callback(output.discard)
+        stack.callback(encoder.close)
+        _fill(rows, encoder, outputs, str(path))
+        for output in outputs:
+            output.publish()
+    return list(map(str, paths))
+
+
+def _format(path: Path, format: object) -> TFRecord | JSONL | ColumnarFormat:
+    chosen = BY_SUFFIX.get(data_suffix(path.name), str)() if format is None else format
+    if isinstance(chosen, TFRecord | JSONL | ColumnarFormat):
+        return chosen
+    if format is None:
+        raise ValueError(f"{path} must end in .tfrecord, .parquet, .arrow or .jsonl, or else give a format")
+    raise TypeError(f"format must be TFRecord(), Parquet(), Arrow() or JSONL(), not {quoted(format)}")
+
+
+def _encoder(format: TFRecord | JSONL | ColumnarFormat, varying: bool) -> Encoder:
+    if isinstance(format, ColumnarFormat):
+        return BatchEncoder(format, varying)
+    return ExampleEncoder(format) if isinstance(format, TFRecord) else JsonEncoder(format)
+
+
+def _compression(path: Path, format: Format) -> str | None:
+    named = COMPRESSIONS.get(path.suffix.lower())
+    asked = format.compression.lower() if isinstance(format, TFRecord) and format.compression else named
+    if named not in (None, asked):
+        raise ValueError(f"{path} is named as {named} data, but the format asks for {asked}. Change one of them.")
+    if asked == "zlib" and not isinstance(format, TFRecord):
+        raise ValueError(f"only TFRecord files are compressed with bare zlib. End {path} in .gz instead.")
+    return asked
+
+
+def _shard_paths(path: Path, shards: int) -> list[Path]:
+    if path.is_dir():
+        raise IsADirectoryError(errno.EISDIR, "Name a file in this folder", str(path))
+    cut = path.name.lower().rfind(suffix) if (suffix := data_suffix(path.name)) in BY_SUFFIX else len(path.name)
+    if cut == len(path.name) and path.suffix.lower() in COMPRESSIONS:
+        cut = len(path.stem)
+    stem, ending = path.name[:cut], path.name[cut:]
+    names = [path.name] if shards == 1 else [f"{stem}-{number:05}-of-{shards:05}{ending}" for number in range(shards)]
+    if path.parent.is_dir():
+        pattern = re.compile(re.escape(stem) + SHARD + re.escape(ending))
+        if stale := {old.name for old in path.parent.iterdir() if pattern.fullmatch(old.name)} - set(names):
+            problem = "Shards of another count are there, and would be read with the new files. Delete those like"
+            raise FileExistsError(errno.EEXIST, problem, str(path.with_name(min(stale))))
+    return [path.with_name(name) for name in names]
+
+
+def _fill(rows: Dataset | Stream, encoder: Encoder, outputs: list[Output], name: str) -> None:
+    total = len(rows) if isinstance(rows, Dataset) else None
+    done = finished = 0
+
+    def finish(stop: int) -> int:
+        for output in outputs[finished:stop]:
+            encoder.finish(output)
+            output.spill(last=True)
+        return max(finished, stop)
+
+    with progress(f"writing {name}", total) as advance, closing(blocks(rows, advance)) as source:
+        for block in source:
+            encoder.see(block)
+            for number, (start, stop) in enumerate(pairwise(_edges(done, len(block), total, len(outputs)))):
+                if start < stop:
+                    finished = finished if total is None else finish(number)
+                    try:
+                        with shifted(done + start):
+                            encoder.add(rows_of(block, start, stop), outputs[number])
+                    except DataError as error:
+                        raise _pointed(error, rows) from None
+                    outputs[number].spill()
+            done += len(block)
+    if done < len(outputs):
+        found = f"only {done:,} rows for {len(outputs):,} shards. Ask for fewer" if done else "no rows"
+        raise DataError(f"nothing was written, since the source has {found}.", path=name)
+    finish(len(outputs))
+
+
+def _edges(done: int, count: int, total: int | None, shards: int) -> list[int]:
+    """Where to cut the next `count` rows. With no total, each shard gets as many as if they were dealt one by one."""
+    if total is not None:
+        return [min(count, max(0, number * total // shards - done)) for number in range(shards + 1)]
+    shares = (len(range(number, done + count, shards)) - len(range(number, done, shards)) for number in range(shards))
+    return list(accumulate(shares, initial=0))
+
+
+def _pointed(error: DataError, rows: Dataset | Stream) -> DataError:
+    if (index := blamed(error)) is None:
+        return error
+    return (rows._locate(index) if isinstance(rows, Dataset) else Place(None, "row", index)).mark(at_row(error, None))
