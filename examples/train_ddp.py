@@ -10,6 +10,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # if first imported after the group is made, it keeps gloo's threads alive into the exit
 from torch.nn.functional import mse_loss
 
 import feedline as fl
