@@ -199,3 +199,30 @@ def test_reading_text_imports_no_heavy_library(write):
         "print({'pandas', 'pyarrow.compute', 'pyarrow.parquet'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program, *paths], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(
+    ("content", "encoding", "seeks"),
+    [(b"a\n" * 9, "utf-8", True), (gzip.compress(b"a\n" * 9), "utf-8", False), (b"a\n" * 9, "cp1252", False)],
+    ids=["plain", "gzip", "cp1252"],
+)
+def test_passes_of_steps_do_not_read_a_file_again_from_its_start(write, monkeypatch, content, encoding, seeks):
+    from feedline.formats.sources import FileStream
+
+    paths = [write("a.txt", content), write("b.txt", "b\n")]
+    with monkeypatch.context() as patch:
+        patch.delattr("feedline.storage.paths.File.open")
+        rows = fl.stream(paths, fl.Lines(encoding))
+    states, original = [], FileStream._open
+    monkeypatch.setattr(FileStream, "_open", lambda *given: states.append(given[2]) or original(*given))
+    with fl.DataLoader(rows, 1, steps=2, num_workers=0) as loader:
+        assert [len(list(loader)) for _ in range(3)] == [2, 2, 2]
+    assert (len(states) > 1) == rows._seeks == seeks
+
+
+@pytest.mark.parametrize("dictionary", [False, True])
+def test_an_arrow_stream_seeks_unless_it_has_dictionaries(tmp_path, dictionary):
+    table = pa.table({"a": pa.array(["x"]).dictionary_encode() if dictionary else ["x"]})
+    with pa.ipc.new_stream(tmp_path / "a.arrow", table.schema) as writer:
+        writer.write_table(table)
+    assert fl.stream(tmp_path / "a.arrow")._seeks != dictionary

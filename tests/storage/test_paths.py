@@ -47,6 +47,7 @@ def test_brackets_may_be_part_of_a_name():
         ({"a": [1]}, TypeError, "as_dataset"),
         ([1], TypeError, "a path"),
         ("s3://user:secret@bucket/a.csv", ValueError, "^s3:// URLs(?!.*secret)"),
+        (["http://user:secret@127.0.0.1/a.csv", 1], TypeError, "^(?!.*secret).*found int"),
     ],
 )
 def test_what_names_no_file_is_refused(source, error, message):

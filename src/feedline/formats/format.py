@@ -8,6 +8,7 @@ from dataclasses import fields
 from typing import Any, ClassVar, Protocol
 
 from feedline.data.dataset import Dataset
+from feedline.storage.compression import compression_of, is_utf8
 from feedline.storage.paths import File
 
 STRIDE_BYTES = 1 << 21
@@ -57,6 +58,10 @@ class Format(ABC):
     def _options(self) -> str:
         """Differs whenever the rows might. A schema counts by its checked form, since a class's repr is only a name."""
         return repr([getattr(self, field.name) for field in fields(self) if field.name != "schema"])  # type: ignore[arg-type]
+
+    def _seeks(self, file: File) -> bool:
+        """Whether a stream can continue in this file without reading it again from its start."""
+        return is_utf8(self._encoding) and not compression_of(file)
 
     @abstractmethod
     def _read(self, files: Sequence[File]) -> Dataset: ...

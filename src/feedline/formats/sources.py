@@ -1,13 +1,15 @@
 """`read` and `stream`: from paths to rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity
+from feedline.data.progress import progress
 from feedline.data.stream import Cursor, Run, Stream
 from feedline.data.streams.walked import Walked
-from feedline.errors import quoted
+from feedline.errors import DataError, quoted
 from feedline.executors.cores import default_threads
 from feedline.formats.detect import BY_SUFFIX, detect
 from feedline.formats.folders.format import FolderFormat, ImageFolder, holds_images
@@ -15,49 +17,59 @@ from feedline.formats.format import Format, Opener, warn
 from feedline.formats.interleave import MOST_OPEN, Interleave
 from feedline.formats.origins import Fingerprint
 from feedline.plan.permutation import Purpose, derive, permutation
-from feedline.storage.paths import File, Source, find_files
+from feedline.storage.paths import File, Source, find_files, items_of, sampled
+from feedline.storage.remote.address import Address, checked_options, is_url
 
 
-def read(source: Source, format: Format | FolderFormat | None = None) -> Dataset:
+def read(
+    source: Source, format: Format | FolderFormat | None = None, *, storage_options: Mapping[str, Any] | None = None
+) -> Dataset:
     r"""The rows of some files, by index.
 
     It goes through the files once, so that the types hold for every row. Small data is then held in memory. Large text
     files are indexed where they lie, and large Parquet, Arrow or compressed ones are converted into the cache folder.
+    Remote files are downloaded there first.
 
     Args:
-        source: A path, a glob, a folder, or a list of them.
+        source: A path, a glob, a folder, a URL, or a list of them.
         format: Such as `CSV(delimiter=";")`. By default the suffix chooses it, or else the content.
+        storage_options: For the fsspec driver of a URL, such as `{"anon": True}`.
 
     >>> import pathlib, feedline as fl
     >>> _ = pathlib.Path("train.csv").write_text("text,label\ngood,1\nbad,0\n")
     >>> fl.read("train.csv")
     Dataset(2 rows; text: str, label: int64)
     """
-    if format is None and holds_images(source, BY_SUFFIX):
+    options = checked_options(storage_options)
+    if format is None and holds_images(source, BY_SUFFIX, options):
         format = ImageFolder()
     if isinstance(format, FolderFormat):
-        return format._dataset(source)
-    files = _listed(source, format)
-    return (format or detect(files))._read(files)
+        return format._dataset([path for item in items_of(source) for path in _local_folders(item, options)])
+    files = _listed(source, format, options)
+    return (format or detect(files))._read(_local_files(files))
 
 
-def stream(source: Source, format: Format | FolderFormat | None = None) -> Stream:
+def stream(
+    source: Source, format: Format | FolderFormat | None = None, *, storage_options: Mapping[str, Any] | None = None
+) -> Stream:
     r"""The rows of some files, as they arrive: in constant memory, with nothing written.
 
     The files are listed now, and opened when the stream is iterated. The types come from the first rows.
 
     Args:
-        source: A path, a glob, a folder, or a list of them.
+        source: A path, a glob, a folder, a URL, or a list of them.
         format: Such as `JSONL(columns=["text"])`. By default the suffix chooses it, or else the content.
+        storage_options: For the fsspec driver of a URL, such as `{"anon": True}`.
 
     >>> import pathlib, feedline as fl
     >>> _ = pathlib.Path("train.jsonl").write_text('{"x": 1}\n{"x": 2.5}\n')
     >>> list(fl.stream("train.jsonl"))
     [{'x': 1.0}, {'x': 2.5}]
     """
-    if isinstance(format, FolderFormat) or (format is None and holds_images(source, BY_SUFFIX)):
-        return Walked(read(source, format))
-    return FileStream(_listed(source, format), format)
+    options = checked_options(storage_options)
+    if isinstance(format, FolderFormat) or (format is None and holds_images(source, BY_SUFFIX, options)):
+        return Walked(read(source, format, storage_options=options))
+    return FileStream(_listed(source, format, options), format)
 
 
 class FileStream(Stream):
@@ -68,19 +80,23 @@ class FileStream(Stream):
     def __reduce__(self) -> tuple[Any, ...]:
         return FileStream, (self._files, self._format)
 
-    @property
+    @cached_property
     def _seeks(self) -> bool:
-        return True
+        try:
+            files = [file.refreshed() for file in sampled(self._files)]
+            return all(map((self._format or detect(files))._seeks, files))
+        except (DataError, OSError):  # it comes again, to the pass that reads that file
+            return False
 
     def _open(self, run: Run, state: Any | None) -> Cursor:
-        files, sampled = self._current(), self._sampled
-        if sampled is None or sampled[0] != files:
-            sampled = self._sampled = files, (self._format or detect(files))._opener(files)
-            warn(sampled[1].warnings)
+        files, known = self._current(), self._sampled
+        if known is None or known[0] != files:
+            known = self._sampled = files, (self._format or detect(files))._opener(files)
+            warn(known[1].warnings)
         if not run.shuffle or len(files) == 1:
-            return Interleave(sampled[1], range(len(files)), 1, 0, state)
+            return Interleave(known[1], range(len(files)), 1, 0, state)
         order = permutation(len(files), derive(run.seed, run.epoch, Purpose.FILES)).tolist()
-        return Interleave(sampled[1], order, MOST_OPEN, default_threads() if run.threads else 0, state)
+        return Interleave(known[1], order, MOST_OPEN, default_threads() if run.threads else 0, state)
 
     def _identity(self) -> Identity:
         files = self._current()
@@ -95,9 +111,25 @@ class FileStream(Stream):
         return [file.refreshed() for file in self._files]
 
 
-def _listed(source: Source, format: object) -> list[File]:
+def _listed(source: Source, format: object, options: Mapping[str, Any]) -> list[File]:
     if format is not None and not isinstance(format, Format):
         known = isinstance(format, type) and issubclass(format, Format | FolderFormat)
         hint = f"{format.__name__}()" if known else "CSV() or JSONL()"  # type: ignore[attr-defined]
         raise TypeError(f"format must be a format object such as {hint}, not {quoted(format)}")
-    return find_files(source, list(BY_SUFFIX) if format is None else format._suffixes)
+    return find_files(source, list(BY_SUFFIX) if format is None else format._suffixes, options)
+
+
+def _local_files(files: list[File]) -> list[File]:
+    if not any(is_url(file.path) for file in files):
+        return files
+    from feedline.storage.remote.download import download
+
+    return download(files, progress)
+
+
+def _local_folders(item: str, options: Mapping[str, Any]) -> list[str]:
+    if not is_url(item):
+        return [item]
+    from feedline.storage.remote.folders import copied
+
+    return copied(Address.parse(item, options), progress)

@@ -119,7 +119,7 @@ class PlainBytes:
         return count
 
 
-def _compression(handle: io.FileIO) -> str | None:
+def _compression(handle: io.RawIOBase) -> str | None:
     head = handle.read(1024)
     handle.seek(0)
     # A TFRecord's first length may look like any of the marks, and zlib's own is so short that text may begin with it.
@@ -133,7 +133,7 @@ def _compression(handle: io.FileIO) -> str | None:
 
 
 class _Inflated(io.RawIOBase):
-    def __init__(self, handle: io.FileIO) -> None:
+    def __init__(self, handle: io.RawIOBase) -> None:
         self._handle, self._inflater = handle, zlib.decompressobj()
 
     def readinto(self, buffer: Any) -> int:
@@ -153,7 +153,7 @@ class _Inflated(io.RawIOBase):
                 raise EOFError("it ends before its end mark")
 
 
-def _decompressed(handle: io.FileIO, compression: str | None) -> Any:
+def _decompressed(handle: Any, compression: str | None) -> Any:
     if compression == "gzip":
         import gzip
 

@@ -6,15 +6,19 @@ import hashlib
 import io
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import methodcaller
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from feedline.errors import DataError, quoted
+from feedline.errors import DataError
+from feedline.storage.remote.address import Address, is_url
+from feedline.storage.remote.parallel import each
 
 Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -45,7 +49,7 @@ class File:
         except FileNotFoundError:
             raise self._gone() from None
 
-    def open(self) -> io.FileIO:
+    def open(self) -> io.RawIOBase:
         """Unbuffered. Offsets and types found earlier hold only for the same bytes, so a changed file is refused."""
         try:
             handle = io.FileIO(self.path)
@@ -63,7 +67,7 @@ class File:
         self.open().close()
         return pa.OSFile(self.path)
 
-    def check(self, handle: io.FileIO) -> None:
+    def check(self, handle: io.RawIOBase) -> None:
         status = os.fstat(handle.fileno())
         if (status.st_size, status.st_mtime_ns) != (self.size, self.modified):
             raise self._changed()
@@ -83,6 +87,24 @@ class File:
                 if reader.readinto(out[end - length : end].data) < length:
                     raise self._changed()
 
+    def sample(self) -> bytes:
+        """Some bytes from its start, middle and end."""
+        parts = []
+        with self.open() as handle:
+            for offset in 0, self.size // 2, max(0, self.size - _SAMPLE_BYTES):
+                handle.seek(offset)
+                parts.append(handle.read(_SAMPLE_BYTES))
+        return b"".join(parts)
+
+    def sibling(self, rename: Callable[[str], str]) -> "File | None":
+        """The file beside it whose name `rename` gives, if there is one."""
+        path = rename(self.path)
+        return File.at(rename(self.name), path) if path != self.path and Path(path).is_file() else None
+
+    def local(self) -> "File":
+        """As a file on a disk, which can be mapped."""
+        return self
+
     def _gone(self) -> DataError:
         return DataError("the file was deleted or moved while it was in use.", path=self.name)
 
@@ -91,32 +113,50 @@ class File:
         return DataError(problem, path=self.name)
 
 
-def find_files(source: Source, suffixes: Sequence[str] = ()) -> list[File]:
-    """The files of a path, glob or folder, each sorted by name, or of a list of those, in its order.
+def find_files(source: Source, suffixes: Sequence[str] = (), options: Mapping[str, Any] | None = None) -> list[File]:
+    """The files of a path, URL, glob or folder, each sorted by name, or of a list of those, in its order.
 
-    If any file in a folder has one of `suffixes`, its other files are left out.
+    If any file in a folder has one of `suffixes`, its other files are left out. `options` are fsspec's.
     """
-    return [File.at(name) for item in _items(source) for name in _expand(item, suffixes)]
+    items = items_of(source)
+
+    def files(item: str) -> Sequence[File]:
+        if not is_url(item):
+            return [File.at(name) for name in _expand(item, suffixes)]
+        from feedline.storage.remote.listing import data_files
+
+        return data_files(Address.parse(item, options), suffixes)
+
+    return [file for found in (each if any(map(is_url, items)) else map)(files, items) for file in found]
 
 
 def find_paths(source: Source) -> list[str]:
     """The files and folders that a source names, without looking into the folders."""
-    return [match for item in _items(source) for match in _matches(item)]
+    return [match for item in items_of(source) for match in _matches(item)]
 
 
-def _items(source: Source) -> list[str]:
+def items_of(source: Source) -> list[str]:
+    """Its paths and URLs. No message shows the source, since a URL may hold a password."""
     several = isinstance(source, Iterable) and not isinstance(source, str | bytes | dict | io.IOBase)
     items = list(source) if several else [source]  # type: ignore[arg-type]
-    if not all(isinstance(item, str | os.PathLike) for item in items):
+    if wrong := [type(item).__name__ for item in items if not isinstance(item, str | os.PathLike)]:
         raise TypeError(
-            f"expected a path, a glob, a folder or a list of them, not {quoted(source)}. "
+            f"expected a path, a glob, a folder, a URL or a list of them, but found {wrong[0]}. "
             "For data that is already in memory, use as_dataset."
         )
     if not items or "" in items:
-        raise ValueError(f"expected at least one path, not {quoted(source)}")
+        raise ValueError("expected at least one path, and no empty one")
     if isinstance(source, set | frozenset):
         items.sort(key=str)  # a set's order differs between processes
-    return [str(os.fspath(item)) for item in items]  # type: ignore[arg-type]
+    return [_without_file_scheme(str(os.fspath(item))) for item in items]  # type: ignore[arg-type]
+
+
+def _without_file_scheme(name: str) -> str:
+    if not name.startswith("file://"):
+        return name
+    from urllib.request import url2pathname
+
+    return url2pathname(name.removeprefix("file://").removeprefix("localhost"))
 
 
 def data_suffix(name: str) -> str:
@@ -127,18 +167,28 @@ def data_suffix(name: str) -> str:
 def content_digest(files: Sequence[File]) -> str:
     """Tells data apart by its sizes and some of its bytes, wherever it lies."""
     digest = hashlib.blake2b(repr([file.size for file in files]).encode(), digest_size=12)
-    for file in files[:: -(-len(files) // _SAMPLED_FILES)]:
-        with file.open() as handle:
-            for offset in 0, file.size // 2, max(0, file.size - _SAMPLE_BYTES):
-                handle.seek(offset)
-                digest.update(handle.read(_SAMPLE_BYTES))
+    remote = any(is_url(file.path) for file in sampled(files))
+    for sample in (each if remote else map)(methodcaller("sample"), sampled(files)):
+        digest.update(sample)
     return digest.hexdigest()
 
 
+def sampled(files: Sequence[File]) -> Sequence[File]:
+    return files[:: -(-len(files) // _SAMPLED_FILES)]
+
+
+def is_data_name(name: str) -> bool:
+    """Not a hidden file, Spark's _SUCCESS, or the notes that come with a download."""
+    return not re.match(r"[._]|~\$|(readme|licen[cs]e)(\.\w+)?$|thumbs\.db$|desktop\.ini$", name.lower())
+
+
+def of_format(names: list[str], suffixes: Sequence[str]) -> list[str]:
+    """Of a folder's files, those that have one of `suffixes`, or else all."""
+    shards = {name for name in names if re.search(SHARD, Path(name).name) and not data_suffix(name)}
+    return [name for name in names if data_suffix(name) in suffixes or name in shards] or names
+
+
 def _matches(name: str) -> list[str]:
-    if re.match(r"[A-Za-z][\w+.-]+://", name):
-        # Not the URL itself, which may hold a password.
-        raise ValueError(f"{name.partition(':')[0]}:// URLs cannot be read. Download the files, and give their path.")
     name = str(Path(name).expanduser()) if name.startswith("~") else name
     if Path(name).exists():
         matches = [name]
@@ -166,9 +216,7 @@ def _expand(name: str, suffixes: Sequence[str]) -> list[str]:
 
 def _files_of(path: Path, name: str, suffixes: Sequence[str]) -> list[str]:
     if path.is_dir():
-        names = list(_walk(path))
-        shards = {name for name in names if re.search(SHARD, Path(name).name) and not data_suffix(name)}
-        return [name for name in names if data_suffix(name) in suffixes or name in shards] or names
+        return of_format(list(_walk(path)), suffixes)
     if path.exists() and not path.is_file():
         raise ValueError(f"{name} is a pipe or a device, which cannot be read twice. Save it to a file first.")
     return [name]
@@ -176,6 +224,5 @@ def _files_of(path: Path, name: str, suffixes: Sequence[str]) -> list[str]:
 
 def _walk(folder: Path) -> Iterator[str]:
     for path in sorted(folder.iterdir(), key=lambda path: path.name):
-        # Hidden files, Spark's _SUCCESS, and the notes that come with a download.
-        if not re.match(r"[._]|~\$|(readme|licen[cs]e)(\.\w+)?$|thumbs\.db$|desktop\.ini$", path.name.lower()):
+        if is_data_name(path.name):
             yield from _walk(path) if path.is_dir() else [str(path)]

@@ -1,6 +1,7 @@
 """Arrow's own files: the file format, also called Feather, and the stream format."""
 
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -8,6 +9,7 @@ import pyarrow as pa
 
 from feedline.formats.columnar.batches import BatchFile
 from feedline.formats.columnar.format import ColumnarFormat
+from feedline.storage.paths import File
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,12 @@ class Arrow(ColumnarFormat):
     """
 
     _suffixes: ClassVar[tuple[str, ...]] = (".arrow", ".arrows", ".feather", ".ipc")
+
+    def _seeks(self, file: File) -> bool:
+        if not super()._seeks(file):
+            return False
+        with closing(self._reader(file, None)) as reader:
+            return not isinstance(reader.opened, _IpcStream) or reader.opened.seeks
 
     def _batch_file(self, source: pa.NativeFile) -> BatchFile:
         is_file = source.read(6) == b"ARROW1"
@@ -52,11 +60,11 @@ class _IpcStream:
         self._source = source
         self._reader = pa.ipc.open_stream(source, options=pa.ipc.IpcReadOptions(use_threads=False))
         self.schema = self._reader.schema
+        self.seeks = not any("dictionary<" in str(kind) for kind in self.schema.types)
 
     def batches(self, names: list[str], mark: int) -> Iterator[tuple[int, pa.RecordBatch]]:
-        seeks = not any("dictionary<" in str(kind) for kind in self.schema.types)
         if mark:
             self._source.seek(mark)
         for batch in self._reader:
             yield mark, batch.select(names)
-            mark = self._source.tell() if seeks else 0
+            mark = self._source.tell() if self.seeks else 0

@@ -56,10 +56,10 @@ class BatchReader:
         self._source = open_seekable(file)
         try:
             with self._explained():
-                opened = parse(self._source)
-                self.schema = _selected(opened.schema, columns, file)
+                self.opened = parse(self._source)
+                self.schema = _selected(self.opened.schema, columns, file)
             self.schema = self.schema if like is None else common_schema(like, self.schema, file)
-            self._batches = opened.batches(self.schema.names, self._mark)
+            self._batches = self.opened.batches(self.schema.names, self._mark)
         except BaseException:
             self._source.close()
             raise

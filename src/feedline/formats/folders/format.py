@@ -4,11 +4,11 @@ import io
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import islice
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +21,8 @@ from feedline.formats.folders.dataset import Files
 from feedline.formats.folders.listing import list_classes, visible, walk
 from feedline.formats.format import warn
 from feedline.formats.records.text import NAME_THE_ENCODING, check_encoding, strings
-from feedline.storage.paths import Source, data_suffix, find_paths
+from feedline.storage.paths import Source, data_suffix, find_paths, items_of
+from feedline.storage.remote.address import Address, is_url
 
 _IMAGE_SUFFIXES = {"jpg", "jpeg", "jpe", "jfif", "png", "webp", "gif", "bmp", "tif", "tiff", "ppm", "pgm", "pbm"}
 _IMAGE_SUFFIXES |= {"avif", "heic", "heif", "jp2"}
@@ -142,15 +143,26 @@ class TextFolder(FolderFormat):
         return strings(np.frombuffer(b"".join(texts), np.uint8), offsets_of([len(text) for text in texts]))
 
 
-def holds_images(source: Source, others: Iterable[str]) -> bool:
+def holds_images(source: Source, others: Iterable[str], options: Mapping[str, Any]) -> bool:
     """Whether it is a folder of mostly images, with no file of the `others` suffixes beside the class folders."""
-    if not isinstance(source, str | os.PathLike) or not os.path.isdir(root := os.path.expanduser(source)):  # noqa: PTH111, PTH112
+    if not isinstance(source, str | os.PathLike):
         return False
-    sample = list(islice(walk(root, lambda path: True), 100))
+    top: Iterable[str]
+    (root,) = items_of(source)
+    if is_url(root):
+        from feedline.storage.remote.folders import glance
+
+        address = Address.parse(root, options)
+        top, names = ([], iter(())) if data_suffix(address.name) in others else glance(address)
+    elif os.path.isdir(root := os.path.expanduser(root)):  # noqa: PTH111, PTH112
+        top, names = (entry.name for entry in visible(root)), walk(root, lambda path: True)
+    else:
+        return False
+    sample = list(islice(names, 100))
     if 2 * sum(map(_named_as_image, sample)) <= len(sample):
         return False
     tables = set(others) - {".txt"}
-    return not any(data_suffix(entry.name) in tables for entry in visible(root))
+    return not any(data_suffix(name) in tables for name in top)
 
 
 def _named_as_image(path: str) -> bool:

@@ -27,6 +27,7 @@ class TokenFile(Dataset):
     """Its rows are documents. It holds no open handle, and is pickled as its paths."""
 
     def __init__(self, data: File, index: File | None, dtype: np.dtype[Any] | None) -> None:
+        data, index = data.local(), index and index.local()
         self._data, self._index, self._dtype = data, index, dtype
         self._mapped = _plain(data)
         raw = _mapping(self._mapped)

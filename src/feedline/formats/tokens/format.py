@@ -1,6 +1,5 @@
 """The Tokens format."""
 
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -74,8 +73,7 @@ class Tokens(Format):
 
 def partner(file: File) -> File | None:
     """The `.idx` beside a `.bin`, or the `.bin` beside an `.idx`."""
-    path = _other(file.path)
-    return File.at(_other(file.name), path) if path != file.path and os.path.isfile(path) else None  # noqa: PTH113
+    return file.sibling(_other)
 
 
 def _other(name: str) -> str:

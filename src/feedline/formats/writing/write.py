@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -22,20 +23,29 @@ from feedline.formats.tfrecord.format import TFRecord
 from feedline.formats.writing.blocks import blocks
 from feedline.formats.writing.encoders import BatchEncoder, Encoder, ExampleEncoder, JsonEncoder, rows_of, shifted
 from feedline.formats.writing.output import COMPRESSIONS, Output
-from feedline.storage.paths import SHARD, data_suffix
+from feedline.storage.paths import SHARD, data_suffix, items_of
+from feedline.storage.remote.address import Address, checked_options, is_url
 
 
-def write(source: Any, path: str | os.PathLike[str], format: Format | None = None, *, shards: int = 1) -> list[str]:
+def write(
+    source: Any,
+    path: str | os.PathLike[str],
+    format: Format | None = None,
+    *,
+    shards: int = 1,
+    storage_options: Mapping[str, Any] | None = None,
+) -> list[str]:
     """Save rows as TFRecord, Parquet, Arrow or JSONL, in constant memory, and return the files' paths.
 
     The files appear only when all of them are whole, and replace any of the same names.
 
     Args:
         source: A Dataset, a Stream, or anything that `as_dataset` takes.
-        path: The file. A last suffix of .gz, .zst, .bz2 or .xz compresses it.
+        path: The file, or its URL. A last suffix of .gz, .zst, .bz2 or .xz compresses it.
         format: Such as `TFRecord(compression="GZIP")`. By default the suffix chooses it.
         shards: How many files to make, of equal numbers of rows. Read in order, those of a Dataset give its rows in
             order. A Stream's are dealt to all the shards as they arrive.
+        storage_options: For the fsspec driver of a URL. The files are made in the cache folder, then uploaded.
 
     >>> import feedline as fl
     >>> fl.write({"x": [1, 2, 3]}, "train.parquet", shards=2)
@@ -45,26 +55,41 @@ def write(source: Any, path: str | os.PathLike[str], format: Format | None = Non
     """
     if isinstance(source, str | os.PathLike) or not isinstance(path, str | os.PathLike):
         raise TypeError('write takes the rows, then the path, as in fl.write(fl.read("a.csv"), "a.parquet")')
-    if "://" in str(path):
-        raise ValueError("write takes a local path. Write the files there, then upload them.")
+    options, (name,) = checked_options(storage_options), items_of(path)
     rows = source if isinstance(source, Stream) else as_dataset(source)
-    target = Path(path).expanduser()
+    address = Address.parse(name, options) if is_url(name) else None
+    target = Path("".join(address.parts[-1:])) if address else Path(name).expanduser()
     format = _format(target, format)
     encoder = _encoder(format, varying=rows._traits.user_code)
     if names := format.features if isinstance(format, TFRecord) else format.columns:
         rows = rows.keep(*names)
     compression = _compression(target, format)
-    paths = _shard_paths(target, arguments.whole("shards", shards, least=1))
-    target.parent.mkdir(parents=True, exist_ok=True)
+    shards = arguments.whole("shards", shards, least=1)
+    if address is None:
+        entries = {old.name: old.is_dir() for old in target.parent.iterdir()} if target.parent.is_dir() else {}
+        files = _shard_names(target, shards, entries, lambda name: str(target.parent / name))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        _save(rows, encoder, [target.with_name(file) for file in files], compression, name)
+        return [str(target.with_name(file)) for file in files]
+
+    from feedline.storage.remote.upload import Destination
+
+    destination = Destination(address)
+    files = _shard_names(target, shards, destination.entries, destination.shown)
+    with destination.staged(files) as folder:
+        _save(rows, encoder, [folder / file for file in files], compression, address.name)
+    return list(map(destination.shown, files))
+
+
+def _save(rows: Dataset | Stream, encoder: Encoder, paths: list[Path], compression: str | None, name: str) -> None:
     outputs = [Output(each.absolute(), compression) for each in paths]
     with ExitStack() as stack:
         for output in outputs:
             stack.callback(output.discard)
         stack.callback(encoder.close)
-        _fill(rows, encoder, outputs, str(path))
+        _fill(rows, encoder, outputs, name)
         for output in outputs:
             output.publish()
-    return list(map(str, paths))
 
 
 def _format(path: Path, format: object) -> TFRecord | JSONL | ColumnarFormat:
@@ -92,20 +117,20 @@ def _compression(path: Path, format: Format) -> str | None:
     return asked
 
 
-def _shard_paths(path: Path, shards: int) -> list[Path]:
-    if path.is_dir():
-        raise IsADirectoryError(errno.EISDIR, "Name a file in this folder", str(path))
+def _shard_names(path: Path, shards: int, entries: Mapping[str, bool], shown: Callable[[str], str]) -> list[str]:
+    """`entries` says of each name that is beside `path` whether it is a folder."""
+    if path.name in ("", "..") or entries.get(path.name):
+        raise IsADirectoryError(errno.EISDIR, "Name a file in this folder", shown(path.name))
     cut = path.name.lower().rfind(suffix) if (suffix := data_suffix(path.name)) in BY_SUFFIX else len(path.name)
     if cut == len(path.name) and path.suffix.lower() in COMPRESSIONS:
         cut = len(path.stem)
     stem, ending = path.name[:cut], path.name[cut:]
     names = [path.name] if shards == 1 else [f"{stem}-{number:05}-of-{shards:05}{ending}" for number in range(shards)]
-    if path.parent.is_dir():
-        pattern = re.compile(re.escape(stem) + SHARD + re.escape(ending))
-        if stale := {old.name for old in path.parent.iterdir() if pattern.fullmatch(old.name)} - set(names):
-            problem = "Shards of another count are there, and would be read with the new files. Delete those like"
-            raise FileExistsError(errno.EEXIST, problem, str(path.with_name(min(stale))))
-    return [path.with_name(name) for name in names]
+    pattern = re.compile(re.escape(stem) + SHARD + re.escape(ending))
+    if stale := set(filter(pattern.fullmatch, entries)) - set(names):
+        problem = "Shards of another count are there, and would be read with the new files. Delete those like"
+        raise FileExistsError(errno.EEXIST, problem, shown(min(stale)))
+    return names
 
 
 def _fill(rows: Dataset | Stream, encoder: Encoder, outputs: list[Output], name: str) -> None:
