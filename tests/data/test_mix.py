@@ -1,4 +1,5 @@
 import json
+import os
 import pickle
 from collections import Counter
 
@@ -140,6 +141,17 @@ def test_streams_with_other_columns_are_refused_and_lose_none(join, numbers, tmp
     (tmp_path / "wide.jsonl").write_text('{"x": 1, "y": 2}\n' * 2)
     with pytest.raises(fl.DataError, match="keep and rename"):
         list(fl.DataLoader(join([numbers("files", [1, 2]), fl.stream(tmp_path / "wide.jsonl")]), 4, True))
+
+
+@pytest.mark.parametrize("length", [None, 12])
+@pytest.mark.parametrize("kind", ["dataset", "files"])
+def test_the_sources_functions_run_in_worker_processes(kind, length, numbers):
+    sources = [numbers(kind, part).map(lambda row: {**row, "pid": os.getpid()}) for part in (range(9), range(20, 26))]
+    mixed = fl.mix(sources, [3, 2], length=length)
+    with fl.DataLoader(mixed, 7, shuffle=True, num_workers=2) as loader:
+        batches = list(loader)
+    assert [x for batch in batches for x in batch["x"].tolist()] == epochs(mixed, 1, shuffle=True)[0]
+    assert os.getpid() not in {pid for batch in batches for pid in batch["pid"].tolist()}
 
 
 def test_what_reads_its_input_once_refuses_a_mix_that_changes_by_epoch(numbers):

@@ -112,6 +112,14 @@ def test_packing_flat_files_touches_only_the_tokens_that_are_asked_for(opener):
     assert peak < 1_000_000
 
 
+@pytest.mark.parametrize("opener", [fl.read, fl.stream])
+def test_worker_processes_give_the_same_packed_batches(opener):
+    write_pair("a")
+    packed = opener("a.bin").pack("input_ids", 3, split=True, overlap=1).map(lambda row: {"ids": row["input_ids"]})
+    with fl.DataLoader(packed, 2, num_workers=2, pad=0) as loader:
+        assert [batch["ids"].tolist() for batch in loader] == [[[1, 2, 3], [3, 4, 5]], [[5, 6]]]
+
+
 def test_every_damage_to_an_index_is_caught_or_keeps_all_tokens():
     write_pair("a")
     sound = Path("a.idx").read_bytes()
