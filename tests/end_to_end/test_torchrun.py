@@ -1,11 +1,8 @@
 """examples/train_ddp.py under a real torchrun, with gloo on the loopback interface."""
 
 import json
-import os
 import re
 import shutil
-import subprocess
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,13 +10,10 @@ import numpy as np
 import pytest
 import torch
 
+from tests.launch import launch
+
 RANK_SCRIPT = Path(__file__).with_name("observed_rank.py")
 EXAMPLE = Path(__file__).parents[2] / "examples/train_ddp.py"
-ENVIRONMENT = {
-    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
-    "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
-    "OMP_NUM_THREADS": "1",
-}
 
 # A row is known by its first column, which is its number over 2048: exact in float32.
 TRAIN, VALID = range(1009), range(1009, 2010)
@@ -63,18 +57,8 @@ def torchrun(tmp_path_factory):
         checkpoint = folder / "checkpoint.pt"
         if after:
             shutil.copy(after.checkpoint, checkpoint)
-        launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--max-restarts=0"]
-        launcher += ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={folder / 'rendezvous'}"]
-        launcher += ["--local-addr=127.0.0.1"]
         script = [RANK_SCRIPT, folder, str(fatal_batch), EXAMPLE, data / "train.csv", data / "valid.csv", checkpoint]
-        with subprocess.Popen(
-            launcher + script, env=os.environ | ENVIRONMENT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-        ) as process:
-            try:
-                output, _ = process.communicate(timeout=120)
-            finally:
-                process.terminate()  # on a hang; unlike a kill, this lets torchrun end its ranks
-        assert (process.returncode != 0) == bool(fatal_batch), output
+        output = launch(ranks, folder, *script, fails=bool(fatal_batch))
         logs = [list(map(json.loads, (folder / f"{rank}.jsonl").read_text().splitlines())) for rank in range(ranks)]
         return Job(output, checkpoint, logs)
 

@@ -1,0 +1,23 @@
+"""For programs that were written for PyTorch's loader, for LiBai, or for Hugging Face's Trainer."""
+
+from feedline.torch.libai.batch import get_batch
+from feedline.torch.libai.builders import (
+    build_image_test_loader,
+    build_image_train_loader,
+    build_nlp_test_loader,
+    build_nlp_train_loader,
+    build_nlp_train_val_test_loader,
+)
+from feedline.torch.libai.dist_tensor import DistTensorData
+from feedline.torch.libai.instance import Instance
+
+__all__ = [
+    "DistTensorData",
+    "Instance",
+    "build_image_test_loader",
+    "build_image_train_loader",
+    "build_nlp_test_loader",
+    "build_nlp_train_loader",
+    "build_nlp_train_val_test_loader",
+    "get_batch",
+]

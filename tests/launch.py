@@ -1,0 +1,28 @@
+"""Running a script under a real torchrun, with gloo on the loopback interface."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ENVIRONMENT = {
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
+    "OMP_NUM_THREADS": "1",
+}
+
+
+def launch(ranks: int, folder: Path, *script, fails: bool = False) -> str:
+    """Gives what the job printed. `folder` must be new to it."""
+    launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--max-restarts=0"]
+    launcher += ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={folder / 'rendezvous'}"]
+    launcher += ["--local-addr=127.0.0.1"]
+    with subprocess.Popen(
+        [*launcher, *script], env=os.environ | ENVIRONMENT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ) as process:
+        try:
+            output, _ = process.communicate(timeout=280)
+        finally:
+            process.terminate()  # on a hang; unlike a kill, this lets torchrun end its ranks
+    assert (process.returncode != 0) == fails, output
+    return output
