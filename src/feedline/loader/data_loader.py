@@ -65,6 +65,8 @@ class DataLoader:
     [[7]] [0]
     """
 
+    batch_sampler = None  # Lightning reads it from any loader that has a `sampler`
+
     def __init__(
         self,
         source: Any,
@@ -126,7 +128,7 @@ class DataLoader:
                 if self._pass is not token:
                     raise RuntimeError(
                         "this pass is over: the loader was closed, moved, or began another. A loader has one position, "
-                        "so use two loaders for two passes at once."
+                        "so use two loaders for two passes at once. To resume a Stream under Lightning, give it steps."
                     )
         finally:
             if self._pass is token:
@@ -150,11 +152,20 @@ class DataLoader:
     @property
     def sampler(self) -> Any:
         """Has `set_epoch`, for trainers that call `loader.sampler.set_epoch`."""
-        return SimpleNamespace(set_epoch=self.set_epoch)
+
+        def set_epoch(epoch: int) -> None:
+            # Of a loader with no len, Lightning reads one batch before it names the epoch, and then reads on.
+            running = self._pass is not None and (self.epoch, self.step) == (epoch, 1)
+            if not running or self._planner.steps(self._shard) is not None:
+                self.set_epoch(epoch)
+
+        return SimpleNamespace(set_epoch=set_epoch)
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass this epoch. A loader that was restored into it keeps its place."""
         epoch = arguments.whole("epoch", epoch)
+        if self._whole and epoch == self._origin.epoch + 1:
+            self._end()  # trainers count batches and never ask for the end; with `steps`, go on from the very next row
         if epoch != self._origin.epoch:
             self._move(self._start(epoch))
         elif self._pass is not None or self._left is not None:

@@ -1,0 +1,101 @@
+"""Lightning, Accelerate and Hugging Face's Trainer, each on two processes."""
+
+import json
+from functools import cache
+from pathlib import Path
+
+import pytest
+import transformers
+
+import feedline as fl
+from feedline.torch import TrainerMixin
+from tests.comparison.trainers.job import EPOCHS, ROWS, STEPS, VALID_ROWS, Line, Run
+from tests.launch import launch
+
+TRAINERS = ["lightning", "accelerate", "transformers"]
+UNBROKEN = [(trainer, "unbroken") for trainer in TRAINERS] + [("lightning", "stream")]
+# By when the checkpoint was taken: after a batch, of which the tenth is an epoch's last, or after that epoch.
+RESUMED = [
+    *((trainer, "unbroken", "batch", step) for trainer in TRAINERS for step in (2, 7, 10)),
+    *((trainer, "unbroken", "epoch", 10) for trainer in TRAINERS),
+    ("lightning", "unbroken", "validation", 10),
+    ("transformers", "accumulated", "accumulated", 7),
+]
+
+
+@pytest.fixture(scope="module")
+def notes(tmp_path_factory):
+    """What each rank noted in one run of a trainer's job."""
+
+    @cache
+    def job(trainer):
+        folder = tmp_path_factory.mktemp(trainer)
+        launch(2, folder, Path(__file__).parent / "trainers" / f"with_{trainer}.py", folder)
+        return folder
+
+    return lambda trainer, run: [json.loads((job(trainer) / f"{run}-{rank}.json").read_text()) for rank in range(2)]
+
+
+@pytest.mark.parametrize(("trainer", "run"), UNBROKEN)
+def test_each_row_once_an_epoch_in_a_new_order(notes, trainer, run):
+    ranks = [rank["batches"] for rank in notes(trainer, run)]
+    assert [len(batches) for batches in ranks] == [EPOCHS * STEPS] * 2
+    epochs = [
+        tuple(row for batches in ranks for batch in batches[epoch * STEPS : (epoch + 1) * STEPS] for row in batch)
+        for epoch in range(EPOCHS)
+    ]
+    assert [sorted(rows) for rows in epochs] == [list(range(ROWS))] * EPOCHS
+    assert len(set(epochs)) == EPOCHS
+
+
+@pytest.mark.parametrize(("trainer", "original", "moment", "step"), RESUMED)
+def test_resumes_with_the_next_batch_and_reads_no_earlier_one(notes, trainer, original, moment, step):
+    for unbroken, resumed in zip(notes(trainer, original), notes(trainer, f"{moment}{step}"), strict=True):
+        assert resumed["batches"] == unbroken["batches"][step:]
+        assert resumed["read"] == [row for batch in resumed["batches"] for row in batch]
+        assert resumed["weights"] == pytest.approx(unbroken["weights"], abs=1e-6)
+
+
+@pytest.mark.parametrize("trainer", TRAINERS)
+def test_evaluation_counts_each_row_once(notes, trainer):
+    assert [rank["mean_id"] for rank in notes(trainer, "unbroken")] == pytest.approx([(VALID_ROWS - 1) / 2] * 2)
+
+
+class Trainer(TrainerMixin, transformers.Trainer):
+    pass
+
+
+def hugging_face(folder, run, loader=None, **options):
+    arguments = transformers.TrainingArguments(folder, max_steps=4, save_steps=2, use_cpu=True, **options)
+    return Trainer(Line(run), arguments, train_dataset=run.loader() if loader is None else loader)
+
+
+def test_hugging_face_refuses_a_checkpoint_that_it_would_resume_wrongly(tmp_path):
+    first, checkpoint = Run(), tmp_path / "checkpoint-2"
+    hugging_face(tmp_path, first).train()
+    with pytest.raises(fl.StateError, match="10 batches an epoch and 1 an update, and now there are 10 and 2"):
+        hugging_face(tmp_path, Run(), gradient_accumulation_steps=2).train(str(checkpoint))
+    with pytest.raises(fl.StateError, match="seed was 0 and is now 1"):
+        hugging_face(tmp_path, Run(), Run().loader(seed=1)).train(str(checkpoint))
+
+    state = json.loads((checkpoint / "trainer_state.json").read_text())
+    del state["stateful_callbacks"]["feedline"]
+    (checkpoint / "trainer_state.json").write_text(json.dumps(state))
+    with pytest.raises(fl.StateError, match="ignore_data_skip=True"):
+        hugging_face(tmp_path, Run()).train(str(checkpoint))
+    again = Run()
+    hugging_face(tmp_path, again, ignore_data_skip=True).train(str(checkpoint))
+    assert again.notes["batches"] == first.notes["batches"][:2]
+
+
+@pytest.mark.parametrize(
+    ("loader", "message"),
+    [
+        (fl.as_dataset(range(9)), "must be a feedline.DataLoader"),
+        (fl.DataLoader(range(9), 2), 'output="torch"'),
+        (fl.DataLoader(fl.Stream.from_generator(range), 2, output="torch"), "unless it is given steps"),
+    ],
+)
+def test_hugging_face_refuses_what_it_cannot_train_from(tmp_path, loader, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        hugging_face(tmp_path, Run(), loader).train()

@@ -1,0 +1,36 @@
+import torch
+from accelerate import Accelerator
+from job import BATCH, EPOCHS, Line, Run, folder, valid_rows
+
+import feedline as fl
+
+
+def train(name, checkpoint=None):
+    accelerator, run = Accelerator(cpu=True), Run()
+    model = Line(run)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    model, optimizer, loader = accelerator.prepare(model, optimizer, run.loader(device=accelerator.device))
+    accelerator.register_for_checkpointing(loader)
+    if checkpoint:
+        accelerator.load_state(folder() / checkpoint)
+    for epoch in range(loader.epoch, EPOCHS):
+        for batch in loader:
+            accelerator.backward(model(**batch)["loss"])
+            optimizer.step()
+            optimizer.zero_grad()
+            if not checkpoint:
+                accelerator.save_state(folder() / f"batch{epoch * len(loader) + loader.step}")
+        if not checkpoint:
+            accelerator.save_state(folder() / f"epoch{loader.epoch * len(loader)}")
+
+    ids = []
+    for batch in fl.DataLoader(valid_rows(), BATCH, shard="auto", fill_last="real", output="torch"):
+        gathered, real = accelerator.gather((batch["ids"], batch["real"]))
+        ids += gathered[real].tolist()
+    run.save(name, model, mean_id=sum(ids) / len(ids))
+    accelerator.wait_for_everyone()
+
+
+train("unbroken")
+for checkpoint in ["batch2", "batch7", "batch10", "epoch10"]:
+    train(checkpoint, checkpoint)

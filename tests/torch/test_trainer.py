@@ -1,0 +1,33 @@
+"""The entry that TrainerMixin keeps in trainer_state.json. The real Trainer runs in tests/comparison."""
+
+import json
+from pathlib import Path
+from types import SimpleNamespace
+
+import feedline as fl
+from feedline.torch import TrainerMixin
+
+SAMPLE = Path(__file__).parents[1] / "samples/trainer-state-v1.json"
+
+
+class Hooks:
+    def _save_checkpoint(self):
+        return json.loads(json.dumps(self.state.stateful_callbacks))
+
+    def _load_callback_state(self):
+        assert not self.state.stateful_callbacks  # the Trainer would warn of an entry that is no callback's
+
+
+class Trainer(TrainerMixin, Hooks):
+    def __init__(self, entries):
+        self.train_dataset = fl.DataLoader(range(10), 2, output="torch")
+        self.args = SimpleNamespace(ignore_data_skip=False, gradient_accumulation_steps=1)
+        self.state = SimpleNamespace(stateful_callbacks=entries)
+
+
+def test_a_stored_entry_resumes_and_is_saved_as_it_was():
+    trainer = Trainer(json.loads(SAMPLE.read_text()))
+    trainer._load_callback_state()
+    assert trainer._save_checkpoint() == json.loads(SAMPLE.read_text())
+    loader = trainer.get_resumed_dataloader(trainer.get_train_dataloader(), 3)
+    assert [batch.tolist() for batch in loader] == [[6, 7], [8, 9]]
