@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import torch.distributed
+
 ENVIRONMENT = {
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
@@ -17,8 +19,10 @@ def launch(ranks: int, folder: Path, *script, fails: bool = False) -> str:
     launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--max-restarts=0"]
     launcher += ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={folder / 'rendezvous'}"]
     launcher += ["--local-addr=127.0.0.1"]
+    paths = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[1])]))
+    environment = os.environ | ENVIRONMENT | {"PYTHONPATH": paths}
     with subprocess.Popen(
-        [*launcher, *script], env=os.environ | ENVIRONMENT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        [*launcher, *script], env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as process:
         try:
             output, _ = process.communicate(timeout=280)
@@ -26,3 +30,9 @@ def launch(ranks: int, folder: Path, *script, fails: bool = False) -> str:
             process.terminate()  # on a hang; unlike a kill, this lets torchrun end its ranks
     assert (process.returncode != 0) == fails, output
     return output
+
+
+def leave() -> None:
+    """End a rank at once. Meshes and trainers keep their groups, whose threads can abort the interpreter's exit."""
+    torch.distributed.barrier()
+    os._exit(0)

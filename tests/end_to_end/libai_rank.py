@@ -12,6 +12,7 @@ from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 
 from feedline import DataError
 from feedline.torch import DistTensorData, Instance, build_nlp_test_loader, build_nlp_train_loader, get_batch
+from tests.launch import leave
 
 MESHES = {
     "pp-dp": (2, 2),
@@ -69,7 +70,7 @@ def pipeline_loss(mesh, x, labels):
 def tensor_parallel_loss(mesh, x, labels):
     """The first layer is split by columns and the second by rows."""
     first, second = (distribute_tensor(w, mesh, [Replicate(), Shard(1 - n)]) for n, w in enumerate(weights()))
-    return (((x @ first).relu() @ second - labels) ** 2).sum().full_tensor().item() / len(labels)
+    return (((x @ first).relu() @ second - labels) ** 2).mean().full_tensor().item()
 
 
 def seen(value):
@@ -124,8 +125,7 @@ def main():
     except ValueError as error:
         notes["misnamed"] = str(error)
     Path(sys.argv[1], f"{dist.get_rank()}.pickle").write_bytes(pickle.dumps(notes))
-    dist.barrier()
-    dist.destroy_process_group()
+    leave()
 
 
 if __name__ == "__main__":

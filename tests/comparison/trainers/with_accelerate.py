@@ -1,8 +1,9 @@
 import torch
 from accelerate import Accelerator
-from job import BATCH, EPOCHS, Line, Run, folder, valid_rows
 
 import feedline as fl
+from tests.comparison.trainers.job import BATCH, EPOCHS, Line, Run, folder, valid_rows
+from tests.launch import leave
 
 
 def train(name, checkpoint=None):
@@ -34,3 +35,4 @@ def train(name, checkpoint=None):
 train("unbroken")
 for checkpoint in ["batch2", "batch7", "batch10", "epoch10"]:
     train(checkpoint, checkpoint)
+leave()

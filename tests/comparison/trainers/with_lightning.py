@@ -1,10 +1,11 @@
 import lightning as L
 import torch
-from job import BATCH, EPOCHS, ROWS, Line, Run, folder, row, valid_rows
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torchmetrics import MeanMetric
 
 import feedline as fl
+from tests.comparison.trainers.job import BATCH, EPOCHS, ROWS, Line, Run, folder, row, valid_rows
+from tests.launch import leave
 
 
 class Module(L.LightningModule):
@@ -49,3 +50,4 @@ for moment, step in [("batch", 2), ("batch", 7), ("batch", 10), ("epoch", 10), (
 
 stream = fl.Stream.from_generator(lambda seed: map(row, range(ROWS)))
 fit("stream", loader=fl.DataLoader(stream, BATCH, shuffle=True, shard="auto", output="torch"))
+leave()

@@ -1,7 +1,8 @@
 import transformers
-from job import EPOCHS, Line, Run, folder, valid_rows
 
 from feedline.torch import TrainerMixin
+from tests.comparison.trainers.job import EPOCHS, Line, Run, folder, valid_rows
+from tests.launch import leave
 
 
 class Trainer(TrainerMixin, transformers.Trainer):
@@ -44,3 +45,4 @@ train("epoch10", "by-epoch/checkpoint-10")
 # An epoch of five batches is then three updates, so the fourth ends with the seventh batch.
 train("accumulated", gradient_accumulation_steps=2)
 train("accumulated7", "accumulated/checkpoint-4", gradient_accumulation_steps=2)
+leave()

@@ -135,7 +135,8 @@ def build_image_test_loader(
     """As `build_nlp_test_loader`, with the same arguments.
 
     >>> import torch
-    >>> [batch.images.shape for batch in build_image_test_loader([Instance(images=torch.ones(3, 8, 8))], 4)]
+    >>> rows = [Instance(images=torch.ones(3, 8, 8))]
+    >>> [batch.images.shape for batch in build_image_test_loader(rows, 4, num_workers=0)]
     [torch.Size([1, 3, 8, 8])]
     """
     return build_nlp_test_loader(dataset, test_batch_size, sampler, num_workers, seed, collate_fn, mesh=mesh, **options)
