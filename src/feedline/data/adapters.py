@@ -125,6 +125,8 @@ def _arrow(table: pa.Table) -> Dataset:
 
 def _hugging_face(dataset: Any) -> Dataset:
     """Straight from its Arrow table, unless it formats or decodes rows as it gives them."""
+    if dataset.format["type"] in ("arrow", "pandas", "polars"):  # which would give each row as a table
+        dataset = dataset.with_format(None, dataset.format["columns"], dataset.format["output_all_columns"])
     plain = dataset.format["type"] is None and dataset.format["columns"] == dataset.column_names
     if not plain or "decode=True" in repr(dataset.features):
         return UserObject(dataset)
