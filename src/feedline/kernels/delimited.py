@@ -1,13 +1,10 @@
 """Lines and delimited text: where records end, where their cells lie, and the cells' text."""
 
-from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from feedline.kernels.distance import LANES, distance
 from feedline.kernels.jit import kernel
 from feedline.kernels.kinds import ESCAPED, PLAIN, QUOTED
 from feedline.kernels.prefetch import RECORDS_AHEAD, prefetch
@@ -15,27 +12,7 @@ from feedline.kernels.prefetch import RECORDS_AHEAD, prefetch
 Bytes = NDArray[np.uint8]
 Ints = NDArray[np.int64]
 
-_LANES = 32
 _TAB, _LF, _CR, _SPACE = 9, 10, 13, 32
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _distance(typing: Any, data: Any, at: Any, a: Any, b: Any, c: Any) -> Any:
-    """How far from `data[at]` the first a, b or c lies, or _LANES: a vector compare, which LLVM does not find."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        byte, mask = ir.IntType(8), ir.IntType(_LANES)
-        vector = ir.VectorType(byte, _LANES)
-        address = builder.gep(context.make_array(data)(context, builder, args[0]).data, [args[1]])
-        loaded = builder.load(builder.bitcast(address, vector.as_pointer()), align=1)
-        found = mask(0)
-        for wanted in args[2:]:
-            lane = builder.insert_element(vector(None), builder.trunc(wanted, byte), mask(0))
-            lanes = builder.shuffle_vector(lane, lane, ir.VectorType(ir.IntType(32), _LANES)(None))
-            found = builder.or_(found, builder.bitcast(builder.icmp_unsigned("==", loaded, lanes), mask))
-        return builder.zext(builder.cttz(found, ir.IntType(1)(0)), ir.IntType(64))
-
-    return types.int64(data, types.int64, types.int64, types.int64, types.int64), build
 
 
 @kernel
@@ -54,10 +31,10 @@ def scan_lines(
     count = start = at = line = inner = 0
     inside = False
     while start < size and count < found.shape[1]:
-        if at + _LANES <= size:
-            step = _distance(data, at, _LF, _CR, stop)
+        if at + LANES <= size:
+            step = distance(data, at, _LF, _CR, stop)
             at += step
-            if step == _LANES:
+            if step == LANES:
                 continue
         if at + 1 >= size and not final and (at >= size or data[at] != _LF):
             break  # what a last CR or quote means depends on the byte after it
@@ -132,10 +109,10 @@ def split_cells(
                 at += 1
             first = at
             while at < end:
-                if at + _LANES <= size:
-                    step = _distance(data, at, stop, stop, stop)
+                if at + LANES <= size:
+                    step = distance(data, at, stop, stop, stop)
                     at += step
-                    if step == _LANES:
+                    if step == LANES:
                         continue
                 elif data[at] != stop:
                     at += 1

@@ -7,49 +7,23 @@ to `cuts[b + 1]`, each `widths[b]` wide, and the batches lie one after another i
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from feedline.kernels.jit import kernel
+from feedline.kernels.prefetch import prefetch
 
 Array = NDArray[Any]
 
 AHEAD = 12  # rows: far enough for a cache miss to be served before its row is copied
-LINES = 4  # of the cache, from the start of a row; the processor sees the rest coming
 
 unsigned: Any = np.uint64  # such an index needs no check for being negative, so its loop is vectorised
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
-    """Ask for `array[index]` to be brought into the cache. It never faults, whatever the index."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
-        word = ir.IntType(32)
-        function_type = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
-        function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
-        builder.call(function, [address, word(0), word(3), word(1)])
-
-    return types.void(array, index), generate
-
-
-@kernel
-def _fetch_ahead(values: Array, starts: Array, row: int) -> None:
-    start = starts[min(row + AHEAD, len(starts) - 1)]
-    for line in range(LINES):
-        _prefetch(values, start + line * (64 // values.itemsize))
 
 
 @kernel
 def gather(values: Array, starts: Array, lengths: Array, out: Array) -> None:
     at = 0
     for row in range(len(starts)):
-        _fetch_ahead(values, starts, row)
+        prefetch(values, starts[min(row + AHEAD, len(starts) - 1)])
         source, target = unsigned(starts[row]), unsigned(at)
         for i in range(unsigned(lengths[row])):
             out[target + i] = values[source + i]
@@ -67,7 +41,7 @@ def pad(
         for i in range(unsigned(width * (cuts[batch + 1] - cuts[batch]))):
             out[unsigned(at) + i] = filler
         for row in range(cuts[batch], cuts[batch + 1]):
-            _fetch_ahead(values, starts, row)
+            prefetch(values, starts[min(row + AHEAD, len(starts) - 1)])
             source, target = unsigned(starts[row]), unsigned(at + width - lengths[row] if left else at)
             for i in range(unsigned(lengths[row])):
                 out[target + i] = values[source + i]

@@ -14,7 +14,8 @@ def prefetch(typing: Any, data: Any, at: Any) -> Any:
     """Begin to load the 256 bytes from `data[at]`, where a shuffled record lies. Any address is harmless."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        start = builder.gep(context.make_array(data)(context, builder, args[0]).data, [args[1]])
+        element = builder.gep(context.make_array(data)(context, builder, args[0]).data, [args[1]])
+        start = builder.bitcast(element, ir.IntType(8).as_pointer())
         word = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [start.type, word, word, word])
         hint = builder.module.declare_intrinsic("llvm.prefetch", [start.type], kind)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from feedline.loader.task import Outcome
 
 TASK_BYTES = 8 << 20
-TASK_SECONDS = 0.004
+TASK_SECONDS = 0.008
 REMOTE_SECONDS = 0.02  # a hand-off to another process costs more
 MOST_BATCHES = 512
 FLIGHT_BYTES = 1 << 29
@@ -24,10 +24,11 @@ class Pace:
     def learn(self, outcome: Outcome) -> None:
         count = len(outcome.batches)
         if count:
-            room = min(TASK_BYTES / max(1, outcome.nbytes), self.seconds / max(1e-9, sum(outcome.clock.values())))
-            # An epoch's last task may be short, and then its fixed costs say little about a long one.
-            if room < 1 or count >= self.batches // self.growth:
-                self.batches = max(1, min(int(count * room), self.batches * self.growth, MOST_BATCHES))
+            by_bytes = TASK_BYTES * count // max(1, outcome.nbytes)
+            by_time = int(self.seconds * count / max(1e-9, sum(outcome.clock.values())))
+            # One slow task says little: it may have been short, with its fixed costs, or have waited for a core.
+            by_time = max(by_time, self.batches * 3 // 4)
+            self.batches = max(1, min(by_bytes, by_time, self.batches * self.growth, MOST_BATCHES))
             self.task_bytes = outcome.nbytes * self.batches // count
 
     def depth(self) -> int:

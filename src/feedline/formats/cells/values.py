@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import DTypeLike
 
 from feedline.columns import arrow, memory
 from feedline.columns.column import Column
@@ -24,9 +25,7 @@ class Values:
         from feedline.kernels.numbers import parse_numbers
 
         self._data, self._starts, self._ends, self._picks, self._decimal = data, starts, ends, picks, decimal.encode()
-        # Columns that lie a power of two apart would fight over the same cache lines.
-        shape = (len(picks), -(-len(starts) // 32) * 32 | 32)
-        out = [np.empty(shape, np.uint16), memory.empty(shape, np.int64), memory.empty(shape, np.float64)]
+        out = [column_major(len(picks), len(starts), dtype) for dtype in (np.uint16, np.int64, np.float64)]
         parse_numbers(data, starts, ends, np.array(picks, np.int64), ord(decimal), *out)
         self.kinds, self.ints, self.floats = (array[:, : len(starts)] for array in out)
         self.recount()
@@ -84,6 +83,11 @@ class Values:
 
     def _float(self, pick: int, row: int) -> float:
         return float(self.raw(pick, row).strip(bytes(range(33))).replace(self._decimal, b"."))
+
+
+def column_major(columns: int, rows: int, dtype: DTypeLike) -> Array:
+    """With spare rows: columns that lie a power of two apart would fight over the same cache lines."""
+    return memory.empty((columns, -(-rows // 32) * 32 | 32), dtype)
 
 
 def is_number(kind: ColumnType) -> bool:

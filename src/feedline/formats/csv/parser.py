@@ -1,5 +1,6 @@
 """Splitting CSV records into cells, and the cells into columns."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -12,11 +13,13 @@ from feedline.columns.column import Column
 from feedline.columns.memory import Array
 from feedline.errors import Place, quoted
 from feedline.formats.cells.tally import CellTally
-from feedline.formats.cells.values import GAP, Values, add_misfits, is_number, to_dates, with_gaps
+from feedline.formats.cells.values import GAP, Values, add_misfits, column_major, is_number, to_dates, with_gaps
 from feedline.formats.records.parser import Fault, Faults, Parser, Records, Tally, Types
 from feedline.formats.records.text import checked_strings, copy_spans, strings
 from feedline.kernels.kinds import NO_BYTE
 
+PLAIN_ROWS = 256  # for fewer, compiling another kernel would never pay
+PLAIN_SYNTAX = re.compile(r"""[,;\t| ]["']?\.""")  # a delimiter, a quote and a decimal mark that no number holds
 QUOTES_ARE_TEXT = 'If quotes are plain text in this file, pass quote="".'
 WHICH_QUOTING = 'Pass quote=\'"\' if quotes wrap cells in this file, or quote="" if they are plain text.'
 
@@ -77,8 +80,37 @@ class CsvParser(Parser):
         return faults
 
     def decode(self, records: Records, types: Types) -> tuple[dict[str, Column], Faults]:
+        return self._decode_plain(records, types) or self._decode_any(records, types)
+
+    def _decode_any(self, records: Records, types: Types) -> tuple[dict[str, Column], Faults]:
         cells, faults = self._checked_split(records)
         return self._convert(records, cells, types, faults), faults
+
+    def _decode_plain(self, records: Records, types: Types) -> tuple[dict[str, Column], Faults] | None:
+        """A quicker way to the same result, where the file has only numbers, and nearly all are short and plain."""
+        kinds = [types[name].kind if name in types else None for name in self.names]
+        syntax = self.delimiter + self.quote + self.decimal
+        if len(records) < PLAIN_ROWS or not set(kinds) <= {"float64", "int64"} or not PLAIN_SYNTAX.fullmatch(syntax):
+            return None
+        from feedline.kernels.plain_rows import parse_plain_rows
+
+        whole = np.array([kind == "int64" for kind in kinds])
+        floats, unusual = column_major(len(kinds), len(records), np.float64), np.empty(len(records) // 16, np.int64)
+        count = parse_plain_rows(
+            records.data, records.starts, records.ends, ord(self.delimiter), whole, floats, unusual
+        )
+        if count < 0:
+            return None
+        others, faults = self._decode_any(records[unusual[:count]], types) if count else ({}, {})
+        if faults or not all(isinstance(column, np.ndarray) for column in others.values()):
+            return None
+        floats[:, unusual[:count]] = 0
+        columns: dict[str, Column] = {}
+        for name, place in zip(types, self._columns(list(types)), strict=True):
+            columns[name] = values = floats[place, : len(records)].astype(types[name].kind, copy=False)
+            if count:
+                values[unusual[:count]] = others[name]
+        return columns, {}
 
     @property
     def _syntax(self) -> tuple[int, int, bool]:

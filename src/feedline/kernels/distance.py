@@ -1,0 +1,28 @@
+"""Finding a byte with one vector instruction. Like a machine's own instruction, it is shared and does not change."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+LANES = 32
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def distance(typing: Any, data: Any, at: Any, a: Any, b: Any, c: Any) -> Any:
+    """How far from `data[at]` the first a, b or c lies, or LANES: a vector compare, which LLVM does not find."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        byte, mask = ir.IntType(8), ir.IntType(LANES)
+        vector = ir.VectorType(byte, LANES)
+        address = builder.gep(context.make_array(data)(context, builder, args[0]).data, [args[1]])
+        loaded = builder.load(builder.bitcast(address, vector.as_pointer()), align=1)
+        found = mask(0)
+        for wanted in args[2:]:
+            lane = builder.insert_element(vector(None), builder.trunc(wanted, byte), mask(0))
+            lanes = builder.shuffle_vector(lane, lane, ir.VectorType(ir.IntType(32), LANES)(None))
+            found = builder.or_(found, builder.bitcast(builder.icmp_unsigned("==", loaded, lanes), mask))
+        return builder.zext(builder.cttz(found, ir.IntType(1)(0)), ir.IntType(64))
+
+    return types.int64(data, types.int64, types.int64, types.int64, types.int64), build
