@@ -15,7 +15,7 @@ test: .venv-test/ready
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
-compare: .venv-bench/ready
+compare: .venv-bench/spacy-model
 	.venv-bench/bin/pytest tests/comparison $(ARGS)
 
 clean:
@@ -23,6 +23,14 @@ clean:
 
 .venv-test/ready: GROUP = --group test
 .venv-bench/ready: GROUP = --group bench
+
+# spaCy's English model is not on PyPI. It comes from conda-forge where micromamba is installed, else from its makers.
+.venv-bench/spacy-model: .venv-bench/ready
+	if command -v micromamba >/dev/null; then \
+	  micromamba create --quiet --yes --no-deps --prefix "$(CURDIR)/$@-files" -c conda-forge spacy-model-en_core_web_sm=3.8 \
+	  && cp -R $@-files/en_core_web_sm* $(@D)/lib/python*/site-packages; \
+	else $(@D)/bin/python -m spacy download en_core_web_sm; fi
+	touch $@
 
 # Dependency groups need pip 25.1, which is newer than the one that Python 3.11 bundles.
 .venv-%/ready: pyproject.toml

@@ -28,7 +28,7 @@ class Packed(Dataset):
         self._how = how
         self._index = index
         self._measured = measured
-        self._traits = documents._traits
+        self._traits = documents._traits.repacked()
 
     @classmethod
     def of(cls, parent: Dataset, how: Packing) -> "Packed":

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -43,6 +43,10 @@ class Traits:
         functions = self.functions or transform.runs_user_code
         pads = {} if transform.runs_user_code else transform.carried(self.pads)  # a function may put anything there
         return Traits(functions, self.objects, self.random + transform.random, transform.classes(self.classes), pads)
+
+    def repacked(self) -> "Traits":
+        """For rows that were joined or cut: a column's pad value still holds, but not a length that it was given."""
+        return replace(self, pads={name: Pad(pad.value) for name, pad in self.pads.items()})
 
     @classmethod
     def joined(cls, parts: Sequence["Traits"]) -> "Traits":

@@ -27,6 +27,7 @@ class PackedStream(Derived):
     def __init__(self, parent: Stream, how: Packing) -> None:
         super().__init__(parent, "pack", how.settings)
         self._how = how
+        self._traits = parent._traits.repacked()
 
     def _open(self, run: Run, state: Any | None) -> Cursor:
         count, first, origin = Steady.inner_state(state) or (0, 0, None)

@@ -1,0 +1,271 @@
+"""A dataset whose columns are fields."""
+
+import operator
+import warnings
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+
+from feedline import arguments
+from feedline.columns.block import Columns, naming
+from feedline.columns.layout import Name
+from feedline.columns.memory import Array
+from feedline.data import dataset, reading
+from feedline.data.adapters import as_dataset
+from feedline.data.identity import Identity, digest, sketch, spread
+from feedline.data.request import Request
+from feedline.data.source import Traits
+from feedline.data.split import split
+from feedline.data.transforms.functions import call_each
+from feedline.errors import quoted
+from feedline.plan.permutation import Purpose, derive, permutation
+from feedline.text import rows as example_rows
+from feedline.text.candidates import Candidate
+from feedline.text.columns import FieldColumn
+from feedline.text.example import Example, listing, outline
+from feedline.text.field import Field
+from feedline.text.loading import by_column, load
+
+
+class Dataset(dataset.Dataset):
+    """Tokenized rows, held in memory. `ds[i]` is an `Example`, while `take`, `map` and the loaders get numbers.
+
+    `TabularDataset` makes one from text. This makes one from examples, which are tokenized already.
+
+    Args:
+        examples: Dicts that have `(raw, tokens)` under each field's name.
+        fields: A list or a dict of the fields.
+
+    >>> from feedline.text import Vocab
+    >>> ds = Dataset([Example(text=(None, ["a", "gem"]))], [Field("text", numericalizer=Vocab())])
+    >>> ds[0].text, ds.take([0])["text"].tolist()
+    ((None, ['a', 'gem']), [[2, 3]])
+    """
+
+    _columns: dict[str, FieldColumn]
+    _candidate: Candidate | None  # what these rows come from, unless they are held out from training
+
+    def __init__(self, examples: Iterable[Mapping[str, Any]], fields: Any) -> None:
+        self._loaded(example_rows.columns_of(examples, fields))
+
+    @classmethod
+    def from_pandas(cls, df: Any, fields: Any, index_field: Field | None = None) -> "Dataset":
+        """Tokenize a DataFrame.
+
+        Args:
+            df: The DataFrame.
+            fields: As in `TabularDataset`.
+            index_field: A field for the frame's index.
+
+        >>> import pandas
+        >>> Dataset.from_pandas(pandas.DataFrame({"review": ["a gem"]}), {"review": Field("text")}).to_pandas()
+               text
+        0  [a, gem]
+        """
+        frame = df.reset_index(drop=True)
+        fields = by_column(fields, lambda: list(frame.columns))
+        if index_field is not None:
+            name = f"{index_field.name} (the index)"
+            frame, fields = frame.assign(**{name: df.index.tolist()}), {name: index_field, **fields}
+        return Dataset.__new__(Dataset)._loaded(load(as_dataset(frame), fields))
+
+    def to_pandas(self, include_raw: bool = False) -> Any:
+        """A DataFrame of each field's tokens; with `include_raw`, also of its raw values, as "NAME_raw"."""
+        import pandas
+
+        data = {}
+        for name, column in self._columns.items():
+            data[name] = column.tokens.values(np.arange(len(self)))
+            if include_raw:
+                data[f"{name}_raw"] = column.tokens.raw or [None] * len(self)
+        return pandas.DataFrame(data)
+
+    @property
+    def fields(self) -> tuple[Field, ...]:
+        """The fields, in the order in which examples and batches have them."""
+        return tuple(column.field for column in self._columns.values())
+
+    def field(self, name: str) -> Field:
+        """The field of this name."""
+        if name not in self._columns:
+            raise ValueError(f"there is no field {quoted(name)}. The fields are {quoted(list(self._columns), 400)}")
+        return self._columns[name].field
+
+    def finalize_fields(self, *datasets: "Dataset") -> None:
+        """Finalise the vocabularies that are not yet, counting this dataset, or else those that are given."""
+        for other in datasets:
+            if not isinstance(other, Dataset):
+                raise TypeError(f"finalize_fields takes text datasets, each as an argument, not {quoted(other)}")
+        counted = [list(other._columns.values()) for other in datasets or [self]]
+        for field in self.fields:
+            if field.vocab is None:
+                continue
+            if not field.is_finalized:
+                if not any(column.field.vocab is field.vocab for columns in counted for column in columns):
+                    raise ValueError(f"none of these datasets uses the vocabulary of the field {quoted(field.name)}")
+                field.vocab._finish(counted)
+            elif datasets and field.vocab._by_use:
+                warnings.warn(
+                    f"the vocabulary of the field {quoted(field.name)} was finalised at its first use, so these "
+                    "datasets are not counted. Call finalize_fields earlier.",
+                    stacklevel=2,
+                )
+
+    def split(  # type: ignore[override]
+        self,
+        split_ratio: float | Sequence[float] = 0.7,
+        stratified: bool = False,
+        strata_field_name: str | None = None,
+        random_state: int | None = None,
+        shuffle: bool = True,
+        *,
+        seed: int | None = None,
+        stratify: str | None = None,
+    ) -> tuple["Dataset", ...]:
+        """Deal the rows into disjoint parts, the same ones on every run. The first is the training split.
+
+        Args:
+            split_ratio: The first part's share of two, or the relative sizes of any number, such as `[5, 3, 2]`.
+            stratified: Share out each label by the ratios.
+            strata_field_name: The field with those labels; by default, the first target.
+            random_state: Chooses the parts.
+            shuffle: If False, the first rows go to the first part, and so on.
+            seed: Another name for `random_state`.
+            stratify: A field's name, in place of `stratified` and `strata_field_name`.
+
+        >>> from feedline.text import LabelField, TabularDataset
+        >>> ds = TabularDataset({"y": list("aaaaaabbb")}, {"y": LabelField("label")})
+        >>> [sorted(row.label[1] for row in part) for part in ds.split([2, 1], stratified=True)]
+        [['a', 'a', 'a', 'a', 'b', 'b'], ['a', 'a', 'b']]
+        """
+        if seed is not None and random_state is not None:
+            raise ValueError("seed and random_state are one argument: give one of the two")
+        ratios: Any = split_ratio
+        if isinstance(ratios, Real):
+            if not 0 < float(ratios) < 1:
+                raise ValueError(f"split_ratio must lie between 0 and 1, or be a list such as [5, 3, 2], not {ratios}")
+            ratios = [ratios, round(1 - float(ratios), 15)]
+        labels: dataset.Dataset = self
+        if arguments.flag("stratified", stratified) or stratify is not None:
+            targets = (field.name for field in self.fields if field.is_target)
+            if (stratify := stratify or strata_field_name or next(targets, None)) is None:
+                raise ValueError("no field is a target, so a stratified split needs strata_field_name")
+            labels = example_rows.strata(self._columns[self.field(stratify).name])
+        elif strata_field_name is not None:
+            raise ValueError("strata_field_name is used only with stratified=True")
+        parts = split(labels, ratios, seed or random_state or 0, stratify, shuffle)
+        first, *others = (np.array(rows, np.int64) for rows in parts)
+        columns = self._taken(first)
+        training = made_of(columns, self._candidate and self._candidate.split(columns, digest(first)))
+        return training, *(made_of(self._taken(rows), None) for rows in others)
+
+    def filtered(self, predicate: Callable[[Example], object]) -> "Dataset":
+        """The rows for which `predicate(example)` is true."""
+        verdicts = self._each(arguments.function("predicate", predicate))
+        return self._view(np.flatnonzero(list(map(bool, verdicts))))
+
+    def filter(self, fn: Callable[[Example], object], *, num_workers: int | None = None) -> "Dataset":
+        """The same as `filtered`. The examples are in memory, so no workers are started."""
+        return self.filtered(fn)
+
+    def sorted(self, key: Callable[[Example], Any], reverse: bool = False) -> "Dataset":
+        """The rows in the order of `key(example)`. Those with equal keys keep their order."""
+        keys = self._each(arguments.function("key", key))
+        return self._view(np.array(sorted(range(len(self)), key=keys.__getitem__, reverse=reverse), np.int64))
+
+    def shuffled(self, seed: int = 0) -> "Dataset":
+        """The rows in a random order, which `seed` chooses."""
+        return self._view(permutation(len(self), derive(arguments.whole("seed", seed), Purpose.ROWS)))
+
+    def __len__(self) -> int:
+        return len(next(iter(self._columns.values())).tokens)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice | str):
+            return super().__getitem__(index)  # type: ignore[index]
+        if np.ndim(index):
+            return self.select(index)
+        return example_rows.examples(self._columns, self._checked([operator.index(index)]))[0]
+
+    def __iter__(self) -> Iterator[Example]:
+        for start in range(0, len(self), reading.BLOCK):
+            yield from example_rows.examples(self._columns, np.arange(start, min(start + reading.BLOCK, len(self))))
+
+    @property
+    def columns(self) -> list[Name]:
+        """The names of the fields."""
+        return list(self._columns)
+
+    def __repr__(self) -> str:
+        return outline(self, {"size": len(self), "fields": listing(self.fields)})
+
+    def _repr_html_(self) -> None:  # type: ignore[override]
+        """A notebook shows the repr instead: a table of ids would finalise the vocabularies."""
+
+    def _loaded(self, columns: Sequence[FieldColumn], training: bool | None = None) -> Self:
+        """Take new rows. `training` says whether they are the training split, if that is known."""
+        self._columns = {column.field.name: column for column in columns}
+        self._candidate = None if training is False else Candidate(columns, bool(training)).offer()
+        count_eagerly(columns)
+        return self
+
+    @cached_property
+    def _traits(self) -> Traits:  # type: ignore[override]
+        """Whatever asks will want numbers, so they are settled here, before it starts any worker."""
+        columns = self._columns.values()
+        uncached = any(column.field._uncached for column in columns)
+        if not uncached:
+            self._fetch(Request(np.zeros(0, np.int64)))
+        classes: dict[Name, list[Any]] = {f.name: f.vocab.itos for f in self.fields if f.vocab is not None}
+        pads: dict[Name, Any] = {column.field.name: column.pad for column in columns if column.pad is not None}
+        return Traits(functions=uncached, classes=classes, pads=pads)
+
+    def _fetch(self, request: Request) -> Columns:
+        data: dict[Name, Any] = {}
+        for name, column in self._columns.items():
+            with naming(name):
+                data[name] = column.fetch(request.indices)
+        return Columns(data, len(request.indices))
+
+    def _known_columns(self) -> list[Name]:
+        return self.columns
+
+    def _only(self, names: Collection[Name]) -> "Dataset":
+        kept = [column for name, column in self._columns.items() if name in names]
+        return made_of(kept, None) if 0 < len(kept) == len(names) else self
+
+    def _identity(self) -> Identity:
+        rows = spread(len(self))
+        sample = [sketch([name, column.tokens.values(rows)]) for name, column in self._columns.items()]
+        return Identity(digest(len(self), *sample))
+
+    def _signature(self) -> str:
+        return as_dataset(self.take(np.arange(len(self))))._signature()
+
+    def _view(self, rows: range | Array, kind: str = "select") -> "Dataset":
+        chosen = np.array(rows, np.int64)
+        if self._candidate is not None and len(chosen) < len(self):
+            self._candidate.divided = True
+        return made_of(self._taken(chosen), self._candidate)
+
+    def _taken(self, rows: Array) -> list[FieldColumn]:
+        return [column.take(rows) for column in self._columns.values()]
+
+    def _each(self, function: Callable[[Example], Any]) -> list[Any]:
+        with reading.pointing(self, range(len(self))):
+            return call_each(function, self)
+
+
+def made_of(columns: Sequence[FieldColumn], candidate: Candidate | None) -> Dataset:
+    made = Dataset.__new__(Dataset)
+    made._columns, made._candidate = {column.field.name: column for column in columns}, candidate
+    return made
+
+
+def count_eagerly(columns: Sequence[FieldColumn]) -> None:
+    for vocab in {id(column.field.vocab): column.field.vocab for column in columns}.values():
+        if vocab is not None and vocab.eager and not vocab.is_finalized:
+            vocab._count(columns)

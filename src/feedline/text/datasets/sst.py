@@ -1,0 +1,104 @@
+"""The Stanford Sentiment Treebank."""
+
+import os
+import re
+from typing import Any
+
+from feedline import arguments
+from feedline.errors import DataError, quoted
+from feedline.text.dataset import Dataset
+from feedline.text.datasets.corpus import Corpus
+from feedline.text.datasets.parsed import Parsed, numbered_lines
+from feedline.text.field import Field, LabelField
+from feedline.text.loading import load
+from feedline.text.vocab import Vocab
+
+CORPUS = Corpus(
+    name="sst",
+    url="https://nlp.stanford.edu/sentiment/trainDevTestTrees_PTB.zip",
+    checksum="sha256:5c613a4f673fc74097d523a2c83f38e0cc462984d847b82c7aaf36b01cbbbfcc",
+    folder="trees",
+    marker="train.txt",
+)
+FINE = ("very negative", "negative", "neutral", "positive", "very positive")
+BINARY = ("negative", "negative", None, "positive", "positive")
+
+_PART = re.compile(r"\([0-4](?=\s)|[()]|[^\s()]+")
+
+
+class SST(Dataset):
+    """Sentences from film reviews with their sentiment (Socher et al., 2013), in the columns "text" and "label".
+
+    Args:
+        file_path: A file with one tree a line. `get_dataset_splits` finds or downloads the published ones.
+        fields: `{column: field}`; by default `get_default_fields()`.
+        fine_grained: Five labels, from "very negative" on. Otherwise there are two, and neutral rows are left out.
+        subtrees: Make a row of every phrase, not only of every sentence.
+
+    >>> import pathlib
+    >>> _ = pathlib.Path("trees.txt").write_text("(4 (2 A) (4 gem))")
+    >>> SST("trees.txt")[0]
+    Example({
+        text: (None, ['A', 'gem']),
+        label: (None, 'positive')
+    })
+    """
+
+    def __init__(
+        self, file_path: str | os.PathLike[str], fields: Any = None, fine_grained: bool = False, subtrees: bool = False
+    ) -> None:
+        self._read(file_path, fields or self.get_default_fields(), fine_grained, subtrees, None)
+
+    @classmethod
+    def get_dataset_splits(
+        cls, fields: Any = None, fine_grained: bool = False, subtrees: bool = False
+    ) -> tuple["SST", ...]:
+        """The train, dev and test splits, which share the fields: from `$FEEDLINE_DATA/sst`, or else downloaded."""
+        folder, fields = CORPUS.find(), fields or cls.get_default_fields()
+        return tuple(
+            cls.__new__(cls)._read(folder / f"{name}.txt", fields, fine_grained, subtrees, name == "train")
+            for name in ("train", "dev", "test")
+        )
+
+    @staticmethod
+    def get_default_fields() -> dict[str, Field]:
+        """New fields: words split at white space, with a vocabulary, and a label."""
+        return {"text": Field("text", numericalizer=Vocab()), "label": LabelField("label")}
+
+    def _read(self, path: Any, fields: Any, fine_grained: bool, subtrees: bool, training: bool | None) -> "SST":
+        names = FINE if arguments.flag("fine_grained", fine_grained) else BINARY
+        most = None if arguments.flag("subtrees", subtrees) else 1
+        texts, labels, lines = [], [], []
+        for number, line in numbered_lines(path):
+            if not line.strip():
+                continue
+            words, nodes = _tree(line)
+            if not nodes:
+                problem = (
+                    f'expected one tree such as "(3 (2 A) (4 gem))", with labels 0 to 4, but found {quoted(line)}.'
+                )
+                raise DataError(f"{problem} Mend the line.", path=os.fspath(path), record=number)
+            for label, start, end in nodes[:most]:
+                if names[label] is not None:
+                    texts.append(" ".join(words[start:end]))
+                    labels.append(names[label])
+                    lines.append(number)
+        return self._loaded(load(Parsed(path, {"text": texts, "label": labels}, lines), fields), training)
+
+
+def _tree(line: str) -> tuple[list[str], list[list[int]]]:
+    """The words; and each node's label and range of words, parents first. There are no nodes if it is no tree."""
+    words: list[str] = []
+    nodes: list[list[int]] = []
+    unclosed: list[list[int]] = []
+    for part in _PART.findall(line):
+        if part == "(" or (not unclosed and (nodes or part[0] != "(")):
+            return [], []
+        if part == ")":
+            unclosed.pop().append(len(words))
+        elif part[0] == "(":
+            nodes.append([int(part[1]), len(words)])
+            unclosed.append(nodes[-1])
+        else:
+            words.append(part)
+    return words, [] if unclosed else nodes

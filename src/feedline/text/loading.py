@@ -1,0 +1,116 @@
+"""From the rows of a source to the tokens of its fields, in one pass."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from feedline.columns.block import naming
+from feedline.columns.column import Column, row_values
+from feedline.columns.layout import Name
+from feedline.data import reading
+from feedline.data.dataset import Dataset
+from feedline.data.progress import progress
+from feedline.data.request import Request
+from feedline.data.stream import Stream
+from feedline.data.transforms.transform import Classes
+from feedline.errors import DataError, blame, quoted
+from feedline.executors.ahead import ahead
+from feedline.executors.cores import default_threads
+from feedline.executors.threads import Pool
+from feedline.text.columns import FieldColumn
+from feedline.text.encoding import Encoder
+from feedline.text.field import Field, Splitting
+from feedline.text.pile import Piece
+
+LABEL = "tokenizing"
+
+
+def load(source: Dataset | Stream, fields: Any, classes: Classes | None = None) -> list[FieldColumn]:
+    """`classes` names the labels that the source has as numbers, in place of its own names."""
+    readers = by_column(fields, lambda: source.columns)
+    outputs_of(readers)
+    encoders = [(name, Encoder(field)) for name, several in readers.items() for field in several]
+    labels = classes or source._traits.classes
+
+    def encode(rows: Dataset, request: Request) -> list[Piece]:
+        block = rows._fetch(request).to_columns(readers)
+        pieces: list[Piece] = []
+        for name, encoder in encoders:
+            with naming(name):
+                if name not in block.data:
+                    raise blame(DataError(no_column(encoder.outputs, block.data)), 0)
+                pieces.extend(encoder.encode(_decoded(block[name], labels[name]) if name in labels else block[name]))
+        return pieces
+
+    # A user's code runs in the calling thread, and in the order of the rows.
+    alone = source._traits.user_code or any(encoder.runs_user_code for _, encoder in encoders)
+    if isinstance(source, Stream):
+        blocks = _streamed(source, encode, 0 if alone else default_threads())
+    else:
+        reading.refuse_random(source, "a text dataset")
+        blocks = reading.scan(source, LABEL, partial(encode, source), 0 if alone else None)
+    piles = [pair for _, encoder in encoders for pair in zip(encoder.outputs, encoder.piles, strict=True)]
+    for pieces in blocks:
+        for (_, pile), piece in zip(piles, pieces, strict=True):
+            pile.add(piece)
+    return [FieldColumn.of(field, pile.finish()) for field, pile in piles]
+
+
+def by_column(fields: Any, columns: Callable[[], list[Name]]) -> dict[Name, list[Splitting]]:
+    """The fields that read each column. A list of fields goes with the columns in their order."""
+    if isinstance(fields, list | tuple):
+        names = columns()
+        if len(names) != len(fields):
+            raise ValueError(
+                f"fields lists {len(fields)} columns, but the data has {len(names)}: {quoted(names, 200)}. Put None "
+                "for each column to leave out, or give a dict from column names to fields"
+            )
+        fields = dict(zip(names, fields, strict=True))
+    if not isinstance(fields, Mapping):
+        raise TypeError(f'fields must be a dict such as {{"column": Field("name")}}, or a list, not {quoted(fields)}')
+    return {name: unpacked for name, entry in fields.items() if (unpacked := _unpacked(entry))}
+
+
+def outputs_of(fields: Any) -> list[Field]:
+    """The fields that examples have, given a list or a dict of fields."""
+    entries = fields.values() if isinstance(fields, Mapping) else fields
+    outputs = [output for entry in entries for field in _unpacked(entry) for output in field._outputs]
+    names = [field.name for field in outputs]
+    if not names or len(set(names)) < len(names):
+        raise ValueError(f"a dataset needs at least one field, and no name twice, not {quoted(names, 200)}")
+    return outputs
+
+
+def no_column(fields: Iterable[Field], present: Iterable[Name]) -> str:
+    names = " and ".join(quoted(field.name) for field in fields)
+    return (
+        f"the field {names} reads this column, but the row has only {quoted(list(present), 400)}. The keys of fields "
+        "must be names of columns."
+    )
+
+
+def _unpacked(entry: Any) -> list[Splitting]:
+    fields = [field for field in (entry if isinstance(entry, tuple | list) else [entry]) if field is not None]
+    if not all(isinstance(field, Splitting) for field in fields):
+        raise TypeError(f"a column takes a Field, a tuple of them or None, not {quoted(entry)}")
+    return fields
+
+
+def _decoded(column: Column, classes: list[Any]) -> Column:
+    """Labels that their source has numbered, by name again, or a vocabulary would number the numbers."""
+    return [[classes[n] for n in row] if isinstance(row, np.ndarray) else classes[row] for row in row_values(column)]
+
+
+def _streamed(source: Stream, encode: Any, threads: int) -> Iterator[list[Piece]]:
+    def work(chunk: Dataset) -> tuple[int, Any]:
+        return len(chunk), reading.attempt(chunk, Request(np.arange(len(chunk))), partial(encode, chunk), None)
+
+    with closing(Pool(threads)) as pool, progress(LABEL, None) as advance:
+        jobs = (pool.submit(partial(work, chunk)) for chunk in source._chunks(reading.BLOCK) if len(chunk))
+        for job in ahead(jobs, lambda: 2 * threads):
+            count, pieces = job.result()
+            advance(count)
+            yield pieces

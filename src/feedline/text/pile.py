@@ -1,0 +1,64 @@
+"""Gathering the blocks of a field's tokens, which several threads have coded, each with a lexicon of its own."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.columns.memory import Array
+from feedline.columns.spans import Spans, offsets_of
+from feedline.text.lexicons import Objects, Words
+from feedline.text.specials import Special
+from feedline.text.tokens import Tokens, joined
+
+
+class Piece(NamedTuple):
+    """A block of rows, back to back, in the codes of a lexicon that is still growing."""
+
+    lexicon: Words | Objects
+    codes: Array
+    lengths: Array
+    single: Array
+    raw: list[Any] | None
+
+
+def piece(lexicon: Objects, rows: list[Any], raw: list[Any] | None) -> Piece:
+    """From rows that are each a list of tokens, or a single one."""
+    if list not in set(map(type, rows)):
+        return Piece(lexicon, lexicon.codes([rows]), np.ones(len(rows), np.int64), np.ones(len(rows), bool), raw)
+    single = np.array([type(row) is not list for row in rows], bool)
+    lists = [row if type(row) is list else [row] for row in rows]
+    return Piece(lexicon, lexicon.codes(lists), np.array(list(map(len, lists)), np.int64), single, raw)
+
+
+class Pile:
+    """Pieces, in the order of their rows. `specials` are yet to be applied, and only begin or end a row."""
+
+    def __init__(self, specials: Sequence[Special] = ()) -> None:
+        self._specials = specials
+        self._codes = bytearray()  # it grows in place, so the codes are never held twice
+        self._pieces: list[tuple[int, Piece]] = []
+
+    def add(self, piece: Piece) -> "Pile":
+        self._pieces.append((len(self._codes) // 4, piece._replace(codes=piece.codes[:0].copy())))
+        self._codes += piece.codes.data
+        return self
+
+    def finish(self) -> Tokens:
+        lexicons = {id(piece.lexicon): piece.lexicon for _, piece in self._pieces}
+        words = [lexicon for lexicon in lexicons.values() if isinstance(lexicon, Words)]
+        places = {id(other): words[0].absorb(other) for other in words}
+        tokens: list[Any] = words[0].tokens if words else []
+        for key, lexicon in lexicons.items():
+            if isinstance(lexicon, Objects):
+                places[key] = np.arange(len(tokens), len(tokens) + len(lexicon.tokens), dtype=np.int32)
+                tokens += lexicon.tokens
+        codes, parts = np.frombuffer(self._codes, np.int32), []
+        for first, (lexicon, _, lengths, single, raw) in self._pieces:
+            spans = Spans(codes, first + offsets_of(lengths)[:-1], lengths)
+            parts.append((Tokens([], spans, single, raw), places[id(lexicon)]))
+        frame: list[Any] = [None]
+        for special in self._specials:
+            frame = special.apply(frame)
+        middle = frame.index(None)
+        return joined(tokens, parts, frame[:middle], frame[middle + 1 :], None if self._specials else codes)

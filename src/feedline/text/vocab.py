@@ -1,0 +1,277 @@
+"""The numbering of tokens."""
+
+import operator
+import os
+import threading
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from feedline import arguments
+from feedline.columns.memory import Array
+from feedline.data.pickling import Picklable
+from feedline.errors import DataError, FeedlineError, quoted
+from feedline.text import vocab_file
+from feedline.text.candidates import Candidate, training_columns
+from feedline.text.specials import BOS, EOS, MASK, PAD, SEP, UNK, Special
+
+if TYPE_CHECKING:
+    from feedline.text.columns import FieldColumn
+
+__all__ = ["BOS", "EOS", "MASK", "PAD", "SEP", "UNK", "Special", "Vocab"]
+
+_USUAL = (UNK(), PAD())
+_FINALIZING = threading.RLock()
+
+
+class Vocab(Picklable):
+    """Numbers tokens: the specials first, then the others by falling frequency, ties by first appearance.
+
+    It is finalised by a dataset's `finalize_fields`, or else at its first use, when it counts the training split.
+
+    Args:
+        max_size: The most entries, specials included.
+        min_freq: How often a token must occur to be given a number.
+        specials: One `Special` or several. They replace the default, `(UNK(), PAD())`.
+        keep_freqs: Keep the counts after finalising, for `get_freqs`.
+        eager: Count every dataset that is loaded with it, held-out ones too.
+
+    >>> vocab = Vocab(max_size=4)
+    >>> vocab += "to be or not to be".split()
+    >>> vocab.itos, vocab.numericalize(["be", "not"])
+    (['<UNK>', '<PAD>', 'to', 'be'], array([3, 0]))
+    """
+
+    def __init__(
+        self,
+        max_size: int | None = None,
+        min_freq: int = 1,
+        specials: Special | Iterable[Special] | None = _USUAL,
+        keep_freqs: bool = False,
+        eager: bool = False,
+    ) -> None:
+        self._specials = _checked_specials(specials)
+        self._max_size = arguments.whole_or_none("max_size", max_size, least=len(self._specials))
+        self._min_freq = arguments.whole("min_freq", min_freq)
+        self._keep_freqs = arguments.flag("keep_freqs", keep_freqs)
+        self._eager = arguments.flag("eager", eager)
+        self._freqs: dict[Any, int] | None = {}
+        self._candidates: list[Candidate] = []
+        self._itos: list[Any] = list(self._specials)
+        self._stoi: dict[Any, int] = {token: index for index, token in enumerate(self._itos)}
+        self._finalized = self._by_use = False
+
+    @classmethod
+    def from_itos(cls, itos: Iterable[Any]) -> Self:
+        """A finalised vocabulary of these tokens, in this order. None leaves a number unused.
+
+        >>> Vocab.from_itos([PAD(), "a", "b"]).stoi["b"]
+        2
+        """
+        tokens = _listed("itos", itos)
+        if twice := [token for token, count in Counter(tokens).items() if count > 1 and token is not None]:
+            raise ValueError(f"itos lists {quoted(twice[0])} twice, but a token has one number")
+        vocab = cls(specials=[token for token in tokens if isinstance(token, Special)])
+        vocab._settle(tokens)
+        return vocab
+
+    @classmethod
+    def from_stoi(cls, stoi: Mapping[Any, int]) -> Self:
+        """A finalised vocabulary, given `{token: number}`.
+
+        >>> Vocab.from_stoi({"b": 1, "a": 0}).itos
+        ['a', 'b']
+        """
+        if not isinstance(stoi, Mapping):
+            raise TypeError(f"stoi must be a dict from tokens to numbers, not {quoted(stoi)}")
+        tokens = {arguments.whole(f"the number of {quoted(token)}", index): token for token, index in stoi.items()}
+        if len(tokens) < len(stoi):
+            raise ValueError(f"stoi gives the number {Counter(stoi.values()).most_common(1)[0][0]} to several tokens")
+        return cls.from_itos(map(tokens.get, range(max(tokens, default=-1) + 1)))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write it to a JSON file, for `load`.
+
+        >>> Vocab.from_itos([UNK(), "a"]).save("vocab.json")
+        >>> Vocab.load("vocab.json").numericalize(["a", "b"])
+        array([1, 0])
+        """
+        vocab_file.write(path, self.itos, self._freqs)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read what `save` wrote. Your own `Special` classes must be defined by then; no code is imported or run."""
+        itos, freqs = vocab_file.read(path)
+        vocab = cls.from_itos(itos)
+        vocab._freqs, vocab._keep_freqs = freqs, freqs is not None
+        return vocab
+
+    @property
+    def specials(self) -> tuple[Special, ...]:
+        """The special tokens, in the order in which they are applied."""
+        return self._specials
+
+    @property
+    def eager(self) -> bool:
+        """Whether it counts every dataset as that is loaded."""
+        return self._eager
+
+    @property
+    def is_finalized(self) -> bool:
+        """Whether its numbers are fixed."""
+        return self._finalized
+
+    @property
+    def itos(self) -> list[Any]:
+        """The token of each number."""
+        self.finalize()
+        return self._itos
+
+    @property
+    def stoi(self) -> dict[Any, int]:
+        """The number of each token."""
+        self.finalize()
+        return self._stoi
+
+    def finalize(self) -> None:
+        """Fix the numbers, if they are not fixed yet, from the training split and whatever `+=` has added."""
+        if not self._finalized:
+            with _FINALIZING:
+                if not self._finalized:
+                    counted = self._freqs and (self._eager or not self._candidates)
+                    self._finish([] if counted else [training_columns(self._candidates)])
+                    self._by_use = True
+
+    def get_freqs(self) -> Counter[Any]:
+        """How often each token occurred, also those that got no number. It needs `keep_freqs=True`."""
+        self.finalize()
+        if self._freqs is None:
+            raise FeedlineError("this vocabulary has not kept its counts. Make it with Vocab(keep_freqs=True).")
+        return Counter(self._freqs)
+
+    def get_padding_index(self) -> int:
+        """The number of `PAD`.
+
+        >>> Vocab().get_padding_index()
+        1
+        """
+        if PAD() not in self._stoi:
+            raise ValueError("this vocabulary has no padding token. Put PAD() among its specials")
+        return self._stoi[PAD()]
+
+    def numericalize(self, data: str | Iterable[Any]) -> Array:
+        """The numbers of a token, or of several. An unknown one is `UNK`, or an error where there is no `UNK`."""
+        tokens = [data] if isinstance(data, str) else list(data)
+        numbers = self._numbers(tokens)
+        if (numbers < 0).any():
+            raise DataError(unknown(tokens[numbers.argmin()]))
+        return numbers
+
+    def reverse_numericalize(self, numericalized_data: Iterable[int]) -> list[Any]:
+        """The tokens of these numbers.
+
+        >>> Vocab.from_itos(["a", "b"]).reverse_numericalize([1, 1, 0])
+        ['b', 'b', 'a']
+        """
+        return [self[operator.index(index)] for index in numericalized_data]
+
+    def __getitem__(self, key: Any) -> Any:
+        """The token of an integer, or the number of any other token."""
+        if not isinstance(key, int | np.integer):
+            return self.stoi[key]
+        if not 0 <= key < len(self):
+            raise IndexError(f"there is no token {key} in a vocabulary of {len(self)}")
+        return self._itos[key]
+
+    def __iadd__(self, tokens: Iterable[Any]) -> Self:
+        if self._finalized:
+            raise FeedlineError("this vocabulary is finalised, and cannot change. Add tokens before its first use.")
+        counts = Counter(_listed("what is added to a Vocab", tokens))
+        self._add(list(counts), list(counts.values()))
+        return self
+
+    def __len__(self) -> int:
+        return len(self.itos)
+
+    def __bool__(self) -> bool:
+        return True  # so that `if vocab:` does not finalise it
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.itos)
+
+    def __contains__(self, token: object) -> bool:
+        return token in self.stoi
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Vocab) and self.itos == other.itos)
+
+    def __repr__(self) -> str:
+        size = len(self._itos if self._finalized else self._freqs or ())
+        return (
+            f"{type(self).__name__}({{specials: {self._specials!r}, eager: {self._eager}, "
+            f"is_finalized: {self._finalized}, size: {size}}})"
+        )
+
+    def _numbers(self, tokens: Sequence[Any]) -> Array:
+        """With -1 for an unknown token, if there is no UNK."""
+        stoi = self.stoi
+        return np.fromiter(map(stoi.get, tokens, [stoi.get(UNK(), -1)] * len(tokens)), np.int64, len(tokens))
+
+    def _count(self, columns: Sequence["FieldColumn"]) -> None:
+        """Count one dataset. Where its fields share this vocabulary, tokens appear row by row."""
+        own = [(column.tokens, column.tokens.counted()) for column in columns if column.field.vocab is self]
+        if own:
+            found = [token for tokens, seen in own for token in map(tokens.lexicon.__getitem__, seen.codes.tolist())]
+            counts = np.concatenate([seen.counts for _, seen in own])
+            if len(own) > 1:
+                order = np.argsort(np.concatenate([seen.rows for _, seen in own]), kind="stable")
+                found, counts = [found[place] for place in order.tolist()], counts[order]
+            self._add(found, counts.tolist())
+
+    def _add(self, tokens: list[Any], counts: list[int]) -> None:
+        freqs = self._freqs or dict(zip(tokens, counts, strict=True))
+        if self._freqs or len(freqs) < len(tokens):
+            freqs = self._freqs or {}
+            for token, count in zip(tokens, counts, strict=True):
+                freqs[token] = freqs.get(token, 0) + count
+        for token in (None, *self._specials):
+            freqs.pop(token, None)
+        self._freqs = freqs
+
+    def _finish(self, datasets: Iterable[Sequence["FieldColumn"]]) -> None:
+        for columns in () if self._eager and self._freqs else datasets:
+            self._count(columns)
+        freqs = self._freqs or {}
+        tokens, counts = list(freqs), np.fromiter(freqs.values(), np.int64, len(freqs))
+        order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts >= self._min_freq)]
+        self._settle([*self._specials, *map(tokens.__getitem__, order[: self._max_size].tolist())][: self._max_size])
+
+    def _settle(self, itos: list[Any]) -> None:
+        self._itos, self._stoi = itos, {token: index for index, token in enumerate(itos) if token is not None}
+        self._freqs, self._candidates = self._freqs if self._keep_freqs else None, []
+        self._finalized = True
+
+
+def unknown(token: Any) -> str:
+    return (
+        f"the token {quoted(token)} is not in the vocabulary, which has no UNK. Put UNK() among its specials, count "
+        "these rows too with finalize_fields, or leave them out with filtered."
+    )
+
+
+def _listed(name: str, tokens: Any) -> list[Any]:
+    if isinstance(tokens, str | bytes | set | frozenset | Mapping) or not isinstance(tokens, Iterable):
+        raise TypeError(f"{name} must be a list of tokens, not {quoted(tokens)}")
+    return [token.item() if isinstance(token, np.generic) else token for token in tokens]
+
+
+def _checked_specials(given: Any) -> tuple[Special, ...]:
+    specials = () if given is None else (given,) if isinstance(given, str | type) else tuple(given)
+    for special in specials:
+        if not isinstance(special, Special):
+            raise TypeError(f"specials must be instances of Special, such as UNK() or PAD(), not {quoted(special)}")
+    if len(set(specials)) < len(specials):
+        raise ValueError(f"specials has two tokens of one class: {quoted(specials, 200)}")
+    return specials
