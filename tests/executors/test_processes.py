@@ -61,6 +61,16 @@ def test_filter_cache_and_measuring_use_processes():
         numbers(100).filter(lambda row: 1 / (row - 77), num_workers=2)
 
 
+def test_the_maps_of_mixed_streams_run_in_the_workers():
+    def mixed():
+        parts = [numbers(30, streamed).map(lambda row, n=n: [n, row, os.getpid()]) for n, streamed in enumerate([1, 0])]
+        return fl.mix(parts, [2, 1], length=90)
+
+    ours, theirs = (np.array(values(fl.DataLoader(mixed(), 4, True, num_workers=count))) for count in (0, 2))
+    assert (ours[:, :2] == theirs[:, :2]).all()
+    assert os.getpid() not in theirs[:, 2]
+
+
 def draw(_):
     return [random.getrandbits(50), int(np.random.randint(1 << 50)), int(torch.randint(1 << 50, ()))]
 

@@ -40,6 +40,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         reducer = ForkingPickler._extra_reducers.get(type(value))  # type: ignore[attr-defined]
         # torch's would move every tensor to /dev/shm, which may be small.
-        if reducer is not None and (not hasattr(value, "is_shared") or value.is_shared()):
+        if reducer is not None and not _is_private(value):
             return reducer(value)
         return super().reducer_override(value)
+
+
+def _is_private(value: Any) -> bool:
+    """Whether it is a tensor, or a tensor's storage, that is not in shared memory."""
+    is_shared = getattr(value, "_is_shared", None) or getattr(value, "is_shared", None)  # the first gives no warning
+    return is_shared is not None and not is_shared()

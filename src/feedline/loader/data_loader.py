@@ -301,10 +301,11 @@ class DataLoader:
         if self._feed is None:
             tasks = self._planner.tasks(self._origin, shard, self._pace)
             background = self._workers.count > 0 and isinstance(self._source, Stream)
-            delivery = Delivery(converter(*self._output), self._skipped.report, shard.world > 1)
+            output = converter(*self._output)()
+            delivery = Delivery(output.convert, self._skipped.report, shard.world > 1)
             # With `steps`, positions run on across passes, so they tell the batches apart without the epoch.
             key = derive(self._batching.seed, 0 if self._batching.steps else self._origin.epoch)
-            crew = Crew(self._workers, self._source, self._recipe, key)
+            crew = Crew(self._workers, self._source, self._recipe, key, output.ahead)
             self._feed = Feed(self._origin, tasks, crew, self._pace, background, delivery)
         self._feed.epoch, self._feed.step = self._origin.epoch, self._origin.step
         return self._feed

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import importlib
 from collections.abc import Callable, MutableMapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,30 +14,43 @@ from feedline.columns.memory import Array
 from feedline.columns.numbers import misfits
 from feedline.columns.ragged import Ragged, unchecked
 from feedline.errors import DataError, quoted
+from feedline.loader.upload import Upload
 
 Convert = Callable[[Any], Any]
 
 
-def converter(output: str, device: Any) -> Convert | None:
-    """What turns a batch of NumPy arrays into the output; None if nothing has to."""
+class Output(NamedTuple):
+    """A batch goes through `ahead` as soon as it is made, on any thread, and through `convert` as it is handed out."""
+
+    convert: Convert | None = None
+    ahead: Convert | None = None
+
+
+def converter(output: str, device: Any) -> Callable[[], Output]:
+    """Checks the arguments now. The result is called for each pass, when a rank has chosen its GPU."""
     if arguments.one_of("output", output, "numpy", "torch", "jax") == "numpy":
         if device is not None:
             raise ValueError('NumPy arrays have no device. With device, give output="torch" or output="jax"')
-        return None
+        return Output
     try:
         framework = importlib.import_module(output)
     except ImportError as error:
         error.add_note(f'output="{output}" needs {output}, which the "{output}" extra of feedline installs.')
         raise
-    leaf = (_to_torch if output == "torch" else _to_jax)(framework, device)
-    return lambda batch: _walk(batch, leaf)
+    if output == "jax":
+        leaf = _to_jax(framework, device)
+    else:
+        try:
+            target = None if device is None else framework.device(device)
+        except RuntimeError as error:
+            raise ValueError(f"torch knows no device {quoted(device)}: {error}") from None
+        if target is not None and target.type == "cuda":
+            return _to_cuda(framework, target)
+        leaf = _to_torch(framework, target)
+    return lambda: Output(lambda batch: _walk(batch, leaf))
 
 
-def _to_torch(torch: Any, device: Any) -> Convert:
-    try:
-        target = None if device is None else torch.device(device)
-    except RuntimeError as error:
-        raise ValueError(f"torch knows no device {quoted(device)}: {error}") from None
+def _to_torch(torch: Any, target: Any) -> Convert:
     from_numpy, tensor_type = torch.from_numpy, torch.Tensor
 
     def leaf(value: Any) -> Any:
@@ -47,6 +60,20 @@ def _to_torch(torch: Any, device: Any) -> Convert:
         return value if target is None or not isinstance(value, tensor_type) else value.to(target)
 
     return leaf
+
+
+def _to_cuda(torch: Any, target: Any) -> Callable[[], Output]:
+    if (target.index or 0) >= (count := torch.cuda.device_count()):
+        raise ValueError(
+            f'there is no device "{target}": torch sees {count} CUDA devices. Leave device out for the CPU'
+        )
+    tensor = _to_torch(torch, None)
+
+    def start() -> Output:
+        upload = Upload(torch, target, lambda batch, send: _walk(batch, lambda value: send(tensor(value))))
+        return Output(upload.receive, upload.send)
+
+    return start
 
 
 def _to_jax(jax: Any, device: Any) -> Convert:

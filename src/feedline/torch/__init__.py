@@ -1,5 +1,6 @@
 """For programs that were written for PyTorch's loader, for LiBai, or for Hugging Face's Trainer."""
 
+from feedline.torch.drop_in.data_loader import DataLoader
 from feedline.torch.libai.batch import get_batch
 from feedline.torch.libai.builders import (
     build_image_test_loader,
@@ -13,6 +14,7 @@ from feedline.torch.libai.instance import Instance
 from feedline.torch.trainer import TrainerMixin
 
 __all__ = [
+    "DataLoader",
     "DistTensorData",
     "Instance",
     "TrainerMixin",

@@ -33,9 +33,11 @@ def excerpt(chunk: Dataset, indices: Array) -> Dataset:
     """Its row `i` is the chunk's row `indices[i]`, with the same number, place and errors."""
     if isinstance(chunk, Mapped) and chunk._arrival is not None:
         return Mapped(excerpt(chunk._parent, indices), chunk._transform, chunk._arrival.part(indices))
+    if isinstance(chunk, Picked):
+        return excerpt(chunk._parent, chunk._in_parent(indices))
     if isinstance(chunk, walked._Chunk):
         narrowed = copy(chunk)
-        narrowed._rows = np.asarray(chunk._rows)[indices]
+        narrowed._rows = chunk._in_parent(indices)
         return narrowed
     if isinstance(chunk, Picked):
         return excerpt(chunk._parent, chunk._in_parent(indices))

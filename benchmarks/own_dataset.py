@@ -1,0 +1,91 @@
+"""A user's own Dataset class, served by loaders that call it a row at a time."""
+
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from time import thread_time
+
+import numpy as np
+
+from benchmarks.workload import Epochs, Workload
+
+BATCH_SIZE = 64
+
+
+class Rows:
+    """Each row costs `seconds` of Python, counted on the thread's own clock so that sharing a core gains nothing."""
+
+    def __init__(self, folder: Path, seconds: float) -> None:
+        self.x, self.labels = np.load(folder / "x.npy"), np.load(folder / "labels.npy").tolist()
+        self.seconds = seconds
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, index: int) -> dict:
+        if self.seconds:
+            end = thread_time() + self.seconds
+            while thread_time() < end:
+                pass
+        return {"x": self.x[index], "label": self.labels[index]}
+
+
+def write(rows: int, folder: Path) -> None:
+    rng = np.random.default_rng(0)
+    np.save(folder / "x.npy", rng.standard_normal((rows, 128), np.float32))
+    np.save(folder / "labels.npy", rng.integers(10, size=rows))
+
+
+def with_data_loader(module: str, name: str, workers: int, seconds: float, folder: Path, **options) -> Epochs:
+    loader_type = getattr(import_module(module), name)
+    import_module("torch").set_num_threads(1)  # its thread pool only slows operations this small
+    loader = loader_type(Rows(folder, seconds), BATCH_SIZE, shuffle=True, num_workers=workers, **options)
+    return lambda epoch: loader
+
+
+def with_grain(workers: int, seconds: float, folder: Path) -> Epochs:
+    """Without its reading threads, which only queue for the GIL on rows that are in memory."""
+    import grain
+    from absl import flags
+
+    flags.FLAGS.mark_as_parsed()
+    rows = grain.MapDataset.source(Rows(folder, seconds))
+
+    def epoch(number: int):
+        batches = rows.shuffle(seed=number).batch(BATCH_SIZE).to_iter_dataset(grain.ReadOptions(0, 0))
+        return batches.mp_prefetch(grain.MultiprocessingOptions(workers)) if workers else batches
+
+    return epoch
+
+
+def by_hand(seconds: float, folder: Path) -> Epochs:
+    rows = Rows(folder, seconds)
+
+    def epoch(number: int):
+        order = np.random.default_rng(number).permutation(len(rows)).tolist()
+        for start in range(0, len(order), BATCH_SIZE):
+            batch = [rows[index] for index in order[start : start + BATCH_SIZE]]
+            yield {name: np.array([row[name] for row in batch]) for name in ("x", "label")}
+
+    return epoch
+
+
+def own_dataset_workload(rows: int, workers: int, seconds: float, first: float, target: float) -> Workload:
+    """The peers keep their workers between epochs where they can. feedline has the defaults, and starts them anew."""
+    kept = {"persistent_workers": True} if workers else {}
+    cost = f", {seconds * 1e6:.0f} µs of Python each" if seconds else ""
+    return Workload(
+        summary=f"{rows // 1000}k rows of a user's Dataset, float32[128] and int{cost}; batch 64, {workers} workers",
+        write=partial(write, rows),
+        feedline=partial(with_data_loader, "feedline.torch", "DataLoader", workers, seconds),
+        peers={
+            "torch": partial(with_data_loader, "torch.utils.data", "DataLoader", workers, seconds, **kept),
+            "torchdata": partial(
+                with_data_loader, "torchdata.stateful_dataloader", "StatefulDataLoader", workers, seconds, **kept
+            ),
+            "Grain": partial(with_grain, workers, seconds),
+        },
+        by_hand={"a plain loop": partial(by_hand, seconds)},
+        first=first,
+        target=target,
+    )

@@ -1,0 +1,163 @@
+"""One pass's order: drawn as PyTorch draws it, and remembered well enough to be drawn again.
+
+A sampler is the user's, so the only way to its middle is to put its generators back and to run it again.
+"""
+
+from collections.abc import Callable, Iterator, Sized
+from contextlib import suppress
+from functools import partial
+from itertools import chain, islice
+from typing import Any
+
+import torch
+from torch.utils import data
+
+from feedline.data.identity import digest, sketch
+from feedline.errors import StateError
+from feedline.loader.position import Position
+from feedline.torch.drop_in import generators
+from feedline.torch.drop_in.fetching import Fetching
+from feedline.torch.drop_in.generators import States, restore, states
+
+
+class Order:
+    """`items` are the sampler's; or the groups of rows of an IterableDataset that is read in this process.
+
+    `seed` is the workers', and `turn` counts the passes since it was drawn. `step` counts the batches handed out.
+    """
+
+    def __init__(self, loader: Any, fetching: Fetching, start: Position, restoring: bool) -> None:
+        notes: dict[str, Any] = start.block or {}
+        self.epoch, self.step = start.epoch, start.step
+        self.touched = self.ended = False
+        self.last: Any = None  # the indices of the latest batch that was handed out
+        self.sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+        self._start, self._persistent = start, loader.persistent_workers
+        self._own, self._globals = generators.own_generators(loader), generators.global_generators()
+        self._all = self._own | self._globals
+        self._timed = {path: each for path, each in generators.holders(loader) if _has_epoch(each)}
+        self._iterable, inline = fetching.iterable, not loader.num_workers
+        self._marks: list[States] = []  # what to restore before `iter`, and before the first `next`
+        self._drawn = set(notes.get("generators", ())) & set(self._globals)  # global ones that the order draws from
+        source: Any = fetching.groups if self._iterable and inline else partial(iter, self.sampler)
+
+        if start.step:
+            self.seed, self.turn = notes["seed"], notes["turn"]
+            self._replay(source, notes, skip=start.step if inline or not self._iterable else 0)
+            return
+        if restoring:
+            restore(self._all, notes["generators"])
+        self._start = start._replace(block={**notes, "generators": self._now(self._own)})
+        self.turn = notes.get("turn", 0) if self._persistent else 0
+        # The draws and their order are torch's, which with workers begins a sampler twice.
+        if self.turn:
+            self.seed = notes["seed"]
+        else:
+            early = inline and not self._iterable
+            self._items = self._marked(source) if early else iter(self.sampler)
+            self.seed = int(torch.empty((), dtype=torch.int64).random_(generator=loader.generator))
+            if early:
+                return
+        self._items = self._marked(source)
+
+    def next(self) -> Any:
+        return next(self._items) if len(self._marks) > 1 else self._marked(self._items.__next__)
+
+    @property
+    def unseen(self) -> int:
+        """How many of the first items may be drawn at any time, since drawing them changes nothing else."""
+        inner = self.sampler.sampler if type(self.sampler) is data.BatchSampler else self.sampler
+        plain = (data.SequentialSampler, data.SubsetRandomSampler, data.WeightedRandomSampler, data.DistributedSampler)
+        if type(inner) in (*plain, list, range) or (type(inner) is data.RandomSampler and inner.generator is None):
+            return len(self.sampler)
+        if type(inner) is data.RandomSampler and not inner.replacement and inner.num_samples <= len(inner.data_source):
+            return len(self.sampler) - 1  # at its end it moves the user's generator once more
+        return 0
+
+    def following(self) -> Position:
+        """Where the next pass begins. An `iter` that gave no batch was no epoch."""
+        notes = {**self._seeding(self.turn + 1), "generators": self._now(self._own)}
+        return Position(self.epoch + self.touched, block=notes)
+
+    def position(self) -> Position:
+        if not self.touched:
+            return self._start
+        if self.ended or self._at_end():
+            return self.following()
+        notes = {
+            **self._seeding(self.turn),
+            "marks": self._marks,
+            "generators": self._now({}),
+            "epochs": {path: int(sampler.epoch) for path, sampler in self._timed.items()},
+            "last": None if self._iterable else [_rank(), _digest(self.last)],
+        }
+        return Position(self.epoch, self.step, block=notes)
+
+    def ended_early(self) -> StateError:
+        return StateError(
+            f"this state is at batch {self.step}, but the {'dataset' if self._iterable else 'sampler'} now ends before "
+            "that. To resume, it must yield what it did."
+        )
+
+    def _seeding(self, turn: int) -> dict[str, int]:
+        return {"seed": self.seed, "turn": turn}
+
+    def _now(self, own: dict[str, Any]) -> States:
+        return states(own | {name: self._globals[name] for name in sorted(self._drawn)})
+
+    def _marked(self, draw: Callable[[], Any]) -> Any:
+        before = states(self._all)
+        try:
+            return draw()
+        finally:
+            moved = {name for name, state in states(self._globals).items() if state != before[name]}
+            self._drawn |= moved
+            self._marks.append({name: state for name, state in before.items() if name in moved or name in self._own})
+
+    def _at_end(self) -> bool:
+        """After the last batch, the sampler is run out, since that may move its generator."""
+        length = None
+        if not self._iterable and isinstance(self.sampler, Sized):
+            with suppress(TypeError, NotImplementedError):  # a BatchSampler of a sampler that has no length
+                length = len(self.sampler)
+        if self.step != length:
+            return False
+        more = list(islice(self._items, 1))
+        self._items = chain(more, self._items)
+        return not more
+
+    def _replay(self, source: Callable[[], Iterator[Any]], notes: dict[str, Any], skip: int) -> None:
+        self._marks = opened, begun = notes["marks"]
+        for path, sampler in self._timed.items():
+            sampler.set_epoch(notes["epochs"].get(path, sampler.epoch))
+        kept = states(self._globals)
+        try:
+            restore(self._all, opened)
+            self._items = source()
+            restore(self._all, begun)
+            last = list(islice(self._items, skip - 1, skip)) if skip else [None]
+        finally:
+            restore(self._all, kept)
+        if not last:
+            raise self.ended_early()
+        if notes["last"] is not None and notes["last"][0] == _rank() and notes["last"][1] != _digest(last[0]):
+            raise StateError(
+                f"this state cannot be resumed: run again, the sampler gives other rows for batch {self.step}. Keep "
+                "its random generator as an attribute, or draw the whole order as the pass begins."
+            )
+        restore(self._all, notes["generators"])
+
+
+def _has_epoch(sampler: Any) -> bool:
+    return hasattr(sampler, "set_epoch") and isinstance(getattr(sampler, "epoch", None), int)
+
+
+def _digest(indices: Any) -> str:
+    return digest(sketch(indices))[:12]
+
+
+def _rank() -> int:
+    """One rank's state may be loaded on all, whose samplers rightly give other rows."""
+    return (
+        torch.distributed.get_rank() if torch.distributed.is_available() and torch.distributed.is_initialized() else 0
+    )
