@@ -16,6 +16,7 @@ from feedline.columns.collate import as_array, collate, is_array_type
 from feedline.columns.memory import Array
 from feedline.columns.ragged import Ragged
 from feedline.columns.spans import Spans
+from feedline.columns.uneven import Uneven
 from feedline.errors import DataError, blame, quoted
 
 Column: TypeAlias = "Array | Spans | pa.Array | list[Any]"
@@ -62,6 +63,8 @@ def take(column: Column, indices: Array) -> Column:
         return column.take(indices, 0, out, "clip")  # "raise" would write to a buffer first
     if isinstance(column, Spans):
         return column[indices]
+    if isinstance(column, Uneven):
+        return Uneven(column[index].copy() for index in indices.tolist())
     if isinstance(column, list):
         return [column[index] for index in indices.tolist()]
     return column.take(arrow.to_arrow(indices))
@@ -73,6 +76,8 @@ def export(column: Column) -> Array | Ragged | list[Any]:
         column = numeric_form(column)
     if isinstance(column, Spans):
         return column.gathered()
+    if isinstance(column, Uneven):
+        return column.stacked() if column else []
     if isinstance(column, np.ndarray):
         return column if column.flags.writeable else column.copy()
     return column if isinstance(column, list) else arrow.to_objects(column)
@@ -135,12 +140,16 @@ def describe(column: Column) -> str:
     if isinstance(column, np.ndarray | Spans):
         shape = ", ".join("*" if size is None else str(size) for size in _shape(column))
         return f"{column.dtype}[{shape}]" if shape else str(column.dtype)
+    if isinstance(column, Uneven):
+        return "image"
     if isinstance(column, list):
         return " | ".join(sorted({type(value).__name__ for value in column[:100] if value is not None})) or "object"
     return _describe_arrow(column.type)
 
 
 def nbytes(column: Column) -> int:
+    if isinstance(column, Uneven):
+        return sum(image.nbytes for image in column)
     if isinstance(column, list):
         return sys.getsizeof(column[0]) * len(column) if column else 0
     return int(column.nbytes)

@@ -11,6 +11,7 @@ from feedline.columns import arrow
 from feedline.columns.column import Column, row_values
 from feedline.columns.numbers import common_dtype, convert
 from feedline.columns.spans import Spans
+from feedline.columns.uneven import Uneven
 from feedline.errors import DataError
 
 
@@ -73,6 +74,8 @@ def common_form(columns: Sequence[Column]) -> Form | None:
 def join(parts: Sequence[Column]) -> Column:
     """The parts' rows, one after another, in a form that holds them all unchanged."""
     parts = [part for part in parts if len(part)] or parts[:1]
+    if len(parts) > 1 and _uneven(parts):
+        return Uneven(image for part in parts for image in row_values(part))
     form = common_form(parts)
     fitted: list[Any] = list(parts) if form is None else [form.fit(part) for part in parts]
     kinds = set(map(type, fitted))
@@ -89,6 +92,13 @@ def join(parts: Sequence[Column]) -> Column:
     if list not in kinds and len({part.type for part in fitted}) == 1:
         return pa.concat_arrays(fitted)
     return [value for part in fitted for value in row_values(part)]
+
+
+def _uneven(parts: Sequence[Column]) -> bool:
+    """Whether they hold images, of more sizes than one array or Spans can show."""
+    arrays = [part for part in parts if isinstance(part, np.ndarray) and part.ndim == 4]
+    lists = sum(isinstance(part, Uneven) for part in parts)
+    return len(arrays) + lists == len(parts) and (lists > 0 or len({part.shape[2:] for part in arrays}) > 1)
 
 
 def _untyped(column: Column) -> bool:

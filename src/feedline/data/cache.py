@@ -27,7 +27,7 @@ class Cached(Dataset):
         self._rows = rows
         self._origin = origin._identity()
         self._saved_as = signature
-        self._traits = Traits(classes=origin._traits.classes, pads=origin._traits.pads)
+        self._traits = Traits(classes=origin._traits.classes, pads=origin._traits.pads, bulky=origin._traits.bulky)
 
     def __len__(self) -> int:
         return len(self._rows)

@@ -59,7 +59,13 @@ class Mapped(Dataset):
 
     def _only(self, names: Collection[Name]) -> Dataset:
         writes = self._transform.writes
-        return self if writes is None or set(writes) & set(names) else self._parent._only(names)
+        if writes is not None and not set(writes) & set(names):
+            return self._parent._only(names)
+        if writes != self._transform.reads or self._transform.random:
+            return self
+        # It changes columns in place, as encode_labels does, so earlier work on others, such as decoding, can go.
+        parent = self._parent._only({*names, *writes})
+        return self if parent is self._parent else Mapped(parent, self._transform, self._arrival)
 
     def _lengths(self, indices: Array) -> Array | None:
         return self._parent._lengths(indices) if self._transform.itemwise else None

@@ -26,6 +26,11 @@ T = TypeVar("T")
 Skip = Callable[[DataError], None]
 
 BLOCK = 1024  # rows; what map_batches gets under cache and filter
+BULKY_BLOCK = 32  # 1,024 decoded photos would take tens of GB
+
+
+def block_rows(dataset: "Dataset") -> int:
+    return BULKY_BLOCK if dataset._traits.bulky else BLOCK
 
 
 @contextmanager
@@ -59,7 +64,7 @@ def rows(dataset: "Dataset", request: Request) -> list[Any]:
 
 def each_row(dataset: "Dataset") -> Iterator[Any]:
     """One at a time where a user's code makes them, so that none is made unasked; in blocks otherwise."""
-    most = 1 if dataset._traits.user_code else BLOCK
+    most = 1 if dataset._traits.user_code else block_rows(dataset)
     start, count = 0, 1
     while start < len(dataset):
         stop = min(start + count, len(dataset))
@@ -99,9 +104,9 @@ def scan(
     """
     size = len(dataset)
     if workers is None:
-        workers = 0 if dataset._traits.user_code or size <= BLOCK else default_threads()
+        workers = 0 if dataset._traits.user_code or size <= block_rows(dataset) else default_threads()
     crew = workers if isinstance(workers, Workers) else Workers(workers)
-    step = _remote_block(dataset) if crew.remote else BLOCK
+    step = _remote_block(dataset) if crew.remote else block_rows(dataset)
     skips = skip is not None  # `skip` itself stays in this process
 
     def run(start: int) -> tuple[T | None, list[DataError]]:
@@ -129,7 +134,7 @@ def scan(
 def _remote_block(dataset: "Dataset") -> int:
     """Few rows may be slow enough to share out, unless a function that is promised whole blocks may be among them."""
     whole_blocks = {"map_batches", "concat", "mix"} & set(dataset._identity().kinds)
-    return BLOCK if whole_blocks else max(1, min(BLOCK, len(dataset) // 64))
+    return block_rows(dataset) if whole_blocks else max(1, min(block_rows(dataset), len(dataset) // 64))
 
 
 def column_blocks(

@@ -34,6 +34,7 @@ class Traits:
     random: int = 0  # how many random transforms it has
     classes: Classes = field(default_factory=dict)
     pads: Mapping[Name, Pad] = field(default_factory=dict)  # how a loader pads these columns unless it is told
+    bulky: bool = False  # a row may take megabytes, as a decoded photo does
 
     @property
     def user_code(self) -> bool:
@@ -42,7 +43,8 @@ class Traits:
     def then(self, transform: Transform) -> "Traits":
         functions = self.functions or transform.runs_user_code
         pads = {} if transform.runs_user_code else transform.carried(self.pads)  # a function may put anything there
-        return Traits(functions, self.objects, self.random + transform.random, transform.classes(self.classes), pads)
+        random, bulky = self.random + transform.random, self.bulky or transform.bulky
+        return Traits(functions, self.objects, random, transform.classes(self.classes), pads, bulky)
 
     def repacked(self) -> "Traits":
         """For rows that were joined or cut: a column's pad value still holds, but not a length that it was given."""
@@ -60,7 +62,8 @@ class Traits:
                     )
         functions, objects = any(part.functions for part in parts), any(part.objects for part in parts)
         pads = {name: pad for name, pad in parts[0].pads.items() if all(part.pads.get(name) == pad for part in parts)}
-        return cls(functions, objects, max(part.random for part in parts), classes, pads)
+        bulky = any(part.bulky for part in parts)
+        return cls(functions, objects, max(part.random for part in parts), classes, pads, bulky)
 
 
 class Source(Picklable, ABC):
@@ -101,8 +104,8 @@ class Source(Picklable, ABC):
         """For each column of encoded labels, the label that each number stands for."""
         return {name: list(labels) for name, labels in self._traits.classes.items()}
 
-    def map(self, fn: Callable[[Any], Any]) -> Self:
-        """Replace each row by `fn(row)`.
+    def map(self, fn: Callable[[Any], Any] | Transform) -> Self:
+        """Replace each row by `fn(row)`, or apply a `feedline.image.Pipeline`.
 
         Sequences of numbers arrive as arrays, and nested JSON as `json.loads` gives it.
 
@@ -125,7 +128,8 @@ class Source(Picklable, ABC):
     def map_batches(self, fn: Callable[[Any], Any]) -> Self:
         """Replace batches by `fn(batch)`, which must have as many rows.
 
-        It gets at most one of the loader's batches, unpadded, or blocks of 1,024 rows under `cache` and `filter`.
+        It gets at most one of the loader's batches, unpadded, or blocks of 1,024 rows under `cache` and `filter`
+        (32 after an image `Pipeline`).
 
         >>> import feedline as fl
         >>> fl.as_dataset({"x": [1, 2]}).map_batches(lambda batch: {"x": batch["x"] * 10}).column("x")

@@ -88,7 +88,7 @@ def pieces(chunk: Dataset, run: Run, keep: Callable[[Block], Array] | None = Non
         kept = np.flatnonzero(keep(block))
         return block.take(kept), request.indices[kept]
 
-    step = run.batch_rows if chunk._traits.user_code else max(run.batch_rows, reading.BLOCK)
+    step = run.batch_rows if chunk._traits.user_code else max(run.batch_rows, reading.block_rows(chunk))
     for start in range(0, len(chunk), step):
         piece = reading.attempt(chunk, Request(np.arange(start, min(start + step, len(chunk)))), work, run.skip)
         if piece is not None:

@@ -20,6 +20,7 @@ class Transform(Picklable, ABC):
     runs_user_code: ClassVar[bool] = False
     numbers_rows: ClassVar[bool] = False
     itemwise: ClassVar[bool] = False  # it keeps the lengths of sequences, and works as well on a part of one
+    bulky: ClassVar[bool] = False  # a row that it makes may take megabytes
 
     @abstractmethod
     def apply(self, block: Block, request: Request) -> Block:
