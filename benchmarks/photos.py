@@ -1,0 +1,140 @@
+"""A folder of JPEGs in ten classes, with a random resized crop and a flip: the sides that two workloads share."""
+
+import math
+import os
+import random
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.workload import Epochs
+
+SIZE, BATCH_SIZE, CLASSES = 224, 64, 10
+SCALE, RATIO = (0.08, 1.0), (3 / 4, 4 / 3)
+
+
+def write(folder: Path, count: int = 2000) -> None:
+    """Noise at three scales, which compresses as photos do. Each class has a tint, which any crop keeps."""
+    from PIL import Image
+
+    rng = np.random.default_rng(0)
+    for number in range(count):
+        label, width, height = number % CLASSES, int(rng.integers(460, 541)), int(rng.integers(345, 406))
+        pixels = np.full((height, width, 3), 100, np.float32)
+        pixels[..., label % 3] += 60
+        for cell, channels, strength in (32, 3, 0.2), (8, 1, 0.3), (2, 1, 0.28):
+            grain = rng.integers(0, 256, (height // cell, width // cell, channels), np.uint8).squeeze()
+            smooth = np.atleast_3d(Image.fromarray(grain).resize((width, height), Image.BILINEAR))
+            pixels += strength * (smooth.astype(np.float32) - 128)
+        (folder / str(label)).mkdir(exist_ok=True)
+        Image.fromarray(pixels.astype(np.uint8)).save(folder / str(label) / f"{number}.jpg", quality=90)
+
+
+def tinted_rows(batch: dict[str, np.ndarray]) -> Iterable[bytes]:
+    """Crops are random, so what must agree is each image's shape, its label, and the tint that shows its class."""
+    tints = batch["image"][:, ::8, ::8].mean(axis=(1, 2)).argmax(axis=1).tolist()
+    return (repr((batch["image"].shape[1:], *row)).encode() for row in zip(batch["label"].tolist(), tints, strict=True))
+
+
+def with_feedline(folder: Path, antialias: bool) -> Epochs:
+    import feedline as fl
+    from feedline.image import Decode, Pipeline, RandomFlip, RandomResizedCrop
+
+    pipeline = Pipeline("image", Decode(), RandomResizedCrop(SIZE, antialias=antialias), RandomFlip())
+    loader = fl.DataLoader(fl.read(folder, fl.ImageFolder()).map(pipeline), BATCH_SIZE, shuffle=True)
+    return lambda epoch: loader
+
+
+def with_tf_data(folder: Path, antialias: bool) -> Epochs:
+    """It decodes only the crop."""
+    import tensorflow as tf
+
+    def load(path, label):
+        data = tf.io.read_file(path)
+        corner, size, _ = tf.image.sample_distorted_bounding_box(
+            tf.io.extract_jpeg_shape(data),
+            tf.zeros([0, 0, 4]),
+            min_object_covered=0,
+            aspect_ratio_range=RATIO,
+            area_range=SCALE,
+            max_attempts=10,
+            use_image_if_no_bounding_boxes=True,
+        )
+        image = tf.io.decode_and_crop_jpeg(data, tf.concat([corner[:2], size[:2]], 0), channels=3)
+        image = tf.cast(tf.image.resize(image, (SIZE, SIZE), antialias=antialias), tf.uint8)
+        return {"image": tf.image.random_flip_left_right(image), "label": label}
+
+    paths, labels = zip(*_listed(folder), strict=True)
+    rows = tf.data.Dataset.from_tensor_slices((list(paths), np.array(labels, np.int64))).shuffle(len(paths))
+    batches = rows.map(load, tf.data.AUTOTUNE, deterministic=False).batch(BATCH_SIZE).prefetch(tf.data.AUTOTUNE)
+    return lambda epoch: batches
+
+
+def with_spdl(folder: Path) -> Epochs:
+    """Its threads decode, crop, scale and flip with FFmpeg."""
+    import spdl.io
+    from spdl.pipeline import PipelineBuilder
+
+    def load(item):
+        path, label = item
+        packets = spdl.io.demux_image(path)
+        top, left, height, width = _box(packets.height, packets.width)
+        flip = ",hflip" * (random.random() < 0.5)
+        filters = f"crop={width}:{height}:{left}:{top},scale={SIZE}:{SIZE}:flags=fast_bilinear,format=rgb24{flip}"
+        return spdl.io.decode_packets(packets, filter_desc=filters), label
+
+    def collate(rows):
+        frames, labels = zip(*rows, strict=True)
+        return {"image": spdl.io.to_numpy(spdl.io.convert_frames(list(frames))), "label": np.array(labels, np.int64)}
+
+    def epochs(epoch):
+        builder = PipelineBuilder().add_source(random.sample(files, len(files))).pipe(load, concurrency=cores)
+        pipeline = builder.aggregate(BATCH_SIZE).pipe(collate).add_sink(4).build(num_threads=cores)
+        with pipeline.auto_stop():
+            yield from pipeline
+
+    files, cores = _listed(folder), os.cpu_count()
+    try:
+        spdl.io.demux_image(files[0][0])
+    except RuntimeError as error:
+        raise ModuleNotFoundError(str(error), name="FFmpeg's libraries") from None
+    return epochs
+
+
+def with_torch(folder: Path) -> Epochs:
+    """The calls to Pillow that torchvision's transforms make, with a worker a core. Pillow always antialiases."""
+    import torch
+    from PIL import Image
+
+    class Photos(torch.utils.data.Dataset):
+        def __len__(self):
+            return len(files)
+
+        def __getitem__(self, index):
+            path, label = files[index]
+            with Image.open(path) as image:
+                top, left, height, width = _box(image.height, image.width)
+                image = image.crop((left, top, left + width, top + height)).resize((SIZE, SIZE), Image.BILINEAR)
+            if random.random() < 0.5:
+                image = image.transpose(Image.FLIP_LEFT_RIGHT)
+            return {"image": np.array(image), "label": label}
+
+    files = _listed(folder)
+    loader = torch.utils.data.DataLoader(
+        Photos(), BATCH_SIZE, True, num_workers=os.cpu_count(), persistent_workers=True
+    )
+    return lambda epoch: loader
+
+
+def _listed(folder: Path) -> list[tuple[str, int]]:
+    return [(str(path), int(path.parent.name)) for path in sorted(folder.glob("*/*.jpg"))]
+
+
+def _box(height: int, width: int) -> tuple[int, int, int, int]:
+    for _ in range(10):
+        area, ratio = height * width * random.uniform(*SCALE), math.exp(random.uniform(*map(math.log, RATIO)))
+        tall, wide = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
+        if tall <= height and wide <= width:
+            return random.randint(0, height - tall), random.randint(0, width - wide), tall, wide
+    return 0, 0, height, width

@@ -1,0 +1,142 @@
+"""The steps of a pipeline, folded into as few passes as give the same pixels, for a whole block of images at once."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from feedline.columns import memory
+from feedline.columns.memory import Array
+from feedline.columns.spans import offsets_of
+from feedline.columns.uneven import Uneven
+from feedline.errors import DataError, blame, quoted
+from feedline.image.pixels import Pixels
+from feedline.image.stages import Frame, Stage, extended
+
+RUN_VALUES = 1 << 19  # what one pass hands the next should stay in the cache
+
+
+class Plan:
+    """Where the passes are cut may depend on the whole block, but never changes a pixel."""
+
+    def __init__(self, pixels: Pixels) -> None:
+        self._pixels = pixels
+        self._stages: list[Stage] = []
+        self._frame = Frame(pixels.shapes, pixels.dtype)
+        self._channels = pixels.shape[2]
+        height, width, _ = pixels.shape
+        self.fixed = None if height is None or width is None else (height, width)  # the size of any image, if known
+        self._refuse(pixels.shapes.min(axis=1) < 1, pixels.shapes, "an image needs at least one pixel. Leave it out")
+
+    @property
+    def size(self) -> Array:
+        """Each image's height and width, after the steps so far."""
+        return self._frame.size
+
+    def require(self, sound: Array, problem: str) -> None:
+        self._refuse(~sound, self._frame.shapes, problem)
+
+    def window(self, offset: ArrayLike, size: ArrayLike, fill: tuple[float, ...] = (0,)) -> None:
+        """Crop to `size` from `offset`, padding with `fill` where that leaves the image."""
+        offset, size = self._each(offset), self._checked(size)
+        value = self._fill(fill)
+        if ((offset < 0) | (offset + size > self.size)).any():
+            if self._frame.padded and not np.array_equal(value, self._frame.fill):
+                self._add(self._frame.placed())
+            self._frame.fill = value
+        self._frame.window(offset, size)
+
+    def pad(self, before: ArrayLike, after: ArrayLike, fill: tuple[float, ...], mode: str) -> None:
+        before = self._each(before)
+        size = self._checked(before + self.size + self._each(after))
+        if mode == "constant":
+            self.window(-before, size, fill)
+        elif (size != self.size).any():
+            if not self._frame.only_crops or (self.size != self._frame.source[:, :2]).any():
+                self._add(self._frame.placed())
+            self._add(extended(self._frame.source, self._dtype, before, size, mode))
+
+    def flip(self, chosen: Array) -> None:
+        self._frame.flip(chosen)
+
+    def resize(self, size: ArrayLike, method: str, antialias: bool) -> None:
+        size = self._checked(size)
+        if not self._frame.only_crops:
+            self._add(self._frame.placed())
+        self._add(self._frame.resized(size, method, antialias))
+
+    def normalize(self, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
+        scaling = np.array(np.broadcast_arrays(mean, std), np.float32)
+        self._require_channels(scaling.shape[1], "Normalize")
+        if self._frame.scaling is not None:
+            self._add(self._frame.placed())
+        self._frame.normalize(scaling)
+
+    def run(self, planar: bool) -> Array | Uneven:
+        """The images: in one array if they have one shape."""
+        shapes = self._frame.shapes[:, [2, 0, 1]] if planar else self._frame.shapes
+        if not len(shapes):
+            if self.fixed is None or self._channels is None:
+                return Uneven()
+            shape = (self._channels, *self.fixed) if planar else (*self.fixed, self._channels)
+            return np.empty((0, *shape), self._dtype)
+        places = offsets_of(shapes.prod(axis=1))
+        out = memory.empty(int(places[-1]), self._dtype)
+        self._fill_in(self._frame.placed(planar), out, places)
+        if (shapes == shapes[0]).all():
+            return out.reshape(len(shapes), *shapes[0])
+        return Uneven(part.reshape(shape) for part, shape in zip(np.split(out, places[1:-1]), shapes, strict=True))
+
+    def _fill_in(self, last: Stage, out: Array, places: Array) -> None:
+        sizes = [stage.shapes.prod(axis=1) for stage in self._stages]
+        largest = [int(size.max()) for size in sizes]
+        most = min(len(places), max(1, RUN_VALUES // max(largest, default=1)))
+        between = [
+            (stage, memory.empty(most * size, stage.dtype), np.arange(most) * size)
+            for stage, size in zip(self._stages, largest, strict=True)
+        ]
+        for rows, values, starts in self._pixels.runs(most if between else len(places)):
+            for stage, scratch, slots in between:
+                stage.run(rows, values, starts, scratch, slots)
+                values, starts = scratch, slots
+            last.run(rows, values, starts, out, places[rows])
+
+    @property
+    def _dtype(self) -> np.dtype[Any]:
+        return self._frame.fill.dtype
+
+    def _add(self, stage: Stage) -> None:
+        self._stages.append(stage)
+        self._frame = Frame(stage.shapes, stage.dtype)
+
+    def _each(self, pair: ArrayLike) -> Array:
+        return np.zeros_like(self.size) + np.asarray(pair, np.int64)
+
+    def _checked(self, size: ArrayLike) -> Array:
+        """Resizing a strip by its shorter side can make it vast."""
+        sizes, limit = self._each(size), self._pixels.max_pixels
+        problem = f"the next step would make it larger than the limit of {limit:,} pixels. Choose a smaller size"
+        self.require(sizes.prod(axis=1, dtype=np.float64) <= limit, problem)
+        return sizes
+
+    def _fill(self, fill: tuple[float, ...]) -> Array:
+        self._require_channels(len(fill), "fill")
+        if self._dtype.kind != "f":
+            limits = np.iinfo(self._dtype)
+            if not all(value == int(value) and limits.min <= value <= limits.max for value in fill):
+                raise DataError(f"fill is {quoted(list(fill))}, which pixels of {self._dtype} cannot hold.")
+        return np.array(fill, self._dtype)
+
+    def _require_channels(self, count: int, name: str) -> None:
+        if count == 1:
+            return
+        problem = f"{name} has values for {count} channels. Give it one value, or one for each channel"
+        if self._channels not in (None, count):
+            raise DataError(f"the images have {self._channels} channel{'s' * (self._channels != 1)}, but {problem}.")
+        self.require(self._frame.source[:, 2] == count, problem)
+
+    @staticmethod
+    def _refuse(bad: Array, shapes: Array, problem: str) -> None:
+        if bad.any():
+            row = int(bad.argmax())
+            raise blame(DataError(f"the image has the shape {tuple(shapes[row].tolist())}, but {problem}."), row)
