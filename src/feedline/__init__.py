@@ -14,6 +14,7 @@ from feedline.formats.folders.format import ImageFolder, TextFolder
 from feedline.formats.jsonl.format import JSONL
 from feedline.formats.lines import Lines
 from feedline.formats.sources import read, stream
+from feedline.formats.tar import Tar
 from feedline.formats.tfrecord.features import FixedLenFeature, VarLenFeature
 from feedline.formats.tfrecord.format import TFRecord
 from feedline.formats.tokens.format import Tokens
@@ -37,6 +38,7 @@ __all__ = [
     "StateError",
     "Stream",
     "TFRecord",
+    "Tar",
     "TextFolder",
     "Tokens",
     "VarLenFeature",

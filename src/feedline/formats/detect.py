@@ -11,16 +11,18 @@ from feedline.formats.csv.format import CSV
 from feedline.formats.format import Format
 from feedline.formats.jsonl.format import JSONL
 from feedline.formats.lines import Lines
+from feedline.formats.tar import Tar
 from feedline.formats.tfrecord.format import TFRecord
 from feedline.formats.tokens.format import Tokens, partner
 from feedline.storage.compression import PlainBytes, is_record_header
 from feedline.storage.paths import File, data_suffix
 
-FORMATS: tuple[type[Format], ...] = (CSV, JSONL, Parquet, Arrow, Lines, TFRecord)
+FORMATS: tuple[type[Format], ...] = (CSV, JSONL, Parquet, Arrow, Lines, TFRecord, Tar)
 BY_SUFFIX = {suffix: format for format in FORMATS for suffix in format._suffixes}
 
 _HEAD_BYTES = 1 << 16
 _BY_CONTENT: dict[bytes, type[Format]] = {
+    rb"(?s).{257}ustar(\x00|  \x00)": Tar,
     rb"PAR1": Parquet,
     rb"ARROW1|\xff\xff\xff\xff": Arrow,
     rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*["}]': JSONL,
