@@ -61,7 +61,9 @@ def rows():
 def test_we_read_what_it_wrote(tmp_path, rows, how, compression):
     path = write(tmp_path / "a-00000-of-00001", (tf.train.Example(features=features(row)) for row in rows), compression)
     assert as_lists(how(path, fl.TFRecord(SPEC))) == parsed(path, compression)
-    assert as_lists(how(path)) == [{n: v[0] if n.endswith("one") else v for n, v in row.items()} for row in as_lists(rows)]
+    assert as_lists(how(path)) == [
+        {n: v[0] if n.endswith("one") else v for n, v in row.items()} for row in as_lists(rows)
+    ]
 
 
 @pytest.mark.parametrize("compression", COMPRESSIONS)
