@@ -5,12 +5,13 @@ one of three lists, whose field numbers are the kinds here. Where a message repe
 last entry of a key and the last kind win, and lists are joined.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.kernels.jit import kernel
+from feedline.kernels.jit import borrowing
 
 Array = NDArray[Any]
 
@@ -33,7 +34,7 @@ def key_hash(key: bytes) -> int:
     return value
 
 
-@kernel
+@borrowing
 def _varint(data: Array, at: int, end: int) -> tuple[Any, int]:
     """The number and where it ends, or -1 for that."""
     value, shift = np.int64(0), 0
@@ -47,7 +48,15 @@ def _varint(data: Array, at: int, end: int) -> tuple[Any, int]:
     return 0, -1
 
 
-@kernel
+@borrowing
+def _float_bits(data: Array, at: Any) -> Any:
+    bits = np.uint64(0)
+    for place in range(4):
+        bits |= np.uint64(data[at + np.uint64(place)]) << np.uint64(8 * place)
+    return bits
+
+
+@partial(borrowing, inline=False)
 def _any_field(data: Array, at: int, end: int) -> tuple[Any, int, int]:
     depth = 0  # groups are obsolete, but one may come as an unknown field
     while True:
@@ -69,17 +78,22 @@ def _any_field(data: Array, at: int, end: int) -> tuple[Any, int, int]:
             return tag, start, at
 
 
-@kernel
+@borrowing
 def _field(data: Array, at: int, end: int) -> tuple[Any, Any, Any]:
     """The tag of the field at `at`, or -1, and where its value begins and ends."""
     if end - at >= 2:
         tag, size = np.int64(data[np.uint64(at)]), np.int64(data[np.uint64(at + 1)])
-        if tag & 0x87 == _DELIMITED and tag >= 8 and size < 128 and size <= end - at - 2:
-            return tag, at + 2, at + 2 + size
+        start = at + 2
+        if size >= 128 and start < end and data[np.uint64(start)] < 128:
+            size, start = size - 128 + 128 * data[np.uint64(start)], start + 1
+        elif size >= 128:
+            size = np.int64(end)
+        if tag & 0x87 == _DELIMITED and tag >= 8 and size <= end - start:
+            return tag, start, start + size
     return _any_field(data, at, end)  # type: ignore[no-any-return]
 
 
-@kernel
+@borrowing
 def _slot(data: Array, start: int, end: int, keys: Array, offsets: Array, table: Array) -> Any:
     """Which of the keys this is, or -1. `table` is a hash table of their numbers, never full."""
     place = 0
@@ -99,7 +113,7 @@ def _slot(data: Array, start: int, end: int, keys: Array, offsets: Array, table:
         place += 1
 
 
-@kernel
+@borrowing
 def _feature(
     data: Array, at: int, end: int, kind: int, first: int, spans: Array, floats: Array, ints: Array, used: Array
 ) -> tuple[Any, Any]:
@@ -132,10 +146,10 @@ def _feature(
                 size = inner - start
                 if size & 3:
                     return -MALFORMED, 0
-                if 4 * count + size > len(floats):
+                if count + (size >> 2) > len(floats):
                     return -_FULL - FLOATS, 0
-                for place in range(size):
-                    floats[np.uint64(4 * count + place)] = data[np.uint64(start + place)]
+                for place in range(size >> 2):
+                    floats[np.uint64(count + place)] = _float_bits(data, np.uint64(start + 4 * place))
                 count += size >> 2
             elif kind == BYTES and tag == _FIRST:
                 if count == len(spans):
@@ -146,7 +160,7 @@ def _feature(
     return kind, first
 
 
-@kernel
+@partial(borrowing, inline=False)
 def _feature_list(
     data: Array, at: int, end: int, kind: int, steps: Array, spans: Array, floats: Array, ints: Array, used: Array
 ) -> Any:
@@ -170,7 +184,7 @@ def _feature_list(
     return kind
 
 
-@kernel
+@borrowing
 def parse_examples(
     data: Array,
     starts: Array,
@@ -191,7 +205,7 @@ def parse_examples(
     """Decode the messages whose status is 0. Gives -1, or the place in `used` of an array that is too short.
 
     For key `k` and a row, `kinds[k, row]` gets the kind, and `cells[:, k, row]` the first value, the number of values,
-    and with LISTED the first step and the number of steps. Values go to `ints`, to `floats` as bytes, or to `spans` as
+    and with LISTED the first step and the number of steps. Values go to `ints`, to `floats` as bits, or to `spans` as
     a start and a length in `data`; `steps` gets each step's number of values. If `strangers` has room, another key
     marks its record, and is noted there as (row, start, end), for as long as the room lasts.
     """

@@ -18,14 +18,19 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def kernel(function: Kernel) -> Kernel:
+def kernel(function: Kernel, **extra: bool) -> Kernel:
     """Compile `function` at its first call, to run without the GIL, and keep the machine code on disk.
 
     numba notices changes only to the file that defines a kernel, so its callees belong in that file too.
     """
-    options = {"nogil": True, "error_model": "numpy"}
+    options = {"nogil": True, "error_model": "numpy", **extra}
     try:
         compiled: Kernel = numba.njit(cache=True, **options)(function)
     except RuntimeError:  # no folder is writable, so each process compiles for itself
         compiled = numba.njit(**options)(function)
     return compiled
+
+
+def borrowing(function: Kernel, inline: bool = True) -> Kernel:
+    """A kernel that makes no array, and so need not count references, which can cost more than its own work."""
+    return kernel(function, _nrt=False, forceinline=inline)

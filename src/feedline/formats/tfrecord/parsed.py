@@ -100,7 +100,7 @@ def parse(records: Records, keys: Sequence[bytes], strangers: int) -> Parsed:
         cells[:2] = 0
         steps, spans = memory.empty(int(room[0]), np.int64), memory.empty((int(room[1]), 2), np.int64)
         floats, ints = memory.empty(int(room[2]), np.float32), memory.empty(int(room[3]), np.int64)
-        outputs = status, kinds, cells, steps, spans, floats.view(np.uint8), ints, used, unknown
+        outputs = status, kinds, cells, steps, spans, floats.view(np.uint32), ints, used, unknown
         short = examples.parse_examples(records.data, starts, ends, *known.arrays, *outputs)
         if short < 0:
             break
