@@ -2,6 +2,7 @@ import json
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ import pytest
 import feedline as fl
 from feedline.image import (
     CenterCrop,
+    CropOrPad,
     Decode,
     DecodeRaw,
     Normalize,
@@ -94,6 +96,7 @@ def test_images_of_many_sizes_work_in_rows_and_with_collate_fn(files, prepare):
         row["image"][:] = 0  # which must not reach a cache
     same(rows.take([0, 35])["image"], np.stack([PHOTOS[0], PHOTOS[35]]))
     assert [batch["image"].shape[1:] for batch in fl.DataLoader(rows, 1)] == [image.shape for image in PHOTOS]
+    same(list(rows.cast({"image": "float32"}))[9]["image"], PHOTOS[9].astype(np.float32))
     assert rows.map(Pipeline("image", Resize((4, 5)))).column("image").shape == (70, 4, 5, 3)
 
 
@@ -129,6 +132,17 @@ def test_a_saved_cache_follows_the_steps_and_refuses_random_ones(files, tmp_path
     assert len([path for path in tmp_path.iterdir() if path.is_dir()]) == 2
     with pytest.raises(ValueError, match="random transform"):
         files.map(AUGMENT).cache()
+
+
+def sample_pipelines():
+    steps = Resize(9, max_size=20), CenterCrop(8), RandomCrop(7, 1), RandomResizedCrop(6), RandomFlip(), CropOrPad(5, 7)
+    return [Pipeline("image", Decode(), *steps, Normalize(1, 2), layout="CHW"), Pipeline("raw", DecodeRaw(("n", 2)))]
+
+
+def test_pipelines_pickled_in_format_1_still_run(files):
+    saved = pickle.loads((Path(__file__).parents[1] / "samples/image-pipelines-v1.pickle").read_bytes())
+    assert repr(saved) == repr(sample_pipelines())
+    same(files.map(saved[0]).column("image"), files.map(sample_pipelines()[0]).column("image"))
 
 
 def test_a_pipeline_follows_a_map_whose_rows_are_tuples():

@@ -13,7 +13,9 @@ from feedline.columns.column import Column, describe, row_values
 from feedline.columns.layout import Name
 from feedline.columns.numbers import convert
 from feedline.columns.spans import Spans
+from feedline.columns.uneven import Uneven
 from feedline.data.request import Request
+from feedline.data.transforms.functions import call_each
 from feedline.data.transforms.transform import Transform
 from feedline.errors import DataError, blame, blamed, quoted
 
@@ -45,6 +47,8 @@ class Cast(Transform):
 
 def to_numbers(column: Column, dtype: np.dtype[Any]) -> Column:
     """Any column of numbers, or of text that spells them, as `dtype`. What is missing stays so: NaN in a float."""
+    if isinstance(column, Uneven):
+        return Uneven(call_each(lambda image: convert(image, dtype), column))
     if isinstance(column, np.ndarray | Spans):
         if column.dtype.kind not in "biufc":
             raise DataError(f"{column.dtype} cannot be cast to {dtype}. Convert the values in a map.")
