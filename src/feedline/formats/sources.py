@@ -72,6 +72,11 @@ def stream(
     return FileStream(_listed(source, format, options), format)
 
 
+def chosen_format(source: Source) -> Format | FolderFormat:
+    """What `read` and `stream` take the source for, when they are given no format."""
+    return ImageFolder() if holds_images(source, BY_SUFFIX, {}) else detect(_listed(source, None, {}))
+
+
 class FileStream(Stream):
     def __init__(self, files: Sequence[File], format: Format | None) -> None:
         self._files, self._format = files, format

@@ -1,6 +1,5 @@
 """Lines and delimited text: where records end, where their cells lie, and the cells' text."""
 
-
 import numpy as np
 from numpy.typing import NDArray
 

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -22,12 +23,12 @@ def build_once(path: Path, build: Callable[[Path], object], sound: Callable[[Pat
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         # The system frees this lock when its holder dies, so a killed job blocks nobody.
-        lock = filelock.FileLock(path.with_name(f".{path.name}.lock"))
+        lock = filelock.FileLock(_beside(path, "lock"))
         lock.acquire()
     except OSError as error:
         error.add_note(f"feedline needs to write in {path.parent}. FEEDLINE_CACHE chooses the folder for its caches.")
         raise
-    partial = path.with_name(f".{path.name}.partial")
+    partial = _beside(path, "partial")
     try:
         if path.exists() and sound(path):
             return
@@ -40,6 +41,19 @@ def build_once(path: Path, build: Callable[[Path], object], sound: Callable[[Pat
     finally:
         _remove(partial)
         lock.release()
+
+
+def discard(path: Path) -> None:
+    """Delete what `build_once` made at `path`, or left half-built, unless a job is building it now."""
+    import filelock
+
+    with suppress(filelock.Timeout), filelock.FileLock(_beside(path, "lock"), timeout=0):
+        _remove(_beside(path, "partial"))
+        _remove(path)
+
+
+def _beside(path: Path, kind: str) -> Path:
+    return path.with_name(f".{path.name}.{kind}")
 
 
 def _flush(path: Path) -> None:

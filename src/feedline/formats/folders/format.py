@@ -26,7 +26,7 @@ from feedline.storage.remote.address import Address, is_url
 
 _IMAGE_SUFFIXES = {"jpg", "jpeg", "jpe", "jfif", "png", "webp", "gif", "bmp", "tif", "tiff", "ppm", "pgm", "pbm"}
 _IMAGE_SUFFIXES |= {"avif", "heic", "heif", "jp2"}
-_IMAGE_BYTES = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP|GIF8[79]a|II\*\0|MM\0\*|BM....\0\0\0\0", re.DOTALL)
+IMAGE_BYTES = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP|GIF8[79]a|II\*\0|MM\0\*|BM....\0\0\0\0", re.DOTALL)
 _NOT_A_TEXT = re.compile(r"(readme|licen[cs]e)(\.\w+)?|thumbs\.db|desktop\.ini|icon\r|~\$.*|.*~", re.IGNORECASE)
 
 
@@ -86,7 +86,7 @@ class ImageFolder(FolderFormat):
         if not Path(path).is_file():
             return False
         with io.FileIO(path) as handle:
-            return _IMAGE_BYTES.match(handle.read(12)) is not None
+            return IMAGE_BYTES.match(handle.read(12)) is not None
 
     def _dataset(self, source: Source) -> Dataset:
         dataset = super()._dataset(source)

@@ -67,7 +67,7 @@ def write(
     shards = arguments.whole("shards", shards, least=1)
     if address is None:
         entries = {old.name: old.is_dir() for old in target.parent.iterdir()} if target.parent.is_dir() else {}
-        files = _shard_names(target, shards, entries, lambda name: str(target.parent / name))
+        files = shard_names(target, shards, entries, lambda name: str(target.parent / name))
         target.parent.mkdir(parents=True, exist_ok=True)
         _save(rows, encoder, [target.with_name(file) for file in files], compression, name)
         return [str(target.with_name(file)) for file in files]
@@ -75,7 +75,7 @@ def write(
     from feedline.storage.remote.upload import Destination
 
     destination = Destination(address)
-    files = _shard_names(target, shards, destination.entries, destination.shown)
+    files = shard_names(target, shards, destination.entries, destination.shown)
     with destination.staged(files) as folder:
         _save(rows, encoder, [folder / file for file in files], compression, address.name)
     return list(map(destination.shown, files))
@@ -117,7 +117,7 @@ def _compression(path: Path, format: Format) -> str | None:
     return asked
 
 
-def _shard_names(path: Path, shards: int, entries: Mapping[str, bool], shown: Callable[[str], str]) -> list[str]:
+def shard_names(path: Path, shards: int, entries: Mapping[str, bool], shown: Callable[[str], str]) -> list[str]:
     """`entries` says of each name that is beside `path` whether it is a folder."""
     if path.name in ("", "..") or entries.get(path.name):
         raise IsADirectoryError(errno.EISDIR, "Name a file in this folder", shown(path.name))

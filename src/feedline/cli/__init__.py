@@ -1,0 +1,1 @@
+"""The `feedline` command, for looking at data. Nothing here is a Python API."""

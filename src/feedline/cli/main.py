@@ -1,0 +1,19 @@
+"""The command itself."""
+
+import click
+
+from feedline.cli.cache import cache
+from feedline.cli.convert import convert
+from feedline.cli.head import head
+from feedline.cli.inspect import inspect
+from feedline.cli.verify import verify
+
+
+@click.group(commands=[inspect, head, verify, convert, cache], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="feedline")
+def feedline() -> None:
+    """Look at training data, check it and convert it.
+
+    A PATH is a file, a folder, a quoted glob or a URL. The exit status is 0 on success, 1 for bad data or a failure,
+    and 2 for a wrong command line.
+    """

@@ -1,0 +1,85 @@
+"""The paths and format options that the commands share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from functools import wraps
+from typing import Any
+
+import click
+
+import feedline as fl
+from feedline.errors import printable
+from feedline.formats.sources import chosen_format
+from feedline.storage.remote.address import Address, is_url
+
+NAMES = ("CSV", "JSONL", "Parquet", "Arrow", "Lines", "TFRecord", "Tar", "ImageFolder", "TextFolder", "Tokens")
+
+PARAMETERS = (
+    click.argument("paths", metavar="PATH...", nargs=-1, required=True),
+    click.option("--format", type=click.Choice(NAMES, case_sensitive=False), help="By default, by suffix or content."),
+    click.option("--encoding", help="Of text, if it is not UTF-8."),
+    click.option("--delimiter", help="Of a CSV file; \\t is a tab."),
+    click.option("--quote", help="What wraps the cells of a CSV file; '' for nothing."),
+    click.option("--decimal", help="The decimal mark of a CSV file."),
+    click.option("--skip-rows", type=click.IntRange(0), help="Lines to pass over at the top of a CSV file."),
+    click.option("--header/--no-header", default=None, help="Whether the first row of a CSV file holds the names."),
+)
+OPTIONS = ("encoding", "delimiter", "quote", "decimal", "skip_rows", "header")
+
+
+@dataclass(frozen=True)
+class Source:
+    """`options` are those of the format that the user gave, or None if nothing about the format was given."""
+
+    paths: str | list[str]
+    format: Any
+    options: dict[str, Any] | None
+
+    @property
+    def format_name(self) -> str:
+        return type(self.format).__name__
+
+    def read(self) -> fl.Dataset:
+        return fl.read(self.paths, self._given)
+
+    def stream(self) -> fl.Stream:
+        return fl.stream(self.paths, self._given)
+
+    def code(self) -> str:
+        """The Python that reads it."""
+        paths = _shown(self.paths) if isinstance(self.paths, str) else [_shown(path) for path in self.paths]
+        options = ", ".join(f"{name}={value!r}" for name, value in (self.options or {}).items())
+        return f"fl.read({paths!r}{'' if self.options is None else f', fl.{self.format_name}({options})'})"
+
+    @property
+    def _given(self) -> Any:
+        return None if self.options is None else self.format
+
+
+def with_source(run: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the paths and format options, which reach it as one `source`."""
+
+    @wraps(run)
+    def with_parameters(paths: tuple[str, ...], format: str | None, **arguments: Any) -> None:
+        options = {name: value for name in OPTIONS if (value := arguments.pop(name)) is not None}
+        if options.get("delimiter") == "\\t":
+            options["delimiter"] = "\t"
+        run(source=_source(paths[0] if len(paths) == 1 else list(paths), format, options), **arguments)
+
+    for parameter in reversed(PARAMETERS):
+        with_parameters = parameter(with_parameters)
+    return with_parameters
+
+
+def _shown(path: str) -> str:
+    return Address.parse(path, None).name if is_url(path) else path  # without credentials
+
+
+def _source(paths: str | list[str], name: str | None, options: dict[str, Any]) -> Source:
+    format: Any = chosen_format(paths) if name is None else getattr(fl, name)()
+    for option in options.keys() - {field.name for field in fields(format)}:
+        raise click.UsageError(f"--{option.replace('_', '-')} does not apply to {type(format).__name__}. See --format.")
+    try:
+        return Source(paths, replace(format, **options), options if options or name else None)
+    except (ValueError, TypeError) as error:
+        raise click.UsageError(printable(str(error))) from None
