@@ -98,6 +98,8 @@ def with_keras(folder: Path) -> Epochs:
     import keras
     import tensorflow as tf
 
+    keras.config.disable_interactive_logging()
+
     def epoch(_):
         rows = tf.data.experimental.CsvDataset(str(folder / "reviews.csv"), [tf.string, tf.int64], header=True)
         rows = rows.batch(BLOCK).cache()

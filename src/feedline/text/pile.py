@@ -36,12 +36,17 @@ class Pile:
 
     def __init__(self, specials: Sequence[Special] = ()) -> None:
         self._specials = specials
-        self._codes = bytearray()  # it grows in place, so the codes are never held twice
+        self._codes, self._used = np.empty(0, np.int32), 0
         self._pieces: list[tuple[int, Piece]] = []
 
     def add(self, piece: Piece) -> "Pile":
-        self._pieces.append((len(self._codes) // 4, piece._replace(codes=piece.codes[:0].copy())))
-        self._codes += piece.codes.data
+        first, self._used = self._used, self._used + len(piece.codes)
+        if self._used > len(self._codes):
+            # Generously, since pages that are never written cost nothing.
+            old, self._codes = self._codes, np.empty(4 * self._used, np.int32)
+            self._codes[:first] = old[:first]
+        self._codes[first : self._used] = piece.codes
+        self._pieces.append((first, piece._replace(codes=piece.codes[:0].copy())))
         return self
 
     def finish(self) -> Tokens:
@@ -53,7 +58,8 @@ class Pile:
             if isinstance(lexicon, Objects):
                 places[key] = np.arange(len(tokens), len(tokens) + len(lexicon.tokens), dtype=np.int32)
                 tokens += lexicon.tokens
-        codes, parts = np.frombuffer(self._codes, np.int32), []
+        self._codes.resize(self._used, refcheck=False)  # no view of it exists yet
+        codes, parts = self._codes, []
         for first, (lexicon, _, lengths, single, raw) in self._pieces:
             spans = Spans(codes, first + offsets_of(lengths)[:-1], lengths)
             parts.append((Tokens([], spans, single, raw), places[id(lexicon)]))
