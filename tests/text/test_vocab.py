@@ -115,6 +115,12 @@ def test_ties_at_the_size_limit_go_by_first_appearance_whatever_the_hash_seed_an
     assert printed.decode().splitlines() == [" ".join(f"w{row * 7919 % 6000}" for row in range(3000))] * 2
 
 
+def test_tokens_that_cannot_be_counted_name_their_field():
+    ds = TabularDataset({"x": ["a"]}, [Field("tags", lambda text: [{"tag": text}], numericalizer=Vocab())])
+    with pytest.raises(TypeError, match=r"(?s)unhashable.*tags"):
+        ds.finalize_fields()
+
+
 def test_fields_that_share_a_vocabulary_are_counted_row_by_row():
     vocab = Vocab(specials=())
     TabularDataset([("a", "b"), ("c", "d d")], [Field("x", numericalizer=vocab), Field("y", numericalizer=vocab)])

@@ -12,14 +12,23 @@ RECORDS_AHEAD = 4
 @intrinsic  # type: ignore[untyped-decorator]
 def prefetch(typing: Any, data: Any, at: Any) -> Any:
     """Begin to load the 256 bytes from `data[at]`, where a shuffled record lies. Any address is harmless."""
+    return _hints(data, 256)
 
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch_item(typing: Any, data: Any, at: Any) -> Any:
+    """Begin to load `data[at]` alone, as for an entry of a hash table."""
+    return _hints(data, 1)
+
+
+def _hints(data: Any, size: int) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         element = builder.gep(context.make_array(data)(context, builder, args[0]).data, [args[1]])
         start = builder.bitcast(element, ir.IntType(8).as_pointer())
         word = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [start.type, word, word, word])
         hint = builder.module.declare_intrinsic("llvm.prefetch", [start.type], kind)
-        for line in range(0, 256, 64):
+        for line in range(0, size, 64):
             builder.call(hint, [builder.gep(start, [word(line)]), word(0), word(3), word(1)])  # read, keep, data
         return context.get_dummy_value()
 

@@ -9,6 +9,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from feedline.kernels.jit import kernel
+from feedline.kernels.prefetch import prefetch_item
 
 Bytes = NDArray[np.uint8]
 Ints = NDArray[np.int64]
@@ -138,14 +139,16 @@ def intern(
             # No word holds a space, so after this a zero byte can only mean that the word has ended.
             heads[at] = head = (_eight(text, start) ^ _SPACES) & _MASKS[np.uint64(min(size, _KEY) + 8)]
             tails[at] = tail = (_eight(text, start + 8) ^ _SPACES) & _MASKS[np.uint64(min(size, _KEY))]
-            hashes[at] = (head ^ head >> np.uint64(32)) * _ODD + tail * _OTHER_ODD
+            hashes[at] = state = (head ^ head >> np.uint64(32)) * _ODD + tail * _OTHER_ODD
+            prefetch_item(slots, np.int64(state >> shift))
         for at in range(count):
-            codes[np.uint64(group + at)] = slots[hashes[at] >> shift]
+            codes[np.uint64(group + at)] = code = slots[hashes[at] >> shift]
+            prefetch_item(keys, 2 * code)
         for at in range(count):
             code = codes[np.uint64(group + at)]
             key = np.uint64(2 * max(code, 0))
             differs = keys[key] ^ heads[at] | keys[key + np.uint64(1)] ^ tails[at] | tails[at] >> np.uint64(56)
-            codes[np.uint64(group + at)] = -1 if differs else code
+            codes[np.uint64(group + at)] = code | -np.int32(differs != 0)
 
         for at in range(count):  # the words that are new, long, or not in their first slot
             if codes[np.uint64(group + at)] >= 0:

@@ -228,7 +228,12 @@ class Vocab(Picklable):
             if len(own) > 1:
                 order = np.argsort(np.concatenate([seen.rows for _, seen in own]), kind="stable")
                 found, counts = [found[place] for place in order.tolist()], counts[order]
-            self._add(found, counts.tolist())
+            try:
+                self._add(found, counts.tolist())
+            except TypeError as error:
+                names = [column.field.name for column in columns if column.field.vocab is self]
+                error.add_note(f"A vocabulary counts text, numbers or tuples. Check the tokens of {quoted(names)}.")
+                raise
 
     def _add(self, tokens: list[Any], counts: list[int]) -> None:
         freqs = self._freqs or dict(zip(tokens, counts, strict=True))
