@@ -1,6 +1,6 @@
 """Shaping the loader's batches as Podium's programs expect them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,13 +44,12 @@ class Numbered(dataset.Dataset):
 
 @dataclass(frozen=True)
 class Shaper:
-    """`ranks` orders the rows within a batch."""
+    """`ranks` orders the rows within a batch. Each array goes through the `conversions`."""
 
     columns: Mapping[str, FieldColumn]
     unpadded: bool
     ranks: Array | None
-    matrix_class: Callable[[Any], Any] | None
-    convert: Callable[[Any], Any] | None
+    conversions: Sequence[Callable[[Any], Any]] = ()
 
     def pads(self, batch_size: int) -> dict[str, Pad]:
         pads = {}
@@ -87,9 +86,10 @@ class Shaper:
             lengths = np.minimum(lengths, values.shape[1])
         return shaped, self._matrix(lengths if order is None else lengths[order])
 
-    def _matrix(self, array: Array) -> Any:
-        make = self.convert or self.matrix_class
-        return array if make is None else make(array)
+    def _matrix(self, array: Any) -> Any:
+        for conversion in self.conversions:
+            array = conversion(array)
+        return array
 
 
 def _require_even(column: FieldColumn, batch_size: int) -> None:

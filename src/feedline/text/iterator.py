@@ -2,6 +2,7 @@
 
 from collections import abc
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, Literal
@@ -63,7 +64,8 @@ class Iterator(Picklable):
         output: Output = "numpy",
         device: Any = None,
     ) -> None:
-        if converter(output, device) is not None and matrix_class is not None:
+        converter(output, device)
+        if output != "numpy" and matrix_class is not None:
             raise ValueError("output takes the place of matrix_class: give one of the two")
         self._batch_size = arguments.whole("batch_size", batch_size, least=1)
         self._sort_key = _optional("sort_key", sort_key)
@@ -116,7 +118,9 @@ class Iterator(Picklable):
     def __iter__(self) -> abc.Iterator[Batch]:
         loader = self._loader
         loader.load_state_dict(loader.state_dict())  # or a pass that was left would count as an epoch
-        yield from map(self._shaper, loader)
+        output = converter(*self._output)()
+        steps = [step for step in (self._matrix_class, output.ahead, output.convert) if step is not None]
+        yield from map(replace(self._shaper, conversions=steps), loader)
 
     def __call__(self, dataset: Dataset) -> abc.Iterator[Batch]:
         """`set_dataset`, and a pass over it."""
@@ -145,7 +149,7 @@ class Iterator(Picklable):
     @cached_property
     def _shaper(self) -> Shaper:
         ranks = None if self._sort_key is None else _ranks(self._rows, self._sort_key)
-        return Shaper(self._rows._columns, self._unpadded, ranks, self._matrix_class, converter(*self._output))
+        return Shaper(self._rows._columns, self._unpadded, ranks)
 
     @cached_property
     def _buckets(self) -> Any:
