@@ -258,6 +258,21 @@ def test_persistent_workers_serve_every_epoch_and_end_with_their_loader():
     assert not any(map(psutil.pid_exists, pids))
 
 
+@pytest.mark.skipif(os.name == "nt", reason="writes to a pipe by its descriptor")
+def test_persistent_workers_are_replaced_after_ctrl_c_in_the_middle_of_a_message(monkeypatch):
+    def interrupted(connection, message):
+        os.write(connection.fileno(), b"\0\0")
+        raise KeyboardInterrupt
+
+    loader = DataLoader(range(4), None, num_workers=1, persistent_workers=True)
+    list(loader)
+    with monkeypatch.context() as patch:
+        patch.setattr("multiprocessing.connection.Connection.send_bytes", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            list(loader)
+    assert list(loader) == [0, 1, 2, 3]
+
+
 @pytest.mark.parametrize("ending", ["end", "break", "failure"])
 def test_no_worker_is_left_even_while_an_exception_is_held(ending, new_threads):
     loader = DataLoader(Rows(400, lambda i: 1 / (ending != "failure" or i - 77)), 2, num_workers=2)

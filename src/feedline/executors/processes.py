@@ -69,9 +69,17 @@ class Processes:
         except Exception as error:
             error.add_note(f"Raised as {about} were pickled for a worker process. Use plain data, or num_workers=0.")
             job.settle(None, error)
-        else:
+            return job
+        try:
             chosen.send(message, job, about)
+        except BaseException:
+            self.close()  # Ctrl-C may have left half a message in the pipe
+            raise
         return job
+
+    @property
+    def closed(self) -> bool:
+        return self._closed.is_set()
 
     def close(self) -> None:
         if self._closed.is_set() or os.getpid() != self._owner:
@@ -86,7 +94,7 @@ class Processes:
                     thread.join(max(0.0, deadline - time.monotonic()))
         finally:
             for worker in self._workers:
-                worker.kill()
+                worker.process.kill()
             for thread in self._collectors:
                 finish(thread)
             for worker in self._workers[len(self._collectors) :]:
@@ -184,10 +192,6 @@ class _Worker:
             self._error = self._error or error
             while self.jobs:
                 self.jobs.popleft()[0].settle(None, error)
-
-    def kill(self) -> None:
-        with suppress(ValueError):  # it is buried already
-            self.process.kill()
 
     def bury(self) -> int | None:
         """Wait for the end of a process that has hung up, free all that it held, and give its exit code."""

@@ -8,7 +8,6 @@ from torch.utils import data
 
 from feedline.errors import StateError
 from feedline.loader import state
-from feedline.loader.pace import REMOTE_SECONDS, Pace
 from feedline.loader.position import Position
 from feedline.torch.drop_in import generators
 from feedline.torch.drop_in.batches import Batches, inline
@@ -38,7 +37,6 @@ class DataLoader(data.DataLoader[T_co]):
     # There is no __init__, since trainers rebuild a loader from the signature of torch's.
     _order: Order | None = None  # of the latest pass
     _restored: Position | None = None  # where the next pass begins, until one has given a batch
-    _pace: Pace | None = None
     _iterator: Any
 
     def __iter__(self) -> Any:
@@ -63,13 +61,12 @@ class DataLoader(data.DataLoader[T_co]):
         if not self.num_workers:
             return Batches(None).serving(self, order, inline(order, fetching.maker(), pin))
         self.check_worker_number_rationality()
-        self._pace = self._pace or Pace(0, 4, REMOTE_SECONDS)
         if batches is None or team is None:
             team = Team(self, fetching, pin)
             batches = Batches(team)
         if self.persistent_workers:
             self._iterator = batches
-        return batches.serving(self, order, Lanes(self, team, order, fetching.iterable, self._pace).next)
+        return batches.serving(self, order, Lanes(self, team, order, fetching.iterable).next)
 
     def state_dict(self) -> dict[str, Any]:
         """The position in the latest pass, as JSON. It counts only batches that were handed out.

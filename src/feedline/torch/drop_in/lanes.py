@@ -10,7 +10,7 @@ from feedline.errors import WorkerError, quoted
 from feedline.executors.processes import Processes
 from feedline.executors.relay import Relay
 from feedline.executors.threads import Job
-from feedline.loader.pace import Pace
+from feedline.loader.pace import REMOTE_SECONDS, Pace
 from feedline.loader.task import Outcome
 from feedline.torch.drop_in.fetching import Fetching
 from feedline.torch.drop_in.order import Order
@@ -24,10 +24,13 @@ class Team:
 
     def __init__(self, loader: Any, fetching: Fetching, pin: Callable[[Any], Any] | None) -> None:
         self.count: int = loader.num_workers
-        self.closed = False
         self._worker = Worker(fetching, loader.worker_init_fn, self.count)
         self._processes = Processes(self.count, [self._worker], loader.multiprocessing_context)
         self._relay = None if pin is None else Relay(partial(_pinned, pin))
+
+    @property
+    def closed(self) -> bool:
+        return self._processes.closed
 
     def begin(self, seed: int, turn: int) -> None:
         for number in range(self.count):
@@ -38,7 +41,6 @@ class Team:
         return job if self._relay is None else self._relay.after(job)
 
     def close(self) -> None:
-        self.closed = True
         self._processes.close()
         if self._relay is not None:
             self._relay.close()
@@ -57,8 +59,9 @@ class _Lane:
 class Lanes:
     """The sampler is drawn `prefetch_factor` batches a worker ahead, and further only where `Order.unseen` allows."""
 
-    def __init__(self, loader: Any, team: Team, order: Order, iterable: bool, pace: Pace) -> None:
-        self._team, self._order, self._iterable, self._pace = team, order, iterable, pace
+    def __init__(self, loader: Any, team: Team, order: Order, iterable: bool) -> None:
+        self._team, self._order, self._iterable = team, order, iterable
+        self._pace = Pace(loader.prefetch_factor, 4, REMOTE_SECONDS)  # anew, so that the first batch comes soon
         self._timeout: float = loader.timeout
         self._window: int = loader.prefetch_factor * team.count
         self._unseen = order.unseen
