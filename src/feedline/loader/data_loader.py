@@ -22,7 +22,7 @@ from feedline.loader import ranks, setup, state
 from feedline.loader.crew import Crew
 from feedline.loader.dataset_planner import DatasetPlanner
 from feedline.loader.feed import Delivery, Feed
-from feedline.loader.output import converter
+from feedline.loader.output import converter, staged
 from feedline.loader.position import Position
 from feedline.loader.skipped import Skipped
 from feedline.loader.stats import Stats
@@ -301,7 +301,7 @@ class DataLoader:
         if self._feed is None:
             tasks = self._planner.tasks(self._origin, shard, self._pace)
             background = self._workers.count > 0 and isinstance(self._source, Stream)
-            output = converter(*self._output)()
+            output = staged(*self._output)
             delivery = Delivery(output.convert, self._skipped.report, shard.world > 1)
             # With `steps`, positions run on across passes, so they tell the batches apart without the epoch.
             key = derive(self._batching.seed, 0 if self._batching.steps else self._origin.epoch)

@@ -26,31 +26,41 @@ class Output(NamedTuple):
     ahead: Convert | None = None
 
 
-def converter(output: str, device: Any) -> Callable[[], Output]:
-    """Checks the arguments now. The result is called for each pass, when a rank has chosen its GPU."""
+def staged(output: str, device: Any) -> Output:
+    """As `converter`, but a copy to a GPU begins ahead. Call it for each pass, when a rank has chosen its GPU."""
+    convert = converter(output, device)
+    if output != "torch" or device is None:
+        return Output(convert)
+    torch = importlib.import_module("torch")
+    if (target := torch.device(device)).type != "cuda":
+        return Output(convert)
+    tensor = _to_torch(torch, None)
+    upload = Upload(torch, target, lambda batch, send: _walk(batch, lambda value: send(tensor(value))))
+    return Output(upload.receive, upload.send)
+
+
+def converter(output: str, device: Any) -> Convert | None:
+    """What turns a batch of NumPy arrays into the output; None if nothing has to."""
     if arguments.one_of("output", output, "numpy", "torch", "jax") == "numpy":
         if device is not None:
             raise ValueError('NumPy arrays have no device. With device, give output="torch" or output="jax"')
-        return Output
+        return None
     try:
         framework = importlib.import_module(output)
     except ImportError as error:
         error.add_note(f'output="{output}" needs {output}, which the "{output}" extra of feedline installs.')
         raise
-    if output == "jax":
-        leaf = _to_jax(framework, device)
-    else:
-        try:
-            target = None if device is None else framework.device(device)
-        except RuntimeError as error:
-            raise ValueError(f"torch knows no device {quoted(device)}: {error}") from None
-        if target is not None and target.type == "cuda":
-            return _to_cuda(framework, target)
-        leaf = _to_torch(framework, target)
-    return lambda: Output(lambda batch: _walk(batch, leaf))
+    leaf = (_to_torch if output == "torch" else _to_jax)(framework, device)
+    return lambda batch: _walk(batch, leaf)
 
 
-def _to_torch(torch: Any, target: Any) -> Convert:
+def _to_torch(torch: Any, device: Any) -> Convert:
+    try:
+        target = None if device is None else torch.device(device)
+    except RuntimeError as error:
+        raise ValueError(f"torch knows no device {quoted(device)}: {error}") from None
+    if target is not None and target.type == "cuda" and (target.index or 0) >= (count := torch.cuda.device_count()):
+        raise ValueError(f'there is no device "{target}": torch sees {count} CUDA devices. For the CPU, give no device')
     from_numpy, tensor_type = torch.from_numpy, torch.Tensor
 
     def leaf(value: Any) -> Any:
@@ -60,20 +70,6 @@ def _to_torch(torch: Any, target: Any) -> Convert:
         return value if target is None or not isinstance(value, tensor_type) else value.to(target)
 
     return leaf
-
-
-def _to_cuda(torch: Any, target: Any) -> Callable[[], Output]:
-    if (target.index or 0) >= (count := torch.cuda.device_count()):
-        raise ValueError(
-            f'there is no device "{target}": torch sees {count} CUDA devices. Leave device out for the CPU'
-        )
-    tensor = _to_torch(torch, None)
-
-    def start() -> Output:
-        upload = Upload(torch, target, lambda batch, send: _walk(batch, lambda value: send(tensor(value))))
-        return Output(upload.receive, upload.send)
-
-    return start
 
 
 def _to_jax(jax: Any, device: Any) -> Convert:

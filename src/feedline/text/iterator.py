@@ -15,7 +15,7 @@ from feedline.data.pickling import Picklable
 from feedline.errors import quoted
 from feedline.loader.data_loader import DataLoader
 from feedline.loader.lengths import Windowed
-from feedline.loader.output import converter
+from feedline.loader.output import converter, staged
 from feedline.text.batching import Numbered, Shaper
 from feedline.text.dataset import Dataset
 from feedline.text.example import Batch, Example, outline
@@ -118,7 +118,7 @@ class Iterator(Picklable):
     def __iter__(self) -> abc.Iterator[Batch]:
         loader = self._loader
         loader.load_state_dict(loader.state_dict())  # or a pass that was left would count as an epoch
-        output = converter(*self._output)()
+        output = staged(*self._output)
         steps = [step for step in (self._matrix_class, output.ahead, output.convert) if step is not None]
         yield from map(replace(self._shaper, conversions=steps), loader)
 
