@@ -126,3 +126,17 @@ def test_a_mask_goes_at_the_end_of_a_tuple():
 def test_rows_of_different_structure_are_refused(rows):
     with pytest.raises(fl.DataError, match="row 1: this row is"):
         batch_of(rows)
+
+
+@pytest.mark.filterwarnings("ignore:skipped a bad record")
+@pytest.mark.parametrize("odd", [{"n": -1}, {"n": -1, "image": np.zeros((2, 2))}])
+@pytest.mark.parametrize("place", [0, 2])
+def test_the_odd_row_is_skipped_wherever_it_stands(odd, place):
+    rows = fl.as_dataset(range(4)).map(lambda n: odd if n == place else {"n": n, "image": np.zeros((2, 2, 3))})
+    (batch,) = fl.DataLoader(rows, 4, on_error="skip")
+    assert batch["n"].tolist() == [n for n in range(4) if n != place]
+
+
+def test_rows_beside_gaps_keep_their_type():
+    values = list(fl.as_dataset([np.int32(3), np.int32(0)]).map(lambda n: {"n": n or None}).cache())
+    assert [(row["n"], type(row["n"])) for row in values] == [(3, np.int32), (None, type(None))]

@@ -118,3 +118,17 @@ def test_a_batch_too_large_to_pad_is_refused_at_its_longest_row():
         padded(rows, 0)
     with pytest.raises(fl.DataError, match="limit is 8"):
         padded(SEQUENCES, fl.Pad(length=2**62))
+
+
+def test_one_pad_for_all_never_passes_by_a_functions_rows_of_one_length():
+    rows = fl.as_dataset([1, 2, 3]).map(lambda n: {"ids": [7] * n})
+    with pytest.raises(fl.DataError, match="Name the columns"):
+        list(fl.DataLoader(rows, 2, pad=fl.Pad(length=4)))
+    assert [batch["ids"].shape for batch in fl.DataLoader(rows, 2, pad={"ids": fl.Pad(length=4)})] == [(2, 4), (1, 4)]
+    assert [batch["ids"].shape for batch in fl.DataLoader(rows, 2, pad=0)] == [(2, 2), (1, 3)]
+
+
+def test_one_pad_for_all_never_breaks_the_budget_on_rows_of_one_length():
+    rows = fl.as_dataset({"ids": [[7] * 8] * 4})
+    with pytest.raises(fl.DataError, match="Name the columns"):
+        fl.DataLoader(rows, max_tokens=8, bucket_by="ids", pad=fl.Pad(max_length=2))

@@ -99,3 +99,56 @@ def test_a_collate_fn_gets_the_users_own_tensors():
 def test_what_is_no_dataset_is_refused(data, error, words):
     with pytest.raises(error, match=words):
         fl.as_dataset(data)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        pd.period_range("2020-01", periods=2, freq="M"),
+        pd.cut([1, 5], 2),
+        pd.Categorical([1, "a"]),
+        pd.arrays.SparseArray([0, 7]),
+        pd.Series([1j, 2]),
+    ],
+)
+def test_pandas_types_that_arrow_lacks_keep_their_values(values):
+    assert list(fl.as_dataset(pd.DataFrame({"x": values})).column("x")) == list(values)
+
+
+def test_the_gaps_of_pandas_arrays_stay_gaps():
+    rows = fl.as_dataset({"n": pd.array([2**60 + 1, None]), "kind": pd.Categorical(["a", None])})
+    assert list(rows) == [{"n": 2**60 + 1, "kind": "a"}, {"n": None, "kind": None}]
+
+
+def test_objects_in_polars_stay_objects():
+    frame = pl.DataFrame({"x": pl.Series([{1}, {2}], dtype=pl.Object), "n": [1, 2]})
+    assert fl.as_dataset(frame)[1] == {"x": {2}, "n": 2}
+
+
+def test_masked_values_are_never_served():
+    matrix = np.ma.array([[1.0, 2.0], [3.0, 4.0]], mask=[[0, 1], [0, 0]])
+    for column in (matrix, list(matrix)):
+        np.testing.assert_array_equal(fl.as_dataset({"x": column}).column("x"), [[1, np.nan], [3, 4]])
+    with pytest.raises(fl.DataError, match="masked values"):
+        fl.as_dataset({"x": matrix.astype(int)})
+
+
+def test_a_tuple_of_a_list_and_an_array_is_columns():
+    assert list(fl.as_dataset((["a", "b", "c"], np.arange(3)))) == [("a", 0), ("b", 1), ("c", 2)]
+
+
+@pytest.mark.parametrize("prepare", [lambda rows: rows, lambda rows: rows.cache()])
+def test_a_change_in_place_does_not_reach_the_source(prepare):
+    def marked(row):
+        row["tokens"].append("<eos>")
+        row["meta"]["seen"].append(1)
+        return row
+
+    rows = prepare(fl.as_dataset([{"tokens": ["a"], "meta": {"seen": []}}])).map(marked)
+    assert rows[0] == rows[0] == {"tokens": ["a", "<eos>"], "meta": {"seen": [1]}}
+
+
+def test_a_change_in_place_does_not_reach_rows_of_several_shapes():
+    images = [(np.full((2, width), 8.0), 0) for width in (1, 2)]
+    halved = fl.as_dataset(images).map(lambda row: np.divide(row[0], 2, out=row[0]))
+    assert halved[0].tolist() == halved[0].tolist() == [[4], [4]]

@@ -3,10 +3,12 @@ import json
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import pytest
+import torch
 
 import feedline as fl
 from feedline.data import stored
@@ -146,3 +148,40 @@ def test_no_flipped_byte_in_a_cache_changes_a_row(checked, tmp_path, monkeypatch
         file.write_bytes(data)
         os.utime(file, ns=(0, modified + (0 if checked else 10**10)))
         assert plain(list(rows.cache(tmp_path, key="v"))) == expected
+
+
+def test_sources_of_one_size_never_share_a_cache(tmp_path):
+    @dataclass
+    class Example:
+        x: int
+
+    class Own:
+        def __init__(self, start):
+            self.start = start
+
+        def __len__(self):
+            return 9
+
+        def __getitem__(self, index):
+            return Example(torch.tensor(self.start + index))
+
+    for start in (0, 50, 0):
+        for rows in (Own(start), [Example(start + index) for index in range(9)]):
+            assert fl.as_dataset(rows).map(lambda row: int(row.x)).cache(tmp_path, key="v1")[3] == start + 3
+    assert len(saved(tmp_path)) == 4
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: ["word"] * n,
+        lambda n: [np.ones(2, np.float32)] * n,
+        lambda n: [[1, 2], [3] * n],
+        lambda n: "\udc80" * n,
+    ],
+)
+def test_a_cache_is_the_same_whatever_the_workers(make, tmp_path):
+    rows = fl.as_dataset(range(4)).map(lambda n: {"x": make(n)})
+    expected = plain(rows.take(range(4)))
+    assert plain(rows.cache(num_workers=2).take(range(4))) == expected
+    assert plain(rows.cache(tmp_path, key="v", num_workers=2).take(range(4))) == expected

@@ -1,6 +1,11 @@
 """Each transform, on a Dataset and on a Stream."""
 
+from decimal import Decimal
+
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 
 import feedline as fl
@@ -204,3 +209,43 @@ def test_random_numbers_differ_by_seed_epoch_transform_and_row_and_by_nothing_el
 def test_the_same_random_rows_joined_twice_get_other_numbers(source):
     rows = source({"x": np.arange(3)}).random_map(draw("a"))
     assert len(set(whole(fl.concat([rows, rows]))["a"])) == 6
+
+
+@pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_map_batches_may_return_a_table(source, table):
+    rows = source({"n": [2**60 + 1, 2]}).map_batches(lambda batch: table({"n": batch["n"], "x": [0.5, 1.5]}))
+    assert plain(whole(rows)) == plain({"n": np.array([2**60 + 1, 2]), "x": np.array([0.5, 1.5])})
+
+
+def test_map_batches_refuses_a_list_of_rows(source):
+    with pytest.raises(fl.DataError, match="not a list of rows"):
+        whole(source({"n": [1]}).map_batches(lambda batch: [{"n": 1}]))
+
+
+def test_a_cast_to_integers_never_goes_through_floats(source):
+    odd = 2**53 + 1
+    rows = source({"x": [f"{odd}.0", str(odd), "1e3", Decimal(f"{odd}.00")]}).cast({"x": "int64"})
+    assert whole(rows)["x"].tolist() == [odd, odd, 1000, odd]
+    with pytest.raises(fl.DataError, match=r"row 1.* 0\.5 does not fit"):
+        whole(source({"x": [str(odd), "0.5"]}).cast({"x": "int64"}))
+
+
+def test_lists_are_not_cast_to_their_repr(source):
+    with pytest.raises(fl.DataError, match="cannot be cast to str"):
+        whole(source({"x": [["a"], ["b", "c"]]}).cast({"x": str}))
+
+
+def test_nan_among_text_is_missing(source):
+    assert whole(source({"x": ["a", np.nan, None]}).fill_missing({"x": "?"}))["x"] == ["a", "?", "?"]
+
+
+def test_a_list_cannot_fill_single_numbers():
+    with pytest.raises(ValueError, match="fill value"):
+        fl.as_dataset({"x": [1.0, None]}).fill_missing({"x": []})
+
+
+def test_a_column_that_is_gone_after_a_map_cannot_be_read():
+    rows = fl.as_dataset({"x": [1], "y": [2]}).map(dict)
+    for without in (rows.keep("x"), rows.rename({"y": "z"}), rows.stack("z", ["y"])):
+        with pytest.raises(fl.DataError, match='no column "y"'):
+            without.column("y")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from feedline.columns import column as columns
 from feedline.columns import forms
@@ -27,7 +28,8 @@ class Columns:
 
     @classmethod
     def adopt(cls, batch: Any) -> "Columns":
-        """From a user's dict, tuple or dataclass of columns."""
+        """From a user's dict, tuple or dataclass of columns, or table."""
+        batch = _by_name(batch)
         layout = Layout.of(batch)
         data = {}
         for name, (value,) in layout.split([batch]):
@@ -167,6 +169,22 @@ def join(blocks: Sequence[Block]) -> Block:
         with naming(name):
             data[name] = forms.join([part.data[name] for part in parts])
     return Columns(data, sum(map(len, parts)), parts[0].layout)
+
+
+def named(names: Sequence[Name], values: Sequence[Any]) -> dict[Name, Any]:
+    if len(set(names)) < len(names):
+        raise ValueError(f"some columns have the same name, so one would be lost: {quoted(list(names), 200)}")
+    return dict(zip(names, values, strict=True))
+
+
+def _by_name(batch: Any) -> Any:
+    """A table as a dict of its columns; anything else as it is."""
+    if columns.is_instance(batch, "pandas", "DataFrame"):
+        frame = batch.reset_index([name for name in batch.index.names if name is not None and name not in batch])
+        return named(list(frame.columns), [column for _, column in frame.items()])
+    if columns.is_instance(batch, "polars", "DataFrame"):
+        return batch.to_dict()
+    return named(batch.column_names, batch.columns) if isinstance(batch, pa.Table | pa.RecordBatch) else batch
 
 
 def no_such_column(name: Name, names: Iterable[Name]) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from feedline.columns.layout import odd_one_out
 from feedline.columns.memory import Array
 from feedline.columns.numbers import common_dtype, convert
 from feedline.columns.spans import Spans
@@ -45,6 +46,10 @@ def as_array(value: Any) -> Array:
     if torch is not None and isinstance(value, torch.Tensor):
         array: Array = value.numpy(force=True)
         return array
+    if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        if value.dtype.kind not in "fc":
+            raise DataError(f"an array of {value.dtype} has masked values. Give them a value with its filled method.")
+        value = value.filled(np.nan)
     return np.asarray(value)
 
 
@@ -97,8 +102,11 @@ def _flat_lists(values: Sequence[Any]) -> Any:
 
 def _sequences(values: Sequence[Any]) -> Any:
     arrays = []
-    for value in values:
-        array = None if value is None else _array(value)
+    for row, value in enumerate(values):
+        try:
+            array = None if value is None else _array(value)
+        except DataError as error:
+            raise blame(error, row) from None
         if array is None:
             return _incomplete(values)
         arrays.append(array)
@@ -110,11 +118,7 @@ def _sequences(values: Sequence[Any]) -> Any:
         if array.shape[1:] != rest or array.ndim != typed[0].ndim:
             if all(isinstance(value, (list, tuple, *NUMBERS)) for value in values):
                 return None  # nested JSON of no one shape
-            problem = (
-                f"found the shape {array.shape} beside {typed[0].shape}, but rows may differ only along their first "
-                "axis. Give them one shape in a map, or batch them yourself with collate_fn."
-            )
-            raise blame(DataError(problem), row)
+            raise _misshapen(arrays, typed[0])
         if array.dtype != dtype:
             try:
                 arrays[row] = convert(array.reshape(-1), dtype, rounding=False).reshape(array.shape)
@@ -123,6 +127,19 @@ def _sequences(values: Sequence[Any]) -> Any:
     if not typed[0].ndim:
         return np.array(arrays, dtype)
     return _shaped(np.concatenate(arrays), np.fromiter(map(len, arrays), np.int64, len(arrays)))
+
+
+def _misshapen(arrays: list[Array], model: Array) -> DataError:
+    same = [
+        (array.shape[1:] == model.shape[1:] and array.ndim == model.ndim) or (array.shape == (0,) and model.ndim > 1)
+        for array in arrays
+    ]
+    odd, usual = odd_one_out(same)
+    problem = (
+        f"found the shape {arrays[odd].shape} beside {arrays[usual].shape}, but rows may differ only along their "
+        "first axis. Give them one shape in a map, or batch them yourself with collate_fn."
+    )
+    return blame(DataError(problem), odd)
 
 
 def _array(value: Any) -> Array | None:

@@ -6,6 +6,7 @@ or a list of objects. Users see an array, a Ragged or a list.
 
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,6 +23,7 @@ from feedline.errors import DataError, blame, quoted
 Column: TypeAlias = "Array | Spans | pa.Array | list[Any]"
 
 PYTHON_TYPES = (np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64))
+PANDAS_COLUMNS = (("pandas", "Series"), ("pandas", "Index"), ("pandas.api.extensions", "ExtensionArray"))
 
 
 def adopt(value: Any) -> Column:
@@ -31,11 +33,10 @@ def adopt(value: Any) -> Column:
     if isinstance(value, pa.Array | pa.ChunkedArray):
         return arrow.from_arrow(value)
     if is_instance(value, "polars", "Series"):
-        return arrow.from_arrow(value.to_arrow())
-    if is_instance(value, "pandas", "Series"):
-        if value.dtype != object:
-            return arrow.from_arrow(pa.array(value))
-        return collate([None if gap else item for item, gap in zip(value, value.isna(), strict=True)])
+        # Of objects, Arrow would get the addresses.
+        return collate(value.to_list()) if value.dtype.is_object() else arrow.from_arrow(value.to_arrow())
+    if any(is_instance(value, *kind) for kind in PANDAS_COLUMNS):
+        return _from_pandas(sys.modules["pandas"].Series(value, copy=False))
     if isinstance(value, np.ma.MaskedArray) and value.ndim == 1:
         return arrow.from_arrow(pa.array(value))
     if is_array_type(type(value)) and len(value.shape):
@@ -46,6 +47,16 @@ def adopt(value: Any) -> Column:
     if isinstance(value, Sequence) and not isinstance(value, str | bytes):
         return collate(value)
     raise TypeError(f"a column must be an array, a list or a Ragged, not {quoted(value)}")
+
+
+def _from_pandas(series: Any) -> Column:
+    if series.dtype != object:
+        with suppress(pa.ArrowException):  # complex and sparse numbers, and categories of mixed types
+            array = pa.array(series)
+            if "extension<pandas." not in str(array.type):  # periods and intervals, which would become bare numbers
+                return arrow.from_arrow(array)
+    objects: Column = collate([None if gap else item for item, gap in zip(series, series.isna(), strict=True)])
+    return objects
 
 
 def is_instance(value: Any, module: str, name: str) -> bool:
@@ -70,6 +81,22 @@ def take(column: Column, indices: Array) -> Column:
     return column.take(arrow.to_arrow(indices))
 
 
+def copied(values: list[Any]) -> list[Any]:
+    """With their lists, dicts and arrays copied, so that changing one in place leaves the source as it was."""
+    if {list, tuple, dict, np.ndarray}.isdisjoint(map(type, values)):
+        return values.copy()
+    return [_copied(value) for value in values]
+
+
+def _copied(value: Any) -> Any:
+    kind = type(value)
+    if kind is dict:
+        return dict(zip(value, copied(list(value.values())), strict=True))
+    if kind is tuple:
+        return tuple(copied(list(value)))
+    return copied(value) if kind is list else value.copy() if kind is np.ndarray else value
+
+
 def export(column: Column) -> Array | Ragged | list[Any]:
     """The column as a batch holds it."""
     if isinstance(column, pa.Array):
@@ -88,6 +115,8 @@ def numeric_form(array: pa.Array) -> Column:
     if not arrow.is_number(arrow.leaf_type(array.type)):
         return array
     row = arrow.first_missing(array)
+    if row is not None and arrow.is_list(array.type) and not array[row].is_valid:
+        raise blame(DataError("a sequence is missing. Give it a value with fill_missing, such as []."), row)
     if row is not None:
         problem = (
             f"a value is missing, and a batch of {arrow.leaf_type(array.type)} cannot show that. Give it a value with "
@@ -111,6 +140,9 @@ def row_values(column: Column) -> list[Any]:
     if arrow.first_missing(column) is None:
         whole = numeric_form(column)
         return arrow.to_objects(whole) if isinstance(whole, pa.Array) else row_values(whole)
+    if not arrow.is_list(column.type):
+        values = row_values(arrow.from_arrow(column.fill_null(pa.scalar(0).cast(column.type))))
+        return [value if valid else None for value, valid in zip(values, column.is_valid().to_pylist(), strict=True)]
     if len(column) == 1:
         return arrow.to_objects(column)
     half = len(column) // 2

@@ -17,10 +17,14 @@ from feedline.errors import DataError
 
 @dataclass(frozen=True)
 class Form:
-    """Numbers of `dtype`, whose rows have `shape`, with None for a length that varies. Without a dtype, objects."""
+    """Numbers of `dtype`, whose rows have `shape`, with None for a length that varies. Without a dtype, objects.
+
+    With `lists`, the objects are plain Python, so sequences of numbers among them are lists too.
+    """
 
     dtype: np.dtype[Any] | None = None
     shape: tuple[int | None, ...] = ()
+    lists: bool = False
 
     @classmethod
     def of(cls, column: Column) -> "Form":
@@ -38,7 +42,12 @@ class Form:
 
     def fit(self, column: Column) -> Column:
         if self.dtype is None:
-            return column if Form.of(column).dtype is None else list(row_values(column))
+            if Form.of(column).dtype is None:
+                return column
+            return [row.tolist() if self.lists and isinstance(row, np.ndarray) else row for row in row_values(column)]
+        if _hollow(column) and self.shape[:1] == (None,):
+            values = np.zeros([size or 0 for size in self.shape], self.dtype)
+            return Spans.packed(values, np.zeros(len(column), np.int64))
         if isinstance(column, list):  # of nothing but None
             column = pa.nulls(len(column))
         if isinstance(column, pa.Array):
@@ -58,17 +67,22 @@ def common_form(columns: Sequence[Column]) -> Form | None:
     if len({Form.of(column) for column in columns}) == 1:
         return None
     typed = [column for column in columns if not _untyped(column)]
-    forms = {Form.of(column) for column in typed}
+    telling = [column for column in typed if not _hollow(column)] or typed
+    forms = {Form.of(column) for column in telling}
     dtypes = [form.dtype for form in forms if form.dtype is not None]
-    if len(dtypes) < len(forms) or len({(len(form.shape), form.shape[1:]) for form in forms}) > 1:
+    if len(dtypes) < len(forms):
+        objects = (value for column in typed if isinstance(column, list) for value in column)
+        return Form(lists=not any(isinstance(value, np.ndarray) for value in objects))
+    hollow = len(telling) < len(typed)
+    if (hollow and not all(form.shape for form in forms)) or len(
+        {(len(form.shape), form.shape[1:]) for form in forms}
+    ) > 1:
         return Form()
     if len({dtype.kind if dtype.kind in "mM" else "" for dtype in dtypes}) > 1:
         return Form()
-    # Lists that are all empty say nothing of their type.
-    telling = [Form.of(column).dtype for column in typed if not len(column) or Form.of(column).shape[:1] != (0,)]
     shapes = {form.shape for form in forms}
     shape = shapes.pop()
-    return Form(common_dtype([d for d in telling if d is not None] or dtypes), (None, *shape[1:]) if shapes else shape)
+    return Form(common_dtype(dtypes), (None, *shape[1:]) if shapes or hollow else shape)
 
 
 def join(parts: Sequence[Column]) -> Column:
@@ -99,6 +113,11 @@ def _uneven(parts: Sequence[Column]) -> bool:
     arrays = [part for part in parts if isinstance(part, np.ndarray) and part.ndim == 4]
     lists = sum(isinstance(part, Uneven) for part in parts)
     return len(arrays) + lists == len(parts) and (lists > 0 or len({part.shape[2:] for part in arrays}) > 1)
+
+
+def _hollow(column: Column) -> bool:
+    """Whether its rows are all empty lists, which say nothing of the type or the shape of their items."""
+    return isinstance(column, np.ndarray) and column.shape[1:] == (0,)
 
 
 def _untyped(column: Column) -> bool:

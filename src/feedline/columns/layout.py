@@ -68,17 +68,23 @@ class Layout:
 
     def _check(self, rows: Sequence[Any]) -> None:
         keys = set(self.keys)
-        for position, row in enumerate(rows):
-            if self.kind is dict:
-                same = isinstance(row, Mapping) and row.keys() == keys
-            else:
-                same = type(row) is self.kind and (not isinstance(row, tuple) or len(row) == len(keys))
-            if not same:
-                problem = (
-                    f"this row is {_outline(row)}, but another is {_outline(rows[0])}. Give every row the same "
-                    "columns, with None for a missing value, or batch them yourself with collate_fn."
-                )
-                raise blame(DataError(problem), position)
+        if self.kind is dict:
+            same = [isinstance(row, Mapping) and row.keys() == keys for row in rows]
+        else:
+            same = [type(row) is self.kind and (not isinstance(row, tuple) or len(row) == len(keys)) for row in rows]
+        if not all(same):
+            odd, usual = odd_one_out(same)
+            problem = (
+                f"this row is {_outline(rows[odd])}, but another is {_outline(rows[usual])}. Give every row the same "
+                "columns, with None for a missing value, or batch them yourself with collate_fn."
+            )
+            raise blame(DataError(problem), odd)
+
+
+def odd_one_out(same: list[bool]) -> tuple[int, int]:
+    """A row of the smaller group and one of the larger, so that an odd first row does not get all others skipped."""
+    usual = 2 * sum(same) >= len(same)
+    return same.index(not usual), same.index(usual)
 
 
 def _layout(value: Any, path: tuple[Name, ...], taken: set[Name]) -> Layout:

@@ -115,6 +115,19 @@ def padded_lengths(how: Pad, lengths: Array) -> Array:
     return rounded if how.max_length is None else np.minimum(rounded, how.max_length)
 
 
+def refuse_unnamed(data: dict[Name, Column], how: Pad) -> None:
+    """A column whose rows happen to have one length is an array, which a Pad for all ragged ones would pass by."""
+    for name, column in data.items():
+        if isinstance(column, np.ndarray) and column.ndim > 1:
+            width, retyped = column.shape[1], how.dtype is not None and how.dtype != column.dtype
+            if retyped or padded_lengths(how, np.array([width]))[0] != width:
+                problem = (
+                    f"these rows all have the length {width}, so one Pad for all ragged columns cannot tell whether "
+                    "this is one. Name the columns to pad, as in pad={'ids': fl.Pad(...)}."
+                )
+                raise DataError(problem, column=name)
+
+
 def pad_batches(name: Name, column: Column, how: Pad, cuts: Array) -> dict[Name, list[Array]]:
     """The padded column, and those that `how` adds, for each batch. Batch `b` has the rows `cuts[b]:cuts[b + 1]`."""
     from feedline.kernels import padding as kernels

@@ -2,27 +2,29 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from feedline.columns import arrow
-from feedline.columns.block import Block, Columns, Rows
+from feedline.columns.block import Block, Columns, Rows, named
 from feedline.columns.collate import is_array_type
-from feedline.columns.column import is_instance
+from feedline.columns.column import PANDAS_COLUMNS, copied, is_instance
 from feedline.columns.layout import Layout
 from feedline.columns.ragged import Ragged
+from feedline.data import reading
 from feedline.data.concat import Concat
 from feedline.data.dataset import Dataset
-from feedline.data.identity import Identity, digest
+from feedline.data.identity import Identity, digest, exact
 from feedline.data.request import Request
 from feedline.data.source import Source, Traits
 from feedline.data.table import Range, RowList, Table
 from feedline.data.transforms.functions import call_each
 from feedline.errors import DataError, quoted
 
+SIGNED_ROWS = 4
 JOINED_BYTES = 1 << 30  # a larger Arrow table may be memory-mapped, so its chunks stay where they are
 
 
@@ -49,16 +51,15 @@ def as_dataset(x: Any) -> Dataset:
         return _hugging_face(x)
     if is_instance(x, "datasets", "DatasetDict"):
         raise TypeError(f"choose one split of this DatasetDict: {quoted(list(x))}")
-    if is_instance(x, "pandas", "DataFrame"):
-        frame = x.reset_index([name for name in x.index.names if name is not None and name not in x.columns])
-        return Table.compact(Columns.adopt(_named(list(frame.columns), [column for _, column in frame.items()])))
-    if is_instance(x, "polars", "DataFrame"):
+    if is_instance(x, "polars", "DataFrame") and not any(kind.is_object() for kind in x.dtypes):
         return _arrow(x.to_arrow())
+    if is_instance(x, "pandas", "DataFrame") or is_instance(x, "polars", "DataFrame"):
+        return Table.compact(Columns.adopt(x))
     if isinstance(x, pa.Table | pa.RecordBatch):
         return _arrow(pa.table(x))
     if isinstance(x, np.ndarray) and x.dtype.names:
         return Table.compact(Columns.adopt({name: x[name] for name in x.dtype.names}))
-    if isinstance(x, Mapping) or _is_column(x) or (isinstance(x, tuple) and x and all(map(_is_column, x))):
+    if isinstance(x, Mapping) or _is_column(x) or _are_columns(x):
         return Table.compact(Columns.adopt(x))
     if type(x) in (list, tuple):
         return _rows(list(x))
@@ -89,11 +90,32 @@ class UserObject(Dataset):
         # No rows are sampled: reading one may be random, or may move the user's own generators.
         return Identity(digest("object", self._size))
 
+    def _signature(self) -> str:
+        # A training and a test set may have one size, and must not find each other's cache.
+        indices = np.unique(np.linspace(0, self._size - 1, min(self._size, SIGNED_ROWS), dtype=np.int64))
+        return digest("object", self._size, *map(exact, reading.rows(self, Request(indices))))
+
+
+class UserRows(RowList):
+    """A user's list of rows, which is read again in every epoch."""
+
+    def _fetch(self, request: Request) -> Rows:
+        return Rows(copied([self._rows.rows[index] for index in request.indices.tolist()]))
+
+    def _signature(self) -> str:
+        return digest(*map(exact, self._rows.rows))
+
 
 def _is_column(value: Any) -> bool:
-    others = (("torch", "Tensor"), ("jax", "Array"), ("pandas", "Series"), ("polars", "Series"))
+    others = (("torch", "Tensor"), ("jax", "Array"), ("polars", "Series"), *PANDAS_COLUMNS)
     ours = isinstance(value, Ragged | pa.Array | pa.ChunkedArray | np.ndarray)
     return ours or any(is_instance(value, *other) for other in others)
+
+
+def _are_columns(x: Any) -> bool:
+    """A tuple of nothing but lists is taken for rows."""
+    arrays = isinstance(x, tuple) and any(map(_is_column, x))
+    return arrays and all(_is_column(part) or isinstance(part, list) for part in x)
 
 
 def _rows(rows: list[Any]) -> Dataset:
@@ -105,7 +127,7 @@ def _rows(rows: list[Any]) -> Dataset:
             pass  # rows of several shapes are fine for a map or a collate_fn that evens them out
         else:
             return Table.compact(columns)
-    return RowList(Rows(rows)) if rows else Table(Columns({}, 0))
+    return UserRows(Rows(rows)) if rows else Table(Columns({}, 0))
 
 
 def _survives(row: Any) -> bool:
@@ -118,7 +140,7 @@ def _arrow(table: pa.Table) -> Dataset:
     whole = table.nbytes <= JOINED_BYTES
     parts = []
     for part in [table] if whole else [batch for batch in table.to_batches() if len(batch)]:
-        data = _named(table.column_names, [arrow.from_arrow(column) for column in part.columns])
+        data = named(table.column_names, [arrow.from_arrow(column) for column in part.columns])
         parts.append(Table(Columns(data, len(part))))
     return parts[0] if len(parts) == 1 else Concat(parts)
 
@@ -132,9 +154,3 @@ def _hugging_face(dataset: Any) -> Dataset:
         return UserObject(dataset)
     rows = _arrow(dataset.data.table)
     return rows if dataset._indices is None else rows.select(dataset._indices.column(0).to_numpy())
-
-
-def _named(names: Sequence[Any], columns: Sequence[Any]) -> dict[Any, Any]:
-    if len(set(names)) < len(names):
-        raise ValueError(f"some columns have the same name, so one would be lost: {quoted(list(names), 200)}")
-    return dict(zip(names, columns, strict=True))

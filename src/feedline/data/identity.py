@@ -1,12 +1,16 @@
 """Telling one source of rows from another. Loader states store these digests, so their recipes never change."""
 
 import hashlib
+import io
+import pickle
 from collections.abc import Mapping
 from itertools import islice
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedline.columns.collate import as_array, is_array_type
 from feedline.columns.memory import Array
 
 SAMPLED_ROWS = 64
@@ -34,6 +38,29 @@ def digest(*parts: Any) -> str:
         total.update(len(data).to_bytes(8, "little"))
         total.update(data)
     return total.hexdigest()
+
+
+def exact(value: Any) -> bytes | str:
+    """All of a value, for `digest`; or only its type's name, if it cannot be pickled."""
+    if isinstance(value, str | bytes):
+        return repr(value)
+    written = io.BytesIO()
+    try:
+        _Steady(written, protocol=5).dump(value)
+    except (TypeError, pickle.PicklingError):
+        return type(value).__qualname__
+    return written.getvalue()
+
+
+class _Steady(pickle.Pickler):
+    """Without what differs between runs: a tensor's pickle holds an address, and a local class cannot be found."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, type | FunctionType) and "<" in obj.__qualname__:
+            return str, (obj.__qualname__,)
+        if is_array_type(type(obj)) and not isinstance(obj, np.ndarray):
+            return np.array, (as_array(obj),)
+        return NotImplemented
 
 
 def spread(size: int) -> Array:

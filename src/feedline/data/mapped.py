@@ -59,6 +59,8 @@ class Mapped(Dataset):
 
     def _only(self, names: Collection[Name]) -> Dataset:
         writes = self._transform.writes
+        if set(names) - self._transform.carried(dict.fromkeys(names)).keys():
+            return self  # the parent may still have a column that is dropped here
         if writes is not None and not set(writes) & set(names):
             return self._parent._only(names)
         if writes != self._transform.reads or self._transform.random:

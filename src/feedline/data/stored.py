@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -172,7 +173,8 @@ def storable(
     if not kinds:
         return pa.nulls(len(column))
     if kinds in ({str}, {bytes}):
-        return pa.array(column, pa.large_string() if str in kinds else pa.large_binary())
+        with suppress(UnicodeError):  # JSON can hold lone surrogates, as in some file names
+            return pa.array(column, pa.large_string() if str in kinds else pa.large_binary())
     if all(map(_is_json, column)):
         texts = [None if value is None else json.dumps(value) for value in column]
         return pa.ExtensionArray.from_storage(arrow.JSON, pa.array(texts, pa.large_string()))
@@ -180,7 +182,7 @@ def storable(
         array = pa.array(column)  # dates, decimals, lists of bytes and the like
         if array.to_pylist() == column:
             return array
-    except (pa.ArrowException, ValueError, OverflowError):
+    except (pa.ArrowException, TypeError, ValueError, OverflowError):
         pass
     raise DataError(f"{quoted(next(value for value in column if not _is_json(value)))} {advice}")
 

@@ -1,6 +1,5 @@
 """Datasets whose rows are in memory."""
 
-import pickle
 from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
@@ -9,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from feedline.columns.block import Block, Columns, Rows
-from feedline.columns.column import row_values, take
+from feedline.columns.column import copied, row_values, take
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.columns.spans import Spans
 from feedline.data.dataset import Dataset
-from feedline.data.identity import Identity, digest, sketch, spread
+from feedline.data.identity import Identity, digest, exact, sketch, spread
 from feedline.data.request import Request
 from feedline.data.source import Traits
 
@@ -39,7 +38,9 @@ class Table(Dataset):
         return len(self._block)
 
     def _fetch(self, request: Request) -> Columns:
-        return self._block.take(request.indices).narrowed(request.stretches)
+        block = self._block.take(request.indices).narrowed(request.stretches)
+        objects = {name: copied(column) for name, column in block.data.items() if isinstance(column, list)}
+        return block.having(objects) if objects else block
 
     def _only(self, names: Collection[Name]) -> Dataset:
         if not set(names) <= self._block.data.keys():
@@ -65,7 +66,7 @@ class Table(Dataset):
             elif isinstance(column, np.ndarray):
                 parts += [name, column.dtype, column.shape, digest(column)]
             else:
-                parts += [name, digest(*(_exact(value) for value in row_values(column)))]
+                parts += [name, digest(*map(exact, row_values(column)))]
         return digest(self._block.layout, *parts)
 
 
@@ -105,7 +106,3 @@ class Range(Dataset):
 
 def holding(block: Block) -> Dataset:
     return Table(block) if isinstance(block, Columns) else RowList(block)
-
-
-def _exact(value: Any) -> bytes | str:
-    return repr(value) if isinstance(value, str | bytes) else pickle.dumps(value, protocol=5)

@@ -11,7 +11,7 @@ from feedline.columns.batches import Padding
 from feedline.columns.block import naming
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
-from feedline.columns.padding import Pad, padded_lengths
+from feedline.columns.padding import Pad, padded_lengths, refuse_unnamed
 from feedline.data import reading
 from feedline.data.dataset import Dataset
 from feedline.data.identity import digest
@@ -41,6 +41,8 @@ class Ruler:
 
         def work(request: Request) -> tuple[Array, Array]:
             block = source._fetch(request).to_columns(self.names)
+            if isinstance(self.padding, Pad) and self.batching.max_tokens is not None:
+                refuse_unnamed({name: block[name] for name in self.names}, self.padding)
             lines = []
             for name in self.names:
                 column = block[name]

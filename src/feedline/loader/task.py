@@ -10,6 +10,7 @@ import numpy as np
 from feedline.columns.batches import Padding, cut
 from feedline.columns.block import Block
 from feedline.columns.memory import Array
+from feedline.columns.padding import Pad, refuse_unnamed
 from feedline.columns.spans import offsets_of
 from feedline.data import reading
 from feedline.data.dataset import Dataset
@@ -120,6 +121,8 @@ class Recipe(Picklable):
                 data = dict(columns.data)
                 add_column(data, self.fill_last, marks)
                 columns = columns.having(data)
+            if isinstance(self.padding, Pad) and dataset._traits.user_code:
+                refuse_unnamed(columns.data, self.padding)
             batches, nbytes = cut(columns, cuts, self.padding)
             outcome.nbytes += nbytes
         clock["collate"] = clock.get("collate", 0.0) + perf_counter() - fetched

@@ -1,6 +1,8 @@
 """Changing the types of columns."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 import numpy as np
@@ -60,9 +62,7 @@ def to_numbers(column: Column, dtype: np.dtype[Any]) -> Column:
             return to_numbers(column.cast(pa.float64() if dtype.kind == "f" else pa.int64()), dtype)
         except pa.ArrowInvalid:
             pass  # Python reads more spellings, and finds the row at fault
-    values = [_number(value, row) for row, value in enumerate(row_values(column))]
-    if dtype.kind == "f":
-        values = [value if value is None else float(value) for value in values]
+    values = [_fitted(_number(value, row), dtype, row) for row, value in enumerate(row_values(column))]
     parsed = collate(values) if any(value is not None for value in values) else pa.nulls(len(values), pa.int64())
     if isinstance(parsed, list):
         row = max(range(len(values)), key=lambda row: abs(values[row] or 0))
@@ -88,12 +88,25 @@ def _number(value: Any, row: int) -> Any:
     text = str(value).strip().lower()
     if text in ("true", "false"):
         return text == "true"
-    for parse in (int, float):
-        try:
-            return parse(text.replace("_", "?"))
-        except ValueError:
-            pass
+    with suppress(InvalidOperation):
+        return Decimal(text.replace("_", "?").replace("snan", "?"))  # a float would round a long integer
     raise blame(DataError(f"expected a number, found {quoted(value)}. Fix the value, or convert it in a map."), row)
+
+
+def _fitted(number: int | float | Decimal | None, dtype: np.dtype[Any], row: int) -> int | float | None:
+    """All as floats or all as integers, so that no value's fate depends on its neighbours."""
+    if number is None:
+        return None
+    exact = Decimal(number)
+    if dtype.kind == "f":
+        return float(exact)
+    if exact.is_finite() and -(2**63) <= exact < 2**64 and exact == int(exact):
+        return int(exact)
+    if exact.is_nan():
+        way_out = "Give missing values a number with fill_missing first."
+    else:
+        way_out = "Round it in a map first, or choose a float type."
+    raise blame(DataError(f"the value {number} does not fit {dtype}. {way_out}"), row)
 
 
 def _to_text(column: Column) -> Column:
@@ -101,6 +114,8 @@ def _to_text(column: Column) -> Column:
         raise DataError(f"{describe(column)} cannot be cast to str. Convert the values in a map.")
     texts: list[str | None] = []
     for row, value in enumerate(row_values(column)):
+        if isinstance(value, list | np.ndarray):
+            raise blame(DataError(f"{quoted(value)} cannot be cast to str. Convert the values in a map."), row)
         try:
             text = value.decode() if isinstance(value, bytes) else str(value)
         except UnicodeDecodeError:

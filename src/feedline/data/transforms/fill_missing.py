@@ -9,7 +9,7 @@ import pyarrow as pa
 from feedline.columns import arrow
 from feedline.columns.block import Block, naming
 from feedline.columns.collate import collate
-from feedline.columns.column import Column, row_values
+from feedline.columns.column import Column, copied, row_values
 from feedline.columns.layout import Name
 from feedline.columns.numbers import scalar
 from feedline.columns.spans import Spans
@@ -43,13 +43,16 @@ class FillMissing(Transform):
 
 
 def _fill(column: Column, value: Any) -> Column:
-    if isinstance(column, np.ndarray | Spans) and isinstance(value, list):
+    if isinstance(value, list) and (isinstance(column, Spans) or (isinstance(column, np.ndarray) and column.ndim > 1)):
         return column  # these forms have no missing rows
     if isinstance(column, Spans):
         return Spans.packed(np.asarray(_fill(column.gathered().values, value)), column.lengths)
     if isinstance(column, np.ndarray):
         if column.dtype.kind in "mM":
-            return np.where(np.isnat(column), np.array(value, column.dtype), column)
+            try:
+                return np.where(np.isnat(column), np.array(value, column.dtype), column)
+            except (TypeError, ValueError):
+                raise DataError(f"the fill value {quoted(value)} is no {column.dtype}, as the column is.") from None
         filler = scalar(value, column.dtype, "the fill value")
         return np.where(np.isnan(column), filler, column) if column.dtype.kind in "fc" else column
     if isinstance(column, pa.Array):
@@ -59,9 +62,14 @@ def _fill(column: Column, value: Any) -> Column:
             if not isinstance(value, str):
                 raise DataError(f"the fill value {quoted(value)} is no text, as the column is. Give a str.")
             return column.fill_null(value)
-    filled = [value if item is None else item for item in row_values(column)]
+    filled = [copied([value])[0] if _missing(item) else item for item in row_values(column)]
     # Collated where the gaps hid the type; values of a file's mixed column stay objects, whatever is in this block.
     return collate(filled) if isinstance(column, list) and all(item is None for item in column) else filled
+
+
+def _missing(item: Any) -> bool:
+    """Lists that come from pandas have NaN for a missing string."""
+    return item is None or (isinstance(item, float | np.floating) and item != item)
 
 
 def _fill_numbers(array: pa.Array, value: Any) -> pa.Array:

@@ -1,6 +1,6 @@
 """Transforms that call a user's function."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,6 +75,8 @@ class MapBatches(Transform):
         except Exception as error:
             error.add_note(f"Raised by the function given to map_batches, on the rows {request}.")
             raise
+        if isinstance(result, list) and isinstance(batch, dict) and result and isinstance(result[0], Mapping):
+            raise DataError("the function given to map_batches must return a dict of columns, not a list of rows.")
         try:
             made = Columns.adopt(result)
         except (TypeError, ValueError) as error:
