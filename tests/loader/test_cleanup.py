@@ -173,3 +173,19 @@ def test_a_streams_memory_does_not_grow_with_its_rows():
 
     peak(500)  # loads the kernels
     assert peak(20_000) < 1.5 * peak(2000)
+
+
+def test_closing_ends_a_filter_that_passes_no_more_rows():
+    barren = threading.Event()
+
+    def early(n):
+        if n > 100:
+            barren.set()
+        return n < 6
+
+    before = set(threading.enumerate())
+    with fl.DataLoader(fl.Stream.from_generator(itertools.count).filter(early), 2) as loader:
+        batches = iter(loader)
+        assert next(batches).tolist() == [0, 1]
+        assert barren.wait(60)
+    assert set(threading.enumerate()) <= before

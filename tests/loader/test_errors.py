@@ -133,3 +133,17 @@ def test_an_emptied_batch_raises_when_sharded():
     rows, error = until_error(loader, fl.DataError)
     assert rows == [0, 1]
     assert "other ranks" in str(error)
+
+
+@pytest.mark.filterwarnings("ignore:skipped a bad record")
+@pytest.mark.parametrize("num_workers", [None, 1])
+def test_skipping_a_record_changes_no_other_row_twice(num_workers):
+    def halved(row):
+        if row["n"] == 1:
+            raise fl.DataError("bad")
+        row["x"] /= 2
+        return row
+
+    rows = fl.Stream.from_generator(lambda _: ({"n": n, "x": np.full(1, 8.0)} for n in range(3))).map(halved)
+    (batch,) = fl.DataLoader(rows, 3, on_error="skip", num_workers=num_workers)
+    assert batch["x"].tolist() == [[4], [4]]

@@ -11,7 +11,7 @@ import pyarrow as pa
 from feedline.columns import arrow
 from feedline.columns.block import Block, Columns, Rows, named
 from feedline.columns.collate import is_array_type
-from feedline.columns.column import PANDAS_COLUMNS, copied, is_instance
+from feedline.columns.column import PANDAS_COLUMNS, is_instance
 from feedline.columns.layout import Layout
 from feedline.columns.ragged import Ragged
 from feedline.data import reading
@@ -100,7 +100,7 @@ class UserRows(RowList):
     """A user's list of rows, which is read again in every epoch."""
 
     def _fetch(self, request: Request) -> Rows:
-        return Rows(copied([self._rows.rows[index] for index in request.indices.tolist()]))
+        return super()._fetch(dataclasses.replace(request, again=True))
 
     def _signature(self) -> str:
         return digest(*map(exact, self._rows.rows))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -45,6 +46,7 @@ def pointing(dataset: "Dataset", indices: Array | Sequence[int]) -> Iterator[Non
 
 def attempt(dataset: "Dataset", request: Request, work: Callable[[Request], T], skip: Skip | None) -> T | None:
     """`work(request)`. With `skip`, each bad record is given to it and left out, and None means that none is left."""
+    request = request if skip is None else replace(request, again=True)
     while len(request.indices):
         try:
             return work(request)

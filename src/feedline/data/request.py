@@ -18,6 +18,7 @@ class Request:
     `clock` collects the seconds that each kind of transform takes. `several` says that the rows are those of several
     batches: a source whose columns would then take another form than in each batch alone raises `Apart`. `stretches`
     asks for only a part of each row, as a line of (start, length), and is for datasets that know their `_lengths`.
+    With `again`, the rows may be asked for once more, so they must survive a function that changes them in place.
     """
 
     indices: Array
@@ -26,15 +27,16 @@ class Request:
     clock: dict[str, float] = field(default_factory=dict)
     several: bool = False
     stretches: Array | None = None
+    again: bool = False
 
     def __str__(self) -> str:
         return np.array2string(self.indices, separator=", ", threshold=16, edgeitems=5, max_line_width=1000)
 
     def at(self, indices: Array) -> "Request":
         """The same rows, by their indices in another dataset."""
-        return Request(indices, self.seed, self.epochs, self.clock, self.several, self.stretches)
+        return Request(indices, self.seed, self.epochs, self.clock, self.several, self.stretches, self.again)
 
     def part(self, rows: slice | Array) -> "Request":
         epochs = self.epochs if isinstance(self.epochs, int) else self.epochs[rows]
         stretches = None if self.stretches is None else self.stretches[rows]
-        return Request(self.indices[rows], self.seed, epochs, self.clock, self.several, stretches)
+        return Request(self.indices[rows], self.seed, epochs, self.clock, self.several, stretches, self.again)

@@ -82,7 +82,8 @@ class RowList(Dataset):
         return len(self._rows)
 
     def _fetch(self, request: Request) -> Rows:
-        return self._rows.take(request.indices)
+        rows = self._rows.take(request.indices)
+        return Rows(copied(rows.rows), rows.origin) if request.again else rows
 
     def _identity(self) -> Identity:
         return Identity(digest(len(self), sketch(self._rows.take(spread(len(self))).rows)))

@@ -10,6 +10,8 @@ from feedline.executors.threads import finish, start
 
 T = TypeVar("T")
 
+_drawing = threading.local()
+
 
 def ahead(items: Iterable[T], depth: Callable[[], int]) -> Generator[T, None, None]:
     """Keep `depth()` items drawn beyond the one in hand, in the calling thread."""
@@ -20,6 +22,13 @@ def ahead(items: Iterable[T], depth: Callable[[], int]) -> Generator[T, None, No
         if not waiting:
             return
         yield waiting.popleft()
+
+
+def leave_if_stopped() -> None:
+    """For work that may go on for long without an item: end it, if it is that of a Background which was stopped."""
+    owner = getattr(_drawing, "owner", None)
+    if owner is not None and owner._stopped:
+        raise GeneratorExit
 
 
 class Background(Generic[T]):
@@ -57,6 +66,7 @@ class Background(Generic[T]):
         finish(self._thread)
 
     def _draw(self, items: Generator[T, None, None], depth: Callable[[], int]) -> None:
+        _drawing.owner = self
         try:
             try:
                 for item in items:

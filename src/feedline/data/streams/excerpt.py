@@ -16,6 +16,7 @@ from feedline.data.source import Source
 from feedline.data.stream import Stream
 from feedline.data.streams import walked
 from feedline.data.streams.chunks import Picked
+from feedline.data.table import holding
 from feedline.data.transforms.transform import Transform
 from feedline.errors import Place, at_row, blamed
 
@@ -80,7 +81,7 @@ class _Fetched(Dataset):
         for position, index in enumerate(request.indices.tolist() if self._errors else ()):
             if index in self._errors:
                 raise at_row(self._errors[index], position)
-        return self._block.take(np.searchsorted(self._sound, request.indices))
+        return holding(self._block)._fetch(request.at(np.searchsorted(self._sound, request.indices)))
 
     def _locate(self, index: int) -> Place:
         return Place(*self._places[index])  # type: ignore[arg-type]

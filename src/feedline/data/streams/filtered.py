@@ -10,6 +10,7 @@ from feedline.data.dataset import Dataset
 from feedline.data.stream import Cursor, Run, Stream
 from feedline.data.streams.chunks import computed, pieces
 from feedline.data.streams.derived import Derived
+from feedline.executors.ahead import leave_if_stopped
 
 
 class Filtered(Derived):
@@ -35,6 +36,7 @@ class _Cursor:
     def read(self, count: int) -> Dataset | None:
         if self._error is not None:
             raise self._error
+        leave_if_stopped()  # a filter may pass no row for a long time
         chunk = self._inner.read(count)
         if chunk is None:
             return None
