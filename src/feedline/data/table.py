@@ -39,7 +39,7 @@ class Table(Dataset):
 
     def _fetch(self, request: Request) -> Columns:
         block = self._block.take(request.indices).narrowed(request.stretches)
-        objects = {name: copied(column) for name, column in block.data.items() if isinstance(column, list)}
+        objects = {name: copied(column) for name, column in block.data.items() if type(column) is list}
         return block.having(objects) if objects else block
 
     def _only(self, names: Collection[Name]) -> Dataset:
