@@ -81,6 +81,9 @@ class Stored(Dataset):
     def __reduce__(self) -> tuple[Any, ...]:
         return Stored, (self._path, self._layout)
 
+    def _files_in_use(self) -> list[Path]:
+        return [self._path]
+
     def __len__(self) -> int:
         return len(self._rows)
 

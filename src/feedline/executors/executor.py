@@ -9,7 +9,7 @@ from feedline.executors.threads import Pool
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
-KINDS = ("threads", "processes")
+KINDS = ("threads", "processes", "ray")
 
 
 class Pending(Protocol[T_co]):
@@ -50,6 +50,17 @@ class Workers:
         """A remote worker gets the `resident` objects once. In a call, each then travels as a number."""
         if not self.remote:
             return Pool(self.count)
+        if self.kind == "ray":
+            from feedline.executors.ray.tasks import Tasks
+
+            return Tasks(self, self.count, resident)
         from feedline.executors.processes import Processes
 
         return Processes(self.count, resident)
+
+    def release(self) -> None:
+        """End what is kept from one executor to the next: a Ray cluster that was started for them."""
+        if self.kind == "ray":
+            from feedline.executors.ray import cluster
+
+            cluster.release(self)

@@ -50,8 +50,8 @@ class DataLoader:
         shard: "auto", `(rank, world_size)`, a torch ProcessGroup, or False for every row. Needed under a launcher.
         num_workers: How many workers prepare batches; 0 does all in the calling thread. By default, built-in work
             takes a thread for each core, your functions one thread, and your own dataset object the calling thread.
-        executor: What the workers are: "threads" or "processes". With "auto" and `num_workers`, they are processes
-            if any Python of yours runs. In a process, the global generators are seeded anew for each batch.
+        executor: What the workers are: "threads", "processes" or "ray". With "auto" and `num_workers`, they are
+            processes if any Python of yours runs. In a process, the global generators are seeded anew for each batch.
         prefetch: How many tasks are prepared ahead. A task is one batch, or a few MB of batches that are cheap.
         output: "numpy", "torch" or "jax".
         device: Where torch or JAX should put the batches.
@@ -85,7 +85,7 @@ class DataLoader:
         collate_fn: Callable[[list[Any]], Any] | None = None,
         shard: Any = None,
         num_workers: int | None = None,
-        executor: Literal["auto", "threads", "processes"] = "auto",
+        executor: Literal["auto", "threads", "processes", "ray"] = "auto",
         prefetch: int = 4,
         output: Literal["numpy", "torch", "jax"] = "numpy",
         device: Any = None,
@@ -221,6 +221,7 @@ class DataLoader:
     def close(self) -> None:
         """End the running pass, if any, and free its workers, files and memory. The loader can be used again."""
         self._stop()
+        self._workers.release()
         memory.release()
 
     def __enter__(self) -> Self:

@@ -71,6 +71,10 @@ def workers(source: Source, recipe: Recipe, num_workers: Any, executor: Any) -> 
     arguments.one_of("executor", executor, "auto", *KINDS)
     count = arguments.whole_or_none("num_workers", num_workers)
     user_code = source._traits.user_code or recipe.collate_fn is not None
+    if executor == "ray":
+        from feedline.executors.ray import cluster
+
+        return Workers(cluster.cores() if count is None else count, executor)
     if executor not in ("auto", "threads"):
         return Workers(default_threads() if count is None else count, executor)
     if count is not None:

@@ -64,6 +64,9 @@ class Files(Dataset):
             total = digest(total, paths, list(map(_stamp, paths)))
         return total
 
+    def _files_in_use(self) -> list[str]:
+        return [] if self._name is None else self._paths(spread(len(self)))
+
     def _paths(self, indices: Array) -> list[str]:
         return [folder.path + name for folder, name in self._listing.files(indices)]
 

@@ -136,6 +136,9 @@ class Indexed(Dataset):
         records = self._gather(self._positions.index.entries[rows], numbers)
         return self._decoder(records[back], numbers[back], lambda row: self._locate(request.indices[row]))
 
+    def _files_in_use(self) -> list[str]:
+        return [*(file.path for file in self._positions.origins.files), str(self._positions.index.path)]
+
     def _gather(self, entries: Array, numbers: Array) -> Records:
         """Read records that are in order, near neighbours in one call."""
         starts = entries["start"].astype(np.int64)

@@ -47,6 +47,9 @@ class TokenFile(Dataset):
     def __reduce__(self) -> tuple[Any, ...]:
         return TokenFile, (self._data, self._index, self._dtype)
 
+    def _files_in_use(self) -> list[str]:
+        return [file.path for file in (self._data, self._index) if file]
+
     def __len__(self) -> int:
         return len(self._offsets) - 1
 

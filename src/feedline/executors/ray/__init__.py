@@ -1,0 +1,1 @@
+"""Running calls on a Ray cluster."""

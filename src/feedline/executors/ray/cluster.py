@@ -1,0 +1,133 @@
+"""Which cluster: the one that this process is connected to, the one that `ray.init()` would join, or our own."""
+
+import atexit
+import logging
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import weakref
+from contextlib import nullcontext, suppress
+from pathlib import Path
+
+from feedline.errors import WorkerError
+from feedline.executors.cores import default_threads
+from feedline.executors.ray import head
+
+try:
+    import ray
+except ImportError as error:
+    raise ImportError('executor="ray" needs Ray. Install feedline with its extra "ray".') from error
+
+_STOP_SECONDS = 30.0
+
+_lock = threading.RLock()
+_own: "_Local | None" = None
+
+
+def cores() -> int:
+    """Those of the cluster that `connect` would use."""
+    with _lock:
+        if _own is not None or not _join_existing():
+            return default_threads()
+    return max(default_threads(), int(ray.cluster_resources().get("CPU", 0)))  # it may yet have to scale up
+
+
+def connect(user: object, count: int) -> None:
+    """A cluster of our own gets `count` cores, and lasts until every `user` is released, or this process ends."""
+    global _own
+    with _lock:
+        if _own is not None and not _own.connected:
+            _end_own()
+        if _own is None and not _join_existing():
+            _own = _Local(count)
+            try:
+                _own.connect()
+            except BaseException:
+                _end_own()
+                raise
+            atexit.register(_end_own)
+        if _own is not None:
+            _own.users[id(user)] = user
+
+
+def release(user: object) -> None:
+    with _lock:
+        if _own is not None and _own.users.pop(id(user), None) is not None and not _own.users:
+            _end_own()
+
+
+def _end_own() -> None:
+    global _own
+    own, _own = _own, None
+    atexit.unregister(_end_own)
+    if own is not None:
+        own.close()
+
+
+def _join_existing() -> bool:
+    if not ray.is_initialized():
+        address = ray._private.services.get_ray_address_from_environment(None, None)
+        if address in (None, "local"):
+            return False
+        _join(address)
+    return True
+
+
+def _join(address: str) -> None:
+    on_sigterm = signal.getsignal(signal.SIGTERM)
+    try:
+        with head.confined() if address.startswith(("127.", "localhost:", "[::1]:")) else nullcontext():
+            ray.init(address, logging_level=logging.ERROR)
+    finally:
+        # Ray replaces it, but a trainer's may have to save a checkpoint.
+        if on_sigterm is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_sigterm)
+
+
+class _Local:
+    def __init__(self, count: int) -> None:
+        self.users: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
+        self._owner = os.getpid()
+        self._address: str | None = None
+        # Short, since the paths of Ray's sockets begin with it, and macOS's own folder is too long for them.
+        self._folder = Path(tempfile.mkdtemp(prefix="fl", dir="/tmp" if sys.platform == "darwin" else None))
+        with (self._folder / "output").open("wb") as output:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", head.__file__, str(count), self._folder],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                env=os.environ | head.ENVIRONMENT | {"RAY_ADDRESS": "", "PYTHONPATH": os.pathsep.join(sys.path)},
+                start_new_session=True,  # Ctrl-C is for this process to handle
+            )
+
+    @property
+    def connected(self) -> bool:
+        """The user may have called `ray.shutdown`, and then joined another cluster."""
+        return bool(ray.is_initialized() and ray.get_runtime_context().gcs_address == self._address)
+
+    def connect(self) -> None:
+        while not (self._folder / "address").exists():
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(0.05)
+                output = (self._folder / "output").read_text(errors="replace")[-2000:]
+                raise WorkerError(f'Ray did not start. Use executor="processes", or mend what it says:\n{output}')
+        self._address = (self._folder / "address").read_text()
+        _join(self._address)
+
+    def close(self) -> None:
+        if os.getpid() != self._owner:
+            return
+        try:
+            if self.connected:
+                ray.shutdown()
+        finally:
+            with suppress(subprocess.TimeoutExpired):
+                self._process.communicate(b"\n", _STOP_SECONDS)  # a forked process may hold the pipe open
+            self._process.kill()
+            self._process.wait()
+            shutil.rmtree(self._folder, ignore_errors=True)

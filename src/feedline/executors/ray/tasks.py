@@ -1,0 +1,124 @@
+"""Calls as Ray tasks. Unlike an actor's calls, those go to any node, and run again on another if theirs is lost."""
+
+import os
+import socket
+from collections.abc import Callable, Sequence
+from concurrent.futures import wait
+from functools import cached_property, lru_cache
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import ray
+
+from feedline.columns import memory
+from feedline.errors import WorkerError
+from feedline.executors.executor import Pending
+from feedline.executors.messages import Codec
+from feedline.executors.ray import cluster
+from feedline.executors.ray.cargo import Cargo
+from feedline.executors.threads import Job
+
+T = TypeVar("T")
+
+RETRIES = 5
+
+
+class Tasks:
+    """`user` keeps a local cluster of `count` cores alive, if one has to be started."""
+
+    def __init__(self, user: object, count: int, resident: Sequence[object]) -> None:
+        cargo = Cargo.of(resident)
+        cluster.connect(user, count)
+        self._owner = os.getpid()
+        self._codec = Codec(resident, by_value=True)
+        # In a list, or Ray would unpickle it for each task.
+        self._cargo = [ray.put(cargo)]
+        self._running: set[Any] = set()
+
+    def submit(self, call: Callable[[], T], about: object = None) -> Pending[T]:
+        try:
+            message = self._codec.dumps(call)
+        except Exception as error:
+            error.add_note(f"Raised as {about} were pickled for Ray. Use plain data, or num_workers=0.")
+            job: Job[T] = Job()
+            job.settle(None, error)
+            return job
+        reference = _remote_answer.remote(self._cargo, message)
+        self._running.add(reference)
+        return _Result(reference, self._running, self._codec, about)
+
+    def close(self) -> None:
+        running, self._cargo = list(self._running), []
+        self._running.clear()
+        if os.getpid() == self._owner and ray.is_initialized():
+            for reference in running:
+                ray.cancel(reference)
+
+
+class _Result(Generic[T]):
+    def __init__(self, reference: Any, running: set[Any], codec: Codec, about: object) -> None:
+        self.nbytes = 0
+        self._reference, self._running, self._codec, self._about = reference, running, codec, about
+        self._future = reference.future()  # which fetches it from its node before it is asked for
+
+    def result(self) -> T:
+        value: T
+        value, error = self._answer
+        if error is not None:
+            raise error
+        return value
+
+    @cached_property
+    def _answer(self) -> Any:
+        while not wait([self._future], 0.5).done:  # on Windows only a wait with a time limit lets Ctrl-C in
+            if not ray.is_initialized():
+                raise WorkerError("Ray was shut down in the middle of a pass. Close the loader first.")
+        self._running.discard(self._reference)
+        try:
+            data, *arrays = self._future.result()
+        except ray.exceptions.RayError as error:
+            raise WorkerError(
+                f"Ray could not finish {self._about} ({type(error).__name__}). Check that every node has the same "
+                "packages and enough memory. To debug your functions in this process, use num_workers=0."
+            ) from error
+        del self._future, self._reference
+        self.nbytes = len(data) + sum(map(len, arrays))
+        return self._codec.loads(data, *map(_writable, arrays))
+
+
+def _writable(array: Any) -> Any:
+    """Ray's arrays are read-only, and would pin its shared memory."""
+    copy = memory.empty(len(array), np.uint8)
+    copy[:] = array
+    return copy
+
+
+def _answer(cargo: list[Any], message: bytes) -> list[Any]:
+    """In a worker: the pickle of `(value, error)`, then its large arrays."""
+    codec, value, failure = Codec(()), None, None
+    try:
+        codec = _unpacked(cargo[0])
+        value = codec.loads(message)()
+    except Exception as error:
+        failure = error
+    # A task that fails part of the way gives its error along with its batches.
+    if isinstance(raised := failure or getattr(value, "error", None), OSError | ImportError):
+        raised.add_note(f"Raised on the Ray node {_node()}, which may lack files or packages that this machine has.")
+    try:
+        data, *arrays = codec.parts((value, failure))
+    except Exception as error:
+        error.add_note("Raised as a Ray worker pickled its result. Return plain data, or use num_workers=0.")
+        data, *arrays = codec.parts((None, error))
+    return [bytes(data), *(np.frombuffer(array, np.uint8) for array in arrays)]
+
+
+@lru_cache(2)  # a pass for training, and one for validation in the middle of it
+def _unpacked(cargo: Any) -> Codec:
+    return Codec(ray.get(cargo).unpack(_node()))
+
+
+def _node() -> str:
+    return f"{socket.gethostname()} ({ray.util.get_node_ip_address()})"
+
+
+_remote_answer = ray.remote(num_cpus=1, max_retries=RETRIES)(_answer)
