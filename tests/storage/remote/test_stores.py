@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import struct
+import tarfile
 from itertools import islice
 from pathlib import Path
 
@@ -213,3 +214,14 @@ def test_a_failed_write_leaves_no_shard(s3, monkeypatch):
 def test_http_is_not_written(web):
     with pytest.raises(ValueError, match=r"a\.jsonl cannot be written"):
         fl.write({"n": [1]}, f"{web.url}/a.jsonl?token=1")
+
+
+@pytest.mark.parametrize("source", [fl.read, fl.stream])
+def test_tar_archives(store, tmp_path, source):
+    (tmp_path / "0.bin").write_bytes(JSONL)
+    with tarfile.open(tmp_path / "a.tar", "w") as archive:
+        for name in "0.bin", "1.bin":
+            archive.add(tmp_path / "0.bin", name)
+    store.put("a.tar", (tmp_path / "a.tar").read_bytes())
+    rows = source(f"{store.url}/*.tar", storage_options=store.options)
+    assert list(rows) == [{"key": key, "bin": JSONL} for key in "01"]
