@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.kernels.jit import kernel
+from feedline.kernels.jit import borrowing
 from feedline.kernels.prefetch import prefetch
 
 Array = NDArray[Any]
@@ -19,7 +19,7 @@ AHEAD = 12  # rows: far enough for a cache miss to be served before its row is c
 unsigned: Any = np.uint64  # such an index needs no check for being negative, so its loop is vectorised
 
 
-@kernel
+@borrowing
 def gather(values: Array, starts: Array, lengths: Array, out: Array) -> None:
     at = 0
     for row in range(len(starts)):
@@ -30,7 +30,7 @@ def gather(values: Array, starts: Array, lengths: Array, out: Array) -> None:
         at += lengths[row]
 
 
-@kernel
+@borrowing
 def pad(
     values: Array, starts: Array, lengths: Array, cuts: Array, widths: Array, left: bool, filler: Any, out: Array
 ) -> None:
@@ -48,7 +48,7 @@ def pad(
             at += width
 
 
-@kernel
+@borrowing
 def mask(lengths: Array, cuts: Array, widths: Array, left: bool, real: Any, padding: Any, out: Array) -> None:
     at = 0
     for batch in range(len(widths)):

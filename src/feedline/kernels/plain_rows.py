@@ -10,7 +10,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from feedline.kernels.distance import distance
-from feedline.kernels.jit import kernel
+from feedline.kernels.jit import borrowing
 from feedline.kernels.prefetch import RECORDS_AHEAD, prefetch
 
 u: Any = np.uint64
@@ -32,7 +32,7 @@ def _word(typing: Any, data: Any, at: Any) -> Any:
     return types.uint64(data, types.uint64), build
 
 
-@kernel
+@borrowing
 def _digits(word: Any) -> tuple[Any, Any]:
     """The value and the count of the digits that a word begins with."""
     word ^= u(0x3030303030303030)
@@ -43,7 +43,7 @@ def _digits(word: Any) -> tuple[Any, Any]:
     return (word * u(10000) + (word >> u(32))) & u(0xFFFFFFFF), count
 
 
-@kernel
+@borrowing
 def parse_plain_rows(
     data: NDArray[np.uint8],
     starts: NDArray[np.int64],
