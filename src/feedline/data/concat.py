@@ -22,6 +22,8 @@ from feedline.plan.permutation import Purpose, derive
 
 
 class Concat(Dataset):
+    _alike = False  # whether the parts' columns are known to have the same forms, which then need no comparing
+
     def __init__(self, parts: Sequence[Dataset]) -> None:
         self._parts = tuple(parts)
         self._offsets = offsets_of([len(part) for part in parts])
@@ -89,7 +91,7 @@ class Concat(Dataset):
         return [(int(owners[order[start]]), order[start:stop]) for start, stop in pairwise(edges) if start < stop]
 
     def _fitted(self, block: Block) -> Block:
-        if not self._samples or not isinstance(block, Columns):
+        if self._alike or not self._samples or not isinstance(block, Columns):
             return block
         data = {}
         for name in self._samples[0].data:

@@ -36,6 +36,8 @@ class Dataset(Source):
     ({'ids': array([3]), 'label': 1}, 2)
     """
 
+    _types: object = None  # chunks of a stream that share this object have columns of the same forms
+
     @abstractmethod
     def __len__(self) -> int: ...
 

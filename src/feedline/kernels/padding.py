@@ -7,6 +7,9 @@ to `cuts[b + 1]`, each `widths[b]` wide, and the batches lie one after another i
 from typing import Any
 
 import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from feedline.kernels.jit import borrowing
@@ -15,18 +18,47 @@ from feedline.kernels.prefetch import prefetch
 Array = NDArray[Any]
 
 AHEAD = 12  # rows: far enough for a cache miss to be served before its row is copied
+FILL = 4096  # elements
 
 unsigned: Any = np.uint64  # such an index needs no check for being negative, so its loop is vectorised
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
+    return builder.gep(context.make_array(kind)(context, builder, array).data, [at])
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _memcpy(typing: Any, out: Any, at: Any, values: Any, start: Any, size: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        target, source = _address(context, builder, out, *args[:2]), _address(context, builder, values, *args[2:4])
+        cgutils.raw_memcpy(builder, target, source, args[4], 1)
+
+    return types.none(out, types.int64, values, types.int64, types.int64), build
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _zero(typing: Any, out: Any, at: Any, size: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        cgutils.memset(builder, _address(context, builder, out, *args[:2]), args[2], 0)
+
+    return types.none(out, types.int64, types.int64), build
+
+
+@borrowing
+def _copy(values: Array, starts: Array, lengths: Array, row: int, out: Array, at: int) -> None:
+    prefetch(values, starts[min(row + AHEAD, len(starts) - 1)])
+    if values.itemsize == out.itemsize:
+        _memcpy(out, at, values, starts[row], lengths[row] * out.itemsize)
+    else:
+        for i in range(unsigned(lengths[row])):
+            out[unsigned(at) + i] = values[unsigned(starts[row]) + i]
 
 
 @borrowing
 def gather(values: Array, starts: Array, lengths: Array, out: Array) -> None:
     at = 0
     for row in range(len(starts)):
-        prefetch(values, starts[min(row + AHEAD, len(starts) - 1)])
-        source, target = unsigned(starts[row]), unsigned(at)
-        for i in range(unsigned(lengths[row])):
-            out[target + i] = values[source + i]
+        _copy(values, starts, lengths, row, out, at)
         at += lengths[row]
 
 
@@ -34,17 +66,21 @@ def gather(values: Array, starts: Array, lengths: Array, out: Array) -> None:
 def pad(
     values: Array, starts: Array, lengths: Array, cuts: Array, widths: Array, left: bool, filler: Any, out: Array
 ) -> None:
-    at = 0
+    at = filled = 0
     for batch in range(len(widths)):
         width = widths[batch]
-        # One long fill, then the rows over it, beats two short loops a row, though it writes more.
-        for i in range(unsigned(width * (cuts[batch + 1] - cuts[batch]))):
-            out[unsigned(at) + i] = filler
+        end = at + width * (cuts[batch + 1] - cuts[batch])
         for row in range(cuts[batch], cuts[batch + 1]):
-            prefetch(values, starts[min(row + AHEAD, len(starts) - 1)])
-            source, target = unsigned(starts[row]), unsigned(at + width - lengths[row] if left else at)
-            for i in range(unsigned(lengths[row])):
-                out[target + i] = values[source + i]
+            # A long fill, then the rows over it while it is in the cache, beats two short loops a row.
+            if filled < at + width:
+                count = min(end - filled, max(width, FILL))
+                if filler == 0:
+                    _zero(out, filled, count * out.itemsize)
+                else:
+                    for i in range(unsigned(count)):
+                        out[unsigned(filled) + i] = filler
+                filled += count
+            _copy(values, starts, lengths, row, out, at + width - lengths[row] if left else at)
             at += width
 
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from feedline.loader.task import Outcome
 
-TASK_BYTES = 8 << 20
+TASK_BYTES = 16 << 20
 TASK_SECONDS = 0.008
 REMOTE_SECONDS = 0.02  # a hand-off to another process costs more
-MOST_BATCHES = 512
+MOST_BATCHES = 1024
 FLIGHT_BYTES = 1 << 29
 
 

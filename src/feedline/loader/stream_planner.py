@@ -121,7 +121,8 @@ class _Window:
             share = schedule.share(self._shard, first, count)
             # A task stays within a block where it can, since fetching from two costs an extra copy.
             edge = self._blocks[bisect_right(starts, share.positions[0]) - 1].stop
-            inside = max(1, int(np.searchsorted(share.ends, edge, side="right")))
+            inside = int(np.searchsorted(share.ends, edge, side="right"))
+            inside += inside <= 1  # the step that waited for the next block goes with the one that runs into it
             if inside < count:
                 count, share = inside, schedule.share(self._shard, first, inside)
             first += count

@@ -39,7 +39,8 @@ class Schedule:
         if not real.all():
             starts = np.where(real, starts, ends - 1)
         sizes = np.maximum(real, 1)
-        return Share(ranges(starts, sizes), sizes, real, ends)
+        positions = np.arange(starts[0], stops[-1]) if shard.world == 1 else ranges(starts, sizes)
+        return Share(positions, sizes, real, ends)
 
 
 def endless(position: int, batch_size: int, steps: int) -> Schedule:

@@ -35,6 +35,11 @@ def joined(chunks: Sequence[Dataset]) -> Dataset:
 
 
 class _Chunks(Concat):
+    def __init__(self, chunks: Sequence[Dataset]) -> None:
+        super().__init__(chunks)
+        if chunks[0]._types is not None and all(chunk._types is chunks[0]._types for chunk in chunks):
+            self._alike = True
+
     def _number(self, index: int) -> int:
         part, own = self._find(index)
         return part._number(own)

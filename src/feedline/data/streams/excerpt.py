@@ -40,8 +40,6 @@ def excerpt(chunk: Dataset, indices: Array) -> Dataset:
         narrowed = copy(chunk)
         narrowed._rows = chunk._in_parent(indices)
         return narrowed
-    if isinstance(chunk, Picked):
-        return excerpt(chunk._parent, chunk._in_parent(indices))
     if isinstance(chunk, Concat) and chunk._traits.user_code:
         owners = np.searchsorted(chunk._offsets, indices, side="right") - 1
         whole = copy(chunk)

@@ -65,7 +65,7 @@ class Undecoded(Dataset):
     """Pieces of files, copied into one buffer."""
 
     def __init__(self, pieces: Sequence[tuple[File, Parser, Records]], types: Types, first: int) -> None:
-        self._first = first
+        self._first, self._types = first, types
         self._files, parsers, parts = zip(*pieces, strict=True)
         self._decoder = Decoder.of(parsers, types)
         self._numbers = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
