@@ -3,6 +3,7 @@
 import math
 import weakref
 from collections import defaultdict
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -26,9 +27,8 @@ def empty(shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
     if not SMALLEST <= size <= KEPT or kind.hasobject:
         return np.empty(shape, kind)
     capacity = 1 << (size - 1).bit_length()
-    try:
-        memory = _free[capacity].pop()
-    except IndexError:
+    memory = _idle(capacity)
+    if memory is None:
         memory = np.empty(capacity + ALIGNMENT, np.uint8)
         memory = memory[-memory.ctypes.data % ALIGNMENT :][:capacity]
     # NumPy points every view at `owner` only because its own base is no array: hence the memoryview.
@@ -40,6 +40,14 @@ def empty(shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
 def release() -> None:
     """Give the idle memory back to the system."""
     _free.clear()
+
+
+def _idle(capacity: int) -> Array | None:
+    """A larger block will do: tasks vary in size, and a set of blocks for each size would all have to be paged in."""
+    for times in (1, 2, 4):
+        with suppress(IndexError):
+            return _free[times * capacity].pop()
+    return None
 
 
 def _recycle(memory: Array) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from feedline.loader.task import Outcome
 
-TASK_BYTES = 16 << 20
+TASK_BYTES = 14 << 20  # so that a task a little over it still fits 16 MiB of recycled memory
 TASK_SECONDS = 0.008
 REMOTE_SECONDS = 0.02  # a hand-off to another process costs more
 MOST_BATCHES = 1024
@@ -19,18 +19,19 @@ class Pace:
     growth: int
     seconds: float = TASK_SECONDS
     batches: int = 1
-    task_bytes: int = 0
+    batch_bytes: int = 1
 
     def learn(self, outcome: Outcome) -> None:
         count = len(outcome.batches)
         if count:
-            by_bytes = TASK_BYTES * count // max(1, outcome.nbytes)
+            # A small batch, such as an epoch's last, must not make the next tasks huge.
+            self.batch_bytes = max(1, outcome.nbytes // count, self.batch_bytes * 7 // 8)
+            by_bytes = TASK_BYTES // self.batch_bytes
             by_time = int(self.seconds * count / max(1e-9, sum(outcome.clock.values())))
             # One slow task says little: it may have been short, with its fixed costs, or have waited for a core.
             by_time = max(by_time, self.batches * 3 // 4)
             self.batches = max(1, min(by_bytes, by_time, self.batches * self.growth, MOST_BATCHES))
-            self.task_bytes = outcome.nbytes * self.batches // count
 
     def depth(self) -> int:
         """How many tasks may be in flight, besides the one whose batches are being handed out."""
-        return min(self.most_ahead, max(1, FLIGHT_BYTES // max(1, self.task_bytes)))
+        return min(self.most_ahead, max(1, FLIGHT_BYTES // (self.batch_bytes * self.batches)))
