@@ -79,3 +79,9 @@ def test_memory_is_used_again_only_after_its_last_view_has_died():
     assert second.ctypes.data != address
     del view
     assert memory.empty(80_000, np.float64).ctypes.data == address
+
+
+def test_a_map_may_return_one_dict_again_and_again():
+    row = {}
+    (batch,) = fl.DataLoader(fl.as_dataset(range(4)).map(lambda n: row.update(n=n) or row), 4)
+    assert batch["n"].tolist() == [0, 1, 2, 3]

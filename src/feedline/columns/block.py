@@ -1,6 +1,6 @@
 """A block of rows on its way through feedline: as columns, or as the objects that a user's code made."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -55,6 +55,15 @@ class Columns:
     def having(self, data: Mapping[Name, Column]) -> "Columns":
         """With these columns added or replaced."""
         return replace(self, data={**self.data, **data})
+
+    def changed(self, settings: Mapping[Name, Any], change: Callable[[Column, Any], Column]) -> "Columns":
+        """With each column of `settings` replaced by `change(column, setting)`."""
+        self.require(settings)
+        data = {}
+        for name, setting in settings.items():
+            with naming(name):
+                data[name] = change(self.data[name], setting)
+        return self.having(data)
 
     def take(self, indices: Array) -> "Columns":
         data = {name: columns.take(column, indices) for name, column in self.data.items()}

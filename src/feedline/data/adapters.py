@@ -84,7 +84,7 @@ class UserObject(Dataset):
         return self._size
 
     def _fetch(self, request: Request) -> Block:
-        return Rows(call_each(self._rows.__getitem__, request.indices.tolist())).detached()
+        return Rows(call_each(self._rows.__getitem__, request.indices.tolist()))
 
     def _identity(self) -> Identity:
         # No rows are sampled: reading one may be random, or may move the user's own generators.

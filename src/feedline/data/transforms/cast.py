@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedline.columns import arrow
-from feedline.columns.block import Block, naming
+from feedline.columns.block import Block
 from feedline.columns.collate import collate
 from feedline.columns.column import Column, describe, row_values
 from feedline.columns.layout import Name
@@ -38,13 +38,11 @@ class Cast(Transform):
         return self.reads
 
     def apply(self, block: Block, request: Request) -> Block:
-        columns = block.to_columns()
-        changed = {}
-        for name, dtype in self.dtypes.items():
-            column = columns[name]
-            with naming(name):
-                changed[name] = to_numbers(column, dtype) if isinstance(dtype, np.dtype) else _to_text(column)
-        return columns.having(changed)
+        return block.to_columns().changed(self.dtypes, _cast)
+
+
+def _cast(column: Column, dtype: np.dtype[Any] | type[str]) -> Column:
+    return to_numbers(column, dtype) if isinstance(dtype, np.dtype) else _to_text(column)
 
 
 def to_numbers(column: Column, dtype: np.dtype[Any]) -> Column:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedline.columns import arrow
-from feedline.columns.block import Block, naming
+from feedline.columns.block import Block
 from feedline.columns.collate import collate
 from feedline.columns.column import Column, copied, row_values
 from feedline.columns.layout import Name
@@ -33,13 +33,7 @@ class FillMissing(Transform):
         return self.reads
 
     def apply(self, block: Block, request: Request) -> Block:
-        columns = block.to_columns()
-        changed = {}
-        for name, value in self.values.items():
-            column = columns[name]
-            with naming(name):
-                changed[name] = _fill(column, value)
-        return columns.having(changed)
+        return block.to_columns().changed(self.values, _fill)
 
 
 def _fill(column: Column, value: Any) -> Column:

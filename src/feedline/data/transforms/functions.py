@@ -18,7 +18,8 @@ def call_each(function: Callable[..., Any], *arguments: Iterable[Any]) -> list[A
     results: list[Any] = []
     try:
         for values in zip(*arguments, strict=True):
-            results.append(function(*values))
+            result = function(*values)
+            results.append(result.copy() if type(result) is dict else result)  # it may fill the same dict again
     except Exception as error:
         at_row(error, len(results))
         raise

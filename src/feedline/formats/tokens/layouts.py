@@ -98,7 +98,7 @@ def _numpy(data: Array, name: str) -> Layout:
         early = np.lib.format.read_magic(head) == (1, 0)
         read = np.lib.format.read_array_header_1_0 if early else np.lib.format.read_array_header_2_0
         shape, by_column, dtype = read(head)
-    except ValueError as error:
+    except Exception as error:  # NumPy lets the errors of Python's own parser through, of many types
         raise DataError(f"its NumPy header is damaged ({error}). Save the array again.", path=name) from None
     if dtype.kind not in "iu" or not dtype.isnative or len(shape) not in (1, 2) or by_column or min(shape) < 0:
         raise DataError(
