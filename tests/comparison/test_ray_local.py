@@ -14,6 +14,8 @@ import pytest
 from tests.leftovers import wait_for_end
 
 SCRIPT = """
+import signal
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background inherits it as ignored
 import signal, time, feedline as fl
 handler = lambda *_: None
 signal.signal(signal.SIGTERM, handler)
