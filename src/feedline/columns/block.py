@@ -122,14 +122,12 @@ class Rows:
 
     def take(self, indices: Array) -> "Rows":
         rows = [self.rows[index] for index in indices.tolist()]
-        return Rows(rows, self.origin and self.origin.take(indices)).detached()
+        # Dicts are copied, so that a map which sets a key does not change their source.
+        rows = [row.copy() if type(row) is dict else row for row in rows]
+        return Rows(rows, self.origin and self.origin.take(indices))
 
     def compact(self) -> "Rows":
         return Rows(self.rows, self.origin and self.origin.compact())
-
-    def detached(self) -> "Rows":
-        """With dicts copied, so that a map which sets a key does not change their source."""
-        return Rows([row.copy() if type(row) is dict else row for row in self.rows], self.origin)
 
     def to_rows(self) -> list[Any]:
         return self.rows
