@@ -48,6 +48,7 @@ class DatasetPlanner:
         return []
 
     def order(self) -> dict[str, Any]:
+        """What the order depends on, besides the seed, the shuffle and the data."""
         lengths, weights = self.epochs.lengths, self.epochs.cumulative_weights
         return {
             "bucket_by": None if lengths is None else digest(lengths.table),

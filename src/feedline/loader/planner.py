@@ -1,15 +1,12 @@
-"""What turns a position into tasks."""
+"""What the planners of Datasets and of Streams both give."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 from feedline.columns.memory import Array
 from feedline.errors import DataError
-from feedline.loader.pace import Pace
-from feedline.loader.position import Position
 from feedline.loader.task import Task
-from feedline.plan.batching import Shard
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,17 +19,3 @@ class Planned:
     last: bool = False  # its last step ends the epoch
     skipped: list[DataError] = field(default_factory=list)  # found while planning it
     seconds: float = 0.0
-
-
-class Planner(Protocol):
-    def steps(self, shard: Shard) -> int | None:
-        """The steps in a pass, if that can be known."""
-
-    def start(self, epoch: int, shard: Shard) -> Position:
-        """Where a pass begins, if all before it ran whole."""
-
-    def tasks(self, position: Position, shard: Shard, pace: Pace) -> Generator[Planned, None, list[DataError]]:
-        """From `position` to the end of the pass, or beyond it. Returns the skipped records that no task carried."""
-
-    def order(self) -> dict[str, Any]:
-        """What the order depends on, besides the seed, the shuffle and the data."""

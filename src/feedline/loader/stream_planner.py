@@ -40,6 +40,7 @@ class StreamPlanner:
         return Position(epoch, block={"after_batches": earlier} if earlier else None)
 
     def order(self) -> dict[str, Any]:
+        """What the order depends on, besides the seed, the shuffle and the data."""
         ruler = self.blocks.ruler
         return {
             "bucket_by": None if ruler is None else ruler.settings(),
@@ -47,6 +48,7 @@ class StreamPlanner:
         }
 
     def tasks(self, position: Position, shard: Shard, pace: Pace) -> Generator[Planned, None, list[DataError]]:
+        """To the end of the pass, or with `steps` beyond it. Returns the skipped records that no task carried."""
         batching = self.blocks.batching
         window = _Window(self.blocks, shard, pace, position)
         epoch = position.epoch if batching.steps is None else 0
