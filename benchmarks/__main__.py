@@ -7,7 +7,7 @@ import os
 import pkgutil
 import platform
 import tempfile
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import distributions
 from pathlib import Path
 from types import ModuleType
@@ -30,6 +30,7 @@ def parse_arguments(known: list[str]) -> argparse.Namespace:
     parser.add_argument("names", nargs="*", metavar="workload", help=f"of {', '.join(known)} (all that are quick)")
     parser.add_argument("--repeats", type=int, default=5, help="timed epochs a side, at most (%(default)s)")
     parser.add_argument("--data", type=Path, default="../shared/data", help="the folder of real files (%(default)s)")
+    parser.add_argument("--peers", nargs="*", metavar="PEER", help="race only the peers whose names begin so")
     parser.add_argument("--json", type=Path, help="also save the results to this file")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.names if name not in known]:
@@ -60,6 +61,9 @@ def main() -> None:
                 figures += module.measure(folder, arguments.repeats)
                 continue
             workload = module.WORKLOAD
+            if arguments.peers is not None:
+                peers = {name: case for name, case in workload.peers.items() if name.startswith(tuple(arguments.peers))}
+                workload = replace(workload, peers=peers)
             real_files = [arguments.data / workload.real_files] if workload.real_files else []
             if real_files and not real_files[0].exists():
                 console.print(f"{name}: skipped, since there is no {real_files[0]} (see --data)\n")

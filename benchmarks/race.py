@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.digest import MismatchError, require_same
-from benchmarks.side import Side, fresh_process
+from benchmarks.side import Side, fresh_process, limit_seconds
 from benchmarks.workload import Workload
 
 SECONDS_A_SIDE = 5  # a slow side stops early, after two epochs at least
@@ -30,6 +30,8 @@ class Race:
     ratio: float | None
     first: float | None
     target: float | None
+    limit: str | None
+    limit_rows_per_second: float | None
 
 
 def race(workload: Workload, folder: Path, repeats: int) -> Race:
@@ -66,4 +68,9 @@ def race(workload: Workload, folder: Path, repeats: int) -> Race:
         )
     fastest = max(workload.peers.keys() & results.keys(), key=lambda name: results[name].rows_per_second, default=None)
     ratio = results["feedline"].rows_per_second / results[fastest].rows_per_second if fastest else None
-    return Race(workload.summary, results, missing, fastest, ratio, workload.first, workload.target)
+    limit, limit_rate = None, None
+    if workload.limit:
+        with fresh_process() as process:
+            seconds = process.submit(limit_seconds, workload.limit, folder, repeats).result()
+        limit, limit_rate = workload.limit.summary, digests["feedline"].rows / seconds
+    return Race(workload.summary, results, missing, fastest, ratio, workload.first, workload.target, limit, limit_rate)

@@ -20,6 +20,9 @@ def race_table(name: str, race: Race) -> Table:
             f"{result.first_batch_seconds * 1e3:.1f} ms",
             f"{result.peak_bytes / 1e6:,.0f} MB",
         )
+    if race.limit:
+        rate = race.limit_rows_per_second
+        table.add_row(f"limit: {race.limit}", f"{rate:,.0f}", "", "", f"{ours / rate:.2f}x")
     for side, module in race.missing.items():
         table.add_row(side, f"missing ({module})")
     return table

@@ -4,15 +4,16 @@ import gc
 import multiprocessing
 import time
 from collections import deque
-from concurrent.futures import ProcessPoolExecutor, wait
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 import psutil
 
 from benchmarks.digest import Digest, Rows, as_arrays, digest
-from benchmarks.workload import Case, Epochs
+from benchmarks.workload import Case, Epochs, Limit
 
 _epochs: Epochs  # set in the case's process alone
 
@@ -49,6 +50,17 @@ class Side:
 
     def time(self, epoch: int) -> Timing:
         return self._process.submit(_time, epoch, self._rows).result()
+
+
+def limit_seconds(limit: Limit, folder: Path, repeats: int) -> float:
+    calls, seconds = limit.case(folder), []
+    with ThreadPoolExecutor(len(calls)) as threads:
+        for _ in range(1 + repeats):
+            start = time.perf_counter()
+            for future in [threads.submit(call) for call in calls]:
+                future.result()
+            seconds.append(time.perf_counter() - start)
+    return median(seconds[1:])
 
 
 def _build(case: Case, folder: Path) -> int:

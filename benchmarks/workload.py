@@ -1,6 +1,6 @@
 """What a workload declares."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,17 @@ loop that replaces them belongs under `by_hand`.
 
 
 @dataclass(frozen=True)
+class Limit:
+    """The part of an epoch that no loader can avoid, such as copying the bytes or decoding, done alone.
+
+    `case` gets the workload's folder and, untimed, returns one call for each core. The calls are timed on threads.
+    """
+
+    summary: str
+    case: Callable[[Path], Sequence[Callable[[], object]]]
+
+
+@dataclass(frozen=True)
 class Workload:
     """One job, done by feedline and by each peer.
 
@@ -28,6 +39,7 @@ class Workload:
         feedline: Our case, with default settings.
         peers: Other libraries' cases, by name. The ratio is to the fastest of them.
         by_hand: Loops that use no loader, by name: checked and shown for scale, but not part of the ratio.
+        limit: What the machine allows, for scale.
         rows: A batch's rows as bytes, less whatever may rightly differ between sides, such as a random crop.
         shuffled: Whether each side must begin different epochs with different rows.
         first: The ratio that the feature had to reach when it was built.
@@ -40,6 +52,7 @@ class Workload:
     feedline: Case
     peers: Mapping[str, Case]
     by_hand: Mapping[str, Case] = field(default_factory=dict)
+    limit: Limit | None = None
     rows: Rows = whole_rows
     shuffled: bool = True
     first: float | None = None
