@@ -1,45 +1,51 @@
-"""The Python blocks of a page run in order, as one script, in an empty folder."""
+"""Every Python block of the manual runs. A page's blocks run in order, as one script, in an empty folder.
 
-import re
-import textwrap
-from pathlib import Path
+- What a page takes for granted (files, a toy model, a store on loopback) is made by its set-up, which runs first and
+  shares its globals: tests/page_setups/remote_files.py for docs/remote-files.md. A set-up with the line `RANKS = 2`
+  has the script launched on so many processes, by torchrun.
+- A block that needs TensorFlow, a trainer, Ray or another heavy library opens with "```python compare". It is left out
+  here, and tests/comparison/test_docs.py runs its page with all the blocks. A set-up that serves both runs can tell
+  them apart by `os.environ["COMPARING"]`, which is empty here.
+"""
+
+import subprocess
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
-FENCE = re.compile(r"^ *```python(?P<info>.*)\n(?P<code>(?:.*\n)*?) *```$", re.MULTILINE)
-PAGES = [
-    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text("utf-8")
-]
+from tests import pages
+from tests.pages import COMPARE, PAGES, PLAIN, SETUPS, pages_with, run_page, script_of, setup_of
 
 
-def script_of(markdown: str) -> str:
-    """The blocks to run, each on the lines that it has in the page. A fragment is only compiled."""
-    script = ""
-    for block in FENCE.finditer(markdown):
-        line = markdown.count("\n", 0, block.start("code"))
-        code = textwrap.dedent(block["code"])
-        if 'title="fragment"' in block["info"]:
-            compile("\n" * line + code, "fragment", "exec")
-        else:
-            script += "\n" * (line - script.count("\n")) + code
-    return script
+@pytest.mark.parametrize("page", pages_with(PLAIN), ids=lambda page: page.name)
+def test_page_runs(tmp_path, page):
+    run_page(page, tmp_path, PLAIN)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page_runs(run, tmp_path, page):
-    script = tmp_path / f"{page.stem}_md.py"
-    script.write_text(script_of(page.read_text("utf-8")), "utf-8")
-    run(script, cwd=tmp_path)
+def test_blocks_of_both_suites_compile(page):
+    compile(script_of(page.read_text("utf-8"), PLAIN, COMPARE), page, "exec")
 
 
-def test_script_holds_the_runnable_blocks_on_their_own_lines():
-    page = (
-        '```python\na = 1\n```\n```python title="fragment"\nb\n```\n```sh\nc\n```\n- d\n  ```python\n  a += 1\n  ```\n'
-    )
-    assert {n: line for n, line in enumerate(script_of(page).splitlines(), 1) if line} == {2: "a = 1", 12: "a += 1"}
+def test_every_set_up_has_its_page():
+    assert set(SETUPS.glob("*.py")) - set(map(setup_of, PAGES)) == {SETUPS / "conftest.py"}
 
 
-def test_fragment_must_compile():
-    with pytest.raises(SyntaxError):
-        script_of('```python title="fragment"\nfor batch in\n```\n')
+def test_script_holds_the_chosen_blocks_on_their_own_lines():
+    page = "```python\na = 1\n```\n```python compare\nb\n```\n```sh\nc\n```\n- d\n  ```python\n  a += 1\n  ```\n"
+
+    def lines(*marks):
+        return {n: line for n, line in enumerate(script_of(page, *marks).splitlines(), 1) if line}
+
+    assert lines(PLAIN) == {2: "a = 1", 12: "a += 1"}
+    assert lines(PLAIN, COMPARE) == {2: "a = 1", 5: "b", 12: "a += 1"}
+    with pytest.raises(ValueError, match="no test runs a block marked skip"):
+        script_of("```python skip\na\n```\n", PLAIN)
+
+
+def test_page_sees_its_set_up_and_fails_at_its_own_line(tmp_path, monkeypatch, capfd):
+    monkeypatch.setattr(pages, "SETUPS", tmp_path)
+    (tmp_path / "a_page.py").write_text("given = 1\nother = 2\n")
+    (tmp_path / "a-page.md").write_text("# A page\n\n```python\nassert given == 1\nassert other == 1\n```\n")
+    with pytest.raises(subprocess.CalledProcessError):
+        run_page(tmp_path / "a-page.md", tmp_path, PLAIN)
+    assert 'a-page_md.py", line 5' in capfd.readouterr().err
