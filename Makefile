@@ -5,12 +5,13 @@ PYTHON ?= python3
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/demo.py $(if $(DATA),"$(DATA)")
 
+# A file's tests stay in one process, since some share a slow job. For more processes: make test ARGS="-n 8"
 test: .venv-test/ready
 	.venv-test/bin/ruff check .
 	.venv-test/bin/ruff format --check .
 	.venv-test/bin/mypy
 	.venv-test/bin/lint-imports
-	.venv-test/bin/pytest $(ARGS)
+	.venv-test/bin/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks $(ARGS)

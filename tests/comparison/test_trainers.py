@@ -8,7 +8,7 @@ import pytest
 import transformers
 
 import feedline as fl
-from feedline.torch import TrainerMixin
+from feedline.torch import HuggingFaceTrainerMixin
 from tests.comparison.trainers.job import EPOCHS, ROWS, STEPS, VALID_ROWS, Line, Run
 from tests.launch import launch
 
@@ -61,7 +61,7 @@ def test_evaluation_counts_each_row_once(notes, trainer):
     assert [rank["mean_id"] for rank in notes(trainer, "unbroken")] == pytest.approx([(VALID_ROWS - 1) / 2] * 2)
 
 
-class Trainer(TrainerMixin, transformers.Trainer):
+class Trainer(HuggingFaceTrainerMixin, transformers.Trainer):
     pass
 
 

@@ -1,11 +1,11 @@
-"""The entry that TrainerMixin keeps in trainer_state.json. The real Trainer runs in tests/comparison."""
+"""The entry that the mixin keeps in trainer_state.json. The real Trainer runs in tests/comparison."""
 
 import json
 from pathlib import Path
 from types import SimpleNamespace
 
 import feedline as fl
-from feedline.torch import TrainerMixin
+from feedline.torch import HuggingFaceTrainerMixin
 
 SAMPLE = Path(__file__).parents[1] / "samples/trainer-state-v1.json"
 
@@ -18,7 +18,7 @@ class Hooks:
         assert not self.state.stateful_callbacks  # the Trainer would warn of an entry that is no callback's
 
 
-class Trainer(TrainerMixin, Hooks):
+class Trainer(HuggingFaceTrainerMixin, Hooks):
     def __init__(self, entries):
         self.train_dataset = fl.DataLoader(range(10), 2, output="torch")
         self.args = SimpleNamespace(ignore_data_skip=False, gradient_accumulation_steps=1)

@@ -11,13 +11,13 @@ from feedline.torch.libai.builders import (
 )
 from feedline.torch.libai.dist_tensor import DistTensorData
 from feedline.torch.libai.instance import Instance
-from feedline.torch.trainer import TrainerMixin
+from feedline.torch.trainer import HuggingFaceTrainerMixin
 
 __all__ = [
     "DataLoader",
     "DistTensorData",
+    "HuggingFaceTrainerMixin",
     "Instance",
-    "TrainerMixin",
     "build_image_test_loader",
     "build_image_train_loader",
     "build_nlp_test_loader",

@@ -13,14 +13,14 @@ else:
     _Trainer = object
 
 
-class TrainerMixin(_Trainer):  # type: ignore[misc]
+class HuggingFaceTrainerMixin(_Trainer):  # type: ignore[misc]
     """Lets a `transformers.Trainer`, or a subclass, take a `feedline.DataLoader` as its `train_dataset`.
 
     The loader alone batches, shuffles and shards, and every checkpoint holds its state. List this class first:
-    `class Trainer(TrainerMixin, transformers.Trainer)`.
+    `class Trainer(HuggingFaceTrainerMixin, transformers.Trainer)`.
 
     >>> import feedline as fl
-    >>> trainer = TrainerMixin()
+    >>> trainer = HuggingFaceTrainerMixin()
     >>> trainer.train_dataset = fl.DataLoader({"labels": [0, 1]}, 2, output="torch")
     >>> list(trainer.get_train_dataloader())
     [{'labels': tensor([0, 1])}]

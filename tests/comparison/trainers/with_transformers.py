@@ -1,11 +1,11 @@
 import transformers
 
-from feedline.torch import TrainerMixin
+from feedline.torch import HuggingFaceTrainerMixin
 from tests.comparison.trainers.job import EPOCHS, Line, Run, folder, valid_rows
 from tests.launch import leave
 
 
-class Trainer(TrainerMixin, transformers.Trainer):
+class Trainer(HuggingFaceTrainerMixin, transformers.Trainer):
     pass
 
 
