@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test bench compare clean
+.PHONY: demo test bench compare docs clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/demo.py $(if $(DATA),"$(DATA)")
@@ -18,6 +18,10 @@ bench: .venv-bench/ready
 
 compare: .venv-bench/spacy-model
 	.venv-bench/bin/pytest tests/comparison $(ARGS)
+
+docs: .venv-test/ready
+	.venv-test/bin/python -m tools.reference
+	.venv-test/bin/python -m benchmarks.publish
 
 clean:
 	rm -rf .venv-demo .venv-test .venv-bench

@@ -2,13 +2,11 @@
 
 import argparse
 import importlib
-import json
 import os
 import pkgutil
-import platform
+import shlex
 import tempfile
-from dataclasses import asdict, replace
-from importlib.metadata import distributions
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
@@ -18,6 +16,9 @@ from benchmarks import probes, workloads
 from benchmarks.offline import OFFLINE
 from benchmarks.race import race
 from benchmarks.report import figure_table, race_table, ratio_table
+from benchmarks.run import Run
+
+REPEATS = 5
 
 
 def modules_of(package: ModuleType) -> dict[str, str]:
@@ -28,7 +29,7 @@ def modules_of(package: ModuleType) -> dict[str, str]:
 def parse_arguments(known: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="workload", help=f"of {', '.join(known)} (all that are quick)")
-    parser.add_argument("--repeats", type=int, default=5, help="timed epochs a side, at most (%(default)s)")
+    parser.add_argument("--repeats", type=int, default=REPEATS, help="timed epochs a side, at most (%(default)s)")
     parser.add_argument("--data", type=Path, default="../shared/data", help="the folder of real files (%(default)s)")
     parser.add_argument("--peers", nargs="*", metavar="PEER", help="race only the peers whose names begin so")
     parser.add_argument("--json", type=Path, help="also save the results to this file")
@@ -40,14 +41,20 @@ def parse_arguments(known: list[str]) -> argparse.Namespace:
     return arguments
 
 
+def command_of(arguments: argparse.Namespace) -> str:
+    """With the arguments that bear on the figures, and so with no path."""
+    repeats = [f"--repeats={arguments.repeats}"] if arguments.repeats != REPEATS else []
+    peers = ["--peers", *arguments.peers] if arguments.peers is not None else []
+    return shlex.join(["python", "-m", "benchmarks", *arguments.names, *repeats, *peers])
+
+
 def main() -> None:
     modules = modules_of(workloads) | modules_of(probes)
     arguments = parse_arguments(list(modules))
     console = Console(width=120, markup=False, highlight=False)
-    machine = f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}"
-    console.print(f"{machine}; medians of whole epochs, after one warm-up\n")
+    run = Run(command_of(arguments))
+    console.print(f"{run.machine}; medians of whole epochs, after one warm-up\n")
 
-    races, figures = {}, []
     for name in arguments.names or modules:
         module = importlib.import_module(modules[name])
         if not arguments.names and getattr(module, "BY_NAME_ONLY", False):
@@ -58,7 +65,7 @@ def main() -> None:
             folder = Path(scratch, "data")
             folder.mkdir()
             if module.__package__ == probes.__name__:
-                figures += module.measure(folder, arguments.repeats)
+                run.probes[name] = list(module.measure(folder, arguments.repeats))
                 continue
             workload = module.WORKLOAD
             if arguments.peers is not None:
@@ -69,21 +76,15 @@ def main() -> None:
                 console.print(f"{name}: skipped, since there is no {real_files[0]} (see --data)\n")
                 continue
             workload.write(folder, *real_files)
-            races[name] = race(workload, folder, arguments.repeats)
-            console.print(race_table(name, races[name]))
+            run.races[name] = race(workload, folder, arguments.repeats)
+            console.print(race_table(name, run.races[name]))
 
-    if races:
-        console.print(ratio_table(races))
-    if figures:
-        console.print(figure_table(figures))
+    if run.races:
+        console.print(ratio_table(run.races))
+    if run.probes:
+        console.print(figure_table([figure for figures in run.probes.values() for figure in figures]))
     if arguments.json:
-        results = {
-            "machine": machine,
-            "workloads": {name: asdict(result) for name, result in races.items()},
-            "figures": [asdict(figure) for figure in figures],
-            "versions": dict(sorted((package.name, package.version) for package in distributions())),
-        }
-        arguments.json.write_text(json.dumps(results, indent=2) + "\n")
+        run.save(arguments.json)
 
 
 if __name__ == "__main__":
