@@ -90,9 +90,9 @@ def test_real_messages_in_latin_1(shared):
 
 def test_pandas_there_and_back():
     frame = pd.DataFrame(ROWS, columns=["text", "label"], index=[7, 8, 9])
-    ds = Dataset.from_pandas(frame, list(fields(keep_raw=True).values()), index_field=Field("id", None))
+    ds = Dataset.from_pandas(frame, list(fields(keep_raw=True).values()))
     back = ds.to_pandas(include_raw=True)
-    assert (back["id"].tolist(), back["text_raw"].tolist()) == ([7, 8, 9], frame["text"].tolist())
+    assert back["text_raw"].tolist() == frame["text"].tolist()
     assert list(zip(back["text"], back["label"], strict=True)) == TOKENS
 
 

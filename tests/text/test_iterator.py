@@ -59,7 +59,7 @@ def test_each_epoch_and_seed_has_its_own_order_and_reset_starts_over(make):
     assert sorted(map(sorted, first)) != sorted(map(sorted, second))
     assert first != rows(make(numbered(), seed=2))
     next(iter(iterator))
-    assert (iterator.epoch, iterator.iterations) == (2, 1)
+    assert "epoch: 2,\n    iteration: 1," in repr(iterator)
     iterator.reset()
     assert rows(iterator) == first
 
@@ -103,9 +103,7 @@ def test_keys_may_be_anything_that_sorts_and_sort_key_orders_each_batch():
 
 
 def test_a_single_batch_holds_all_rows_padded_or_not():
-    iterator = SingleBatchIterator(shuffle=False)
-    assert rows(iterator(numbered(3))) == [[0, 1, 2]]
-    assert rows(iterator(numbered(4))) == [[0, 1, 2, 3]]
+    assert rows(SingleBatchIterator(numbered(40), shuffle=False)) == [list(range(40))]
     (batch,) = SingleBatchIterator(numbered(3), shuffle=False, add_padding=False)
     assert [len(row) for row in batch.text] == [1, 8, 4]
     assert [row.tolist() for row in batch.label] == [[0], [1], [2]]
@@ -137,11 +135,11 @@ def test_reprs_show_the_position():
     "wrong",
     [
         lambda: Iterator(fl.as_dataset({"x": [1]})),
-        lambda: Iterator(batch_size=0),
-        lambda: Iterator(output="tensorflow"),
-        lambda: Iterator(sort_key="text"),
+        lambda: Iterator(numbered(), batch_size=0),
+        lambda: Iterator(numbered(), output="tensorflow"),
+        lambda: Iterator(numbered(), sort_key="text"),
         lambda: BucketIterator(numbered()),
-        lambda: len(Iterator()),
+        lambda: SingleBatchIterator(None),
     ],
 )
 def test_wrong_arguments_are_refused(wrong):

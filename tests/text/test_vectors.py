@@ -19,10 +19,10 @@ GLOVE = "a 9 9\n. . . 9 9\nb 1 2\n. 3 4\né 5 6e-1\nb 9 9\nnew york 7 8\n"
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_each_token_gets_its_first_vector_or_the_default(tmp_path, name, content):
+def test_each_token_gets_its_first_vector_or_zeros(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
-    matrix = embedding_matrix(tmp_path / name, VOCAB, default=lambda token, size: [len(token)] * size)
-    np.testing.assert_array_equal(matrix, np.float32([[5, 5], [0, 0], [1, 2], [3, 4], [5, 0.6], [7, 8]]), strict=True)
+    matrix = embedding_matrix(tmp_path / name, VOCAB)
+    np.testing.assert_array_equal(matrix, np.float32([[0, 0], [0, 0], [1, 2], [3, 4], [5, 0.6], [7, 8]]), strict=True)
 
 
 def test_real_glove_vectors(shared):

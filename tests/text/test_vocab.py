@@ -149,7 +149,7 @@ class TestWhatIsCounted:
         rest, test = ds.split(0.75, shuffle=False)
         rest.split([2, 1], shuffle=False)
         _ = repr(ds), list(ds), ds.columns, ds.to_pandas(), bool(vocab)
-        assert not vocab.is_finalized
+        assert "is_finalized: False" in repr(vocab)
         assert next(iter(Iterator(test))).text.tolist() == [[0]]
         assert vocab.itos[2:] == ["a", "b"]
 
@@ -199,7 +199,8 @@ class TestFiles:
         vocab.save(tmp_path / "vocab.json")
         back = Vocab.load(tmp_path / "vocab.json")
         assert back.itos == [PAD(), CLS(), "é", "[pad]", 7, "7", "\ud800"]
-        assert (str(back[0]), back.specials, back.get_freqs()) == ("[pad]", vocab.specials, vocab.get_freqs())
+        assert (str(back[0]), back.get_freqs()) == ("[pad]", vocab.get_freqs())
+        assert loaded(back, "é")[0].text[1] == [CLS(), "é"]
         assert [path.name for path in tmp_path.iterdir()] == ["vocab.json"]
 
     def test_the_sample_of_version_1_opens(self):

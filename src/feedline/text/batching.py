@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,9 @@ from feedline.data.source import Traits
 from feedline.errors import Place, quoted
 from feedline.text.columns import FieldColumn
 from feedline.text.dataset import Dataset
-from feedline.text.example import Batch
+from feedline.text.example import Batch, Example
+
+Key = Callable[[Example], Any]
 
 ROW = 0  # no field has this name
 
@@ -90,6 +93,15 @@ class Shaper:
         for conversion in self.conversions:
             array = conversion(array)
         return array
+
+
+def ranks_by(key: Key, rows: Dataset) -> Array:
+    """Integers that sort as the rows' keys do, whatever those are, and are equal where they are."""
+    keys = rows._each(key)
+    order = sorted(range(len(keys)), key=keys.__getitem__)
+    ranks = np.zeros(len(keys), np.int64)
+    ranks[order[1:]] = np.cumsum([keys[low] < keys[high] for low, high in pairwise(order)], dtype=np.int64)
+    return ranks
 
 
 def _require_even(column: FieldColumn, batch_size: int) -> None:

@@ -28,7 +28,7 @@ class Candidate(Picklable):
         """Tell the vocabularies. Unless it is `whole`, it also has held-out rows, so it displaces nothing."""
         for column in self.columns:
             vocab = column.field.vocab
-            if vocab is not None and not vocab.is_finalized:
+            if vocab is not None and not vocab._finalized:
                 offered = vocab._candidates
                 others = [other for other in offered if other not in self.ancestors]
                 if self not in offered and (whole or len(others) == len(offered)):
@@ -47,7 +47,7 @@ def training_columns(candidates: Sequence[Candidate]) -> Sequence["FieldColumn"]
         raise FeedlineError(f"this vocabulary has counted nothing, and no training split uses it. {SAY_WHICH}")
     first = likely[0]
     if len(likely) > 1 or (first.divided and not first.known and first.choice is None):
-        names = [column.field.name for column in first.columns if not column.field.is_finalized]
+        names = [one.field.name for one in first.columns if one.field.vocab and not one.field.vocab._finalized]
         raise FeedlineError(
             f"several datasets share the fields {quoted(names, 200)} (a slice or a filter makes one too), and none is "
             f"known to be the one that their vocabularies should count. {SAY_WHICH}"

@@ -16,7 +16,8 @@ from feedline.data.pickling import Picklable
 from feedline.data.transforms.functions import call_each
 from feedline.errors import DataError, at_row, blame, quoted
 from feedline.text.encoding import missing
-from feedline.text.field import Field, LabelField, MultilabelField
+from feedline.text.field import Field
+from feedline.text.labels import LabelField, MultilabelField
 from feedline.text.lexicons import key_of
 from feedline.text.specials import PAD
 from feedline.text.tokens import Tokens
@@ -142,7 +143,7 @@ class FieldColumn(Picklable):
     @property
     def padding_id(self) -> float | None:
         vocab = self.field.vocab
-        return vocab.get_padding_index() if vocab and PAD() in vocab.specials else self.field._padding_token
+        return vocab.get_padding_index() if vocab and PAD() in vocab._specials else self.field._padding_token
 
     @property
     def pad(self) -> Pad | None:

@@ -27,7 +27,7 @@ from feedline.text.candidates import Candidate
 from feedline.text.columns import FieldColumn
 from feedline.text.example import Example, listing, outline
 from feedline.text.field import Field
-from feedline.text.loading import by_column, load
+from feedline.text.loading import load
 
 
 class Dataset(dataset.Dataset):
@@ -52,25 +52,19 @@ class Dataset(dataset.Dataset):
         self._loaded(example_rows.columns_of(examples, fields))
 
     @classmethod
-    def from_pandas(cls, df: Any, fields: Any, index_field: Field | None = None) -> "Dataset":
+    def from_pandas(cls, df: Any, fields: Any) -> "Dataset":
         """Tokenize a DataFrame.
 
         Args:
-            df: The DataFrame.
+            df: The DataFrame. Its index is not read.
             fields: As in `TabularDataset`.
-            index_field: A field for the frame's index.
 
         >>> import pandas
         >>> Dataset.from_pandas(pandas.DataFrame({"review": ["a gem"]}), {"review": Field("text")}).to_pandas()
                text
         0  [a, gem]
         """
-        frame = df.reset_index(drop=True)
-        fields = by_column(fields, lambda: list(frame.columns))
-        if index_field is not None:
-            name = f"{index_field.name} (the index)"
-            frame, fields = frame.assign(**{name: df.index.tolist()}), {name: index_field, **fields}
-        return Dataset.__new__(Dataset)._loaded(load(as_dataset(frame), fields))
+        return Dataset.__new__(Dataset)._loaded(load(as_dataset(df.reset_index(drop=True)), fields))
 
     def to_pandas(self, include_raw: bool = False) -> Any:
         """A DataFrame of each field's tokens; with `include_raw`, also of its raw values, as "NAME_raw"."""
@@ -103,7 +97,7 @@ class Dataset(dataset.Dataset):
         for field in self.fields:
             if field.vocab is None:
                 continue
-            if not field.is_finalized:
+            if not field.vocab._finalized:
                 if not any(column.field.vocab is field.vocab for columns in counted for column in columns):
                     raise ValueError(f"none of these datasets uses the vocabulary of the field {quoted(field.name)}")
                 field.vocab._finish(counted)
@@ -150,7 +144,7 @@ class Dataset(dataset.Dataset):
             ratios = [ratios, round(1 - float(ratios), 15)]
         labels: dataset.Dataset = self
         if arguments.flag("stratified", stratified) or stratify is not None:
-            targets = (field.name for field in self.fields if field.is_target)
+            targets = (field.name for field in self.fields if field._is_target)
             if (stratify := stratify or strata_field_name or next(targets, None)) is None:
                 raise ValueError("no field is a target, so a stratified split needs strata_field_name")
             labels = example_rows.strata(self._columns[self.field(stratify).name])
@@ -267,5 +261,5 @@ def made_of(columns: Sequence[FieldColumn], candidate: Candidate | None) -> Data
 
 def count_eagerly(columns: Sequence[FieldColumn]) -> None:
     for vocab in {id(column.field.vocab): column.field.vocab for column in columns}.values():
-        if vocab is not None and vocab.eager and not vocab.is_finalized:
+        if vocab is not None and vocab._eager and not vocab._finalized:
             vocab._count(columns)

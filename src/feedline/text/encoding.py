@@ -13,7 +13,8 @@ from feedline.columns.memory import Array
 from feedline.columns.spans import offsets_of
 from feedline.data.transforms.functions import call_each
 from feedline.errors import DataError, quoted
-from feedline.text.field import Field, LabelField, Splitting
+from feedline.text.field import Field, Splitting
+from feedline.text.labels import LabelField
 from feedline.text.lexicons import Objects, Words
 from feedline.text.pile import Piece, Pile, piece
 from feedline.text.specials import BOS, EOS, Special
@@ -137,7 +138,7 @@ def listed(tokens: Any) -> Any:
 
 
 def _applied(field: Field) -> list[Special]:
-    specials = () if field.vocab is None else field.vocab.specials
+    specials = () if field.vocab is None else field.vocab._specials
     return [special for special in specials if type(special).apply is not Special.apply]
 
 

@@ -8,7 +8,7 @@ from feedline import arguments
 from feedline.data.pickling import Picklable
 from feedline.errors import quoted
 from feedline.text import tokenizers
-from feedline.text.example import listing, outline
+from feedline.text.example import outline
 from feedline.text.vocab import Vocab
 
 Hook = Callable[..., Any]
@@ -38,7 +38,10 @@ class Splitting(Picklable):
         self._pre = Hooks.of("pretokenize_hooks", pretokenize_hooks)
 
     def add_pretokenize_hook(self, hook: Hook) -> None:
-        """Run `hook(raw) -> raw` after the others, on datasets that are loaded from now on."""
+        """Run `hook(raw) -> raw` after the others, on datasets that are loaded from now on.
+
+        >>> Field("text").add_pretokenize_hook(str.lower)
+        """
         self._pre.append(arguments.function("hook", hook))
 
     def remove_pretokenize_hooks(self) -> None:
@@ -127,18 +130,11 @@ class Field(Splitting):
         """The numericalizer, if it is a vocabulary."""
         return self._vocab
 
-    @property
-    def is_target(self) -> bool:
-        """Whether it is what a model predicts."""
-        return self._is_target
-
-    @property
-    def is_finalized(self) -> bool:
-        """Whether its vocabulary, if it has one, is finalised."""
-        return self._vocab is None or self._vocab.is_finalized
-
     def add_posttokenize_hook(self, hook: Hook) -> None:
-        """Run `hook(raw, tokens) -> (raw, tokens)` after the others, on datasets that are loaded from now on."""
+        """Run `hook(raw, tokens) -> (raw, tokens)` after the others, on datasets that are loaded from now on.
+
+        >>> Field("text").add_posttokenize_hook(lambda raw, tokens: (raw, tokens[:100]))
+        """
         self._post.append(arguments.function("hook", hook))
 
     def remove_posttokenize_hooks(self) -> None:
@@ -152,134 +148,3 @@ class Field(Splitting):
     @property
     def _outputs(self) -> tuple["Field", ...]:
         return (self,)
-
-
-class LabelField(Field):
-    """A field with one label a row, which is not tokenized. The arguments are those of `Field`.
-
-    By default its numericalizer is a vocabulary without specials, so the commonest label is 0.
-
-    >>> from feedline.text import TabularDataset
-    >>> TabularDataset({"y": ["b", "a", "a"]}, {"y": LabelField("label")}).column("label")
-    array([1, 0, 0])
-    """
-
-    def __init__(
-        self,
-        name: str,
-        numericalizer: Numericalizer = None,
-        allow_missing_data: bool = False,
-        disable_batch_matrix: bool = False,
-        disable_numericalize_caching: bool = False,
-        is_target: bool = True,
-        missing_data_token: float = -1,
-        pretokenize_hooks: GivenHooks = None,
-    ) -> None:
-        super().__init__(
-            name,
-            tokenizer=None,
-            numericalizer=_for_labels(numericalizer),
-            is_target=is_target,
-            allow_missing_data=allow_missing_data,
-            disable_batch_matrix=disable_batch_matrix,
-            disable_numericalize_caching=disable_numericalize_caching,
-            missing_data_token=missing_data_token,
-            pretokenize_hooks=pretokenize_hooks,
-        )
-
-
-class MultilabelField(Field):
-    """A field with any number of labels a row, which a batch holds as a row of 0s and 1s.
-
-    Args:
-        num_of_classes: The width of those rows; by default, the size of the vocabulary. The others are as in `Field`.
-
-    >>> from feedline.text import TabularDataset
-    >>> TabularDataset({"tags": ["a,b", "b"]}, {"tags": MultilabelField("tags", "split-,")}).column("tags").tolist()
-    [[1, 1], [1, 0]]
-    """
-
-    def __init__(
-        self,
-        name: str,
-        tokenizer: Any = None,
-        numericalizer: Numericalizer = None,
-        num_of_classes: int | None = None,
-        is_target: bool = True,
-        include_lengths: bool = False,
-        allow_missing_data: bool = False,
-        disable_batch_matrix: bool = False,
-        disable_numericalize_caching: bool = False,
-        missing_data_token: float = -1,
-        pretokenize_hooks: GivenHooks = None,
-        posttokenize_hooks: GivenHooks = None,
-    ) -> None:
-        super().__init__(
-            name,
-            tokenizer,
-            numericalizer=_for_labels(numericalizer),
-            is_target=is_target,
-            include_lengths=include_lengths,
-            allow_missing_data=allow_missing_data,
-            disable_batch_matrix=disable_batch_matrix,
-            disable_numericalize_caching=disable_numericalize_caching,
-            missing_data_token=missing_data_token,
-            pretokenize_hooks=pretokenize_hooks,
-            posttokenize_hooks=posttokenize_hooks,
-        )
-        self._classes = arguments.whole_or_none("num_of_classes", num_of_classes, least=1)
-        if self._classes is None and self._vocab is None:
-            raise ValueError("a MultilabelField whose numericalizer is a function needs num_of_classes")
-
-
-class MultioutputField(Splitting):
-    """Tokenizes a column once for several fields, whose own tokenizers and pre-tokenize hooks are not used.
-
-    Args:
-        output_fields: The fields. Each runs its post-tokenize hooks on the tokens, and numbers them in its own way.
-        tokenizer: As in `Field`.
-        pretokenize_hooks: As in `Field`.
-        pretokenization_hooks: Another name for `pretokenize_hooks`.
-
-    >>> from feedline.text import TabularDataset
-    >>> size = Field("size", posttokenize_hooks=[lambda raw, tokens: (raw, [len(token) for token in tokens])])
-    >>> TabularDataset({"text": ["a gem"]}, {"text": MultioutputField([Field("word"), size])})[0]
-    Example({
-        word: (None, ['a', 'gem']),
-        size: (None, [1, 3])
-    })
-    """
-
-    def __init__(
-        self,
-        output_fields: Iterable[Field],
-        tokenizer: Any = "split",
-        pretokenize_hooks: GivenHooks = None,
-        *,
-        pretokenization_hooks: GivenHooks = None,
-    ) -> None:
-        if pretokenize_hooks is not None and pretokenization_hooks is not None:
-            raise ValueError("pretokenize_hooks and pretokenization_hooks are one argument: give one of the two")
-        super().__init__(tokenizer, pretokenization_hooks if pretokenize_hooks is None else pretokenize_hooks)
-        self._fields: list[Field] = []
-        for field in output_fields:
-            self.add_output_field(field)
-
-    def add_output_field(self, field: Field) -> None:
-        """Give the tokens to this field too."""
-        if not isinstance(field, Field):
-            raise TypeError(f"the outputs of a MultioutputField must be Fields, not {quoted(field)}")
-        self._fields.append(field)
-
-    def __repr__(self) -> str:
-        return outline(self, {"fields": listing(self._fields)})
-
-    @property
-    def _outputs(self) -> tuple[Field, ...]:
-        return tuple(self._fields)
-
-
-def _for_labels(numericalizer: Numericalizer) -> Numericalizer:
-    if isinstance(numericalizer, Vocab) and numericalizer.specials:
-        raise ValueError("labels have no special tokens. Give the field Vocab(specials=()), or no numericalizer")
-    return Vocab(specials=()) if numericalizer is None else numericalizer

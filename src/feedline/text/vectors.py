@@ -2,12 +2,10 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
-from feedline import arguments
 from feedline.columns.memory import Array
 from feedline.errors import DataError, quoted
 from feedline.formats.lines import Lines
@@ -19,20 +17,12 @@ _HEADER = re.compile(r"\d+ (\d+)")
 _NUMBER = re.compile(r"-?\d*\.\d+(e[-+]?\d+)?", re.IGNORECASE)
 
 
-def embedding_matrix(
-    path: str | os.PathLike[str],
-    vocab: Vocab,
-    *,
-    default: Callable[[Any, int], Any] | None = None,
-    encoding: str = "utf-8",
-) -> Array:
+def embedding_matrix(path: str | os.PathLike[str], vocab: Vocab, *, encoding: str = "utf-8") -> Array:
     r"""A float32 matrix whose row `i` is the vector of the vocabulary's token `i`. The file is streamed.
 
     Args:
         path: A GloVe, word2vec or fastText text file, compressed or not: on each line a word, then its numbers.
-        vocab: The vocabulary.
-        default: `default(token, size)` gives the vector of a token that the file lacks. Without it, and for `PAD`,
-            that is zeros.
+        vocab: The vocabulary. `PAD`, and each token that the file lacks, gets zeros.
         encoding: The text's encoding.
 
     >>> import pathlib
@@ -42,8 +32,6 @@ def embedding_matrix(
     """
     if not isinstance(vocab, Vocab):
         raise TypeError(f"vocab must be a Vocab, such as a field's .vocab, not {quoted(vocab)}")
-    if default is not None:
-        arguments.function("default", default)
     wanted: dict[str, list[int]] = {}
     for index, token in enumerate(vocab.itos):
         if token is not None and token != PAD():
@@ -62,8 +50,6 @@ def embedding_matrix(
     if matrix is None or (asked and len(wanted) == asked):
         problem = "it has none of the vocabulary's words. Expected a word and its numbers on each line, with spaces."
         raise DataError(problem, path=os.fspath(path))
-    for index in sorted(index for indices in wanted.values() for index in indices) if default is not None else ():
-        matrix[index] = default(vocab.itos[index], matrix.shape[1])  # type: ignore[misc]
     return matrix
 
 

@@ -109,21 +109,6 @@ class Vocab(Picklable):
         return vocab
 
     @property
-    def specials(self) -> tuple[Special, ...]:
-        """The special tokens, in the order in which they are applied."""
-        return self._specials
-
-    @property
-    def eager(self) -> bool:
-        """Whether it counts every dataset as that is loaded."""
-        return self._eager
-
-    @property
-    def is_finalized(self) -> bool:
-        """Whether its numbers are fixed."""
-        return self._finalized
-
-    @property
     def itos(self) -> list[Any]:
         """The token of each number."""
         self.finalize()

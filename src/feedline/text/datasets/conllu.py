@@ -22,7 +22,8 @@ class CoNLLU(Dataset):
 
     Args:
         file_path: The file.
-        fields: `{column: field}`, whose tokenizers should be None; by default `get_default_fields()`.
+        fields: `{column: field}`, whose tokenizers should be None. By default all ten columns have one: those of text
+            get vocabularies, and "id" and "head" are padded with -1.
 
     >>> import pathlib
     >>> _ = pathlib.Path("one.conllu").write_text("1\tGo\tgo\tVERB\tVB\tMood=Imp\t0\troot\t_\t_\n")
@@ -48,20 +49,15 @@ class CoNLLU(Dataset):
                     problem = f"{error}, in {quoted(line, 100)}. Mend the line."
                     raise DataError(problem, path=os.fspath(file_path), record=number) from None
         columns = {name: [[word[at] for word in words] for words in sentences] for at, name in enumerate(COLUMNS)}
-        self._loaded(load(Parsed(file_path, columns, lines), fields or self.get_default_fields()))
+        self._loaded(load(Parsed(file_path, columns, lines), fields or list(map(_default_field, COLUMNS))))
 
-    @staticmethod
-    def get_default_fields() -> dict[str, Field]:
-        """New fields for all ten columns. Those of text have vocabularies; "id" and "head" are padded with -1."""
-        fields = {}
-        for name in COLUMNS:
-            if name in ("id", "head"):
-                fields[name] = Field(name, None, padding_token=-1, allow_missing_data=True)
-            elif name in ("feats", "deps", "misc"):
-                fields[name] = Field(name, None, allow_missing_data=True, disable_batch_matrix=True)
-            else:
-                fields[name] = Field(name, None, numericalizer=Vocab())
-        return fields
+
+def _default_field(name: str) -> Field:
+    if name in ("id", "head"):
+        return Field(name, None, padding_token=-1, allow_missing_data=True)
+    if name in ("feats", "deps", "misc"):
+        return Field(name, None, allow_missing_data=True, disable_batch_matrix=True)
+    return Field(name, None, numericalizer=Vocab())
 
 
 def _words(cells: list[str], expected: int) -> list[list[Any]]:

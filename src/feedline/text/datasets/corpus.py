@@ -1,4 +1,4 @@
-"""Finding a published corpus on this machine, or else downloading it."""
+"""A published corpus: its usual fields, and its files, which are found on this machine or else downloaded."""
 
 import os
 from collections.abc import Callable
@@ -9,6 +9,13 @@ from pathlib import Path
 from feedline.data.progress import progress
 from feedline.errors import FeedlineError
 from feedline.storage.publish import build_once, cache_folder
+from feedline.text.field import Field
+from feedline.text.labels import LabelField
+from feedline.text.vocab import Vocab
+
+
+def sentiment_fields() -> dict[str, Field]:
+    return {"text": Field("text", numericalizer=Vocab()), "label": LabelField("label")}
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,7 @@ import numpy as np
 from feedline.formats.folders.format import TextFolder
 from feedline.formats.sources import read
 from feedline.text.dataset import Dataset
-from feedline.text.datasets.corpus import Corpus
-from feedline.text.datasets.sst import SST
-from feedline.text.field import Field
+from feedline.text.datasets.corpus import Corpus, sentiment_fields
 from feedline.text.loading import load
 
 CORPUS = Corpus(
@@ -27,7 +25,7 @@ class IMDB(Dataset):
 
     Args:
         dir_path: A folder that has the folders `pos` and `neg`. `get_dataset_splits` finds or downloads the published.
-        fields: `{column: field}`; by default `get_default_fields()`.
+        fields: `{column: field}`; by default words split at white space, with a new `Vocab`, and a `LabelField`.
 
     >>> import pathlib
     >>> for name, text in ("pos", "A gem"), ("neg", "Dull"):
@@ -38,18 +36,13 @@ class IMDB(Dataset):
     """
 
     def __init__(self, dir_path: str | os.PathLike[str], fields: Any = None) -> None:
-        self._read(dir_path, fields or self.get_default_fields(), None)
+        self._read(dir_path, fields or sentiment_fields(), None)
 
     @classmethod
     def get_dataset_splits(cls, fields: Any = None) -> tuple["IMDB", ...]:
         """The train and test splits, which share the fields: from `$FEEDLINE_DATA/imdb/aclImdb`, or else downloaded."""
-        folder, fields = CORPUS.find(), fields or cls.get_default_fields()
+        folder, fields = CORPUS.find(), fields or sentiment_fields()
         return tuple(cls.__new__(cls)._read(folder / name, fields, name == "train") for name in ("train", "test"))
-
-    @staticmethod
-    def get_default_fields() -> dict[str, Field]:
-        """New fields: words split at white space, with a vocabulary, and a label."""
-        return SST.get_default_fields()
 
     def _read(self, path: Any, fields: Any, training: bool | None) -> "IMDB":
         files = read(path, TextFolder(["pos", "neg"]))

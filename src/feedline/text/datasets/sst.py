@@ -7,11 +7,9 @@ from typing import Any
 from feedline import arguments
 from feedline.errors import DataError, quoted
 from feedline.text.dataset import Dataset
-from feedline.text.datasets.corpus import Corpus
+from feedline.text.datasets.corpus import Corpus, sentiment_fields
 from feedline.text.datasets.parsed import Parsed, numbered_lines
-from feedline.text.field import Field, LabelField
 from feedline.text.loading import load
-from feedline.text.vocab import Vocab
 
 CORPUS = Corpus(
     name="sst",
@@ -31,7 +29,7 @@ class SST(Dataset):
 
     Args:
         file_path: A file with one tree a line. `get_dataset_splits` finds or downloads the published ones.
-        fields: `{column: field}`; by default `get_default_fields()`.
+        fields: `{column: field}`; by default words split at white space, with a new `Vocab`, and a `LabelField`.
         fine_grained: Five labels, from "very negative" on. Otherwise there are two, and neutral rows are left out.
         subtrees: Make a row of every phrase, not only of every sentence.
 
@@ -47,23 +45,18 @@ class SST(Dataset):
     def __init__(
         self, file_path: str | os.PathLike[str], fields: Any = None, fine_grained: bool = False, subtrees: bool = False
     ) -> None:
-        self._read(file_path, fields or self.get_default_fields(), fine_grained, subtrees, None)
+        self._read(file_path, fields or sentiment_fields(), fine_grained, subtrees, None)
 
     @classmethod
     def get_dataset_splits(
         cls, fields: Any = None, fine_grained: bool = False, subtrees: bool = False
     ) -> tuple["SST", ...]:
         """The train, dev and test splits, which share the fields: from `$FEEDLINE_DATA/sst`, or else downloaded."""
-        folder, fields = CORPUS.find(), fields or cls.get_default_fields()
+        folder, fields = CORPUS.find(), fields or sentiment_fields()
         return tuple(
             cls.__new__(cls)._read(folder / f"{name}.txt", fields, fine_grained, subtrees, name == "train")
             for name in ("train", "dev", "test")
         )
-
-    @staticmethod
-    def get_default_fields() -> dict[str, Field]:
-        """New fields: words split at white space, with a vocabulary, and a label."""
-        return {"text": Field("text", numericalizer=Vocab()), "label": LabelField("label")}
 
     def _read(self, path: Any, fields: Any, fine_grained: bool, subtrees: bool, training: bool | None) -> "SST":
         names = FINE if arguments.flag("fine_grained", fine_grained) else BINARY
