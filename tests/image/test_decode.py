@@ -146,8 +146,8 @@ BROKEN = {
     "web page": (b"<html>404</html>", "begin b'<html>404"),
     "PostScript": (encode(PHOTO, "EPS"), "none of JPEG"),
     "path as bytes": (b"photos/1.jpg", "cast the column to str"),
-    "vast JPEG": (JPEG.replace(struct.pack(">BHH", 8, 48, 64), struct.pack(">BHH", 8, 60000, 60000)), "max_pixels"),
-    "vast PNG": (vast_png(100_000), "max_pixels"),
+    "vast JPEG": (JPEG.replace(struct.pack(">BHH", 8, 48, 64), struct.pack(">BHH", 8, 60000, 60000)), "into tiles"),
+    "vast PNG": (vast_png(100_000), "into tiles"),
 }
 
 
@@ -175,23 +175,23 @@ def test_an_error_names_the_table_and_the_file_that_it_points_to(tmp_path):
 
 
 def test_the_pixel_limit_holds_for_files_and_for_what_steps_make():
-    assert through([JPEG], Decode(max_pixels=48 * 64))[0].shape == (48, 64, 3)
-    with pytest.raises(fl.DataError, match="48 x 64 pixels, over the limit of 3,071"):
-        through([JPEG], Decode(max_pixels=48 * 64 - 1))
+    with pytest.raises(fl.DataError, match="8,192 x 16,385 pixels, over the limit of 134,217,728"):
+        through([JPEG.replace(struct.pack(">BHH", 8, 48, 64), struct.pack(">BHH", 8, 8192, 16385))], Decode())
     with pytest.raises(fl.DataError, match=r"\(1, 60000, 3\).*larger than the limit"):
         through([encode(np.zeros((1, 60000, 3), np.uint8), "PNG")], Decode(), Resize(256))
 
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "GIF", "BMP"])
-def test_randomly_damaged_files_decode_or_are_skipped(format):
+def test_randomly_damaged_files_decode_or_are_skipped(format, monkeypatch):
+    monkeypatch.setattr("feedline.image.decode.MAX_PIXELS", 10**6)  # a damaged size would take long to fill
     rng = np.random.default_rng(0)
     exif = Image.Exif()
     exif[0x0112] = 6
     files = np.tile(np.frombuffer(encode(photo(16, 24), format, exif=exif), np.uint8), (200, 1))
     for file in files:
         file[rng.integers(0, min(len(file), rng.choice([60, 250, 2000])), 2)] = rng.integers(0, 256, 2)
-    pipeline = Pipeline("image", Decode(max_pixels=10**6), CropOrPad(8, 8))
+    pipeline = Pipeline("image", Decode(), CropOrPad(8, 8))
     loader = fl.DataLoader(
         fl.as_dataset({"image": [file.tobytes() for file in files]}).map(pipeline), 4, on_error="skip"
     )

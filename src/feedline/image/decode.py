@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
@@ -32,7 +32,6 @@ class Decode(Decoder):
 
     Args:
         mode: "RGB", "L" for one grey channel, or "RGBA". Without an alpha channel, what is transparent shows white.
-        max_pixels: A larger image is a `DataError`, raised before any memory is taken for it.
 
     >>> import feedline as fl
     >>> from PIL import Image
@@ -43,12 +42,9 @@ class Decode(Decoder):
     """
 
     mode: str = "RGB"
-    _: KW_ONLY
-    max_pixels: int = MAX_PIXELS
 
     def __post_init__(self) -> None:
         arguments.one_of("mode", self.mode, "RGB", "L", "RGBA")
-        object.__setattr__(self, "max_pixels", arguments.whole("max_pixels", self.max_pixels, least=1))
         for module in "PIL", "simplejpeg":
             if find_spec(module) is None:
                 raise ModuleNotFoundError(
@@ -68,10 +64,10 @@ class Decode(Decoder):
             with _blaming(row, value):
                 data = _content(value)
                 header = encoded.header_of(data) if isinstance(data, Image) else encoded.header(data)
-                if header.height * header.width > self.max_pixels:
+                if header.height * header.width > MAX_PIXELS:
                     raise DataError(
                         f"the image has {header.height:,} x {header.width:,} pixels, over the limit of "
-                        f"{self.max_pixels:,}. If it is sound, raise the limit with Decode(max_pixels=...)."
+                        f"{MAX_PIXELS:,}. If it is sound, shrink it or cut it into tiles first."
                     )
             held += 0 if data is value else len(data)
             headers.append(header)
@@ -87,7 +83,7 @@ class Decode(Decoder):
                 yield pixels.ravel()
 
         shape = None, None, channels
-        return Pixels(shapes, np.dtype(np.uint8), shape, lambda most: one_by_one(images()), self.max_pixels)
+        return Pixels(shapes, np.dtype(np.uint8), shape, lambda most: one_by_one(images()))
 
 
 def _values(column: Column) -> list[Any]:

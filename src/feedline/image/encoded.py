@@ -104,7 +104,7 @@ def _reporting() -> Iterator[None]:
     except (DataError, MemoryError):
         raise
     except Image.DecompressionBombError as error:
-        raise DataError(f"{error} If it is sound, raise PIL.Image.MAX_IMAGE_PIXELS and Decode's max_pixels.") from None
+        raise DataError(f"{error} If it is sound, shrink it or cut it into tiles first.") from None
     except Exception as error:  # Pillow's plugins report damage with many types
         raise DataError(f"the image is damaged or cut short ({error}). {ADVICE}") from None
 

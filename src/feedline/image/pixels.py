@@ -30,7 +30,6 @@ class Pixels:
     dtype: np.dtype[Any]
     shape: Shape
     runs: Callable[[int], Iterable[Run]]
-    max_pixels: int = MAX_PIXELS
 
 
 def in_memory(values: Array, starts: Array, shapes: Array, shape: Shape) -> Pixels:

@@ -10,7 +10,7 @@ from feedline.columns.memory import Array
 from feedline.columns.spans import offsets_of
 from feedline.columns.uneven import Uneven
 from feedline.errors import DataError, blame, quoted
-from feedline.image.pixels import Pixels
+from feedline.image.pixels import MAX_PIXELS, Pixels
 from feedline.image.stages import Frame, Stage, extended
 
 RUN_VALUES = 1 << 19  # what one pass hands the next should stay in the cache
@@ -114,9 +114,9 @@ class Plan:
 
     def _checked(self, size: ArrayLike) -> Array:
         """Resizing a strip by its shorter side can make it vast."""
-        sizes, limit = self._each(size), self._pixels.max_pixels
-        problem = f"the next step would make it larger than the limit of {limit:,} pixels. Choose a smaller size"
-        self.require(sizes.prod(axis=1, dtype=np.float64) <= limit, problem)
+        sizes = self._each(size)
+        problem = f"the next step would make it larger than the limit of {MAX_PIXELS:,} pixels. Choose a smaller size"
+        self.require(sizes.prod(axis=1, dtype=np.float64) <= MAX_PIXELS, problem)
         return sizes
 
     def _fill(self, fill: tuple[float, ...]) -> Array:
