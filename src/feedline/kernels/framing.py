@@ -109,10 +109,12 @@ def checksum(data: Array, at: int, end: int) -> Any:
     crc = np.uint64(0xFFFFFFFF)
     while end - at >= 3 * _LANE:
         second = third = np.uint64(0)
-        for place in range(at, at + _LANE, 8):
-            crc = _step(crc, _word(data, place))
-            second = _step(second, _word(data, place + _LANE))
-            third = _step(third, _word(data, place + 2 * _LANE))
+        for line in range(0, _LANE, 64):
+            prefetch(data, at + 3 * (_LANE + line))  # the processor does not foresee such short lanes
+            for place in range(at + line, at + line + 64, 8):
+                crc = _step(crc, _word(data, place))
+                second = _step(second, _word(data, place + _LANE))
+                third = _step(third, _word(data, place + 2 * _LANE))
         crc = _shifted(_shifted(crc) ^ second) ^ third
         at += 3 * _LANE
     while end - at >= 8:
