@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from tests.pages import PLAIN, ROOT, script_of
 
 READ_A_CSV = """
 import feedline as fl
@@ -79,3 +79,12 @@ def test_installed_package_reads_a_csv_into_batches(request, run, tmp_path, pyth
     environment = {"PATH": os.environ["PATH"], "HOME": str(home), "PYTHONPATH": str(site)}
     output = run("-c", code, program=program, cwd=home, env=environment)
     assert output.splitlines() == [str(site / "feedline/__init__.py"), "[4, 4, 2]", str(rows)]
+
+
+def test_readme_example_runs_on_the_installed_wheel(run, tmp_path, python):
+    example = script_of((ROOT / "README.md").read_text("utf-8"), PLAIN)
+    environment = {"PATH": os.environ["PATH"], "HOME": str(tmp_path)}
+    output = run("-c", f"{example}\nprint(fl.__file__)", program=[python], cwd=tmp_path, env=environment)
+    *batches, where = output.splitlines()
+    assert sorted(batch.partition(",")[0] for batch in batches) == ["(1", "(2"]
+    assert Path(where).is_relative_to(python.parents[1])
