@@ -27,9 +27,10 @@ def outputs(root: Path) -> dict[Path, str]:
         raise ValueError(f"two saved runs have {', '.join(twice)}; a figure stands once, so delete one of them")
     races = {name: race for run in runs for name, race in run.races.items()}
     probes = {name: figures for run in runs for name, figures in run.probes.items()}
+    picture = f"![{description(races)}](docs/speed.svg)\n\nOn {runs[0].machine}."
     return {
         docs / "speed.svg": chart(races),
-        root / "README.md": filled(root / "README.md", chart=f"![{description(races)}](docs/speed.svg)"),
+        root / "README.md": filled(root / "README.md", chart=picture),
         docs / "speed.md": filled(
             docs / "speed.md",
             machine=provenance(runs),

@@ -68,7 +68,7 @@ def test_saved_runs_become_tables(root):
         "|  | *limit: copying* | 16,000 |  |  |  |",
         "| `resume` | late / early | 5 ms / 2 ms | 2.5 | 2, **missed** |",
     } <= set(pages[root / "docs/speed.md"].splitlines())
-    assert "JPEG, cropped and resized: 0.50x peer.](docs/speed.svg)" in pages[root / "README.md"]
+    assert "JPEG, cropped and resized: 0.50x peer.](docs/speed.svg)\n\nOn a machine." in pages[root / "README.md"]
 
 
 def test_a_second_figure_for_one_thing_is_refused(root):
