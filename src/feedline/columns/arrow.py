@@ -1,6 +1,7 @@
 """Between Arrow arrays and the other forms of a column."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -29,12 +30,31 @@ def leaf_type(kind: pa.DataType) -> pa.DataType:
     return leaf_type(kind.value_type) if is_list(kind) else kind
 
 
+def number_dtype(kind: pa.DataType) -> np.dtype[Any]:
+    """NumPy's name for one of Arrow's number types."""
+    return np.dtype(f"float{kind.bit_width}" if pa.types.is_floating(kind) else str(kind))
+
+
+def shape_of(kind: pa.DataType) -> tuple[int | None, ...]:
+    """The length of the lists at each depth, or None where the type does not fix it."""
+    if not is_list(kind):
+        return ()
+    return (kind.list_size if pa.types.is_fixed_size_list(kind) else None, *shape_of(kind.value_type))
+
+
+def shaped_type(leaf: pa.DataType, shape: Sequence[int | None]) -> pa.DataType:
+    """The reverse of `leaf_type` and `shape_of`."""
+    for size in reversed(shape):
+        leaf = pa.large_list(leaf) if size is None else pa.list_(leaf, size)
+    return leaf
+
+
 def from_arrow(array: pa.Array | pa.ChunkedArray, *, square: bool = True) -> Any:
     """The form that a column takes in memory: NumPy or Spans where they can hold it, else Arrow.
 
     With `square`, lists that all have one length become an array of one more dimension.
     """
-    array = _plain(array)
+    array = plain(array)
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     if isinstance(array, pa.FixedShapeTensorArray) and not array.null_count:
@@ -42,11 +62,14 @@ def from_arrow(array: pa.Array | pa.ChunkedArray, *, square: bool = True) -> Any
     dense = _dense(array, square)
     if dense is not None:
         return dense
-    if is_list(array.type) and not array.null_count:
-        values = _dense(array.flatten(), square)
-        if values is not None and values.dtype.kind in "biuf":
-            return Spans.packed(values, list_lengths(array))
-    return array
+    if not is_list(array.type) or not is_number(leaf_type(array.type)):
+        return array
+    if array.null_count and not (square and is_list(array.type.value_type)):
+        return array
+    values = _dense(array.flatten(), square)
+    if values is None:
+        return array
+    return with_values(array, to_arrow(values)) if array.null_count else Spans.packed(values, list_lengths(array))
 
 
 def to_arrow(column: Any) -> pa.Array:
@@ -76,6 +99,8 @@ def list_lengths(array: pa.Array) -> Array:
     """The length of each list, 0 for a missing one."""
     if pa.types.is_fixed_size_list(array.type):
         lengths = np.full(len(array), array.type.list_size)
+    elif _is_list_view(array.type):
+        lengths = _numbers(array.sizes)
     else:
         lengths = np.diff(_numbers(array.offsets)) if len(array) else np.zeros(0)
     if array.null_count:
@@ -106,18 +131,42 @@ def row_of(lists: pa.Array, element: int) -> int:
     return holder(list_lengths(lists), element)
 
 
-def _plain(array: Any) -> Any:
-    """Without dictionaries and views, and with 64-bit offsets, so that it can be joined and gathered at any size."""
+def plain(array: Any) -> Any:
+    """One type for the several ways in which programs store the same values.
+
+    It has no dictionaries, runs or views, and 64-bit offsets, so that it can be joined and gathered at any size.
+    """
     kind = array.type
+    if isinstance(array, pa.ChunkedArray):
+        return pa.chunked_array([plain(chunk) for chunk in array.chunks or [pa.nulls(0, kind)]])
     if pa.types.is_dictionary(kind):
-        return _plain(array.cast(kind.value_type))
+        return plain(array.dictionary).take(array.indices)
+    if pa.types.is_run_end_encoded(kind):
+        rows = np.arange(array.offset, array.offset + len(array))
+        return plain(array.values).take(to_arrow(np.searchsorted(_numbers(array.run_ends), rows, side="right")))
     if pa.types.is_string(kind) or pa.types.is_string_view(kind):
         return array.cast(pa.large_string())
     if pa.types.is_binary(kind) or pa.types.is_binary_view(kind):
         return array.cast(pa.large_binary())
-    if pa.types.is_list(kind):
-        return array.cast(pa.large_list(kind.value_type))
-    return array
+    if pa.types.is_map(kind):
+        return array.cast(pa.map_(plain_type(kind.key_type), plain_type(kind.item_type)))
+    if pa.types.is_struct(kind) and kind.num_fields:
+        missing = array.is_null() if array.null_count else None
+        return pa.StructArray.from_arrays([plain(field) for field in array.flatten()], kind.names, mask=missing)
+    if pa.types.is_fixed_size_list(kind):
+        return array.cast(pa.list_(plain_type(kind.value_type), kind.list_size))
+    if pa.types.is_large_list(kind) and plain_type(kind.value_type) == kind.value_type:
+        return array
+    # Not by a cast, which gives list views wrong offsets.
+    return with_values(array, plain(array.flatten())) if is_list(kind) or _is_list_view(kind) else array
+
+
+def plain_type(kind: pa.DataType) -> pa.DataType:
+    return plain(pa.nulls(0, kind)).type
+
+
+def _is_list_view(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list_view(kind) or pa.types.is_large_list_view(kind))
 
 
 def _dense(array: pa.Array, square: bool) -> Array | None:
@@ -144,5 +193,5 @@ def _numbers(array: pa.Array) -> Array:
     if array.null_count or pa.types.is_boolean(array.type) or not len(array):
         copied: Array = array.to_numpy(zero_copy_only=False)
         return copied
-    dtype = np.dtype(str(array.type) if pa.types.is_integer(array.type) else f"float{array.type.bit_width}")
+    dtype = number_dtype(array.type)
     return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)

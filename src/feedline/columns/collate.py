@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from feedline.columns import arrow
 from feedline.columns.layout import odd_one_out
 from feedline.columns.memory import Array
 from feedline.columns.numbers import common_dtype, convert
@@ -103,13 +104,28 @@ def _flat_lists(values: Sequence[Any]) -> Any:
 def _sequences(values: Sequence[Any]) -> Any:
     arrays = []
     for row, value in enumerate(values):
+        if value is None:
+            continue
         try:
-            array = None if value is None else _array(value)
+            array = _array(value)
         except DataError as error:
             raise blame(error, row) from None
         if array is None:
-            return _incomplete(values)
+            return _with_gaps_inside(values)
         arrays.append(array)
+    if len(arrays) == len(values):
+        return _joined(arrays, values)
+    if any(not array.ndim for array in arrays) or all(array.shape == (0,) for array in arrays):
+        return None  # an empty list may as well be one of text
+    try:
+        present = _joined(arrays, values)
+    except DataError:  # shapes that differ, which a map or a collate_fn may yet even out
+        return None
+    return None if present is None else _arrow_lists(Spans.of(present).values, values)
+
+
+def _joined(arrays: list[Array], values: Sequence[Any]) -> Array | Spans | None:
+    """The arrays that were made of `values`, as a column."""
     typed = [array for array in arrays if array.size] or arrays
     dtype, rest = common_dtype([array.dtype for array in typed]), typed[0].shape[1:]
     for row, array in enumerate(arrays):
@@ -135,9 +151,11 @@ def _misshapen(arrays: list[Array], model: Array) -> DataError:
         for array in arrays
     ]
     odd, usual = odd_one_out(same)
+    found, other = arrays[odd].shape, arrays[usual].shape
+    way_out = "Transpose them" if len(found) == len(other) == 2 and found[0] == other[0] else "Give them one shape"
     problem = (
-        f"found the shape {arrays[odd].shape} beside {arrays[usual].shape}, but rows may differ only along their "
-        "first axis. Give them one shape in a map, or batch them yourself with collate_fn."
+        f"found the shape {found} beside {other}, but rows may differ only along their first axis. {way_out} in a "
+        "map, or batch them yourself with collate_fn."
     )
     return blame(DataError(problem), odd)
 
@@ -155,20 +173,24 @@ def _array(value: Any) -> Array | None:
     return array if array.dtype.kind in "biufc" else None
 
 
-def _incomplete(values: Sequence[Any]) -> Any:
-    """Flat sequences of numbers with gaps stay in Arrow, where fill_missing and cast can reach them."""
+def _with_gaps_inside(values: Sequence[Any]) -> pa.Array | None:
     rows = [value for value in values if value is not None]
     if not all(isinstance(row, list | tuple) or (isinstance(row, np.ndarray) and row.ndim == 1) for row in rows):
         return None
     flat = list(chain.from_iterable(rows))
     if not all(value is None or isinstance(value, NUMBERS) for value in flat):
         return None
-    numbers = collate(flat)
-    if isinstance(numbers, list):
+    return _arrow_lists(collate(flat), values)
+
+
+def _arrow_lists(items: Any, values: Sequence[Any]) -> pa.Array | None:
+    """Sequences of numbers with gaps stay in Arrow, where fill_missing and cast can reach them."""
+    if isinstance(items, np.ndarray) and items.dtype.kind != "c":
+        items = arrow.to_arrow(items)
+    if not isinstance(items, pa.Array):
         return None
     offsets = np.cumsum([0, *(0 if value is None else len(value) for value in values)])
-    missing = pa.array([value is None for value in values])
-    return pa.LargeListArray.from_arrays(offsets, numbers, mask=missing)
+    return pa.LargeListArray.from_arrays(offsets, items, mask=pa.array([value is None for value in values]))
 
 
 def _shaped(values: Array, lengths: Array) -> Array | Spans:

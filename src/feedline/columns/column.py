@@ -33,8 +33,7 @@ def adopt(value: Any) -> Column:
     if isinstance(value, pa.Array | pa.ChunkedArray):
         return arrow.from_arrow(value)
     if is_instance(value, "polars", "Series"):
-        # Of objects, Arrow would get the addresses.
-        return collate(value.to_list()) if value.dtype.is_object() else arrow.from_arrow(value.to_arrow())
+        return arrow.from_arrow(value.to_arrow()) if fits_arrow(value) else collate(value.to_list())
     if any(is_instance(value, *kind) for kind in PANDAS_COLUMNS):
         return _from_pandas(sys.modules["pandas"].Series(value, copy=False))
     if isinstance(value, np.ma.MaskedArray) and value.ndim == 1:
@@ -47,6 +46,15 @@ def adopt(value: Any) -> Column:
     if isinstance(value, Sequence) and not isinstance(value, str | bytes):
         return collate(value)
     raise TypeError(f"a column must be an array, a list or a Ragged, not {quoted(value)}")
+
+
+def fits_arrow(series: Any) -> bool:
+    """Whether Arrow can hold a polars Series. It has no 128-bit integers, and of objects it would get the addresses."""
+    try:
+        series.clear().to_arrow()
+    except pa.ArrowInvalid:
+        return False
+    return not series.dtype.is_object()
 
 
 def _from_pandas(series: Any) -> Column:
@@ -169,14 +177,15 @@ def lengths(column: Column) -> Array:
 
 def describe(column: Column) -> str:
     """The type, for people."""
-    if isinstance(column, np.ndarray | Spans):
-        shape = ", ".join("*" if size is None else str(size) for size in _shape(column))
-        return f"{column.dtype}[{shape}]" if shape else str(column.dtype)
+    if isinstance(column, np.ndarray):
+        return _with_shape(column.dtype, column.shape[1:])
+    if isinstance(column, Spans):
+        return _with_shape(column.dtype, (None, *column.values.shape[1:]))
     if isinstance(column, Uneven):
         return "image"
     if isinstance(column, list):
         return " | ".join(sorted({type(value).__name__ for value in column[:100] if value is not None})) or "object"
-    return _describe_arrow(column.type)
+    return _with_shape(_describe_leaf(arrow.leaf_type(column.type)), arrow.shape_of(column.type))
 
 
 def nbytes(column: Column) -> int:
@@ -187,15 +196,15 @@ def nbytes(column: Column) -> int:
     return int(column.nbytes)
 
 
-def _describe_arrow(kind: pa.DataType) -> str:
-    if arrow.is_list(kind):
-        return f"{_describe_arrow(kind.value_type)}[*]"
+def _with_shape(leaf: object, shape: tuple[int | None, ...]) -> str:
+    return f"{leaf}[{', '.join('*' if size is None else str(size) for size in shape)}]" if shape else str(leaf)
+
+
+def _describe_leaf(kind: pa.DataType) -> str:
+    if arrow.is_number(kind):
+        return str(arrow.number_dtype(kind))
     if arrow.is_text(kind):
         return "str"
     if pa.types.is_large_binary(kind) or pa.types.is_binary(kind):
         return "bytes"
     return "json" if isinstance(kind, pa.JsonType) else "dict" if pa.types.is_struct(kind) else str(kind)
-
-
-def _shape(column: Array | Spans) -> tuple[int | None, ...]:
-    return (None, *column.values.shape[1:]) if isinstance(column, Spans) else column.shape[1:]

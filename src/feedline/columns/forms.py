@@ -34,11 +34,8 @@ class Form:
             return cls(column.dtype, column.shape[1:])
         if isinstance(column, list) or not arrow.is_number(arrow.leaf_type(column.type)):
             return cls()
-        kind, shape = column.type, []
-        while arrow.is_list(kind):
-            shape.append(kind.list_size if pa.types.is_fixed_size_list(kind) else None)
-            kind = kind.value_type
-        return cls() if None in shape[1:] else cls(np.dtype(kind.to_pandas_dtype()), tuple(shape))
+        shape = arrow.shape_of(column.type)
+        return cls() if None in shape[1:] else cls(arrow.number_dtype(arrow.leaf_type(column.type)), shape)
 
     def fit(self, column: Column) -> Column:
         if self.dtype is None:
@@ -51,9 +48,7 @@ class Form:
         if isinstance(column, list):  # of nothing but None
             column = pa.nulls(len(column))
         if isinstance(column, pa.Array):
-            kind = pa.from_numpy_dtype(self.dtype)
-            for size in reversed(self.shape):
-                kind = pa.large_list(kind) if size is None else pa.list_(kind, size)
+            kind = arrow.shaped_type(pa.from_numpy_dtype(self.dtype), self.shape)
             try:
                 return arrow.from_arrow(column.cast(kind), square=False)
             except pa.ArrowInvalid as error:
@@ -74,9 +69,8 @@ def common_form(columns: Sequence[Column]) -> Form | None:
         objects = (value for column in typed if isinstance(column, list) for value in column)
         return Form(lists=not any(isinstance(value, np.ndarray) for value in objects))
     hollow = len(telling) < len(typed)
-    if (hollow and not all(form.shape for form in forms)) or len(
-        {(len(form.shape), form.shape[1:]) for form in forms}
-    ) > 1:
+    items = {(len(form.shape), form.shape[1:]) for form in forms}  # rows may differ only along their first axis
+    if len(items) > 1 or (hollow and not all(form.shape for form in forms)):
         return Form()
     if len({dtype.kind if dtype.kind in "mM" else "" for dtype in dtypes}) > 1:
         return Form()

@@ -11,7 +11,7 @@ import pyarrow as pa
 from feedline.columns import arrow
 from feedline.columns.block import Block, Columns, Rows, named
 from feedline.columns.collate import is_array_type
-from feedline.columns.column import PANDAS_COLUMNS, is_instance
+from feedline.columns.column import PANDAS_COLUMNS, fits_arrow, is_instance
 from feedline.columns.layout import Layout
 from feedline.columns.ragged import Ragged
 from feedline.data import reading
@@ -51,7 +51,7 @@ def as_dataset(x: Any) -> Dataset:
         return _hugging_face(x)
     if is_instance(x, "datasets", "DatasetDict"):
         raise TypeError(f"choose one split of this DatasetDict: {quoted(list(x))}")
-    if is_instance(x, "polars", "DataFrame") and not any(kind.is_object() for kind in x.dtypes):
+    if is_instance(x, "polars", "DataFrame") and all(map(fits_arrow, x.get_columns())):
         return _arrow(x.to_arrow())
     if is_instance(x, "pandas", "DataFrame") or is_instance(x, "polars", "DataFrame"):
         return Table.compact(Columns.adopt(x))

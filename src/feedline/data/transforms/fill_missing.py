@@ -9,7 +9,7 @@ import pyarrow as pa
 from feedline.columns import arrow
 from feedline.columns.block import Block
 from feedline.columns.collate import collate
-from feedline.columns.column import Column, copied, row_values
+from feedline.columns.column import Column, copied, describe, row_values
 from feedline.columns.layout import Name
 from feedline.columns.numbers import scalar
 from feedline.columns.spans import Spans
@@ -58,7 +58,8 @@ def _fill(column: Column, value: Any) -> Column:
             return column.fill_null(value)
     filled = [copied([value])[0] if _missing(item) else item for item in row_values(column)]
     # Collated where the gaps hid the type; values of a file's mixed column stay objects, whatever is in this block.
-    return collate(filled) if isinstance(column, list) and all(item is None for item in column) else filled
+    hidden = isinstance(column, list) and all(item is None or (type(item) is list and not item) for item in column)
+    return collate(filled) if hidden else filled
 
 
 def _missing(item: Any) -> bool:
@@ -68,7 +69,7 @@ def _missing(item: Any) -> bool:
 
 def _fill_numbers(array: pa.Array, value: Any) -> pa.Array:
     """A list fills missing rows; a number fills gaps, also inside lists."""
-    dtype = np.dtype(arrow.leaf_type(array.type).to_pandas_dtype())
+    dtype = arrow.number_dtype(arrow.leaf_type(array.type))
     if not arrow.is_list(array.type):
         filled = array.fill_null(pa.array(scalar(value, dtype, "the fill value"))[0])
         return pa.array(_fill(filled.to_numpy(), value)) if dtype.kind == "f" else filled
@@ -76,4 +77,7 @@ def _fill_numbers(array: pa.Array, value: Any) -> pa.Array:
         return arrow.with_values(array, _fill_numbers(array.flatten(), value))
     for item in np.ravel(value):
         scalar(item, dtype, "the fill value")
-    return array.fill_null(pa.scalar(value, array.type))
+    try:
+        return array.fill_null(pa.scalar(value, array.type))
+    except (pa.ArrowInvalid, pa.ArrowTypeError):
+        raise DataError(f"the fill value {quoted(value)} is no {describe(array)}, as the rows are.") from None

@@ -1,6 +1,6 @@
 """One Parquet or Arrow file's batches, in types that all the files share."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol
@@ -8,8 +8,7 @@ from typing import Protocol
 import pyarrow as pa
 
 from feedline.columns import arrow
-from feedline.columns.block import Columns, no_such_column
-from feedline.columns.spans import Spans
+from feedline.columns.block import no_such_column
 from feedline.errors import DataError, quoted
 from feedline.storage.compression import open_seekable
 from feedline.storage.paths import File
@@ -80,7 +79,7 @@ class BatchReader:
             # Another program's batch may be the whole file.
             count = min(count, max(1, BATCH_BYTES * len(self._waiting) // max(1, self._waiting.nbytes)))
             batch, self._waiting = self._waiting.slice(0, count), self._waiting.slice(min(count, len(self._waiting)))
-            arrays = [batch.column(field.name) for field in self.schema]
+            arrays = [arrow.plain(batch.column(field.name)) for field in self.schema]
             arrays = [a if a.type == kind else a.cast(kind) for a, kind in zip(arrays, self.schema.types, strict=True)]
         self._since += len(batch)
         self._row += len(batch)
@@ -127,29 +126,6 @@ def common_schema(first: pa.Schema, schema: pa.Schema, file: File) -> pa.Schema:
     return pa.schema(fields)
 
 
-def list_widths(batches: Iterable[pa.RecordBatch]) -> dict[str, int]:
-    """The columns whose lists all have one length, and that length."""
-    lengths: dict[str, set[int]] = {}
-    for batch in batches:
-        for name, array in zip(batch.schema.names, batch.columns, strict=True):
-            if arrow.is_list(array.type) and arrow.is_number(arrow.leaf_type(array.type)) and len(array):
-                found = arrow.list_lengths(array)
-                lengths.setdefault(name, set()).update({int(found.min()), int(found.max())})
-        if lengths and all(len(found) > 1 for found in lengths.values()):
-            break
-    return {name: max(found) for name, found in lengths.items() if len(found) == 1 and max(found)}
-
-
-def as_columns(batch: pa.RecordBatch | pa.Table, widths: dict[str, int]) -> Columns:
-    block = Columns({}, len(batch))
-    for name, array in zip(batch.schema.names, batch.columns, strict=True):
-        column = arrow.from_arrow(array, square=False)
-        if isinstance(column, Spans) and name in widths and (column.lengths == widths[name]).all():
-            column = column.values.reshape(len(column), widths[name], *column.values.shape[1:])
-        block.data[name] = column
-    return block
-
-
 def _selected(schema: pa.Schema, columns: Sequence[str] | None, file: File) -> pa.Schema:
     for name in columns or schema.names:
         if name not in schema.names:
@@ -158,17 +134,4 @@ def _selected(schema: pa.Schema, columns: Sequence[str] | None, file: File) -> p
             raise DataError("two columns have this name. Leave it out with columns=.", path=file.name, column=name)
     if not schema.names:
         raise DataError("it has no columns.", path=file.name)
-    return pa.schema([(name, _plain(schema.field(name).type)) for name in columns or schema.names])
-
-
-def _plain(kind: pa.DataType) -> pa.DataType:
-    """One type for the several ways in which programs store the same values."""
-    if pa.types.is_dictionary(kind):
-        return _plain(kind.value_type)
-    if pa.types.is_string(kind) or pa.types.is_string_view(kind):
-        return pa.large_string()
-    if pa.types.is_binary(kind) or pa.types.is_binary_view(kind):
-        return pa.large_binary()
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        return pa.large_list(_plain(kind.value_type))
-    return kind
+    return pa.schema([(name, arrow.plain_type(schema.field(name).type)) for name in columns or schema.names])

@@ -19,7 +19,8 @@ from feedline.data.table import Table
 from feedline.errors import Place
 from feedline.formats import origins
 from feedline.formats.cells.schema import checked_names
-from feedline.formats.columnar.batches import BatchFile, BatchReader, as_columns, common_schema, list_widths
+from feedline.formats.columnar.batches import BatchFile, BatchReader, common_schema
+from feedline.formats.columnar.shapes import as_columns, list_shapes
 from feedline.formats.columnar.stream import BatchOpener
 from feedline.formats.decoded import Decoded
 from feedline.formats.format import Format, Opener
@@ -51,8 +52,8 @@ class ColumnarFormat(Format):
             with suppress(TooLarge):
                 counts: list[int] = []
                 batches = list(_small(self._batches(files, self._schema(files), counts)))
-                widths = list_widths(batches)
-                rows = Table(join([as_columns(batch, widths) for batch in batches]).to_columns())
+                shapes = list_shapes(batches)
+                rows = Table(join([as_columns(batch, shapes) for batch in batches]).to_columns())
                 return Decoded(rows, partial(_place, Origins.of(files, counts)), {}, fingerprint)
 
         folder = fingerprint.cache
@@ -66,8 +67,8 @@ class ColumnarFormat(Format):
         folder.mkdir()
         schema, counts = self._schema(files), list[int]()
         lists = pa.schema([field for field in schema if arrow.is_list(field.type)])
-        widths = list_widths(type(self)(lists.names)._batches(files, lists, [])) if len(lists) else {}
-        blocks: Iterable[Columns] = (as_columns(batch, widths) for batch in self._batches(files, schema, counts))
+        shapes = list_shapes(type(self)(lists.names)._batches(files, lists, [])) if len(lists) else {}
+        blocks: Iterable[Columns] = (as_columns(batch, shapes) for batch in self._batches(files, schema, counts))
         write_blocks(folder / "rows", blocks)
         with (folder / "index").open("wb") as handle:
             IndexWriter(handle).finish({"counts": counts})

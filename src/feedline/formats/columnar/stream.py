@@ -9,7 +9,8 @@ from feedline.columns.block import Columns, join
 from feedline.data.dataset import Dataset
 from feedline.data.table import Table
 from feedline.errors import Place
-from feedline.formats.columnar.batches import BatchReader, Piece, as_columns, list_widths
+from feedline.formats.columnar.batches import BatchReader, Piece
+from feedline.formats.columnar.shapes import as_columns, list_shapes
 from feedline.formats.format import SAMPLE_BYTES, SAMPLE_FILES, SAMPLE_ROWS, STRIDE_BYTES, Opener
 from feedline.formats.origins import Origins
 from feedline.storage.paths import File
@@ -31,7 +32,7 @@ class BatchOpener(Opener):
                 while rows < SAMPLE_ROWS and size < SAMPLE_BYTES and (piece := opened.read(SAMPLE_ROWS - rows)):
                     sample.append(piece.batch)
                     rows, size = rows + len(piece), size + piece.batch.nbytes
-        self._widths = list_widths(sample)
+        self._shapes = list_shapes(sample)
         self.stride = max(1, min(_MOST_ROWS, STRIDE_BYTES * rows // max(1, size)))
 
     def open(self, number: int, state: list[int] | None) -> BatchReader:
@@ -40,9 +41,9 @@ class BatchOpener(Opener):
     def join(self, pieces: Sequence[tuple[int, Piece]], first: int) -> Dataset:
         batches = [piece.batch for _, piece in pieces]
         if all(batch.schema == batches[0].schema for batch in batches):
-            block = as_columns(pa.Table.from_batches(batches), self._widths)
+            block = as_columns(pa.Table.from_batches(batches), self._shapes)
         else:
-            block = join([as_columns(batch, self._widths) for batch in batches]).to_columns()
+            block = join([as_columns(batch, self._shapes) for batch in batches]).to_columns()
         origins = Origins.of([self._files[number] for number, _ in pieces], [len(batch) for batch in batches])
         return _Chunk(block, origins, [piece.first for _, piece in pieces], first)
 
