@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# The tests start many interpreters, each of which would compile feedline anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test bench compare docs clean
 
@@ -26,7 +28,7 @@ docs: .venv-test/ready
 clean:
 	rm -rf .venv-demo .venv-test .venv-bench
 
-.venv-test/ready: GROUP = --group test
+.venv-test/ready: GROUP = --group test --no-compile
 .venv-bench/ready: GROUP = --group bench
 
 # spaCy's English model is not on PyPI. It comes from conda-forge where micromamba is installed, else from its makers.
