@@ -54,7 +54,7 @@ class Workers:
             from feedline.executors.ray.tasks import Tasks
 
             return Tasks(self, self.count, resident)
-        from feedline.executors.processes import Processes
+        from feedline.executors.processes.pool import Processes
 
         return Processes(self.count, resident)
 

@@ -39,6 +39,14 @@ class Codec:
 
         return [self._dump(value, is_small).getbuffer(), *arrays]
 
+    def answer(self, value: object, error: Exception | None) -> list[memoryview]:
+        """The parts of a call's `(value, error)`; or, if that has no pickle, of the error that says so."""
+        try:
+            return self.parts((value, error))
+        except Exception as unfit:
+            unfit.add_note("Raised as a worker pickled its result. Return plain data, or use num_workers=0.")
+            return self.parts((None, unfit))
+
     def loads(self, data: Any, *arrays: Any) -> Any:
         unpickler = _Unpickler(io.BytesIO(data), buffers=arrays)
         unpickler.resident = self._resident

@@ -1,39 +1,23 @@
-"""Running calls in worker processes."""
+"""The executor: it deals calls to its processes, and collects their results."""
 
 import multiprocessing
 import os
-import signal
 import threading
 import time
-import weakref
-from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from feedline.errors import WorkerError
-from feedline.executors.channel import Channel
 from feedline.executors.messages import Codec
-from feedline.executors.parcel import Parcel
+from feedline.executors.processes.child import Child
+from feedline.executors.processes.parcel import Parcel
+from feedline.executors.processes.worker import GRACE
 from feedline.executors.threads import Job, finish, start
-from feedline.executors.worker import GRACE, serve
 
 T = TypeVar("T")
 
 MOURNING = 2.0  # seconds for the other workers to finish the batches before a dead one's
-
-# A worker learns of its parent's end when its pipes close, so no forked process may keep the parent's ends open.
-_parents_ends: weakref.WeakSet[Any] = weakref.WeakSet()
-
-
-def _close_parents_ends() -> None:
-    for end in list(_parents_ends):
-        with suppress(OSError):
-            end.close()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_close_parents_ends)
 
 
 class Processes:
@@ -43,18 +27,18 @@ class Processes:
         if context is None:
             method = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
             context = multiprocessing.get_context(method)
-        self._forks = context.get_start_method() == "fork"
-        self._codec = Codec(resident, by_value=not self._forks)
+        forks = context.get_start_method() == "fork"
+        self._codec = Codec(resident, by_value=not forks)
         self._owner = os.getpid()
         self._closed = threading.Event()
-        self._workers: list[_Worker] = []
+        self._workers: list[Child] = []
         self._collectors: list[threading.Thread] = []
         try:
             for _ in range(count):
-                self._workers.append(_Worker(context, resident if self._forks else Parcel(resident)))
+                self._workers.append(Child(context, resident if forks else Parcel(resident)))
             # Only after the last fork, which threads make less safe.
             for worker in self._workers:
-                self._collectors.append(start(lambda worker=worker: self._collect(worker), "feedline-collector"))  # type: ignore[misc]
+                self._collectors.append(start(partial(self._collect, worker), "feedline-collector"))
                 worker.send_parcel()
         except BaseException:
             self.close()
@@ -100,7 +84,7 @@ class Processes:
             for worker in self._workers[len(self._collectors) :]:
                 worker.bury()
 
-    def _collect(self, worker: "_Worker") -> None:
+    def _collect(self, worker: Child) -> None:
         """Takes results as they come, so that neither the worker nor the training loop waits for the copy."""
         try:
             while True:
@@ -113,95 +97,16 @@ class Processes:
         finally:
             code = worker.bury()
             closed = self._closed.is_set()
-            error = WorkerError("the workers were closed") if closed else self._death(worker, code)
+            error = WorkerError("the workers were closed") if closed else worker.death(code)
             worker.fail(error)
         if not self._closed.wait(MOURNING):
             for other in self._workers:
                 other.fail(error)
 
-    def _settle(self, worker: "_Worker", parts: list[Any]) -> None:
+    def _settle(self, worker: Child, parts: list[Any]) -> None:
         try:
             value, error = self._codec.loads(*parts)
         except Exception as unreadable:
             unreadable.add_note("Raised as the result of a worker process was unpickled.")
             value, error = None, unreadable
-        with worker.lock:
-            if worker.jobs:
-                job, _ = worker.jobs.popleft()
-                job.nbytes = sum(map(len, parts))
-                job.settle(value, error)
-
-    def _death(self, worker: "_Worker", code: int | None) -> WorkerError:
-        if code is not None and code < 0:
-            how = "was killed by " + next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
-        else:
-            how = f"exited with status {code}"
-        with worker.lock:
-            when = f"while it had {worker.jobs[0][1]}" if worker.jobs else "between two tasks"
-        if how.endswith("SIGKILL"):
-            advice = "That mostly means that memory ran out: use fewer workers, or smaller batches."
-        elif code == 1 and not self._forks:
-            advice = 'Workers import the main script, so its work must stand under if __name__ == "__main__".'
-        else:
-            advice = "To debug it in this process, use num_workers=0."
-        return WorkerError(f"worker process {worker.pid} {how} {when}. {advice}")
-
-
-class _Worker:
-    """The parent's side of one process. `jobs` are those that it has been sent, and has not answered."""
-
-    def __init__(self, context: Any, resident: Sequence[object] | Parcel) -> None:
-        self.jobs: deque[tuple[Job[Any], object]] = deque()
-        self.lock = threading.RLock()
-        self._error: WorkerError | None = None
-        self._parcel = resident if isinstance(resident, Parcel) else None
-        calls, self.calls = context.Pipe(duplex=False)
-        lifeline, self._lifeline = context.Pipe(duplex=False)
-        self.results, results = Channel.pair(context)
-        _parents_ends.update((self.calls, self._lifeline, self.results))
-        arguments = (calls, results, lifeline, resident)
-        self.process = context.Process(target=serve, args=arguments, name="feedline-worker", daemon=True)
-        try:
-            self.process.start()
-        except BaseException:
-            self._hang_up()
-            self.calls.close()
-            raise
-        finally:
-            for end in (calls, results, lifeline):
-                end.close()
-        self.pid = self.process.pid
-
-    def send_parcel(self) -> None:
-        parcel, self._parcel = self._parcel, None
-        if parcel is not None:
-            with suppress(OSError):
-                self.calls.send_bytes(parcel.data)
-
-    def send(self, message: bytes, job: Job[Any], about: object) -> None:
-        with self.lock:
-            if self._error is not None:
-                job.settle(None, self._error)
-                return
-            self.jobs.append((job, about))
-        with suppress(OSError):  # it has died, and its collector will say how
-            self.calls.send_bytes(message)
-
-    def fail(self, error: WorkerError) -> None:
-        with self.lock:
-            self._error = self._error or error
-            while self.jobs:
-                self.jobs.popleft()[0].settle(None, error)
-
-    def bury(self) -> int | None:
-        """Wait for the end of a process that has hung up, free all that it held, and give its exit code."""
-        self.process.join(GRACE)
-        self.process.kill()
-        self.process.join()
-        code: int | None = self.process.exitcode
-        self._hang_up()
-        return code
-
-    def _hang_up(self) -> None:
-        self.results.close()
-        self._lifeline.close()
+        worker.settle(value, error, sum(map(len, parts)))

@@ -12,8 +12,8 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
-from feedline.executors.channel import Channel
 from feedline.executors.messages import Codec
+from feedline.executors.processes.channel import Channel
 from feedline.executors.threads import start
 
 GRACE = 0.5  # seconds in which a worker that is told to stop may finish its call
@@ -42,19 +42,15 @@ def serve(calls: Any, results: Channel, lifeline: Any, resident: Sequence[object
     codec = Codec(resident or ())
     with suppress(OSError, EOFError):  # the parent has gone
         while not stopped.is_set() and (message := inbox.get()):
-            results.send(_answer(codec, message) if unfit is None else codec.parts((None, unfit)))
+            results.send(_answer(codec, message) if unfit is None else codec.answer(None, unfit))
 
 
 def _answer(codec: Codec, message: bytes) -> list[memoryview]:
     try:
         value = codec.loads(message)()
     except Exception as error:
-        return codec.parts((None, error))
-    try:
-        return codec.parts((value, None))
-    except Exception as error:
-        error.add_note("Raised as a worker process pickled its result. Return plain data, or use num_workers=0.")
-        return codec.parts((None, error))
+        return codec.answer(None, error)
+    return codec.answer(value, None)
 
 
 def _receive(calls: Any, inbox: SimpleQueue[bytes], stopped: threading.Event) -> None:

@@ -104,11 +104,7 @@ def _answer(cargo: list[Any], message: bytes) -> list[Any]:
     # A task that fails part of the way gives its error along with its batches.
     if isinstance(raised := failure or getattr(value, "error", None), OSError | ImportError):
         raised.add_note(f"Raised on the Ray node {_node()}, which may lack files or packages that this machine has.")
-    try:
-        data, *arrays = codec.parts((value, failure))
-    except Exception as error:
-        error.add_note("Raised as a Ray worker pickled its result. Return plain data, or use num_workers=0.")
-        data, *arrays = codec.parts((None, error))
+    data, *arrays = codec.answer(value, failure)
     return [bytes(data), *(np.frombuffer(array, np.uint8) for array in arrays)]
 
 

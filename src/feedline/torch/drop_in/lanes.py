@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from feedline.errors import WorkerError, quoted
-from feedline.executors.processes import Processes
+from feedline.executors.processes.pool import Processes
 from feedline.executors.relay import Relay
 from feedline.executors.threads import Job
 from feedline.loader.pace import REMOTE_SECONDS, Pace
