@@ -211,7 +211,7 @@ def test_passes_of_steps_do_not_read_a_file_again_from_its_start(write, monkeypa
 
     paths = [write("a.txt", content), write("b.txt", "b\n")]
     with monkeypatch.context() as patch:
-        patch.delattr("feedline.storage.paths.File.open")
+        patch.delattr("feedline.storage.file.File.open")
         rows = fl.stream(paths, fl.Lines(encoding))
     states, original = [], FileStream._open
     monkeypatch.setattr(FileStream, "_open", lambda *given: states.append(given[2]) or original(*given))

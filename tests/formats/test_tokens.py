@@ -65,6 +65,14 @@ def test_a_pair_is_read_once_however_it_is_named(opener, format, source):
     assert {batch["input_ids"].values.dtype.name for batch in batches} == {"int32"}
 
 
+@pytest.mark.parametrize("source", ["A.BIN", "A.IDX", "."])
+def test_a_pair_may_have_upper_case_suffixes(source):
+    write_pair("a")
+    Path("a.bin").rename("A.BIN")
+    Path("a.idx").rename("A.IDX")
+    assert lists(fl.read(source)) == SEQUENCES
+
+
 @pytest.mark.parametrize(
     ("documents", "expected"),
     [([0, 2, 4], [[1, 2, 3, 4], [5, 6]]), ([0], SEQUENCES), ([], SEQUENCES), ([0, 2], [[1, 2, 3, 4], [], [5, 6]])],

@@ -8,7 +8,7 @@ import pytest
 
 from feedline.errors import DataError
 from feedline.storage.compression import PlainBytes, compression_of
-from feedline.storage.paths import File
+from feedline.storage.file import File
 
 TEXT = "".join(random.Random(0).choices("abé€\n", k=50_000))
 PACKERS = {

@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 from feedline.errors import DataError
-from feedline.storage.paths import File, content_digest, data_suffix, find_files
+from feedline.storage.file import File, content_digest
+from feedline.storage.names import data_suffix
+from feedline.storage.paths import find_files
 
 
 @pytest.fixture(autouse=True)
@@ -30,6 +32,14 @@ def test_globs_are_sorted_and_lists_keep_their_order():
     assert names(["d/x.png", "d/**/*.csv"]) == ["d/x.png", "d/b.csv", "d/sub/c.csv"]
     assert names("d/[ab].*") == ["d/a.CSV.gz", "d/b.csv"]
     assert names("d/**").count("d/sub/c.csv") == 1
+
+
+def test_a_glob_of_everything_leaves_out_the_notes_but_one_that_asks_for_them_does_not():
+    Path("d/_DSC1.png").touch()
+    assert names("d/*") == names("d/*.*") == ["d/_DSC1.png", "d/a.CSV.gz", "d/b.csv", "d/x.png"]
+    assert names("d/*.txt") == names("d/READ*") == ["d/README.txt"]
+    Path("LICENSE").touch()
+    assert names("*", [".csv"]) == ["[v1]/e.csv", "d/a.CSV.gz", "d/b.csv", "d/sub/c.csv"]
 
 
 def test_brackets_may_be_part_of_a_name():

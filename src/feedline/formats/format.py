@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Protocol
 
 from feedline.data.dataset import Dataset
 from feedline.storage.compression import compression_of, is_utf8
-from feedline.storage.paths import File
+from feedline.storage.file import File
 
 STRIDE_BYTES = 1 << 21
 

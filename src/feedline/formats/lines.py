@@ -11,7 +11,7 @@ from feedline.formats.records.format import RecordFormat
 from feedline.formats.records.parser import ColumnType, Faults, Parser, Records, Start, Tally, Types
 from feedline.formats.records.text import check_encoding, checked_strings, copy_spans, read_head
 from feedline.kernels.kinds import NO_BYTE
-from feedline.storage.paths import File
+from feedline.storage.file import File
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from feedline.columns.memory import Array
 from feedline.columns.spans import offsets_of
 from feedline.data.identity import digest
 from feedline.formats.format import Format
-from feedline.storage.paths import File, content_digest
+from feedline.storage.file import File, content_digest
 from feedline.storage.publish import cache_folder
 
 # Up to this many bytes of plain data are decoded into memory, and need no cache folder.

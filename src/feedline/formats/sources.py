@@ -17,7 +17,8 @@ from feedline.formats.format import Format, Opener, warn
 from feedline.formats.interleave import MOST_OPEN, Interleave
 from feedline.formats.origins import Fingerprint
 from feedline.plan.permutation import Purpose, derive, permutation
-from feedline.storage.paths import File, Source, find_files, items_of, sampled
+from feedline.storage.file import File, sampled
+from feedline.storage.paths import Source, find_files, items_of
 from feedline.storage.remote.address import Address, checked_options, is_url
 
 

@@ -15,7 +15,7 @@ from feedline.errors import DataError, Place, quoted
 from feedline.formats.records.format import RecordFormat
 from feedline.formats.records.parser import ColumnType, Fault, Faults, Parser, Records, Start, Tally, Types
 from feedline.formats.records.text import checked_strings, strings
-from feedline.storage.paths import File
+from feedline.storage.file import File
 
 MOST_SUFFIXES = 1000
 

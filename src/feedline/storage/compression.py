@@ -11,7 +11,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from feedline.errors import DataError
-from feedline.storage.paths import File
+from feedline.storage.file import File
 
 _MAGIC = {
     "gzip": rb"\x1f\x8b\x08",
@@ -34,8 +34,7 @@ def open_seekable(file: File) -> pa.NativeFile:
         return file.open_native()
     sink = pa.BufferOutputStream()
     with PlainBytes(file) as source:
-        while chunk := source.read(_STEP):
-            sink.write(chunk)
+        source.copy_to(sink)
     return pa.BufferReader(sink.getvalue())
 
 
@@ -95,6 +94,10 @@ class PlainBytes:
     def read(self, size: int) -> bytes:
         buffer = memoryview(bytearray(size))
         return bytes(buffer[: self.read_into(buffer)])
+
+    def copy_to(self, target: Any) -> None:
+        while chunk := self.read(_STEP):
+            target.write(chunk)
 
     def close(self) -> None:
         self._source.close()

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from feedline.formats.columnar.batches import BatchFile
 from feedline.formats.columnar.format import ColumnarFormat
-from feedline.storage.paths import File
+from feedline.storage.file import File
 
 
 @dataclass(frozen=True)

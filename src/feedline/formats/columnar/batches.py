@@ -11,7 +11,7 @@ from feedline.columns import arrow
 from feedline.columns.block import no_such_column
 from feedline.errors import DataError, quoted
 from feedline.storage.compression import open_seekable
-from feedline.storage.paths import File
+from feedline.storage.file import File
 
 BATCH_BYTES = 1 << 23
 

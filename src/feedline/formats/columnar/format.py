@@ -26,7 +26,7 @@ from feedline.formats.decoded import Decoded
 from feedline.formats.format import Format, Opener
 from feedline.formats.origins import Fingerprint, Origins, TooLarge
 from feedline.formats.records.index import IndexWriter, read_notes
-from feedline.storage.paths import File
+from feedline.storage.file import File
 from feedline.storage.publish import build_once
 
 

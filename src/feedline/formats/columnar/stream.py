@@ -13,7 +13,7 @@ from feedline.formats.columnar.batches import BatchReader, Piece
 from feedline.formats.columnar.shapes import as_columns, list_shapes
 from feedline.formats.format import SAMPLE_BYTES, SAMPLE_FILES, SAMPLE_ROWS, STRIDE_BYTES, Opener
 from feedline.formats.origins import Origins
-from feedline.storage.paths import File
+from feedline.storage.file import File
 
 _MOST_ROWS = 1 << 15
 

@@ -10,7 +10,7 @@ from feedline.formats.csv.parser import WHICH_QUOTING, CsvParser
 from feedline.formats.csv.sample import Row, columns_of, is_number, sample_rows
 from feedline.formats.records.reader import CHUNK_BYTES
 from feedline.storage.compression import PlainBytes
-from feedline.storage.paths import File
+from feedline.storage.file import File
 
 ROWS = 100
 _DELIMITERS = "\t;,|"  # of two that fit equally well, the later is more likely to be part of the cells

@@ -19,7 +19,8 @@ from feedline.formats.records.format import RecordFormat
 from feedline.formats.records.parser import Parser, Start, Tally
 from feedline.formats.records.reader import MAX_RECORD_BYTES
 from feedline.formats.records.text import check_encoding, encoding_fault, read_head
-from feedline.storage.paths import File, data_suffix
+from feedline.storage.file import File
+from feedline.storage.names import data_suffix
 
 _HEAD_BYTES = 1 << 16
 _HEAD_LINES = 20

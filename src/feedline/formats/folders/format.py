@@ -21,7 +21,8 @@ from feedline.formats.folders.dataset import Files
 from feedline.formats.folders.listing import list_classes, visible, walk
 from feedline.formats.format import warn
 from feedline.formats.records.text import NAME_THE_ENCODING, check_encoding, strings
-from feedline.storage.paths import Source, data_suffix, find_paths, items_of
+from feedline.storage.names import data_suffix
+from feedline.storage.paths import Source, find_paths, items_of
 from feedline.storage.remote.address import Address, is_url
 
 _IMAGE_SUFFIXES = {"jpg", "jpeg", "jpe", "jfif", "png", "webp", "gif", "bmp", "tif", "tiff", "ppm", "pgm", "pbm"}

@@ -11,7 +11,7 @@ from feedline.formats.jsonl.tally import JsonTally
 from feedline.formats.records.format import RecordFormat
 from feedline.formats.records.parser import Parser, Start, Tally
 from feedline.formats.records.text import check_encoding, read_head
-from feedline.storage.paths import File
+from feedline.storage.file import File
 
 
 @dataclass(frozen=True)

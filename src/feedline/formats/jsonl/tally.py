@@ -13,7 +13,7 @@ from feedline.formats.cells.values import GAP
 from feedline.formats.jsonl.fields import Fields, keys_of
 from feedline.formats.records.parser import ColumnType, Types
 from feedline.kernels.kinds import EMPTY, LIST, LIST_FLOAT, LIST_WIDE, TEXT
-from feedline.storage.paths import File
+from feedline.storage.file import File
 
 
 class JsonTally(CellTally):

@@ -11,7 +11,7 @@ from feedline.formats.records.parser import MOST_CELLS, Parser, Records, Start, 
 from feedline.formats.records.reader import CHUNK_RECORDS, RecordReader
 from feedline.formats.records.survey import survey
 from feedline.formats.records.undecoded import Undecoded
-from feedline.storage.paths import File
+from feedline.storage.file import File
 
 
 class RecordFormat(Format):

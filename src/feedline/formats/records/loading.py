@@ -26,7 +26,7 @@ from feedline.formats.records.reader import RecordReader
 from feedline.formats.records.survey import Findings, survey
 from feedline.formats.records.undecoded import Decoder, Indexed, Positions, decode
 from feedline.storage.compression import compression_of, is_utf8
-from feedline.storage.paths import File
+from feedline.storage.file import File
 from feedline.storage.publish import build_once
 
 if TYPE_CHECKING:

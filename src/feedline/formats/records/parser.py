@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 from feedline.columns.column import Column
 from feedline.columns.memory import Array
 from feedline.errors import Place
-from feedline.storage.paths import File
+from feedline.storage.file import File
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from feedline.columns import memory
 from feedline.errors import DataError
 from feedline.formats.records.parser import Records, Start
 from feedline.storage.compression import PlainBytes
-from feedline.storage.paths import File
+from feedline.storage.file import File
 
 CHUNK_BYTES = 1 << 20
 CHUNK_RECORDS = 1 << 15

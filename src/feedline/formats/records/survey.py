@@ -12,7 +12,7 @@ from feedline.formats.format import SAMPLE_BYTES, SAMPLE_FILES, SAMPLE_ROWS
 from feedline.formats.records.parser import Fault, Faults, Parser, Records, Start, Tally, Types
 from feedline.formats.records.reader import RecordReader
 from feedline.formats.records.text import encoding_faults
-from feedline.storage.paths import File
+from feedline.storage.file import File
 
 if TYPE_CHECKING:
     from feedline.formats.records.format import RecordFormat

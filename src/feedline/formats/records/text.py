@@ -13,7 +13,7 @@ from feedline.formats.records.parser import Fault, Faults, Records
 from feedline.formats.records.reader import MAX_RECORD_BYTES
 from feedline.kernels.kinds import NO_BYTE
 from feedline.storage.compression import PlainBytes
-from feedline.storage.paths import File
+from feedline.storage.file import File
 
 NAME_THE_ENCODING = 'If the file has another encoding, name it with encoding=, such as "cp1252" or "utf-16".'
 

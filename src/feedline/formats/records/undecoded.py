@@ -17,7 +17,7 @@ from feedline.formats.origins import Fingerprint, Origins
 from feedline.formats.records.index import Index
 from feedline.formats.records.parser import Faults, Parser, Records, Types
 from feedline.formats.records.text import encoding_fault
-from feedline.storage.paths import File
+from feedline.storage.file import File
 
 _GAP_BYTES = 512  # reading this much more is cheaper than another call
 

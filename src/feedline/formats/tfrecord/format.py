@@ -9,7 +9,7 @@ from feedline.formats.records.format import RecordFormat
 from feedline.formats.records.parser import Parser, Start, Tally
 from feedline.formats.tfrecord.features import checked_features
 from feedline.formats.tfrecord.parser import ExampleParser
-from feedline.storage.paths import File
+from feedline.storage.file import File
 
 
 @dataclass(frozen=True)

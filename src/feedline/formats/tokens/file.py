@@ -1,6 +1,5 @@
 """One file of tokens, memory-mapped."""
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +15,11 @@ from feedline.data.request import Request
 from feedline.errors import DataError, Place
 from feedline.formats.tokens import layouts
 from feedline.storage.compression import PlainBytes
-from feedline.storage.paths import File, content_digest
+from feedline.storage.file import File, content_digest
+from feedline.storage.names import named_compression
 from feedline.storage.publish import build_once, cache_folder
 
 COLUMN = "input_ids"
-COMPRESSED = re.compile(r"\.(gz|gzip|zst|zstd|bz2|xz)$", re.IGNORECASE)
 
 
 class TokenFile(Dataset):
@@ -81,13 +80,12 @@ def _mapping(file: File) -> Array:
 
 def _plain(file: File) -> File:
     """A compressed file is unpacked into the cache. Only the suffix tells: tokens may begin with any bytes."""
-    if not COMPRESSED.search(file.name):
+    if not named_compression(file.name):
         return file
 
     def unpack(path: Path) -> None:
         with PlainBytes(file) as source, path.open("wb") as target:
-            while chunk := source.read(1 << 20):
-                target.write(chunk)
+            source.copy_to(target)
 
     path = cache_folder() / f"{digest(file.path, file.size, file.modified)}.tokens"
     build_once(path, unpack)

@@ -16,9 +16,11 @@ from feedline.data.view import View
 from feedline.errors import DataError, quoted
 from feedline.formats.format import Format, Opener
 from feedline.formats.tokens.file import TokenFile
-from feedline.storage.paths import File, data_suffix
+from feedline.storage.file import File
+from feedline.storage.names import COMPRESSION, data_suffix
 
-_PAIRED = re.compile(r"\.(bin|idx)(?=(\.(gz|gzip|zst|zstd|bz2|xz))?$)")
+_PAIRED = re.compile(rf"\.(bin|idx)(?=({COMPRESSION})?$)", re.IGNORECASE)
+_OTHER = {"bin": ".idx", "idx": ".bin", "BIN": ".IDX", "IDX": ".BIN"}
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ def partner(file: File) -> File | None:
 
 
 def _other(name: str) -> str:
-    return _PAIRED.sub(lambda found: ".idx" if found[1] == "bin" else ".bin", name)
+    return _PAIRED.sub(lambda found: _OTHER.get(found[1], found[0]), name)
 
 
 class _Reader:

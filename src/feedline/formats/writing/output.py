@@ -12,9 +12,6 @@ from typing import Any
 
 import pyarrow as pa
 
-COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zlib": "zlib", ".zz": "zlib", ".zst": "zstd", ".zstd": "zstd"}
-COMPRESSIONS |= {".bz2": "bz2", ".xz": "xz"}
-
 # These may be packed a piece at a time, so that no shard holds a compressor of many MB. TensorFlow's two may not.
 _PIECEWISE: dict[str | None, Callable[[Any], Any]] = {
     "zstd": lambda data: pa.compress(data, "zstd"),

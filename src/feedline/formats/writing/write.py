@@ -22,8 +22,9 @@ from feedline.formats.jsonl.format import JSONL
 from feedline.formats.tfrecord.format import TFRecord
 from feedline.formats.writing.blocks import blocks
 from feedline.formats.writing.encoders import BatchEncoder, Encoder, ExampleEncoder, JsonEncoder, rows_of, shifted
-from feedline.formats.writing.output import COMPRESSIONS, Output
-from feedline.storage.paths import SHARD, data_suffix, items_of
+from feedline.formats.writing.output import Output
+from feedline.storage.names import COMPRESSIONS, SHARD, data_suffix
+from feedline.storage.paths import items_of
 from feedline.storage.remote.address import Address, checked_options, is_url
 
 

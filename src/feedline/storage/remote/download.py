@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from feedline.errors import DataError
-from feedline.storage.paths import File
+from feedline.storage.file import File
 from feedline.storage.publish import build_once, cache_folder
 from feedline.storage.remote.file import Copy, RemoteFile
 from feedline.storage.remote.parallel import each

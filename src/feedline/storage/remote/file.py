@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from feedline.storage.paths import File
+from feedline.storage.file import File
 from feedline.storage.remote.address import Address
 from feedline.storage.remote.drivers import Facts, driver
 from feedline.storage.remote.reader import FIRST_BYTES, Reader

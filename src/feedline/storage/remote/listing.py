@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from feedline.storage.paths import is_data_name, of_format
+from feedline.storage.names import is_data_name, is_stray, of_format
 from feedline.storage.remote.address import Address
 from feedline.storage.remote.drivers import Facts, driver
 from feedline.storage.remote.file import RemoteFile, describe
@@ -48,10 +48,11 @@ def matches(address: Address) -> list[Entry]:
             found = folders + below(folders, lambda name: not name.startswith("."))
         else:
             found = [entry for entry in children(folders) if _fits(entry.base, pattern)]
-    found = sorted((entry for entry in found if entry.base != "_SUCCESS"), key=lambda entry: "/".join(entry.parts))
+    folders = [entry for entry in found if entry.facts.folder]
+    found = [entry for entry in found if not entry.facts.folder and not is_stray(entry.base, patterns[-1])] or folders
     if not found:
         raise FileNotFoundError(errno.ENOENT, "No file matches", address.name)
-    return [entry for entry in found if not entry.facts.folder] or found
+    return sorted(found, key=lambda entry: "/".join(entry.parts))
 
 
 def first_wildcard(address: Address) -> int | None:

@@ -1,0 +1,118 @@
+"""A source file as it was when it was listed. Every one is opened here."""
+
+import hashlib
+import io
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from operator import methodcaller
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from feedline.errors import DataError
+from feedline.storage.remote.address import is_url
+from feedline.storage.remote.parallel import each
+
+_SAMPLED_FILES = 32
+_SAMPLE_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class File:
+    """`name` is for messages; `path` survives a change of working folder."""
+
+    name: str
+    path: str
+    size: int
+    modified: int
+
+    @classmethod
+    def at(cls, name: str, path: str | None = None) -> "File":
+        where = Path(path or name).absolute()
+        status = where.stat()
+        return cls(name, str(where), status.st_size, status.st_mtime_ns)
+
+    def refreshed(self) -> "File":
+        try:
+            return File.at(self.name, self.path)
+        except FileNotFoundError:
+            raise self._gone() from None
+
+    def open(self) -> io.RawIOBase:
+        """Unbuffered. Offsets and types found earlier hold only for the same bytes, so a changed file is refused."""
+        try:
+            handle = io.FileIO(self.path)
+        except FileNotFoundError:
+            raise self._gone() from None
+        try:
+            self.check(handle)
+        except BaseException:
+            handle.close()
+            raise
+        return handle
+
+    def open_native(self) -> pa.NativeFile:
+        """For Arrow, which reads it without the GIL."""
+        self.open().close()
+        return pa.OSFile(self.path)
+
+    def check(self, handle: io.RawIOBase) -> None:
+        status = os.fstat(handle.fileno())
+        if (status.st_size, status.st_mtime_ns) != (self.size, self.modified):
+            raise self._changed()
+
+    def read_ranges(self, offsets: NDArray[np.int64], lengths: NDArray[np.int64], out: NDArray[np.uint8]) -> None:
+        """Read these ranges of bytes end to end into `out`."""
+        with self.open() as handle:
+            if hasattr(os, "pread"):
+                from feedline.kernels.read_ranges import read_ranges
+
+                if read_ranges(handle.fileno(), offsets, lengths, out):
+                    return
+            # Also after the kernel has failed, which cannot say why.
+            reader = io.BufferedReader(handle, 1)
+            for offset, length, end in zip(offsets.tolist(), lengths.tolist(), lengths.cumsum().tolist(), strict=True):
+                reader.seek(offset)
+                if reader.readinto(out[end - length : end].data) < length:
+                    raise self._changed()
+
+    def sample(self) -> bytes:
+        """Some bytes from its start, middle and end."""
+        parts = []
+        with self.open() as handle:
+            for offset in 0, self.size // 2, max(0, self.size - _SAMPLE_BYTES):
+                handle.seek(offset)
+                parts.append(handle.read(_SAMPLE_BYTES))
+        return b"".join(parts)
+
+    def sibling(self, rename: Callable[[str], str]) -> "File | None":
+        """The file beside it whose name `rename` gives, if there is one."""
+        path = rename(self.path)
+        return File.at(rename(self.name), path) if path != self.path and Path(path).is_file() else None
+
+    def local(self) -> "File":
+        """As a file on a disk, which can be mapped."""
+        return self
+
+    def _gone(self) -> DataError:
+        return DataError("the file was deleted or moved while it was in use.", path=self.name)
+
+    def _changed(self) -> DataError:
+        problem = "the file changed while it was in use. Wait until it is written, then read it again."
+        return DataError(problem, path=self.name)
+
+
+def content_digest(files: Sequence[File]) -> str:
+    """Tells data apart by its sizes and some of its bytes, wherever it lies."""
+    digest = hashlib.blake2b(repr([file.size for file in files]).encode(), digest_size=12)
+    remote = any(is_url(file.path) for file in sampled(files))
+    for sample in (each if remote else map)(methodcaller("sample"), sampled(files)):
+        digest.update(sample)
+    return digest.hexdigest()
+
+
+def sampled(files: Sequence[File]) -> Sequence[File]:
+    return files[:: -(-len(files) // _SAMPLED_FILES)]
