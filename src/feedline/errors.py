@@ -47,6 +47,7 @@ class DataError(FeedlineError):
         self.column = column
         self._unit = "line"
         self._offset: int | None = None
+        self._row: Place | None = None  # where its row came from, which may not be the path that it was given
 
     def __str__(self) -> str:
         where = str(Place(self.path, self._unit, self.record, self._offset))
@@ -67,12 +68,21 @@ class Place(NamedTuple):
         parts = [self.path and printable(self.path), None if self.record is None else f"{self.unit} {self.record}"]
         return ", ".join(part for part in parts if part) + ("" if self.offset is None else f" at byte {self.offset}")
 
+    def within(self, sources: str) -> "Place":
+        """`sources` says which of several joined sources has the row, for one that has no file to tell that."""
+        return self if self.path else self._replace(unit=sources + self.unit)
+
     def error(self, problem: str, column: str | int | None = None) -> DataError:
         return self.mark(DataError(problem, column=column))
 
     def mark(self, error: DataError) -> DataError:
         error.path, error._unit, error.record, error._offset = self
         return error
+
+
+def in_source(number: int) -> str:
+    """For `Place.within`."""
+    return f"source {number}, "
 
 
 def at_row(error: E, position: int | None) -> E:

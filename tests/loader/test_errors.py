@@ -147,3 +147,44 @@ def test_skipping_a_record_changes_no_other_row_twice(num_workers):
     rows = fl.Stream.from_generator(lambda _: ({"n": n, "x": np.full(1, 8.0)} for n in range(3))).map(halved)
     (batch,) = fl.DataLoader(rows, 3, on_error="skip", num_workers=num_workers)
     assert batch["x"].tolist() == [[4], [4]]
+
+
+def refuse_ones(row):
+    if row["x"] == 1:
+        raise fl.DataError("a one")
+    return row
+
+
+def small_table():
+    return fl.as_dataset({"x": [0, 1, 2, 3]})
+
+
+def small_stream():
+    return fl.Stream.from_generator(lambda _: small_table())
+
+
+@pytest.mark.filterwarnings("ignore:skipped a bad record")
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("second", [small_table, small_stream])
+@pytest.mark.parametrize(
+    "join",
+    [fl.concat, lambda parts: fl.mix(parts, [1, 1]), lambda parts: fl.mix(parts, [1, 1], length=8)],
+    ids=["concat", "mix", "mix to a length"],
+)
+def test_skipped_tells_apart_the_rows_of_sources_that_have_no_files(join, second, workers):
+    rows = join([small_table().map(refuse_ones), second().map(refuse_ones)])
+    loader = fl.DataLoader(rows, 4, True, on_error="skip", num_workers=workers)
+    assert [sum(len(batch["x"]) for batch in loader) for _ in range(2)] == [6, 6]
+    assert sorted(map(str, loader.skipped)) == ["source 0, row 1: a one", "source 1, row 1: a one"]
+
+
+@pytest.mark.filterwarnings("ignore:skipped a bad record")
+def test_skipped_lists_each_row_whose_error_names_the_same_file():
+    def unpack(row):
+        if row["x"] % 2:
+            raise fl.DataError("no such member", path="clips.zip")
+        return row
+
+    loader = fl.DataLoader(small_table().map(unpack), 4, True, on_error="skip")
+    assert [len(batch["x"]) for _ in range(2) for batch in loader] == [2, 2]
+    assert list(map(str, loader.skipped)) == ["clips.zip: no such member"] * 2

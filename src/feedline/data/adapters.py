@@ -15,7 +15,7 @@ from feedline.columns.column import PANDAS_COLUMNS, fits_arrow, is_instance
 from feedline.columns.layout import Layout
 from feedline.columns.ragged import Ragged
 from feedline.data import reading
-from feedline.data.concat import Concat
+from feedline.data.concat import Pieces
 from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity, digest, exact
 from feedline.data.request import Request
@@ -142,7 +142,7 @@ def _arrow(table: pa.Table) -> Dataset:
     for part in [table] if whole else [batch for batch in table.to_batches() if len(batch)]:
         data = named(table.column_names, [arrow.from_arrow(column) for column in part.columns])
         parts.append(Table(Columns(data, len(part))))
-    return parts[0] if len(parts) == 1 else Concat(parts)
+    return parts[0] if len(parts) == 1 else Pieces(parts)
 
 
 def _hugging_face(dataset: Any) -> Dataset:

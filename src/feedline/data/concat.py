@@ -17,12 +17,13 @@ from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity, digest
 from feedline.data.request import Request
 from feedline.data.source import Traits
-from feedline.errors import DataError, Place, at_row, blamed, quoted
+from feedline.errors import DataError, Place, at_row, blamed, in_source, quoted
 from feedline.plan.permutation import Purpose, derive
 
 
 class Concat(Dataset):
     _alike = False  # whether the parts' columns are known to have the same forms, which then need no comparing
+    _numbered = False  # whether the parts are a user's sources, which errors name by their numbers
 
     def __init__(self, parts: Sequence[Dataset]) -> None:
         self._parts = tuple(parts)
@@ -33,6 +34,7 @@ class Concat(Dataset):
     def checked(cls, parts: Sequence[Dataset]) -> "Concat":
         """Refuses a column that is numbers in one part, and text or of another shape in the next."""
         joined = cls(parts)
+        joined._numbered = True
         for name, form in joined._forms.items():
             if form.dtype is None:
                 found = " and ".join(dict.fromkeys(describe(sample[name]) for sample in joined._samples))
@@ -99,18 +101,23 @@ class Concat(Dataset):
                 data[name] = self._forms[name].fit(block[name]) if name in self._forms else block[name]
         return Columns(data, len(block), self._samples[0].layout)
 
-    def _find(self, index: int) -> tuple[Dataset, int]:
+    def _find(self, index: int) -> tuple[int, int]:
+        """The part that has this row, and its index there."""
         owner = int(np.searchsorted(self._offsets, index, side="right")) - 1
-        return self._parts[owner], index - int(self._offsets[owner])
+        return owner, index - int(self._offsets[owner])
 
     def _locate(self, index: int) -> Place:
-        part, own = self._find(index)
-        return part._locate(own)
+        owner, own = self._find(index)
+        place = self._parts[owner]._locate(own)
+        return place.within(in_source(owner)) if self._numbered else place
 
     def _only(self, names: Collection[Name]) -> Dataset:
         parts = [part._only(names) for part in self._parts]
-        unchanged = all(new is old for new, old in zip(parts, self._parts, strict=True))
-        return self if unchanged else Concat([part.keep(*names) if len(part) else part for part in parts])
+        if all(new is old for new, old in zip(parts, self._parts, strict=True)):
+            return self
+        narrowed = type(self)([part.keep(*names) if len(part) else part for part in parts])
+        narrowed._numbered = self._numbered
+        return narrowed
 
     def _lengths(self, indices: Array) -> Array | None:
         lengths = np.empty(len(indices), np.int64)
@@ -126,3 +133,10 @@ class Concat(Dataset):
 
     def _signature(self) -> str:
         return digest(*(part._signature() for part in self._parts))
+
+
+class Pieces(Concat):
+    """One table that is held in several pieces, so its rows are numbered throughout."""
+
+    def _locate(self, index: int) -> Place:
+        return Place(None, "row", index)

@@ -191,12 +191,14 @@ def point(error: Exception, dataset: "Dataset", indices: Array | Sequence[int]) 
     at_row(error, None)
     index = int(indices[position])
     place = dataset._locate(index)
-    if not isinstance(error, DataError):
+    if isinstance(error, DataError):
+        error._row = error._row or place
+        if error.path is None and error.record is None:
+            place.mark(error)
+    else:
         own = dataset._number(index)
-        origin = (
-            "" if place.path is None and place.record == own else f" ({place}{'' if place.path else ' of its source'})"
-        )
-        error.add_note(f"Raised on row {own}{origin}.")
-    elif error.path is None and error.record is None:
-        place.mark(error)
+        if place.path or "source" in place.unit:
+            error.add_note(f"Raised on row {own} ({place}).")
+        else:
+            error.add_note(f"Raised on row {own}{'' if place.record == own else f' ({place} of its source)'}.")
     return position

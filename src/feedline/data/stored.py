@@ -14,12 +14,12 @@ from feedline.columns.block import Columns, join, naming
 from feedline.columns.column import Column
 from feedline.columns.layout import Layout, Name
 from feedline.columns.memory import Array
-from feedline.data.concat import Concat
+from feedline.data.concat import Pieces
 from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity
 from feedline.data.request import Request
 from feedline.data.table import Table
-from feedline.errors import DataError, Place, quoted
+from feedline.errors import DataError, quoted
 
 VERSION = 1
 MANIFEST = "manifest.json"
@@ -76,7 +76,7 @@ class Stored(Dataset):
         except DAMAGE as error:
             problem = f"this cache was deleted or damaged while it was in use ({error}). Build the dataset again."
             raise DataError(problem, path=str(path)) from None
-        self._rows = tables[0] if len(tables) == 1 else Concat(tables)
+        self._rows = tables[0] if len(tables) == 1 else Pieces(tables)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Stored, (self._path, self._layout)
@@ -89,9 +89,6 @@ class Stored(Dataset):
 
     def _fetch(self, request: Request) -> Columns:
         return self._rows._fetch(request).to_columns()
-
-    def _locate(self, index: int) -> Place:
-        return Place(None, "row", index)
 
     def _only(self, names: Collection[Name]) -> Dataset:
         return self._rows._only(names)

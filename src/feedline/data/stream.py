@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self, cast
 
 from feedline import arguments
@@ -13,6 +13,7 @@ from feedline.data.dataset import Dataset
 from feedline.data.packing import Packing
 from feedline.data.source import Source
 from feedline.data.transforms.transform import Transform
+from feedline.errors import in_source
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,10 @@ class Run:
     threads: bool = False  # the cursor may start threads
     skip: reading.Skip | None = None  # takes the bad records that a filter meets; without it they raise
     batch_rows: int = 1  # the most rows to give a user's code at once
+    sources: str = ""  # which of several joined sources this is, for `Place.within`
+
+    def of_source(self, number: int, seed: int) -> "Run":
+        return replace(self, seed=seed, sources=self.sources + in_source(number))
 
 
 class Cursor(Protocol):

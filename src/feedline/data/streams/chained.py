@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import Any
 
 from feedline.data.dataset import Dataset
@@ -43,7 +42,7 @@ class _Cursor:
 
     def _cursor(self, part: int) -> Cursor:
         if part not in self._open:
-            run = replace(self._run, seed=derive(self._run.seed, Purpose.PART, part))
+            run = self._run.of_source(part, derive(self._run.seed, Purpose.PART, part))
             self._open[part] = self._parts[part]._open(run, self._waiting[part])
         return self._open[part]
 

@@ -41,8 +41,8 @@ class _Chunks(Concat):
             self._alike = True
 
     def _number(self, index: int) -> int:
-        part, own = self._find(index)
-        return part._number(own)
+        owner, own = self._find(index)
+        return self._parts[owner]._number(own)
 
 
 class Picked(View):

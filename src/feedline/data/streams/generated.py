@@ -38,15 +38,15 @@ class Generated(Stream):
 
 
 class _Chunk(RowList):
-    def __init__(self, rows: list[Any], first: int) -> None:
+    def __init__(self, rows: list[Any], first: int, sources: str) -> None:
         super().__init__(Rows(rows))
-        self._first = first
+        self._first, self._sources = first, sources
 
     def _number(self, index: int) -> int:
         return self._first + index
 
     def _locate(self, index: int) -> Place:
-        return Place(None, "row", self._number(index))
+        return Place(None, "row", self._number(index)).within(self._sources)
 
 
 class _Cursor:
@@ -55,6 +55,7 @@ class _Cursor:
     stride = None
 
     def __init__(self, stream: Generated, run: Run, state: Any | None) -> None:
+        self._sources = run.sources
         self._total: int = 0 if state is None else state[0]
         lanes = [[copy, 0] for copy in range(len(stream._seeds))] if state is None else state[1]
         self._turns: deque[list[int]] = deque(list(lane) for lane in lanes)
@@ -82,7 +83,7 @@ class _Cursor:
         if not rows and self._error is not None:
             raise self._error
         self._total += len(rows)
-        return _Chunk(rows, self._total - len(rows)) if rows else None
+        return _Chunk(rows, self._total - len(rows), self._sources) if rows else None
 
     def state(self) -> Any:
         return [self._total, [list(lane) for lane in self._turns]]

@@ -99,7 +99,7 @@ class _Cursor:
     def _cursor(self, owner: int) -> Cursor:
         if owner not in self._open:
             mix, part, state = self._mix, self._mix._parts[owner], self._held[owner]
-            run = replace(self._run, seed=derive(self._run.seed, Purpose.MIX, mix._seed, owner))
+            run = self._run.of_source(owner, derive(self._run.seed, Purpose.MIX, mix._seed, owner))
             if mix._length is None:
                 self._open[owner] = part._open(run, state)
             else:

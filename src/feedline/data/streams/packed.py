@@ -44,15 +44,15 @@ class _Read(NamedTuple):
 
 
 class _Chunk(Packed):
-    def __init__(self, documents: Dataset, how: Packing, index: Whole | Cut, first: int) -> None:
+    def __init__(self, documents: Dataset, how: Packing, index: Whole | Cut, first: int, sources: str) -> None:
         super().__init__(documents, how, index, measured=True)
-        self._first = first
+        self._first, self._sources = first, sources
 
     def _number(self, index: int) -> int:
         return self._first + index
 
     def _locate(self, index: int) -> Place:
-        return Place(None, "sequence", self._number(index))
+        return Place(None, "sequence", self._number(index)).within(self._sources)
 
 
 class _Windows:
@@ -85,7 +85,7 @@ class _Windows:
             if self._error is not None:
                 raise self._error
             return None
-        chunk = _Chunk(joined([read.documents for read in self._held]), how, index, self._count)
+        chunk = _Chunk(joined([read.documents for read in self._held]), how, index, self._count, self._run.sources)
         self._count += len(index)
         self._first += len(index) * index.step if isinstance(index, Cut) else int(lengths.sum())
         while self._held and self._first >= self._held[0].tokens:

@@ -12,6 +12,7 @@ from feedline.data.identity import Identity
 from feedline.data.request import Request
 from feedline.data.stream import Cursor, Run, Stream
 from feedline.data.view import View
+from feedline.errors import Place
 from feedline.plan.permutation import Purpose, derive, permutation
 
 
@@ -39,10 +40,13 @@ class _Chunk(View):
 
     def __init__(self, parent: Dataset, rows: Any, run: Run) -> None:
         super().__init__(parent, rows, "select")
-        self._seed, self._epoch = run.seed, run.epoch
+        self._seed, self._epoch, self._sources = run.seed, run.epoch, run.sources
 
     def _fetch(self, request: Request) -> Block:
         return super()._fetch(replace(request, seed=self._seed, epochs=self._epoch))
+
+    def _locate(self, index: int) -> Place:
+        return super()._locate(index).within(self._sources)
 
     def _number(self, index: int) -> int:
         return int(self._rows[index])
