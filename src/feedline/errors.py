@@ -9,11 +9,23 @@ _POSITION = "_feedline_position"
 
 
 class FeedlineError(Exception):
-    """The base of feedline's own errors."""
+    """The base of feedline's own errors. A wrong argument is a `ValueError` or a `TypeError` instead.
+
+    >>> issubclass(DataError, FeedlineError) and issubclass(StateError, FeedlineError)
+    True
+    """
 
 
 class StateError(FeedlineError):
-    """A loader's state is damaged, comes from a newer release, or belongs to other data or another order."""
+    """A loader's state is damaged, comes from a newer release, or belongs to other data or another order.
+
+    >>> import feedline as fl
+    >>> try:
+    ...     fl.DataLoader(range(5), 2).load_state_dict(fl.DataLoader(range(6), 2).state_dict())
+    ... except fl.StateError as error:
+    ...     print(str(error).split(". ")[0])
+    this state belongs to another loader: it was saved from 6 rows, and this dataset has 5
+    """
 
 
 class TailError(FeedlineError, ValueError):
@@ -27,9 +39,11 @@ class WorkerError(FeedlineError, RuntimeError):
 class DataError(FeedlineError):
     """The data is not what it has to be.
 
-    Raise one in a `map` function to mark its row as bad, so that `on_error="skip"` leaves the row out.
+    Raise one in a `map` function to mark its row as bad, so that `on_error="skip"` leaves the row out. Unless it is
+    given a `path` or a `record`, it gets the row's. Those two and `column` are its attributes.
 
-    Attributes:
+    Args:
+        problem: What was found, and the way out.
         path: The file, if the row came from one.
         record: The line (from 1) of a text file; otherwise the index (from 0) of the record or row.
         column: The column, if the fault lies in one.

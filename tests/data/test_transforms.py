@@ -249,3 +249,13 @@ def test_a_column_that_is_gone_after_a_map_cannot_be_read():
     for without in (rows.keep("x"), rows.rename({"y": "z"}), rows.stack("z", ["y"])):
         with pytest.raises(fl.DataError, match='no column "y"'):
             without.column("y")
+
+
+@pytest.mark.parametrize("classes", [None, ["a", "b"]])
+def test_encoded_lists_of_labels_are_known_to_be_ragged_before_a_row_is_read(tmp_path, classes):
+    (tmp_path / "tags.jsonl").write_text('{"tags": ["b", "a"]}\n{"tags": ["a"]}\n')
+    for rows in fl.read(tmp_path / "tags.jsonl"), fl.as_dataset({"tags": [["b", "a"], ["a"]]}):
+        encoded = rows.encode_labels("tags", classes)
+        assert repr(encoded) == "Dataset(2 rows; tags: int64[*])"
+        joined = fl.concat([encoded, fl.as_dataset({"tags": [[1], [0, 0, 1]]})])
+        assert joined.column("tags").tolist() == [[1, 0], [0], [1], [0, 0, 1]]

@@ -157,3 +157,12 @@ def test_which_batches_of_a_stream_turn_ragged_does_not_depend_on_how_they_were_
     path = write("a.jsonl", '{"x": [1, 2]}\n' * 25_000 + '{"x": [1]}\n' + '{"x": [1, 2]}\n' * 5000)
     batches = list(fl.DataLoader(fl.stream(path), 100))
     assert [step for step, batch in enumerate(batches) if isinstance(batch["x"], fl.Ragged)] == [250]
+
+
+@pytest.mark.parametrize("source", [fl.read, fl.stream])
+def test_what_windows_powershell_writes_is_read_once_its_encoding_is_named(tmp_path, source):
+    path = tmp_path / "rows.jsonl"
+    path.write_bytes('{"a": "café"}\r\n{"a": "x"}\r\n'.encode("utf-16"))
+    with pytest.raises(fl.DataError, match="encoding="):
+        list(source(path))
+    assert list(source(path, fl.JSONL(encoding="utf-16"))) == [{"a": "café"}, {"a": "x"}]

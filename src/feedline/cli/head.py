@@ -4,7 +4,8 @@ import click
 
 from feedline.cli.source import Source, with_source
 from feedline.cli.terminal import command, say, show_json, show_table
-from feedline.data.preview import cells, shown
+from feedline.columns.layout import cells
+from feedline.data.preview import shown
 
 SIDE_BY_SIDE = 100  # characters; wider rows are shown a column a line
 

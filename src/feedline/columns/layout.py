@@ -81,6 +81,11 @@ class Layout:
             raise blame(DataError(problem), odd)
 
 
+def cells(row: Any) -> dict[Name, Any]:
+    """A row's values by column, whatever its structure."""
+    return {name: value for name, (value,) in Layout.of(row).split([row])}
+
+
 def odd_one_out(same: list[bool]) -> tuple[int, int]:
     """A row of the smaller group and one of the larger, so that an odd first row does not get all others skipped."""
     usual = 2 * sum(same) >= len(same)

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -39,7 +39,11 @@ class Ragged:
 
     @property
     def lengths(self) -> Any:
-        """The length of each row."""
+        """The length of each row.
+
+        >>> Ragged([5, 3, 8], [0, 2, 3]).lengths
+        array([2, 1])
+        """
         return self.offsets[1:] - self.offsets[:-1]
 
     def __len__(self) -> int:
@@ -59,7 +63,11 @@ class Ragged:
         return (self.values[start:stop] for start, stop in pairwise(self.offsets.tolist()))
 
     def tolist(self) -> list[Any]:
-        """The rows as Python lists."""
+        """The rows as Python lists.
+
+        >>> Ragged([5, 3, 8], [0, 2, 3]).tolist()
+        [[5, 3], [8]]
+        """
         return [row.tolist() for row in self]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
@@ -68,6 +76,12 @@ class Ragged:
             raise ValueError("the rows of this Ragged differ in length: pad them with DataLoader(pad=...) or fl.pad")
         shape = (len(self), max(lengths, default=0), *self.values.shape[1:])
         return np.array(self.values.reshape(shape), dtype=dtype, copy=copy)
+
+    if not TYPE_CHECKING:  # a type checker would take any name for an attribute
+
+        def __getattr__(self, name):
+            advice = "Its rows differ in length: for an array, pad them with DataLoader(pad=...) or fl.pad."
+            raise AttributeError(f"a Ragged has no attribute {name!r}. {advice}", name=name, obj=self)
 
     def __repr__(self) -> str:
         lengths = np.array2string(np.array(self.lengths.tolist(), int), separator=", ", threshold=12)

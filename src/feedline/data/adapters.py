@@ -12,7 +12,7 @@ from feedline.columns import arrow
 from feedline.columns.block import Block, Columns, Rows, named
 from feedline.columns.collate import is_array_type
 from feedline.columns.column import PANDAS_COLUMNS, fits_arrow, is_instance
-from feedline.columns.layout import Layout
+from feedline.columns.layout import cells
 from feedline.columns.ragged import Ragged
 from feedline.data import reading
 from feedline.data.concat import Pieces
@@ -131,8 +131,7 @@ def _rows(rows: list[Any]) -> Dataset:
 
 
 def _survives(row: Any) -> bool:
-    values = [value for _, (value,) in Layout.of(row).split([row])]
-    foreign = any(is_array_type(type(value)) and not isinstance(value, np.ndarray) for value in values)
+    foreign = any(is_array_type(type(value)) and not isinstance(value, np.ndarray) for value in cells(row).values())
     return not foreign and not dataclasses.is_dataclass(row) and (type(row) is dict or not isinstance(row, Mapping))
 
 

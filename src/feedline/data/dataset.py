@@ -4,6 +4,7 @@ import operator
 import os
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, Self, cast, overload
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from feedline import arguments
 from feedline.columns.block import Block, Columns, naming
-from feedline.columns.column import describe
+from feedline.columns.column import describe, row_values
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.data import reading
@@ -20,7 +21,7 @@ from feedline.data.request import Request
 from feedline.data.source import Source
 from feedline.data.transforms.labels import distinct_labels
 from feedline.data.transforms.transform import Transform
-from feedline.errors import Place, quoted
+from feedline.errors import DataError, Place, quoted
 
 
 class Dataset(Source):
@@ -36,7 +37,16 @@ class Dataset(Source):
     ({'ids': array([3]), 'label': 1}, 2)
     """
 
+    _kind_name = "Dataset"
     _types: object = None  # chunks of a stream that share this object have columns of the same forms
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "__getitem__" in vars(cls) and cls._fetch is Dataset._fetch:
+            raise TypeError(
+                f"fl.Dataset is no base class for {cls.__name__}. A class with __len__ and __getitem__ needs none: "
+                "give its objects to fl.DataLoader or fl.as_dataset."
+            )
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -86,6 +96,9 @@ class Dataset(Source):
     def take(self, indices: ArrayLike) -> Any:
         """The rows at `indices`, as a batch.
 
+        Args:
+            indices: Integers, of which negative ones count from the end, or a boolean for each row.
+
         >>> import feedline as fl
         >>> fl.as_dataset({"x": [10, 11, 12]}).take([2, 0])
         {'x': array([12, 10])}
@@ -101,6 +114,9 @@ class Dataset(Source):
     def column(self, name: Name) -> Any:
         """One whole column: an array, a `Ragged` or a list.
 
+        Args:
+            name: The column.
+
         >>> import feedline as fl
         >>> fl.as_dataset([{"x": 1, "y": "a"}, {"x": 2, "y": "b"}]).column("y")
         ['a', 'b']
@@ -111,7 +127,10 @@ class Dataset(Source):
             return Columns({name: whole[name]}, len(whole)).to_batch()[name] if whole.data else []
 
     def select(self, indices: ArrayLike) -> "Dataset":
-        """A lazy view of the rows at `indices`, or of those where a mask is True.
+        """A lazy view of some rows.
+
+        Args:
+            indices: Integers, in any order and with any repeats, or a boolean for each row.
 
         >>> import feedline as fl
         >>> list(fl.as_dataset({"x": [10, 11, 12]}).select([2, 2]))
@@ -120,7 +139,11 @@ class Dataset(Source):
         return self._view(self._checked(indices))
 
     def filter(self, fn: Callable[[Any], object], *, num_workers: int | None = None) -> "Dataset":
-        """The rows for which `fn(row)` is true. It reads every row now, in `num_workers` processes if given.
+        """The rows for which `fn(row)` is true. It reads every row now.
+
+        Args:
+            fn: Gets each row, as in `map`.
+            num_workers: How many processes test the rows. By default this one does.
 
         >>> import feedline as fl
         >>> len(fl.as_dataset({"x": [1, 2, 3]}).filter(lambda row: row["x"] > 1))
@@ -172,7 +195,12 @@ class Dataset(Source):
 
     @property
     def columns(self) -> list[Name]:
-        """The names of the columns. After a `map`, finding them computes the first row."""
+        """The names of the columns. After a `map`, finding them computes the first row.
+
+        >>> import feedline as fl
+        >>> fl.as_dataset({"x": [1], "y": [2]}).columns
+        ['x', 'y']
+        """
         return list(self._sample().data)
 
     def __repr__(self) -> str:
@@ -215,6 +243,13 @@ class Dataset(Source):
         reading.refuse_random(source, "encode_labels")
         with naming(name):
             return distinct_labels(block[name] for block in reading.column_blocks(source, "finding labels", [name]))
+
+    def _holds_lists(self, name: Name) -> bool:
+        source = self._only([name])
+        if not source._traits.user_code:
+            with suppress(DataError):  # it comes again when the rows are used
+                return any(isinstance(value, list) for value in row_values(reading.first_row(source)[name]))
+        return False
 
     def _view(self, rows: range | Array, kind: str = "select") -> "Dataset":
         from feedline.data.view import View

@@ -5,18 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from feedline.columns.layout import Layout, Name
+from feedline.columns.layout import Name, cells
 from feedline.data.dataset import Dataset
 from feedline.errors import printable
 
 ROWS = 5
 COLUMNS = 30
 ITEMS = 12
-
-
-def cells(row: Any) -> dict[Name, Any]:
-    """A row's values by column, whatever its structure."""
-    return {name: value for name, (value,) in Layout.of(row).split([row])}
 
 
 def shown(value: Any, width: int = 80) -> str:

@@ -28,6 +28,7 @@ Skip = Callable[[DataError], None]
 
 BLOCK = 1024  # rows; what map_batches gets under cache and filter
 BULKY_BLOCK = 32  # 1,024 decoded photos would take tens of GB
+SHARES = 64  # processes get at least this many pieces of work, since even few rows may be slow
 
 
 def block_rows(dataset: "Dataset") -> int:
@@ -108,7 +109,9 @@ def scan(
     if workers is None:
         workers = 0 if dataset._traits.user_code or size <= block_rows(dataset) else default_threads()
     crew = workers if isinstance(workers, Workers) else Workers(workers)
-    step = _remote_block(dataset) if crew.remote else block_rows(dataset)
+    step = block_rows(dataset)
+    if crew.remote and not dataset._traits.sees_blocks:
+        step = max(1, min(step, size // SHARES))
     skips = skip is not None  # `skip` itself stays in this process
 
     def run(start: int) -> tuple[T | None, list[DataError]]:
@@ -131,12 +134,6 @@ def scan(
                     skip(error)
             if result is not None:
                 yield result
-
-
-def _remote_block(dataset: "Dataset") -> int:
-    """Few rows may be slow enough to share out, unless a function that is promised whole blocks may be among them."""
-    whole_blocks = {"map_batches", "concat", "mix"} & set(dataset._identity().kinds)
-    return block_rows(dataset) if whole_blocks else max(1, min(block_rows(dataset), len(dataset) // 64))
 
 
 def column_blocks(
@@ -175,10 +172,12 @@ def verdicts(predicate: Callable[[Any], object], block: Block) -> Array:
 
 def refuse_random(dataset: "Dataset", operation: str) -> None:
     if dataset._traits.random:
+        way_out = f"Put that after {operation}."
+        if operation == "bucket_by":
+            way_out = "Give bucket_by an array of lengths, measured before it, such as ds.column(name).lengths."
         raise ValueError(
             f"{operation} reads its input once, but a random transform (or a mix with a length) before it gives other "
-            f"rows in every epoch. Put that after {operation}"
-            + (", or give bucket_by an array of lengths." if operation == "bucket_by" else ".")
+            f"rows in every epoch. {way_out}"
         )
 
 

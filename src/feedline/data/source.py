@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,6 +12,7 @@ from feedline import arguments
 from feedline.columns.block import no_such_column
 from feedline.columns.layout import Name
 from feedline.columns.padding import Pad
+from feedline.data import habits
 from feedline.data.identity import Identity
 from feedline.data.packing import Packing
 from feedline.data.pickling import Picklable
@@ -35,6 +36,7 @@ class Traits:
     classes: Classes = field(default_factory=dict)
     pads: Mapping[Name, Pad] = field(default_factory=dict)  # how a loader pads these columns unless it is told
     bulky: bool = False  # a row may take megabytes, as a decoded photo does
+    sees_blocks: bool = False  # a user's function gets whole blocks, whose size must not depend on the workers
 
     @property
     def user_code(self) -> bool:
@@ -44,7 +46,8 @@ class Traits:
         functions = self.functions or transform.runs_user_code
         pads = {} if transform.runs_user_code else transform.carried(self.pads)  # a function may put anything there
         random, bulky = self.random + transform.random, self.bulky or transform.bulky
-        return Traits(functions, self.objects, random, transform.classes(self.classes), pads, bulky)
+        sees_blocks = self.sees_blocks or isinstance(transform, MapBatches)
+        return Traits(functions, self.objects, random, transform.classes(self.classes), pads, bulky, sees_blocks)
 
     def repacked(self) -> "Traits":
         """For rows that were joined or cut: a column's pad value still holds, but not a length that it was given."""
@@ -62,14 +65,22 @@ class Traits:
                     )
         functions, objects = any(part.functions for part in parts), any(part.objects for part in parts)
         pads = {name: pad for name, pad in parts[0].pads.items() if all(part.pads.get(name) == pad for part in parts)}
-        bulky = any(part.bulky for part in parts)
-        return cls(functions, objects, max(part.random for part in parts), classes, pads, bulky)
+        bulky, sees_blocks = any(part.bulky for part in parts), any(part.sees_blocks for part in parts)
+        return cls(functions, objects, max(part.random for part in parts), classes, pads, bulky, sees_blocks)
 
 
 class Source(Picklable, ABC):
     """Rows, and lazy transforms of them. Each method returns a new source, and leaves this one as it is."""
 
+    _kind_name: ClassVar[str]
     _traits: Traits = Traits()
+
+    if not TYPE_CHECKING:  # a type checker would take any name for an attribute
+
+        def __getattr__(self, name):
+            if hasattr(type(self), name):  # a property has raised an AttributeError, which Python has discarded
+                return object.__getattribute__(self, name)
+            raise habits.absent(self, name, self._kind_name)
 
     @abstractmethod
     def _identity(self) -> Identity: ...
@@ -84,6 +95,10 @@ class Source(Picklable, ABC):
     def _distinct(self, name: Name) -> list[Any]:
         """The sorted labels of a column."""
 
+    def _holds_lists(self, name: Name) -> bool:
+        """Whether the column's first value is a list, where finding that opens no stream and runs no user's code."""
+        return False
+
     def _known_columns(self) -> list[Name] | None:
         """The names, where finding them opens no stream and runs no user's code."""
         return None
@@ -96,18 +111,24 @@ class Source(Picklable, ABC):
 
     @property
     @abstractmethod
-    def columns(self) -> list[Name]:
-        """The names of the columns. After a `map`, or on a Stream, finding them reads the first row."""
+    def columns(self) -> list[Name]: ...
 
     @property
     def classes(self) -> dict[Name, list[Any]]:
-        """For each column of encoded labels, the label that each number stands for."""
+        """For each column of encoded labels, the label that each number stands for.
+
+        >>> import feedline as fl
+        >>> fl.as_dataset({"pet": ["dog", "cat"]}).encode_labels("pet").classes
+        {'pet': ['cat', 'dog']}
+        """
         return {name: list(labels) for name, labels in self._traits.classes.items()}
 
     def map(self, fn: Callable[[Any], Any] | Transform) -> Self:
         """Replace each row by `fn(row)`, or apply a `feedline.image.Pipeline`.
 
-        Sequences of numbers arrive as arrays, and nested JSON as `json.loads` gives it.
+        Args:
+            fn: Gets sequences of numbers as arrays, and nested JSON as `json.loads` gives it. Its result is the whole
+                new row, so to keep the other columns return `{**row, "new": value}`.
 
         >>> import feedline as fl
         >>> fl.as_dataset({"text": ["a b c"]}).map(lambda row: {"words": len(row["text"].split())})[0]
@@ -117,6 +138,9 @@ class Source(Picklable, ABC):
 
     def random_map(self, fn: Callable[[Any, np.random.Generator], Any]) -> Self:
         """Replace each row by `fn(row, rng)`, where `rng` depends only on the seed, epoch, transform and row.
+
+        Args:
+            fn: As for `map`, and also gets a NumPy `Generator`.
 
         >>> import feedline as fl
         >>> noisy = fl.as_dataset({"x": [1.0]}).random_map(lambda row, rng: {"x": row["x"] + rng.normal()})
@@ -128,8 +152,9 @@ class Source(Picklable, ABC):
     def map_batches(self, fn: Callable[[Any], Any]) -> Self:
         """Replace batches by `fn(batch)`, which must have as many rows.
 
-        It gets at most one of the loader's batches, unpadded, or blocks of 1,024 rows under `cache` and `filter`
-        (32 after an image `Pipeline`).
+        Args:
+            fn: Gets at most one of the loader's batches, unpadded, or blocks of 1,024 rows under `cache` and `filter`
+                (32 after an image `Pipeline`). It returns all the new columns, as a dict or a table.
 
         >>> import feedline as fl
         >>> fl.as_dataset({"x": [1, 2]}).map_batches(lambda batch: {"x": batch["x"] * 10}).column("x")
@@ -140,14 +165,22 @@ class Source(Picklable, ABC):
     def keep(self, *names: Name) -> Self:
         """Keep only these columns, in this order.
 
+        Args:
+            names: The columns.
+
         >>> import feedline as fl
         >>> fl.as_dataset({"a": [1], "b": [2], "c": [3]}).keep("c", "a")[0]
         {'c': 3, 'a': 1}
         """
+        if len(names) == 1 and isinstance(names[0], list | tuple):
+            raise TypeError("keep takes the names one by one. For a list of them, use keep(*names)")
         return self._then(Keep(arguments.column_names("keep", names)))
 
     def rename(self, names: Mapping[Any, Name]) -> Self:
-        """Rename columns, given `{old: new}`.
+        """Rename columns.
+
+        Args:
+            names: `{old: new}`.
 
         >>> import feedline as fl
         >>> fl.as_dataset({"y": [1]}).rename({"y": "labels"}).columns
@@ -157,9 +190,12 @@ class Source(Picklable, ABC):
         return self._then(Rename({old: arguments.column_name("a new name", new) for old, new in checked.items()}))
 
     def cast(self, dtypes: Mapping[Any, DTypeLike]) -> Self:
-        """Change the types of columns, given `{name: dtype}` with NumPy number types or `str`.
+        """Change the types of columns.
 
         A cast to a float type rounds, and makes missing values NaN. A value that does not fit is an error.
+
+        Args:
+            dtypes: `{name: dtype}`, with NumPy number types or `str`.
 
         >>> import feedline as fl
         >>> fl.as_dataset({"age": [31, None]}).cast({"age": "float32"}).column("age")
@@ -172,9 +208,11 @@ class Source(Picklable, ABC):
         return self._then(Cast(checked))
 
     def fill_missing(self, values: Mapping[Any, Any]) -> Self:
-        """Replace `None` and NaN, given `{name: value}`.
+        """Replace `None` and NaN.
 
-        In a column of sequences, a number fills the gaps inside them, and a list takes the place of missing ones.
+        Args:
+            values: `{name: value}`. In a column of sequences, a number fills the gaps inside them, and a list takes
+                the place of missing ones.
 
         >>> import feedline as fl
         >>> fl.as_dataset({"age": [31, None]}).fill_missing({"age": -1}).column("age")
@@ -191,6 +229,9 @@ class Source(Picklable, ABC):
     def with_index(self, name: str) -> Self:
         """Add a column with each row's index, which does not depend on shuffling or sharding.
 
+        Args:
+            name: The new column.
+
         >>> import feedline as fl
         >>> fl.as_dataset({"x": [7, 8]}).with_index("row")[1]
         {'x': 8, 'row': 1}
@@ -198,7 +239,12 @@ class Source(Picklable, ABC):
         return self._then(WithIndex(arguments.column_name("name", name)))
 
     def stack(self, name: str, columns: Iterable[Name], dtype: DTypeLike = "float32") -> Self:
-        """Replace `columns` by one matrix called `name`, cast to `dtype`.
+        """Replace some columns by one matrix.
+
+        Args:
+            name: The new column.
+            columns: Columns of numbers, or of vectors of one length, in the matrix's order.
+            dtype: The matrix's type. In a float type, missing values are NaN.
 
         >>> import feedline as fl
         >>> fl.as_dataset({"a": [1], "b": [2.5]}).stack("x", ["a", "b"])[0]
@@ -244,10 +290,10 @@ class Source(Picklable, ABC):
         """
         self._require([arguments.column_name("name", name)])
         if classes is None:
-            return self._then(EncodeLabels(name, tuple(self._distinct(name))))
+            classes = self._distinct(name)
         if isinstance(classes, str | bytes | set | frozenset) or not isinstance(classes, Iterable):
             raise TypeError(f"classes must be a list of labels, in the order of their numbers, not {quoted(classes)}")
         labels = tuple(label.item() if isinstance(label, np.generic) else label for label in classes)
         if len(set(labels)) < len(labels):
             raise ValueError(f"classes lists a label twice: {quoted(list(labels), 200)}")
-        return self._then(EncodeLabels(name, labels))
+        return self._then(EncodeLabels(name, labels, self._holds_lists(name)))

@@ -61,6 +61,8 @@ class Stream(Source):
     [{'n': 1}, {'n': 3}]
     """
 
+    _kind_name = "Stream"
+
     @abstractmethod
     def _open(self, run: Run, state: Any | None) -> Cursor:
         """A cursor at the start, or at a `state`."""
@@ -87,19 +89,36 @@ class Stream(Source):
         return Generated(arguments.function("make", make), seeds)
 
     def filter(self, fn: Callable[[Any], object]) -> "Stream":
-        """The rows for which `fn(row)` is true. Every rank runs it, and all that comes before it, on every row."""
+        """The rows for which `fn(row)` is true. Every rank runs it, and all that comes before it, on every row.
+
+        Args:
+            fn: Gets each row, as in `map`.
+
+        >>> list(Stream.from_generator(lambda seed: "a1b").filter(str.isalpha))
+        ['a', 'b']
+        """
         from feedline.data.streams.filtered import Filtered
 
         return Filtered(self, arguments.function("fn", fn))
 
     def limit(self, n: int) -> "Stream":
-        """The first `n` rows: the same ones, shuffled or not."""
+        """The first rows: the same ones, shuffled or not.
+
+        Args:
+            n: How many, at most.
+
+        >>> list(Stream.from_generator(lambda seed: "abc").limit(2))
+        ['a', 'b']
+        """
         from feedline.data.streams.limited import Limited
 
         return Limited(self, arguments.whole("n", n))
 
     def repeat(self, times: int | None = None) -> "Stream":
-        """The rows `times` over, or without end.
+        """The rows several times over, with new random numbers each time.
+
+        Args:
+            times: How often. By default, without end.
 
         >>> list(Stream.from_generator(lambda seed: "ab").repeat().limit(5))
         ['a', 'b', 'a', 'b', 'a']
@@ -114,7 +133,11 @@ class Stream(Source):
 
     @property
     def columns(self) -> list[Name]:
-        """The names of the columns. Finding them reads the first row."""
+        """The names of the columns. Finding them reads the first row.
+
+        >>> Stream.from_generator(lambda seed: [{"x": 1, "y": 2}]).columns
+        ['x', 'y']
+        """
         return next((chunk.columns for chunk in self._chunks(1) if len(chunk)), [])
 
     def __repr__(self) -> str:

@@ -1,7 +1,7 @@
 """Turning labels into the numbers 0..k-1."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -24,6 +24,7 @@ MIXED = "labels must all be text, or all numbers, or all lists of those. Give th
 class EncodeLabels(Transform):
     name: Name
     labels: tuple[Any, ...]
+    listed: bool = field(default=False, repr=False)  # the rows hold lists, which no rows of JSON or objects can show
 
     kind = "encode_labels"
 
@@ -45,6 +46,8 @@ class EncodeLabels(Transform):
     def apply(self, block: Block, request: Request) -> Block:
         columns = block.to_columns()
         column = columns[self.name]
+        if self.listed and not len(column):
+            column = pa.nulls(0, pa.large_list(pa.int64()))
         with naming(self.name):
             return columns.having({self.name: self._encode(_as_arrow(column))})
 

@@ -22,7 +22,7 @@ class JSONL(RecordFormat):
         schema: A `{name: type}` dict gives those keys their types, and leaves the rest. A dataclass or NamedTuple also
             selects its fields.
         columns: The keys to read, in this order.
-        encoding: The text's encoding. It is never guessed.
+        encoding: The text's encoding, such as "utf-16" for what Windows PowerShell writes. It is never guessed.
 
     >>> import pathlib, numpy as np, feedline as fl
     >>> _ = pathlib.Path("train.jsonl").write_text('{"ids": [5, 6], "label": 1, "note": "x"}\n')

@@ -11,7 +11,7 @@ from feedline.columns.column import describe
 from feedline.columns.memory import Array
 from feedline.columns.numbers import misfits
 from feedline.columns.spans import Spans, holder, offsets_of
-from feedline.data.stored import storable
+from feedline.columns.storable import storable
 from feedline.errors import DataError, blame, blamed, quoted
 from feedline.formats.records.reader import MAX_RECORD_BYTES
 from feedline.formats.tfrecord.columns import KINDS

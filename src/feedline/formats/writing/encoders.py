@@ -12,7 +12,7 @@ import pyarrow as pa
 from feedline.columns import arrow
 from feedline.columns.block import Columns, naming
 from feedline.columns.column import describe
-from feedline.data.stored import storable
+from feedline.columns.storable import storable
 from feedline.errors import DataError, at_row, blame, blamed, quoted
 from feedline.formats.columnar.format import ColumnarFormat
 from feedline.formats.columnar.parquet import Parquet
