@@ -18,6 +18,8 @@ STREAM = fl.Stream.from_generator(lambda _: ROWS)
         (lambda: STREAM.split([1, 1]), AttributeError, "fl.read"),
         (lambda: ROWS.colour, AttributeError, r"^a Dataset has no attribute 'colour'.$"),
         (lambda: ROWS.keep(["ids", "y"]), TypeError, r"keep\(\*names\)"),
+        (lambda: fl.DataLoader(ROWS, 2, pad=["ids"]), TypeError, "a dict such as"),
+        (lambda: fl.DataLoader(ROWS, 2, weights="y"), ValueError, "To balance classes"),
         (lambda: ROWS.column("ids").shape, AttributeError, r"DataLoader\(pad="),
     ],
 )

@@ -132,7 +132,7 @@ def _padding(source: Source, pad: Any) -> Padding:
         pads = {name: _pad(value) for name, value in arguments.by_column("pad", pad).items()}
         source._require(pads)
         return {**source._traits.pads, **pads}
-    if isinstance(pad, bool):
+    if isinstance(pad, bool | str | list | tuple):
         raise TypeError("pad takes the value to pad with, such as pad=0, or a dict such as pad={'ids': fl.Pad(0)}")
     if added_names(_pad(pad)):
         raise ValueError("a Pad that adds a mask or lengths needs its column: pad={'ids': fl.Pad(...)}")
@@ -156,7 +156,10 @@ def _bucket_names(source: Source, bucket_by: Any) -> tuple[Name, ...] | None:
 def _cumulative(weights: Any, size: int) -> Array:
     given = np.asarray(weights)
     if given.shape != (size,) or given.dtype.kind not in "biuf":
-        raise ValueError(f"weights must be a number for each of the {size} rows, not {quoted(weights)}")
+        raise ValueError(
+            f"weights must be a number for each of the {size} rows, not {quoted(weights)}. To balance classes, give "
+            "1 / np.bincount(labels)[labels], where labels = ds.column(name)."
+        )
     cumulative: Array = np.cumsum(given, dtype=np.float64)
     if size and ((given < 0).any() or not 0 < cumulative[-1] < np.inf):
         raise ValueError("weights must be finite, none negative, and not all zero")
