@@ -2,10 +2,13 @@ import bz2
 import gzip
 import lzma
 import random
+import zlib
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
 
+import feedline as fl
 from feedline.errors import DataError
 from feedline.storage.compression import PlainBytes, compression_of
 from feedline.storage.file import File
@@ -40,6 +43,17 @@ def test_a_cut_file_is_an_error_and_not_an_early_end(name, tmp_path):
     file = saved(tmp_path, PACKERS[name](TEXT.encode())[:-9])
     with PlainBytes(file) as source, pytest.raises(DataError, match=f"data.gz: the {name} data is damaged"):
         source.read(10**6)
+
+
+def test_zlib_streams_may_follow_each_other_but_not_be_cut(tmp_path):
+    records = Path(fl.write({"text": [TEXT] * 9}, tmp_path / "a.tfrecord")[0]).read_bytes()
+    packed = zlib.compress(records)
+    for data, plain in (packed + packed, records + records), (zlib.compress(b""), b""):
+        with PlainBytes(saved(tmp_path, data)) as source:
+            assert source.read(10**7) == plain
+    for data in packed[:-2], packed[:9000], packed + b"more":
+        with PlainBytes(saved(tmp_path, data)) as source, pytest.raises(DataError, match="zlib data is damaged"):
+            source.read(10**7)
 
 
 def test_a_file_that_changes_while_it_is_open_is_refused(tmp_path):

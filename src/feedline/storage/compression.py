@@ -1,11 +1,15 @@
 """A file's plain bytes: decompressed, and in UTF-8 where it is text in another encoding."""
 
+import bz2
 import codecs
+import gzip
 import io
 import lzma
 import re
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, Self
 
 import pyarrow as pa
@@ -18,6 +22,13 @@ _MAGIC = {
     "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
     "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P)",
     "xz": rb"\xfd7zXZ\x00",
+}
+_UNPACKERS: dict[str, Callable[[Any], Any]] = {
+    "gzip": gzip.open,
+    "zlib": partial(pa.CompressedInputStream, compression="gzip"),  # which knows both headers
+    "zstd": partial(pa.CompressedInputStream, compression="zstd"),
+    "bz2": bz2.open,
+    "xz": lzma.open,
 }
 _STEP = 1 << 18
 
@@ -61,7 +72,7 @@ class PlainBytes:
         self._recoded = b""
         try:
             self._compression = _compression(self._handle)
-            self._source = _decompressed(self._handle, self._compression)
+            self._source = _UNPACKERS[self._compression](self._handle) if self._compression else self._handle
             # Bytes that the encoding does not have come out as invalid UTF-8, and so get an error with their line.
             self._decoder = None if is_utf8(encoding) else codecs.getincrementaldecoder(encoding)("surrogateescape")
             if self._compression or self._decoder:
@@ -133,40 +144,3 @@ def _compression(handle: io.RawIOBase) -> str | None:
         if is_record_header(inner := inflater.decompress(head, 12)) or (inflater.eof and not inner):
             return "zlib"
     return next((name for name, magic in _MAGIC.items() if re.match(magic, head)), None)
-
-
-class _Inflated(io.RawIOBase):
-    def __init__(self, handle: io.RawIOBase) -> None:
-        self._handle, self._inflater = handle, zlib.decompressobj()
-
-    def readinto(self, buffer: Any) -> int:
-        while True:
-            ended = self._inflater.eof
-            packed = (self._inflater.unused_data if ended else self._inflater.unconsumed_tail) or self._handle.read(
-                _STEP
-            )
-            if ended and not packed:
-                return 0
-            if ended:
-                self._inflater = zlib.decompressobj()
-            if plain := self._inflater.decompress(packed, len(buffer)):
-                buffer[: len(plain)] = plain
-                return len(plain)
-            if not packed and not self._inflater.eof:
-                raise EOFError("it ends before its end mark")
-
-
-def _decompressed(handle: Any, compression: str | None) -> Any:
-    if compression == "gzip":
-        import gzip
-
-        return gzip.GzipFile(fileobj=handle)
-    if compression == "bz2":
-        import bz2
-
-        return bz2.BZ2File(handle)
-    if compression == "zlib":
-        return _Inflated(handle)
-    if compression == "xz":
-        return lzma.LZMAFile(handle)
-    return pa.CompressedInputStream(handle, "zstd") if compression else handle
