@@ -89,6 +89,13 @@ def test_convert_writes_shards_and_overwrites_only_when_told(suffix, rows, run, 
     assert "Wrote 200 rows" in run("convert", rows, f"out/a{suffix}", "--shards", 2, "--overwrite").stdout
 
 
+def test_convert_writes_to_a_url(rows, run, report, tmp_path):
+    url = f"memory://{tmp_path.name}/a.parquet"
+    assert report("convert", rows, url) == {"rows": 200, "files": [url]}
+    assert fl.read(url).column("ids").lengths.tolist() == LENGTHS
+    assert f"{url} exists" in run("convert", rows, url, status=1).stderr
+
+
 def test_cache_clears_its_own_files_but_not_others_or_one_being_built(rows, report, monkeypatch):
     monkeypatch.setattr(origins, "SMALL_BYTES", 0)
     folder = Path(os.environ["FEEDLINE_CACHE"])

@@ -73,8 +73,7 @@ def test_a_job_that_stops_while_writing_publishes_nothing_and_blocks_no_other(jo
         assert "File too large" in complaint
         assert not written(folder)
     assert rows_of(job) == list(range(ROWS))
-    if job != "output":  # whose hidden file might be another writer's, and is passed over by readers
-        assert not [name for name in written(folder) if name.startswith(".")]
+    assert not [name for name in written(folder) if name.startswith(".")]
 
 
 def test_eight_ranks_open_one_new_file_and_compile_one_kernel_at_once(folder):

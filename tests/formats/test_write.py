@@ -160,6 +160,29 @@ def test_a_failure_leaves_the_old_files_and_nothing_else(tmp_path, small_blocks,
     assert not new_threads()
 
 
+def test_two_jobs_that_write_one_path_leave_each_other_alone(tmp_path, small_blocks):
+    def interfere(row):
+        if row["n"] == 190:
+            fl.write({"n": [-1]}, tmp_path / "a.jsonl")
+        return row
+
+    (path,) = fl.write(fl.as_dataset({"n": np.arange(200)}).map(interfere), tmp_path / "a.jsonl")
+    assert fl.read(path).column("n").tolist() == list(range(200))
+    assert list(tmp_path.iterdir()) == [Path(path)]
+
+
+def test_a_half_written_file_that_is_deleted_is_not_published_without_its_start(tmp_path, small_blocks):
+    def tidy(row):
+        for path in tmp_path.rglob("*a.jsonl*") if row["n"] == 190 else ():
+            if path.is_file():
+                path.unlink()
+        return row
+
+    with pytest.raises(FileNotFoundError):
+        fl.write(fl.as_dataset({"n": np.arange(200)}).map(tidy), tmp_path / "a.jsonl")
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_file_can_be_rewritten_from_itself(tmp_path):
     (path,) = fl.write({"n": [1, 2, 3]}, tmp_path / "a.tfrecord")
     fl.write(fl.stream(path).filter(lambda row: row["n"] > 1), path)

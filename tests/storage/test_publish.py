@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from feedline.storage.publish import build_once, cache_folder
+from feedline.storage.publish import build_once, cache_folder, scratch
 
 DIES = """
 import os, pathlib, sys
@@ -34,3 +34,17 @@ def test_a_folder_that_cannot_be_made_names_the_variable(tmp_path, monkeypatch):
     monkeypatch.setenv("FEEDLINE_CACHE", str(tmp_path / "file" / "cache"))
     with pytest.raises(OSError, match="FEEDLINE_CACHE"):
         build_once(cache_folder() / "index", lambda path: path.touch())
+
+
+def test_scratch_clears_what_a_dead_job_left_and_nothing_else(tmp_path):
+    path = tmp_path / "[a].jsonl"
+    code = "import os, pathlib, sys; from feedline.storage.publish import scratch\n"
+    code += "with scratch(pathlib.Path(sys.argv[1])) as folder: (folder / 'half').touch(); os._exit(9)"
+    assert subprocess.run([sys.executable, "-c", code, path]).returncode == 9
+    (dead,) = tmp_path.glob("*.partial")
+    mine = tmp_path / ".[a].jsonl.mine.partial"
+    mine.touch()
+    with scratch(path) as living, scratch(path) as other:
+        assert set(tmp_path.glob("*.partial")) == {mine, living, other}
+        assert not dead.with_suffix(".lock").exists()
+    assert list(tmp_path.iterdir()) == [mine]

@@ -1,13 +1,12 @@
 """`feedline convert`."""
 
-from pathlib import Path
-
 import click
 
 from feedline.cli.source import Source, with_source
 from feedline.cli.terminal import command, count, say, show_json
-from feedline.formats.writing.write import shard_names, write
-from feedline.storage.remote.address import is_url
+from feedline.formats.writing.shards import shard_names
+from feedline.formats.writing.write import write
+from feedline.storage.destination import destination_of
 
 
 @command
@@ -18,15 +17,13 @@ from feedline.storage.remote.address import is_url
 def convert(source: Source, target: str, shards: int, overwrite: bool, as_json: bool) -> None:
     """Save the rows in another format.
 
-    TARGET ends in .parquet, .arrow, .jsonl or .tfrecord; a further .gz, .zst, .bz2 or .xz compresses it. The format
-    options describe PATH. Nothing is written unless every row is.
+    TARGET is a path or URL that ends in .parquet, .arrow, .jsonl or .tfrecord; a further .gz, .zst, .bz2 or .xz
+    compresses it. The format options describe PATH. Nothing is written unless every row is.
     """
-    if is_url(target):
-        raise click.UsageError("TARGET must be a local path. In Python, fl.write also takes a URL.")
-    path = Path(target).expanduser()
-    for name in () if overwrite else shard_names(path, shards, {}, str):
-        if path.with_name(name).exists():
-            raise FileExistsError(f"{path.with_name(name)} exists. Give --overwrite to replace it.")
+    destination = destination_of(target, {})
+    for name in shard_names(destination, shards):
+        if name in destination.entries and not overwrite:
+            raise FileExistsError(f"{destination.shown(name)} exists. Give --overwrite to replace it.")
     dataset = source.read()
     files = write(dataset, target, shards=shards)
     if as_json:

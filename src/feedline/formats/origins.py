@@ -36,7 +36,7 @@ class Origins:
 
     def find(self, index: int) -> tuple[File, int]:
         """A row's file, and its index there."""
-        number = int(np.searchsorted(self.firsts, index, side="right")) - 1
+        number = int(self.numbers(index))
         return self.files[number], index - int(self.firsts[number])
 
 

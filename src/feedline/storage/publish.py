@@ -1,9 +1,12 @@
 """Files that feedline writes for itself: whole or not at all, and once when several processes race."""
 
+import glob
+import hashlib
 import os
+import secrets
 import shutil
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 
@@ -12,6 +15,11 @@ def cache_folder() -> Path:
     import platformdirs
 
     return Path(os.environ.get("FEEDLINE_CACHE") or platformdirs.user_cache_dir("feedline")).expanduser().absolute()
+
+
+def cache_name(value: object) -> str:
+    """A name for what is kept there, of the kind that `feedline cache` knows for ours."""
+    return hashlib.blake2b(ascii(value).encode(), digest_size=12).hexdigest()
 
 
 def build_once(path: Path, build: Callable[[Path], object], sound: Callable[[Path], bool] = Path.exists) -> None:
@@ -50,6 +58,31 @@ def discard(path: Path) -> None:
     with suppress(filelock.Timeout), filelock.FileLock(_beside(path, "lock"), timeout=0):
         _remove(_beside(path, "partial"))
         _remove(path)
+
+
+@contextmanager
+def scratch(path: Path) -> Iterator[Path]:
+    """A hidden folder beside `path`, for this job alone. Those that killed jobs left there are deleted first.
+
+    Each folder has a lock, which its job holds from before the folder is made until it is gone.
+    """
+    import filelock
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    no_lock = suppress(OSError, NotImplementedError)  # it is held, or another user's, or the file system has none
+    for left in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.partial"):
+        with no_lock:
+            with filelock.FileLock(left.with_suffix(".lock"), timeout=0):
+                _remove(left)
+            left.with_suffix(".lock").unlink()
+    folder = _beside(path, f"{secrets.token_hex(4)}.partial")
+    with ExitStack() as stack:
+        stack.callback(folder.with_suffix(".lock").unlink, missing_ok=True)
+        with no_lock:
+            stack.enter_context(filelock.FileLock(folder.with_suffix(".lock"), timeout=0))
+        stack.callback(_remove, folder)
+        folder.mkdir()
+        yield folder
 
 
 def _beside(path: Path, kind: str) -> Path:

@@ -17,7 +17,7 @@ import pytest
 import feedline as fl
 from feedline.formats import origins
 from feedline.storage.paths import find_files
-from feedline.storage.remote.upload import Destination
+from feedline.storage.remote.upload import Upload
 
 COUNT = 20_000
 TEXTS = [np.random.default_rng(n).bytes(8).hex() for n in range(100)] * (COUNT // 100)
@@ -166,8 +166,8 @@ def test_wrong_arguments(url, options, error, message):
 def test_a_missing_driver_is_named(monkeypatch):
     from fsspec.registry import known_implementations
 
-    monkeypatch.setitem(known_implementations, "gs", {"class": "not_installed.FileSystem", "err": "missing"})
-    with pytest.raises(ImportError, match="pip install gcsfs"):
+    monkeypatch.setitem(known_implementations, "gs", known_implementations["gs"] | {"class": "not_installed.System"})
+    with pytest.raises(ImportError, match=r"gs:// URLs need a driver.*install gcsfs"):
         fl.read("gs://bucket/a.csv")
 
 
@@ -197,14 +197,14 @@ def test_a_failed_write_leaves_no_shard(s3, monkeypatch):
     rows = fl.as_dataset({"n": [1, 0]})
     with pytest.raises(ZeroDivisionError):
         fl.write(rows.map(lambda row: {"n": 1 // int(row["n"])}), f"{s3.url}/a.jsonl", storage_options=s3.options)
-    send = Destination._send
+    send = Upload._send
 
     def second_fails(self, path):
         if "00001-of" in path.name:
             raise PermissionError
         send(self, path)
 
-    monkeypatch.setattr(Destination, "_send", second_fails)
+    monkeypatch.setattr(Upload, "_send", second_fails)
     with pytest.raises(PermissionError):
         fl.write(rows, f"{s3.url}/a.jsonl", shards=2, storage_options=s3.options)
     assert not s3.system.ls(s3.bucket)

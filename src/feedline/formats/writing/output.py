@@ -1,10 +1,9 @@
-"""A file that is being written: under a hidden name until it is whole, and open only while bytes go into it."""
+"""A file that is being written: open only while bytes go into it, since there may be thousands."""
 
 import bz2
 import io
 import lzma
 import os
-import secrets
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -22,10 +21,8 @@ _PIECEWISE: dict[str | None, Callable[[Any], Any]] = {
 
 class Output(io.RawIOBase):
     def __init__(self, path: Path, compression: str | None) -> None:
-        self.path = path
-        # Not a fixed name, so that two jobs which write one path cannot mix their bytes.
-        self._partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
-        self._compression = compression
+        path.touch()
+        self._path, self._compression = path, compression
         self._deflater: Any = None
         self._waiting: list[Any] = []
 
@@ -43,15 +40,10 @@ class Output(io.RawIOBase):
         elif self._compression:
             self._deflater = self._deflater or zlib.compressobj(wbits=31 if self._compression == "gzip" else 15)
             pieces = [self._deflater.compress(piece) for piece in pieces] + ([self._deflater.flush()] if last else [])
-        with self._partial.open("ab") as handle:
+        with self._path.open("r+b") as handle:  # "ab" would begin a file anew that somebody has deleted
+            handle.seek(0, os.SEEK_END)
             handle.writelines(pieces)
             if last:
                 self._deflater = None
                 handle.flush()
                 os.fsync(handle.fileno())  # the bytes before the name, in case of a power cut
-
-    def publish(self) -> None:
-        self._partial.replace(self.path)
-
-    def discard(self) -> None:
-        self._partial.unlink(missing_ok=True)

@@ -10,8 +10,6 @@ _SIGNATURE = re.compile(
     r"(x-amz-.*|x-goog-.*|.*signature|.*token|.*accessid|.*accesskeyid|expires|policy|key-pair-id|sig|s[etpv]|sk\w+)=",
     re.IGNORECASE,
 )
-_PACKAGES = {"s3": "s3fs", "s3a": "s3fs", "gs": "gcsfs", "gcs": "gcsfs", "hf": "huggingface_hub"}
-_PACKAGES |= {"http": "aiohttp", "https": "aiohttp", "az": "adlfs", "abfs": "adlfs", "abfss": "adlfs"}
 
 
 def is_url(name: str) -> bool:
@@ -82,13 +80,11 @@ class Address:
         return system, path
 
     def require_driver(self) -> None:
-        try:
-            import fsspec
+        import fsspec
 
+        try:
             fsspec.get_filesystem_class(self.scheme)
         except ImportError as error:
-            package = _PACKAGES.get(self.scheme)
-            way = f"Install it with: pip install {package}" if package else str(error)
-            raise ImportError(f"{self.scheme}:// URLs need a driver that is not installed. {way}") from None
+            raise ImportError(f"{self.scheme}:// URLs need a driver that is not installed. {error}") from None
         except ValueError:
             raise ValueError(f"fsspec knows no {self.scheme}:// URLs. Check the spelling.") from None

@@ -1,48 +1,52 @@
 """Sending finished files to a remote folder."""
 
 import os
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
-from feedline.storage.publish import cache_folder
+from feedline.storage.publish import cache_folder, cache_name, scratch
 from feedline.storage.remote.address import Address
 from feedline.storage.remote.drivers import driver
 from feedline.storage.remote.parallel import each
 from feedline.storage.remote.retries import retried
 
 
-class Destination:
-    """The folder of the file at `address`. `entries` says of each name in it whether that is a folder."""
+class Upload:
+    """The `Destination` of the file at `address`."""
 
     def __init__(self, address: Address) -> None:
         if address.scheme in ("http", "https"):
             raise ValueError(f"{address.name} cannot be written: HTTP is only for reading. Use the store's own URL.")
         address.require_driver()
+        self.name = "".join(address.parts[-1:])
         self._folder = replace(address, parts=(*address.parts[:-1], ""))
-        self.entries: dict[str, bool] = {}
-        with suppress(FileNotFoundError):
-            listed = retried(self._folder.name, lambda: driver(self._folder).children())
-            self.entries = {name: facts.folder for name, facts in listed.items()}
 
     def shown(self, name: str) -> str:
         return self._folder.child(name).name
 
     @contextmanager
     def staged(self, names: Sequence[str]) -> Iterator[Path]:
-        """A local folder in which to make the files. A store cannot rename, so none is sent until all are whole."""
-        cache_folder().mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".upload-", dir=cache_folder()) as folder:
-            yield Path(folder)
+        """A store cannot rename, so the files are sent under their own names, and taken back if one fails."""
+        new = [name for name in names if name not in self.entries]
+        with scratch(cache_folder() / cache_name(self.shown(self.name))) as folder:
+            yield folder
             try:
-                each(self._send, [Path(folder, name) for name in names])
+                each(self._send, [folder / name for name in names])
             except BaseException:
-                # Some shards would pass for the whole.
                 with suppress(OSError):
-                    each(self._remove, [name for name in names if name not in self.entries])
+                    each(self._remove, new)
                 raise
+
+    @cached_property
+    def entries(self) -> dict[str, bool]:
+        try:
+            listed = retried(self._folder.name, lambda: driver(self._folder).children())
+        except FileNotFoundError:
+            return {}
+        return {name: facts.folder for name, facts in listed.items()}
 
     def _send(self, path: Path) -> None:
         address = self._folder.child(path.name)
