@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import feedline as fl
+from feedline.cli.main import feedline
 from feedline.formats import origins
 from feedline.storage.publish import build_once
 
@@ -19,6 +20,35 @@ ROWS = [{"ids": [3] * n, "y": "ab"[row % 4 == 0], "age": row if row % 10 else No
 def rows(run):
     Path("rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in ROWS))
     return "rows.jsonl"
+
+
+READING = "paths --format --encoding --delimiter --quote --decimal --skip-rows --header --no-header --json"
+FLAGS = {
+    "inspect": f"{READING} --batch-size --sample --plot",
+    "head": f"{READING} -n --rows",
+    "verify": READING,
+    "convert": f"{READING} target --shards --overwrite",
+    "cache": "--clear --json",
+}
+KEYS = {
+    "inspect rows.jsonl": "format rows inspected_rows bad_records batch_size columns python",
+    "verify rows.jsonl": "rows errors",
+    "convert rows.jsonl rows.arrow": "rows files",
+    "cache": "folder entries bytes freed_bytes",
+}
+
+
+def test_the_flags_are_those_that_were_released():
+    found = {
+        name: {flag for parameter in command.params for flag in parameter.opts + parameter.secondary_opts}
+        for name, command in feedline.commands.items()
+    }
+    assert found == {name: set(flags.split()) for name, flags in FLAGS.items()}
+
+
+@pytest.mark.parametrize("line", KEYS)
+def test_the_keys_of_the_json_are_those_that_were_released(line, rows, report):
+    assert list(report(*line.split())) == KEYS[line].split()
 
 
 def test_inspect_counts_gaps_labels_lengths_and_the_padding_that_a_loader_has(rows, report, run):
@@ -63,7 +93,7 @@ def test_head_shows_the_first_rows_of_a_file_that_is_broken_further_on(run, repo
 def test_verify_lists_each_bad_record_and_fails(run, report, rows):
     assert run("verify", rows).stdout == "200 records, all good.\n"
     Path("a.csv").write_text("x,y\n" + "1,2\n" * 2000 + "3\n" + "1,2\n" * 9 + "4,5,6\n")
-    assert [error["record"] for error in report("verify", "a.csv", status=1)["bad"]] == [2002, 2012]
+    assert [error["record"] for error in report("verify", "a.csv", status=1)["errors"]] == [2002, 2012]
     result = run("verify", "a.csv", status=1)
     assert result.stdout.startswith("a.csv, line 2002: expected 2 cells")
     assert (result.stdout.splitlines()[-1], result.stderr) == ("2,011 records, 2 bad.", "")
@@ -76,7 +106,7 @@ def test_verify_decodes_images_even_if_the_first_is_the_broken_one(report):
         Image.effect_noise((64, 64), 50).save(f"pets/cat/{name}.jpg")
     Path("pets/cat/a.jpg").write_text("<html>404</html>")
     os.truncate("pets/cat/c.jpg", 900)
-    assert [Path(error["path"]).name for error in report("verify", "pets", status=1)["bad"]] == ["a.jpg", "c.jpg"]
+    assert [Path(error["path"]).name for error in report("verify", "pets", status=1)["errors"]] == ["a.jpg", "c.jpg"]
 
 
 @pytest.mark.parametrize("suffix", [".parquet", ".arrow", ".jsonl.gz", ".tfrecord"])
@@ -152,6 +182,7 @@ def test_bad_input_gets_a_message_and_a_status(arguments, status, words, rows, r
     assert words in run(*arguments, status=status).stderr
 
 
-def test_a_failure_is_json_too(report):
+def test_a_failure_is_json_too(rows, report):
+    assert "unknown" in report("inspect", rows, "--plot", "rows.unknown", status=1)["error"]
     Path("a.jsonl").write_text("{'x': 1}\n")
     assert report("inspect", "a.jsonl", status=1).items() >= {"path": "a.jsonl", "record": 1}.items()

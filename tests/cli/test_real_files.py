@@ -10,7 +10,7 @@ SKIPPED = {"expected.json", "SOURCES.md", "not_json_python_repr.jsonl"}
 
 def check(report, path, *options):
     rows = report("inspect", path, *options)["rows"]
-    assert report("verify", path, *options) == {"records": rows, "bad": []}
+    assert report("verify", path, *options) == {"rows": rows, "errors": []}
     assert report("head", path, *options, "-n", 1)
     return rows
 

@@ -22,7 +22,7 @@ SEQUENCE = 8  # a median of fewer words is a name or a code, which nobody pads
 @command
 @with_source
 @click.option("--batch-size", type=click.IntRange(1), default=32, show_default=True, help="For the share of padding.")
-@click.option("--sample", type=click.IntRange(1), help="Look at this many rows, evenly spread, and not at all.")
+@click.option("--sample", type=click.IntRange(1), help="Look at only this many rows, evenly spread.")
 @click.option("--plot", "picture", type=click.Path(dir_okay=False), help="Draw the histograms, or some images, here.")
 def inspect(source: Source, batch_size: int, sample: int | None, picture: str | None, as_json: bool) -> None:
     """Show the columns, their types, gaps, labels and lengths.
@@ -48,9 +48,12 @@ def inspect(source: Source, batch_size: int, sample: int | None, picture: str | 
         "columns": columns,
         "python": source.code(),
     }
-    (show_json if as_json else _show)(report)
+    if not as_json:
+        _show(report)
     if picture is not None:
         _draw(dataset, columns, picture)
+    if as_json:  # last, since an error is JSON too, and two would be none
+        show_json(report)
 
 
 def _draw(dataset: Dataset, columns: dict[Any, dict[str, Any]], path: str) -> None:

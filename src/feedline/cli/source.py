@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 import feedline as fl
+from feedline.cli.terminal import FORMAT_OPTIONS, flag
 from feedline.errors import printable
 from feedline.formats.sources import chosen_format
 from feedline.storage.remote.address import Address, is_url
@@ -24,7 +25,6 @@ PARAMETERS = (
     click.option("--skip-rows", type=click.IntRange(0), help="Lines to pass over at the top of a CSV file."),
     click.option("--header/--no-header", default=None, help="Whether the first row of a CSV file holds the names."),
 )
-OPTIONS = ("encoding", "delimiter", "quote", "decimal", "skip_rows", "header")
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def with_source(run: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(run)
     def with_parameters(paths: tuple[str, ...], format: str | None, **arguments: Any) -> None:
-        options = {name: value for name in OPTIONS if (value := arguments.pop(name)) is not None}
+        options = {name: value for name in FORMAT_OPTIONS if (value := arguments.pop(name)) is not None}
         if options.get("delimiter") == "\\t":
             options["delimiter"] = "\t"
         run(source=_source(paths[0] if len(paths) == 1 else list(paths), format, options), **arguments)
@@ -77,8 +77,8 @@ def _shown(path: str) -> str:
 
 def _source(paths: str | list[str], name: str | None, options: dict[str, Any]) -> Source:
     format: Any = chosen_format(paths) if name is None else getattr(fl, name)()
-    for option in options.keys() - {field.name for field in fields(format)}:
-        raise click.UsageError(f"--{option.replace('_', '-')} does not apply to {type(format).__name__}. See --format.")
+    if foreign := options.keys() - {field.name for field in fields(format)}:
+        raise click.UsageError(f"{flag(min(foreign))} does not apply to {type(format).__name__}. See --format.")
     try:
         return Source(paths, replace(format, **options), options if options or name else None)
     except (ValueError, TypeError) as error:

@@ -41,8 +41,7 @@ class Summary:
             self.lengths.append(column.lengths)
             return
         if isinstance(column, np.ndarray) and column.ndim > 1:
-            gaps = np.isnan(column).reshape(len(column), -1).any(axis=1)
-            self.missing += int(gaps.sum())
+            self.missing += int(np.isnan(column).any(axis=tuple(range(1, column.ndim))).sum())
             return
         if isinstance(column, list):
             self.missing += sum(value is None for value in column)
@@ -62,7 +61,7 @@ class Summary:
             written = pc.binary_length(trimmed).to_numpy() > 0
             self.lengths.append(words.to_numpy()[written])
             self.missing += int((~written).sum())
-        elif arrow.is_number(kind) and len(array):
+        elif arrow.is_number(kind) and not pa.types.is_boolean(kind) and len(array):
             values = array.to_numpy(zero_copy_only=False)
             found = [values.min().item(), values.max().item(), *self.extremes]
             self.extremes = [min(found), max(found)]

@@ -16,7 +16,7 @@ from rich.text import Text
 
 from feedline.errors import FeedlineError, printable
 
-OPTIONS = re.compile(r"\b(encoding|delimiter|quote|decimal|skip_rows|header|format)=")
+FORMAT_OPTIONS = ("encoding", "delimiter", "quote", "decimal", "skip_rows", "header")
 
 
 def command(run: Callable[..., None]) -> click.Command:
@@ -70,9 +70,13 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def flag(option: str) -> str:
+    return "--" + option.replace("_", "-")
+
+
 def _message(problem: object) -> str:
     text = " ".join([str(problem), *getattr(problem, "__notes__", ())])
-    flags = dict.fromkeys("--" + name.replace("_", "-") for name in OPTIONS.findall(text))
+    flags = dict.fromkeys(map(flag, re.findall(rf"\b(format|{'|'.join(FORMAT_OPTIONS)})=", text)))
     return printable(text + (f" (On the command line: {', '.join(flags)}.)" if flags else ""))
 
 

@@ -25,7 +25,7 @@ def verify(source: Source, as_json: bool) -> None:
     bad: list[DataError] = []
     deque(good_blocks(dataset, "verifying", bad.append), maxlen=0)
     if as_json:
-        show_json({"records": len(dataset), "bad": [error_json(error) for error in bad]})
+        show_json({"rows": len(dataset), "errors": [error_json(error) for error in bad]})
     else:
         for error in bad:
             say(str(error))
