@@ -154,6 +154,14 @@ def test_evaluation_has_its_count_by_weight_and_is_the_same_every_time():
     assert numbers(valid) == numbers(three([1000, 16, 4], seed=5)[1]) == rows
 
 
+def test_the_three_loaders_take_shuffle_as_the_others_do():
+    train, valid, _ = three(None, shuffle=True)
+    rows, unshuffled = numbers(train, 35), numbers(three(None)[0], 35)  # four epochs
+    assert rows != unshuffled
+    assert sorted(rows) == sorted(unshuffled)
+    assert sorted(numbers(valid)) == VALID != numbers(valid)
+
+
 def test_a_ratio_of_zero_leaves_a_dataset_out_of_that_part():
     _, valid, test = three([8, 8, 8], splits=[[9, 1, 0], [1, 0, 0]])
     assert len(set(numbers(valid)) & set(range(90, 100))) == 8

@@ -38,6 +38,12 @@ def test_stack_adds_an_axis_and_leaves_the_rows_alone(count):
     assert rows[0].a.tensor.shape == (2,)
 
 
+@pytest.mark.filterwarnings("error")
+def test_arrays_may_be_flipped_or_read_only():
+    rows = [Instance(x=np.arange(2)[::-1]), Instance(x=np.broadcast_to(7, 2))]
+    assert Instance.stack(rows).x.tolist() == [[1, 0], [7, 7]]
+
+
 @pytest.mark.parametrize(
     ("other", "message"),
     [

@@ -29,7 +29,7 @@ class HuggingFaceTrainerMixin(_Trainer):  # type: ignore[misc]
     _restored = False
 
     def get_train_dataloader(self) -> DataLoader:
-        """The loader that was given as `train_dataset`."""
+        """For the Trainer to call: the loader that was given as `train_dataset`."""
         loader = self.train_dataset
         if not isinstance(loader, DataLoader):
             raise TypeError(f"train_dataset must be a feedline.DataLoader, not a {type(loader).__name__}")
@@ -39,7 +39,7 @@ class HuggingFaceTrainerMixin(_Trainer):  # type: ignore[misc]
         return loader
 
     def get_resumed_dataloader(self, dataloader: DataLoader, num_batches: int) -> DataLoader:
-        """The same loader, which is past those batches already."""
+        """For the Trainer to call: the same `dataloader`, which is past `num_batches` already."""
         if not self._restored:
             raise StateError(
                 "this checkpoint is in the middle of an epoch, and holds no state of a feedline loader. Give "

@@ -5,8 +5,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Self
 
-from feedline.torch.drop_in.lanes import Team
 from feedline.torch.drop_in.order import Order
+from feedline.torch.drop_in.team import Team
 from feedline.torch.drop_in.worker import Failed
 
 
@@ -26,11 +26,11 @@ class Batches:
     """The iterator. Its workers end when its pass does, unless they persist, or when it is dropped."""
 
     def __init__(self, team: Team | None) -> None:
-        self.team = team
-        self.close: Callable[[], Any] = (lambda: None) if team is None else weakref.finalize(self, team.close)
+        self._team = team
+        self._close: Callable[[], Any] = (lambda: None) if team is None else weakref.finalize(self, team.close)
 
-    def serving(self, loader: Any, order: Order, fetch: Callable[[], tuple[Any, Any]]) -> Self:
-        self._pass = _Pass(order, fetch, None if loader.persistent_workers else self.close, loader)
+    def _serving(self, loader: Any, order: Order, fetch: Callable[[], tuple[Any, Any]]) -> Self:
+        self._pass = _Pass(order, fetch, None if loader.persistent_workers else self._close, loader)
         return self
 
     def __iter__(self) -> Self:

@@ -12,9 +12,10 @@ from feedline.loader.position import Position
 from feedline.torch.drop_in import generators
 from feedline.torch.drop_in.batches import Batches, inline
 from feedline.torch.drop_in.fetching import Fetching
-from feedline.torch.drop_in.lanes import Lanes, Team
+from feedline.torch.drop_in.lanes import Lanes
 from feedline.torch.drop_in.order import Order
 from feedline.torch.drop_in.pinning import pinner
+from feedline.torch.drop_in.team import Team
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -50,7 +51,7 @@ class DataLoader(data.DataLoader[T_co]):
             self.dataset, self.collate_fn, self.batch_sampler is not None, self.batch_size, self.drop_last
         )
         batches: Batches | None = self._iterator
-        team = batches.team if batches is not None and batches.team and not batches.team.closed else None
+        team = batches._team if batches is not None and batches._team and not batches._team.closed else None
         restored = self._pending
         start = restored or (self._order.following() if self._order else Position())
         if self.persistent_workers and team is None and restored is None:
@@ -59,20 +60,24 @@ class DataLoader(data.DataLoader[T_co]):
         self._restored = restored
         pin = pinner(self)
         if not self.num_workers:
-            return Batches(None).serving(self, order, inline(order, fetching.maker(), pin))
+            return Batches(None)._serving(self, order, inline(order, fetching.maker(), pin))
         self.check_worker_number_rationality()
         if batches is None or team is None:
             team = Team(self, fetching, pin)
             batches = Batches(team)
         if self.persistent_workers:
             self._iterator = batches
-        return batches.serving(self, order, Lanes(self, team, order, fetching.iterable).next)
+        return batches._serving(self, order, Lanes(self, team, order, fetching.iterable).next)
 
     def state_dict(self) -> dict[str, Any]:
         """The position in the latest pass, as JSON. It counts only batches that were handed out.
 
         Its `"epoch"` and `"step"` say where a resumed loader begins. It holds the states of the generators that the
         order is drawn from, so it takes some tens of KB.
+
+        >>> loader = DataLoader(range(4), batch_size=2)
+        >>> [loader.state_dict()["step"] for batch in loader], loader.state_dict()["epoch"]
+        ([1, 0], 1)
         """
         position = self._pending or (self._order.position() if self._order else None)
         fresh = Position(block={"generators": generators.states(generators.own_generators(self))})
@@ -82,11 +87,20 @@ class DataLoader(data.DataLoader[T_co]):
         """Make the next pass continue with the very next batch.
 
         A sampler is run again up to there, and no row is loaded; an `IterableDataset` is read again from its start.
-        A state that is damaged, or from another kind of loader, is a `StateError`, and changes nothing.
+
+        Args:
+            state_dict: What `state_dict` returned. One that is damaged, or from another kind of loader, is a
+                `StateError`, and changes nothing.
+
+        >>> loader = DataLoader(range(4), batch_size=2)
+        >>> _, state = next(iter(loader)), loader.state_dict()
+        >>> loader.load_state_dict(state)
+        >>> list(loader)
+        [tensor([2, 3])]
         """
         self._restored = state.load(state_dict, self._settings())
         if self._iterator is not None:
-            self._iterator.close()  # its workers have another seed
+            self._iterator._close()  # its workers have another seed
         self._order = self._iterator = None
 
     def __getstate__(self) -> dict[str, Any]:

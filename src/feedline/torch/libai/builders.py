@@ -31,13 +31,13 @@ def build_nlp_train_loader(
     mesh: DeviceMesh | None = None,
     **options: Any,
 ) -> tuple[CyclicLoader, None, None]:
-    """`(loader, None, None)`. The loader gives full batches without end, and shuffles each epoch anew.
+    """A loader that gives full batches without end, in a new order each epoch, as `(loader, None, None)`.
 
     Args:
         dataset: A dataset whose rows are `Instance`s, or a list of such datasets.
         train_batch_size: The rows in a batch, on each replica.
-        test_batch_size: Not used.
-        sampler: Must be None. Give `shuffle=False` for the rows in order.
+        test_batch_size: Ignored, as in LiBai, whose configs pass it.
+        sampler: Must be None, and only holds LiBai's place. Give `shuffle=False` for the rows in order.
         num_workers: As for `feedline.DataLoader`.
         consumed_samples: Where to resume: the rows that all replicas together have trained on.
         seed: Chooses the orders.
@@ -200,18 +200,10 @@ def build_nlp_train_val_test_loader(
 
     common: dict[str, Any] = {"num_workers": num_workers, "seed": seed, "collate_fn": collate_fn, "mesh": mesh}
     training = {name: value for name, value in options.items() if name not in ("drop_last", "fill_last")}
-    # The mix shuffles each source. A second shuffle would only blur the proportions within a batch.
     rows = mixed(0, sum(len(three[0]) for three in thirds), seed)
-    train, _, _ = build_nlp_train_loader(
-        rows,
-        train_batch_size,
-        None,
-        train_sampler,
-        consumed_samples=consumed_samples,
-        shuffle=False,
-        **common,
-        **training,
-    )
+    # The mix shuffles each source. A second shuffle would only blur the proportions within a batch.
+    training = {"shuffle": False, "consumed_samples": consumed_samples} | common | training
+    train, _, _ = build_nlp_train_loader(rows, train_batch_size, None, train_sampler, **training)
     valid, test = (
         build_nlp_test_loader(mixed(part, counts[part]), test_batch_size, test_sampler, **common, **options)
         for part in (1, 2)

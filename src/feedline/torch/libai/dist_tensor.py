@@ -25,9 +25,8 @@ class DistTensorData:
         placement_idx: 0 for the first pipeline stage; -1 for the last, where only the loss uses the tensor.
 
     >>> import torch
-    >>> rows = [DistTensorData(torch.tensor(label), placement_idx=-1) for label in (3, 5)]
-    >>> DistTensorData.stack(rows)
-    DistTensorData(tensor=tensor([3, 5]), sbp_list=['split_0', 'broadcast'], placement_idx=-1)
+    >>> DistTensorData(torch.tensor(3), placement_idx=-1)
+    DistTensorData(tensor=tensor(3), sbp_list=['split_0', 'broadcast'], placement_idx=-1)
     """
 
     tensor: torch.Tensor
@@ -46,7 +45,15 @@ class DistTensorData:
 
     @staticmethod
     def stack(rows: Sequence["DistTensorData"]) -> "DistTensorData":
-        """The rows as one batch, along a new first axis. They must agree in shape, dtype and placement."""
+        """The rows as one batch, along a new first axis.
+
+        Args:
+            rows: They must agree in shape, dtype and placement.
+
+        >>> import torch
+        >>> DistTensorData.stack([DistTensorData(torch.tensor(label)) for label in (3, 5)]).tensor
+        tensor([3, 5])
+        """
         if not rows:
             raise ValueError("there are no rows to stack")
         first = rows[0]
@@ -63,7 +70,14 @@ class DistTensorData:
     def to_global(self, mesh: DeviceMesh | None = None) -> None:
         """Replace `tensor` by a DTensor on its stage of `mesh`, as `get_batch` does. Every rank must call this.
 
-        With no mesh it stays a plain tensor.
+        Args:
+            mesh: As for `get_batch`. With none, the tensor stays plain.
+
+        >>> import torch
+        >>> field = DistTensorData(torch.tensor([3, 5]))
+        >>> field.to_global()
+        >>> field.tensor
+        tensor([3, 5])
         """
         if mesh is not None and (local := self._local()) is not None:
             self.tensor = place({"tensor": local}, mesh)["tensor"]

@@ -20,9 +20,10 @@ class Instance:
     >>> import torch
     >>> row = Instance(input_ids=torch.tensor([4, 2]))
     >>> row.text = "to be"
-    >>> Instance.stack([row, row]).get_fields()
-    {'input_ids': tensor([[4, 2],
-            [4, 2]]), 'text': ['to be', 'to be']}
+    >>> row.set("label", 1)
+    >>> row.remove("input_ids")
+    >>> row.has("input_ids"), row.get("text"), row.get_fields()
+    (False, 'to be', {'text': 'to be', 'label': 1})
     """
 
     def __init__(self, /, **fields: Any) -> None:
@@ -72,6 +73,13 @@ class Instance:
         """The rows as one batch.
 
         Tensors, arrays, and objects whose class has a `stack` gain a first axis. Any other field becomes a list.
+
+        Args:
+            rows: Instances with the same fields.
+
+        >>> import torch
+        >>> Instance.stack([Instance(label=torch.tensor(0), text="bad"), Instance(label=torch.tensor(1), text="good")])
+        Instance(label=tensor([0, 1]), text=['bad', 'good'])
         """
         if not rows:
             raise ValueError("there are no rows to stack")
@@ -95,6 +103,6 @@ class Instance:
 
 def _column(values: list[Any]) -> Any:
     kind = type(values[0])
-    if issubclass(kind, torch.Tensor | np.ndarray):
-        return stacked([torch.tensor(value) if isinstance(value, np.ndarray) else value for value in values])
+    if issubclass(kind, torch.Tensor | np.ndarray):  # torch refuses an array that is flipped, but not its copy
+        return stacked([torch.from_numpy(value.copy()) if isinstance(value, np.ndarray) else value for value in values])
     return kind.stack(values) if hasattr(kind, "stack") else values
