@@ -21,6 +21,7 @@ from feedline.image import (
     RandomResizedCrop,
     Resize,
 )
+from feedline.kernels.pixels import UNCACHED_BYTES
 from tests.image.pictures import noise, same, through
 
 
@@ -233,3 +234,16 @@ def test_a_random_step_folded_into_a_chain_equals_it_alone(rng, step):
 def test_a_wrong_argument_fails_where_it_is_given(build, message):
     with pytest.raises((TypeError, ValueError), match=message):
         build()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "layout"), [("uint8", "HWC"), ("uint8", "CHW"), ("int16", "HWC"), ("float64", "HWC")]
+)
+def test_a_batch_too_large_for_the_cache_has_the_same_values(dtype, layout):
+    images = np.random.default_rng(0).integers(-999, 999, (20, 190, 181, 3)).astype(dtype)
+    mean, std = np.float32([1, 20, 100]), np.float32([3, 57, 85])
+    steps = Normalize(mean, std), CenterCrop((200, 187)), RandomFlip(1)
+    found = fl.as_dataset({"image": images}).map(Pipeline("image", *steps, layout=layout)).take(range(20))["image"]
+    expected = np.pad((images.astype(np.float32) - mean) / std, [(0, 0), (5, 5), (3, 3), (0, 0)])[:, :, ::-1]
+    assert found.nbytes > UNCACHED_BYTES
+    assert np.array_equal(found, expected.transpose(0, 3, 1, 2) if layout == "CHW" else expected)

@@ -6,13 +6,18 @@ These kernels trust their tables, which `feedline.image.stages` makes from the t
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from feedline.kernels.jit import kernel
+from feedline.kernels.jit import borrowing, kernel
+from feedline.kernels.prefetch import prefetch
 
 Array = NDArray[Any]
 
 EDGE, REFLECT, SYMMETRIC = range(3)
+UNCACHED_BYTES = 1 << 23  # so much would not stay in the cache, and to go past it saves reading each line first
 
 
 @kernel
@@ -25,34 +30,80 @@ def place(
     belongs at the output's corner, and the step along x (1 or -1); and the bounds of the part that is no padding.
     `scaling` is None, or a row of means above a row of deviations. They and `fill` repeat across the channels.
     """
+    uncached = out.nbytes >= UNCACHED_BYTES
     for image in range(len(table)):
         source_width, channels, height, width, top, left, step, y_from, y_to, x_from, x_to = table[image]
-        size, count = width * channels, (x_to - x_from) * channels
-        padding = _repeated(fill, size)
-        if scaling is not None:
-            mean, deviation = _repeated(scaling[0], count), _repeated(scaling[1], count)
-        mirrored, line = np.empty(count, source.dtype), np.empty(size, out.dtype)
-        whole = out[places[image] :][: height * size]
+        depth = 1 if planar else channels  # the channels of a plane
+        size, before, after = width * depth, x_from * depth, x_to * depth
         first = left + x_from if step == 1 else left - (x_to - 1)
-        for y in range(height):
-            target = line if planar else whole[y * size :][:size]
-            if y_from <= y < y_to and count:
-                start = starts[image] + ((top + y) * source_width + first) * channels
-                pixels, inner = source[start:][:count], target[x_from * channels :][:count]
-                if step == -1:
-                    _mirror(pixels, channels, mirrored)
-                    pixels = mirrored
-                _copy(padding, target[: x_from * channels])
-                if scaling is None:
-                    _copy(pixels, inner)
-                else:
-                    for i in range(len(inner)):
-                        inner[i] = (np.float32(pixels[i]) - mean[i]) / deviation[i]
-                _copy(padding, target[x_to * channels :])
-            else:
-                _copy(padding, target)
-            if planar:
-                _split(line, channels, whole[y * width :], height * width)
+        corner = starts[image] + (top * source_width + first) * channels
+        spare = np.empty((2, after - before), source.dtype)
+        unscaled = np.zeros(size, np.float32), np.ones(size, np.float32)
+        for plane in range(channels // depth):
+            padding = _repeated(fill, plane, depth, size)
+            mean = deviation = unscaled[0]
+            if scaling is not None:
+                mean, deviation = _repeated(scaling[0], plane, depth, size), _repeated(scaling[1], plane, depth, size)
+            scales = unscaled, (mean, deviation)
+            rows = corner + plane, source_width * channels, channels, depth, step
+            bounds = y_from, y_to, before, after
+            target = out[places[image] + plane * height * size :][: height * size].reshape(height, size)
+            _place_plane(source, rows, bounds, spare, padding, scaling, scales, uncached, target)
+    _finish_stores()
+
+
+@borrowing
+def _place_plane(
+    source: Array,
+    rows: Any,
+    bounds: Any,
+    spare: Array,
+    padding: Array,
+    scaling: Any,
+    scales: Any,
+    uncached: bool,
+    out: Array,
+) -> None:
+    """`scales` has the means and deviations for a row of padding, which they leave as it is, and of pixels."""
+    corner, stride, channels, depth, step = rows
+    y_from, y_to, before, after = bounds
+    for y in range(len(out)):
+        done = 0
+        if y_from <= y < y_to and before < after:
+            done, pixels = after, source[corner + y * stride :]
+            for ahead in range(0, (after - before) // depth * channels, 256 // source.itemsize):
+                prefetch(pixels, 2 * stride + ahead)
+            if depth < channels:
+                _pick(pixels, channels, spare[0])
+                pixels = spare[0]
+            if step == -1:
+                _mirror(pixels, depth, spare[1])
+                pixels = spare[1]
+            _write(padding, scaling, scales[0], uncached, out[y, :before])
+            _write(pixels, scaling, scales[1], uncached, out[y, before:after])
+        _write(padding, scaling, scales[0], uncached, out[y, done:])
+
+
+@borrowing
+def _write(values: Array, scaling: Any, scales: Any, uncached: bool, out: Array) -> None:
+    if scaling is None:
+        for i in range(len(out)):
+            out[i] = values[i]
+        return
+    mean, deviation = scales
+    if not uncached:
+        for i in range(len(out)):
+            out[i] = (np.float32(values[i]) - mean[i]) / deviation[i]
+        return
+    at = 0
+    while at < len(out) and (out.ctypes.data + 4 * at) % 16:
+        at = _stream(values, mean, deviation, out, at, 1)
+    while at + 16 <= len(out):
+        at = _stream(values, mean, deviation, out, at, 16)
+    while at + 4 <= len(out):
+        at = _stream(values, mean, deviation, out, at, 4)
+    while at < len(out):
+        at = _stream(values, mean, deviation, out, at, 1)
 
 
 @kernel
@@ -93,26 +144,35 @@ def _folded(index: int, size: int, mode: int) -> int:
 
 
 @kernel
-def _repeated(values: Array, size: int) -> Array:
+def _repeated(values: Array, first: int, count: int, size: int) -> Array:
+    """The values of `count` channels from `first`, over and over. One value stands for all channels."""
     out = np.empty(size, values.dtype)
     for i in range(size):
-        out[i] = values[i] if i < len(values) else out[i - len(values)]
+        out[i] = values[(first + i) % len(values)] if i < count else out[i - count]
     return out
 
 
-@kernel
-def _copy(source: Array, out: Array) -> None:
-    for i in range(len(out)):
-        out[i] = source[i]
+# Below, constant channels let the compiler vectorise, and unsigned indices spare it the check for negative ones.
 
 
-# Below, a constant 3 lets the compiler vectorise, and unsigned indices spare it the check for negative ones.
+@borrowing
+def _pick(pixels: Array, channels: int, out: Array) -> None:
+    """The first channel."""
+    if channels == 3:
+        for x in range(len(out)):
+            out[x] = pixels[np.uint64(3 * x)]
+    else:
+        for x in range(len(out)):
+            out[x] = pixels[np.uint64(channels * x)]
 
 
-@kernel
+@borrowing
 def _mirror(pixels: Array, channels: int, out: Array) -> None:
     width = len(out) // channels
-    if channels == 3:
+    if channels == 1:
+        for x in range(width):
+            out[x] = pixels[np.uint64(width - 1 - x)]
+    elif channels == 3:
         for x in range(width):
             for channel in range(3):
                 out[np.uint64(3 * x + channel)] = pixels[np.uint64(3 * (width - 1 - x) + channel)]
@@ -122,14 +182,43 @@ def _mirror(pixels: Array, channels: int, out: Array) -> None:
                 out[np.uint64(channels * x + channel)] = pixels[np.uint64(channels * (width - 1 - x) + channel)]
 
 
-@kernel
-def _split(line: Array, channels: int, out: Array, plane: int) -> None:
-    width = len(line) // channels
-    if channels == 3:
-        for x in range(width):
-            for channel in range(3):
-                out[np.uint64(channel * plane + x)] = line[np.uint64(3 * x + channel)]
-    else:
-        for channel in range(channels):
-            for x in range(width):
-                out[np.uint64(channel * plane + x)] = line[np.uint64(channels * x + channel)]
+@intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
+def _stream(typing: Any, values: Any, mean: Any, deviation: Any, out: Any, at: Any, lanes: Any) -> Any:
+    """Normalise `lanes` values from `at`, store them past the cache, and return where the next begin.
+
+    Several lanes must begin at a multiple of 16 bytes in `out`.
+    """
+    count = lanes.literal_value
+    floats = ir.VectorType(ir.FloatType(), count)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def pointer(number: int, element: Any) -> Any:
+            data = context.make_array(signature.args[number])(context, builder, arguments[number]).data
+            return builder.bitcast(builder.gep(data, [arguments[4]]), ir.VectorType(element, count).as_pointer())
+
+        pixels = builder.load(pointer(0, context.get_value_type(values.dtype)), align=1)
+        if isinstance(values.dtype, types.Integer):
+            pixels = (builder.sitofp if values.dtype.signed else builder.uitofp)(pixels, floats)
+        else:
+            pixels = builder.fptrunc(pixels, floats)
+        means, deviations = (builder.load(pointer(number, ir.FloatType()), align=4) for number in (1, 2))
+        # As integers, since x86 can store a lone float past the cache only so.
+        bits = builder.bitcast(
+            builder.fdiv(builder.fsub(pixels, means), deviations), ir.VectorType(ir.IntType(32), count)
+        )
+        store = builder.store(bits, pointer(3, ir.IntType(32)), align=min(16, 4 * count))
+        store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+        return builder.add(arguments[4], arguments[4].type(count))
+
+    return types.int64(values, mean, deviation, out, types.int64, lanes), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _finish_stores(typing: Any) -> Any:
+    """Other threads may otherwise see stores past the cache late."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.fence("seq_cst")
+        return context.get_dummy_value()
+
+    return types.none(), generate
