@@ -1,0 +1,13 @@
+import tokenizers
+import transformers
+
+import feedline as fl
+
+words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"[PAD]": 0, "good": 1, "bad": 2}, unk_token="[PAD]"))
+tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="[PAD]")
+rows = fl.as_dataset([{"input_ids": [1 + n % 2] * (1 + n % 5), "labels": n % 2} for n in range(100)])
+train_rows, valid_rows = rows.split([3, 1])
+sizes = {"hidden_size": 4, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 4}
+model = transformers.BertForSequenceClassification(transformers.BertConfig(vocab_size=3, **sizes))
+arguments = transformers.TrainingArguments("run", use_cpu=True, report_to="none", eval_strategy="epoch")
+checkpoint = None
