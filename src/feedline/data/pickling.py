@@ -20,10 +20,23 @@ class Picklable:
 
     def __setstate__(self, state: tuple[int, dict[str, Any]]) -> None:
         version, attributes = state
-        if version > VERSION:
-            raise FeedlineError(f"this pickle has format version {version}, from a newer release. Upgrade feedline.")
+        _check(version)
         for name, value in attributes.items():
             vars(self)[name] = value.function if isinstance(value, _ByValue) else value  # as from copy.copy
+
+    def _made_again(self, *arguments: Any) -> tuple[Any, ...]:
+        """What `__reduce__` gives for a class that is pickled as its arguments, such as one that maps files."""
+        return _make, (VERSION, type(self), *arguments)
+
+
+def _make(version: int, kind: type, *arguments: Any) -> Any:
+    _check(version)
+    return kind(*arguments)
+
+
+def _check(version: int) -> None:
+    if version > VERSION:
+        raise FeedlineError(f"this pickle has format version {version}, from a newer release. Upgrade feedline.")
 
 
 class _ByValue:

@@ -78,7 +78,7 @@ class Stored(Dataset):
         self._rows = tables[0] if len(tables) == 1 else Pieces(tables)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Stored, (self._path, self._layout)
+        return self._made_again(self._path, self._layout)
 
     def _files_in_use(self) -> list[Path]:
         return [self._path]

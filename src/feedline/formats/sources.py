@@ -84,7 +84,7 @@ class FileStream(Stream):
         self._sampled: tuple[list[File], Opener] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return FileStream, (self._files, self._format)
+        return self._made_again(self._files, self._format)
 
     @cached_property
     def _seeks(self) -> bool:

@@ -44,7 +44,7 @@ class TokenFile(Dataset):
         self._offsets = layout.offsets
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return TokenFile, (self._data, self._index, self._dtype)
+        return self._made_again(self._data, self._index, self._dtype)
 
     def _files_in_use(self) -> list[str]:
         return [file.path for file in (self._data, self._index) if file]
