@@ -65,7 +65,7 @@ class DataLoader:
     [[7]] [0]
     """
 
-    batch_sampler = None  # Lightning reads it from any loader that has a `sampler`
+    batch_sampler = None  # Lightning reads it from any validation loader that has a `sampler`
 
     def __init__(
         self,
@@ -162,7 +162,16 @@ class DataLoader:
         return SimpleNamespace(set_epoch=set_epoch)
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next pass this epoch. A loader that was restored into it keeps its place."""
+        """Make the next pass this epoch. A loader that was restored into it keeps its place.
+
+        Args:
+            epoch: Its number, from 0.
+
+        >>> loader = DataLoader(range(6), 2, shuffle=True)
+        >>> loader.set_epoch(3)
+        >>> len(list(loader)), loader.epoch
+        (3, 4)
+        """
         epoch = arguments.whole("epoch", epoch)
         if self._whole and epoch == self._origin.epoch + 1:
             self._end()  # trainers count batches and never ask for the end; with `steps`, go on from the very next row
@@ -189,12 +198,25 @@ class DataLoader:
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Make the next pass continue with the very next row, on any number of workers and ranks.
 
-        A state that is damaged, or from other data or another order, is a `StateError`, and changes nothing.
+        Args:
+            state_dict: What `state_dict()` gave. One that is damaged, or from other data or another order, is a
+                `StateError`, and changes nothing.
+
+        >>> alone = DataLoader(range(6), 2)
+        >>> _ = next(iter(alone))
+        >>> second_of_two = DataLoader(range(6), 2, shard=(1, 2))
+        >>> second_of_two.load_state_dict(alone.state_dict())
+        >>> list(second_of_two)
+        [array([4, 5])]
         """
         self._move(state.load(state_dict, self._settings))
 
     def indices(self, step: int, epoch: int | None = None) -> Array:
-        """The rows of a Dataset that this rank gets at `step` of `epoch`, by default the current one. Nothing is read.
+        """The rows of a Dataset that this rank gets at a step. Nothing is read.
+
+        Args:
+            step: The batch's number in its epoch, from 0.
+            epoch: By default, the current one.
 
         >>> import feedline as fl
         >>> fl.DataLoader(range(10), 2, shard=(1, 2)).indices(0)
@@ -212,14 +234,26 @@ class DataLoader:
         return rows[self._recipe.filled(len(rows))]
 
     def stats(self) -> Stats:
-        """Print whether the latest pass waited for data, and for which stage. The fields of the result may change."""
+        """Print whether the latest pass waited for data, and for which stage. The fields of the result may change.
+
+        >>> loader = DataLoader(range(6), 2)
+        >>> _ = list(loader)
+        >>> _ = loader.stats()  # doctest: +ELLIPSIS
+        3 batches in ... Since then the loop waited for data ...
+        """
         if self._pass is not None:
             self._stats.elapsed = perf_counter() - self._began
         print(self._stats.report(self._source._traits))
         return self._stats
 
     def close(self) -> None:
-        """End the running pass, if any, and free its workers, files and memory. The loader can be used again."""
+        """End the running pass, if any, and free its workers, files and memory. The loader can be used again.
+
+        >>> with DataLoader(range(6), 2) as loader:  # which calls it
+        ...     batches = iter(loader)
+        ...     next(batches)
+        array([0, 1])
+        """
         self._stop()
         self._workers.release()
         memory.release()
