@@ -33,7 +33,7 @@ class Mapped(Dataset):
             try:
                 mapped._fetch(Request(np.zeros(0, np.int64)))
             except DataError as error:
-                raise ValueError(f"{transform.kind}: {error}") from None
+                raise ValueError(f"{transform._kind}: {error}") from None
         return mapped
 
     def __len__(self) -> int:
@@ -43,11 +43,11 @@ class Mapped(Dataset):
         block = self._parent._fetch(request)
         started = perf_counter()
         own = request if self._arrival is None else self._arrival.part(request.indices)
-        if self._transform.random:
+        if self._transform._random:
             # Counted among random transforms only, so that adding a plain one changes no random number.
             own = Request(own.indices, derive(own.seed, Purpose.TRANSFORM, self._traits.random), own.epochs)
-        block = self._transform.apply(block, own)
-        kind = self._transform.kind
+        block = self._transform._apply(block, own)
+        kind = self._transform._kind
         request.clock[kind] = request.clock.get(kind, 0.0) + perf_counter() - started
         return block
 
@@ -58,22 +58,22 @@ class Mapped(Dataset):
         return self._parent._number(index) if self._arrival is None else int(self._arrival.indices[index])
 
     def _only(self, names: Collection[Name]) -> Dataset:
-        writes = self._transform.writes
-        if set(names) - self._transform.carried(dict.fromkeys(names)).keys():
+        writes = self._transform._writes
+        if set(names) - self._transform._carried(dict.fromkeys(names)).keys():
             return self  # the parent may still have a column that is dropped here
         if writes is not None and not set(writes) & set(names):
             return self._parent._only(names)
-        if writes != self._transform.reads or self._transform.random:
+        if writes != self._transform._reads or self._transform._random:
             return self
         # It changes columns in place, as encode_labels does, so earlier work on others, such as decoding, can go.
         parent = self._parent._only({*names, *writes})
         return self if parent is self._parent else Mapped(parent, self._transform, self._arrival)
 
     def _lengths(self, indices: Array) -> Array | None:
-        return self._parent._lengths(indices) if self._transform.itemwise else None
+        return self._parent._lengths(indices) if self._transform._itemwise else None
 
     def _identity(self) -> Identity:
-        return self._parent._identity().then(self._transform.kind)
+        return self._parent._identity().then(self._transform._kind)
 
     def _signature(self) -> str:
-        return digest(self._parent._signature(), self._transform.signature())
+        return digest(self._parent._signature(), self._transform._signature())

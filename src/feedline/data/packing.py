@@ -30,8 +30,8 @@ class Packing(Transform):
     split: bool
     overlap: int
 
-    kind = "pack"
-    itemwise = True
+    _kind = "pack"
+    _itemwise = True
 
     @classmethod
     def checked(cls, names: Any, length: Any, split: Any, overlap: Any) -> "Packing":
@@ -66,7 +66,7 @@ class Packing(Transform):
     def fits(self, lengths: Array) -> bool:
         return self.split or int(lengths.max(initial=0)) <= self.length
 
-    def apply(self, block: Block, request: Request) -> Columns:
+    def _apply(self, block: Block, request: Request) -> Columns:
         given = block.to_columns()
         if not len(given) and not given.data:
             given = Columns({name: [] for name in self.names}, 0)

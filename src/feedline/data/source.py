@@ -43,11 +43,11 @@ class Traits:
         return self.functions or self.objects
 
     def then(self, transform: Transform) -> "Traits":
-        functions = self.functions or transform.runs_user_code
-        pads = {} if transform.runs_user_code else transform.carried(self.pads)  # a function may put anything there
-        random, bulky = self.random + transform.random, self.bulky or transform.bulky
+        functions = self.functions or transform._runs_user_code
+        pads = {} if transform._runs_user_code else transform._carried(self.pads)  # a function may put anything there
+        random, bulky = self.random + transform._random, self.bulky or transform._bulky
         sees_blocks = self.sees_blocks or isinstance(transform, MapBatches)
-        return Traits(functions, self.objects, random, transform.classes(self.classes), pads, bulky, sees_blocks)
+        return Traits(functions, self.objects, random, transform._classes(self.classes), pads, bulky, sees_blocks)
 
     def repacked(self) -> "Traits":
         """For rows that were joined or cut: a column's pad value still holds, but not a length that it was given."""

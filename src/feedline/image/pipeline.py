@@ -36,8 +36,8 @@ class Pipeline(Transform):
     Dataset(8 rows; image: float32[3, 32, 32])
     """
 
-    kind = "image"
-    bulky = True
+    _kind = "image"
+    _bulky = True
 
     def __init__(self, column: Name, *steps: Decoder | Step, layout: str = "HWC") -> None:
         self._column = arguments.column_name("column", column)
@@ -58,22 +58,22 @@ class Pipeline(Transform):
         return f"Pipeline({', '.join(map(repr, parts))}, layout={self._layout!r})"
 
     @property
-    def random(self) -> bool:
+    def _random(self) -> bool:
         return any(step._random for step in self._steps)
 
     @property
-    def reads(self) -> tuple[Name, ...]:
+    def _reads(self) -> tuple[Name, ...]:
         return (self._column, *(self._decoder._reads if self._decoder else ()))
 
     @property
-    def writes(self) -> tuple[Name, ...]:
+    def _writes(self) -> tuple[Name, ...]:
         return (self._column,)
 
-    def apply(self, block: Block, request: Request) -> Block:
+    def _apply(self, block: Block, request: Request) -> Block:
         columns = self._columns(block)
         if not columns.data and not len(columns):
             return columns
-        columns.require(self.reads)
+        columns.require(self._reads)
         with naming(self._column):
             column = columns[self._column]
             plan = Plan(from_arrays(column) if self._decoder is None else self._decoder._open(column, columns))

@@ -16,13 +16,13 @@ from feedline.plan.permutation import derive
 
 class Transformed(Derived):
     def __init__(self, parent: Stream, transform: Transform) -> None:
-        super().__init__(parent, transform.kind)
+        super().__init__(parent, transform._kind)
         self._transform = transform
         self._traits = parent._traits.then(transform)
 
     def _open(self, run: Run, state: Any | None) -> Cursor:
         # A row's index is known only if all the rows before it have been counted.
-        inner_run = replace(run, shuffle=False) if self._transform.numbers_rows else run
+        inner_run = replace(run, shuffle=False) if self._transform._numbers_rows else run
         return _Cursor(self._parent._open(inner_run, CountingCursor.inner_state(state)), state, self, run)
 
 

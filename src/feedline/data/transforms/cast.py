@@ -26,18 +26,18 @@ from feedline.errors import DataError, blame, blamed, quoted
 class Cast(Transform):
     dtypes: dict[Name, np.dtype[Any] | type[str]]
 
-    kind = "cast"
-    itemwise = True
+    _kind = "cast"
+    _itemwise = True
 
     @property
-    def reads(self) -> tuple[Name, ...]:
+    def _reads(self) -> tuple[Name, ...]:
         return tuple(self.dtypes)
 
     @property
-    def writes(self) -> tuple[Name, ...]:
-        return self.reads
+    def _writes(self) -> tuple[Name, ...]:
+        return self._reads
 
-    def apply(self, block: Block, request: Request) -> Block:
+    def _apply(self, block: Block, request: Request) -> Block:
         return block.to_columns().changed(self.dtypes, _cast)
 
 

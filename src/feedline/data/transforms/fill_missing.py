@@ -22,17 +22,17 @@ from feedline.errors import DataError, quoted
 class FillMissing(Transform):
     values: dict[Name, Any]
 
-    kind = "fill_missing"
+    _kind = "fill_missing"
 
     @property
-    def reads(self) -> tuple[Name, ...]:
+    def _reads(self) -> tuple[Name, ...]:
         return tuple(self.values)
 
     @property
-    def writes(self) -> tuple[Name, ...]:
-        return self.reads
+    def _writes(self) -> tuple[Name, ...]:
+        return self._reads
 
-    def apply(self, block: Block, request: Request) -> Block:
+    def _apply(self, block: Block, request: Request) -> Block:
         return block.to_columns().changed(self.values, _fill)
 
 

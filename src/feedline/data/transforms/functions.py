@@ -30,15 +30,15 @@ def call_each(function: Callable[..., Any], *arguments: Iterable[Any]) -> list[A
 class Map(Transform):
     function: Callable[..., Any]
 
-    kind = "map"
-    runs_user_code = True
+    _kind = "map"
+    _runs_user_code = True
 
-    def apply(self, block: Block, request: Request) -> Block:
+    def _apply(self, block: Block, request: Request) -> Block:
         rows = call_each(self.function, block.to_rows(), *self._extras(request))
         for position, row in enumerate(rows):
             if row is None:
                 problem = (
-                    f"the function given to {self.kind} returned None: return the new row, or use filter to drop it"
+                    f"the function given to {self._kind} returned None: return the new row, or use filter to drop it"
                 )
                 raise at_row(TypeError(problem), position)
         return Rows(rows, block if isinstance(block, Columns) else block.origin)
@@ -49,10 +49,10 @@ class Map(Transform):
 
 @dataclass(frozen=True)
 class RandomMap(Map):
-    kind = "random_map"
+    _kind = "random_map"
 
     @property
-    def random(self) -> bool:
+    def _random(self) -> bool:
         return True
 
     def _extras(self, request: Request) -> tuple[Iterable[Any], ...]:
@@ -65,10 +65,10 @@ class RandomMap(Map):
 class MapBatches(Transform):
     function: Callable[..., Any]
 
-    kind = "map_batches"
-    runs_user_code = True
+    _kind = "map_batches"
+    _runs_user_code = True
 
-    def apply(self, block: Block, request: Request) -> Block:
+    def _apply(self, block: Block, request: Request) -> Block:
         given = block.to_columns()
         batch = given.to_batch()
         try:

@@ -26,24 +26,24 @@ class EncodeLabels(Transform):
     labels: tuple[Any, ...]
     listed: bool = field(default=False, repr=False)  # the rows hold lists, which no rows of JSON or objects can show
 
-    kind = "encode_labels"
+    _kind = "encode_labels"
 
     @property
-    def reads(self) -> tuple[Name, ...]:
+    def _reads(self) -> tuple[Name, ...]:
         return (self.name,)
 
     @property
-    def writes(self) -> tuple[Name, ...]:
+    def _writes(self) -> tuple[Name, ...]:
         return (self.name,)
 
-    def classes(self, before: Classes) -> Classes:
+    def _classes(self, before: Classes) -> Classes:
         return {**before, self.name: list(self.labels)}
 
     @cached_property
     def _codes(self) -> dict[Any, int]:
         return {label: code for code, label in enumerate(self.labels)}
 
-    def apply(self, block: Block, request: Request) -> Block:
+    def _apply(self, block: Block, request: Request) -> Block:
         columns = block.to_columns()
         column = columns[self.name]
         if self.listed and not len(column):

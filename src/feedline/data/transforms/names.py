@@ -15,22 +15,22 @@ from feedline.errors import DataError
 class Keep(Transform):
     names: tuple[Name, ...]
 
-    kind = "keep"
-    itemwise = True
+    _kind = "keep"
+    _itemwise = True
 
     @property
-    def reads(self) -> tuple[Name, ...]:
+    def _reads(self) -> tuple[Name, ...]:
         return self.names
 
     @property
-    def writes(self) -> tuple[Name, ...]:
+    def _writes(self) -> tuple[Name, ...]:
         return ()
 
-    def apply(self, block: Block, request: Request) -> Block:
+    def _apply(self, block: Block, request: Request) -> Block:
         columns = block.to_columns(only=self.names)
         return Columns({name: columns[name] for name in self.names}, len(block))
 
-    def carried(self, notes: Mapping[Name, T]) -> Mapping[Name, T]:
+    def _carried(self, notes: Mapping[Name, T]) -> Mapping[Name, T]:
         return {name: note for name, note in notes.items() if name in self.names}
 
 
@@ -38,18 +38,18 @@ class Keep(Transform):
 class Rename(Transform):
     names: dict[Name, Name]
 
-    kind = "rename"
-    itemwise = True
+    _kind = "rename"
+    _itemwise = True
 
     @property
-    def reads(self) -> tuple[Name, ...]:
+    def _reads(self) -> tuple[Name, ...]:
         return tuple(self.names)
 
     @property
-    def writes(self) -> tuple[Name, ...]:
+    def _writes(self) -> tuple[Name, ...]:
         return tuple(self.names.values())
 
-    def apply(self, block: Block, request: Request) -> Block:
+    def _apply(self, block: Block, request: Request) -> Block:
         columns = block.to_columns()
         columns.require(self.names)
         data: dict[Name, Column] = {}
@@ -57,7 +57,7 @@ class Rename(Transform):
             add_column(data, self.names.get(old, old), column)
         return Columns(data, len(block))
 
-    def carried(self, notes: Mapping[Name, T]) -> Mapping[Name, T]:
+    def _carried(self, notes: Mapping[Name, T]) -> Mapping[Name, T]:
         return {self.names.get(name, name): note for name, note in notes.items()}
 
 
@@ -65,14 +65,14 @@ class Rename(Transform):
 class WithIndex(Transform):
     name: Name
 
-    kind = "with_index"
-    numbers_rows = True
+    _kind = "with_index"
+    _numbers_rows = True
 
     @property
-    def writes(self) -> tuple[Name, ...]:
+    def _writes(self) -> tuple[Name, ...]:
         return (self.name,)
 
-    def apply(self, block: Block, request: Request) -> Block:
+    def _apply(self, block: Block, request: Request) -> Block:
         columns = block.to_columns()
         data = dict(columns.data)
         add_column(data, self.name, request.indices.copy())

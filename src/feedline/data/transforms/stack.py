@@ -25,17 +25,17 @@ class Stack(Transform):
     parts: tuple[Name, ...]
     dtype: np.dtype[Any]
 
-    kind = "stack"
+    _kind = "stack"
 
     @property
-    def reads(self) -> tuple[Name, ...]:
+    def _reads(self) -> tuple[Name, ...]:
         return self.parts
 
     @property
-    def writes(self) -> tuple[Name, ...]:
+    def _writes(self) -> tuple[Name, ...]:
         return (self.name,)
 
-    def apply(self, block: Block, request: Request) -> Block:
+    def _apply(self, block: Block, request: Request) -> Block:
         columns = block.to_columns()
         columns.require(self.parts)
         matrix = self._matrix(columns)
@@ -47,7 +47,7 @@ class Stack(Transform):
                 add_column(data, name, column)
         return Columns(data, len(block))
 
-    def carried(self, notes: Mapping[Name, T]) -> Mapping[Name, T]:
+    def _carried(self, notes: Mapping[Name, T]) -> Mapping[Name, T]:
         return {name: note for name, note in notes.items() if name not in self.parts}
 
     def _matrix(self, columns: Columns) -> Array:

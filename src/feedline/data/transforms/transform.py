@@ -14,39 +14,42 @@ Classes = Mapping[Name, list[Any]]
 
 
 class Transform(Picklable, ABC):
-    """A change to a block of rows. A row's result must not depend on which others share its block."""
+    """A change to a block of rows. A row's result must not depend on which others share its block.
 
-    kind: ClassVar[str]  # stored in loader states
-    runs_user_code: ClassVar[bool] = False
-    numbers_rows: ClassVar[bool] = False
-    itemwise: ClassVar[bool] = False  # it keeps the lengths of sequences, and works as well on a part of one
-    bulky: ClassVar[bool] = False  # a row that it makes may take megabytes
+    Its names begin with "_", as those of a Source do, since users hold one: an image `Pipeline`.
+    """
+
+    _kind: ClassVar[str]  # stored in loader states
+    _runs_user_code: ClassVar[bool] = False
+    _numbers_rows: ClassVar[bool] = False
+    _itemwise: ClassVar[bool] = False  # it keeps the lengths of sequences, and works as well on a part of one
+    _bulky: ClassVar[bool] = False  # a row that it makes may take megabytes
 
     @abstractmethod
-    def apply(self, block: Block, request: Request) -> Block:
+    def _apply(self, block: Block, request: Request) -> Block:
         """`request` says which rows the block holds, and its seed is this transform's own."""
 
     @property
-    def random(self) -> bool:
+    def _random(self) -> bool:
         return False
 
     @property
-    def reads(self) -> tuple[Name, ...]:
+    def _reads(self) -> tuple[Name, ...]:
         """The columns that must exist."""
         return ()
 
     @property
-    def writes(self) -> tuple[Name, ...] | None:
+    def _writes(self) -> tuple[Name, ...] | None:
         """The columns that it makes or changes; None where that cannot be known."""
         return None
 
-    def carried(self, notes: Mapping[Name, T]) -> Mapping[Name, T]:
+    def _carried(self, notes: Mapping[Name, T]) -> Mapping[Name, T]:
         """What was known of each column, for those that come through, under their new names."""
         return notes
 
-    def classes(self, before: Classes) -> Classes:
-        return self.carried(before)
+    def _classes(self, before: Classes) -> Classes:
+        return self._carried(before)
 
-    def signature(self) -> str:
+    def _signature(self) -> str:
         """Its visible settings, for the name of a saved cache."""
-        return self.kind if self.runs_user_code else repr(self)
+        return self._kind if self._runs_user_code else repr(self)
