@@ -70,13 +70,17 @@ def entry(level: str, name: str, value) -> Iterator[str]:
 
 
 def call(name: str, function) -> str:
-    """The signature without its annotations, which name private types."""
+    """Its signature, wrapped at the commas."""
+    unbroken = re.sub(r"(?<!,) ", "\0", name + signature_of(function))
+    return textwrap.fill(unbroken, WIDTH, subsequent_indent="    ", break_on_hyphens=False).replace("\0", " ")
+
+
+def signature_of(function) -> str:
+    """Without its annotations, which name private types."""
     signature = inspect.signature(function)
     parameters = [each.replace(annotation=each.empty) for each in signature.parameters.values() if each.name != "self"]
     text = str(inspect.Signature(parameters)).replace("<factory>", "...")
-    text = re.sub(r"<(?:class '|function )(?:[\w.]+\.)?(\w+)[^>]*>", r"\1", text)  # without a module or an address
-    unbroken = re.sub(r"(?<!,) ", "\0", name + text)
-    return textwrap.fill(unbroken, WIDTH, subsequent_indent="    ", break_on_hyphens=False).replace("\0", " ")
+    return re.sub(r"<(?:class '|function )(?:[\w.]+\.)?(\w+)[^>]*>", r"\1", text)  # without a module or an address
 
 
 def markdown(docstring: str | None) -> Iterator[str]:
