@@ -167,13 +167,12 @@ def pad_batches(name: Name, column: Column, how: Pad, cuts: Array) -> dict[Name,
         name: _views(out, edges, [shape + rest for shape in shapes] if rest else shapes)
     }
 
-    for added, real, padding in (
-        (how.padding_mask, np.False_, np.True_),
-        (how.attention_mask, np.int64(1), np.int64(0)),
-    ):
-        if added is not None:
-            mask = memory.empty(edges[-1], real.dtype)
-            kernels.mask(spans.lengths, cuts, widths, left, real, padding, mask)
+    for added, real, padding in ((how.padding_mask, False, True), (how.attention_mask, np.int64(1), 0)):
+        if added is not None:  # a mask is one constant row, cut to each length and padded
+            row = np.full(widths.max(), real)
+            mask, firsts = memory.empty(edges[-1], row.dtype), np.zeros(len(spans), np.int64)
+            row = kernels.bits(row)
+            kernels.pad(row, firsts, spans.lengths, cuts, widths, left, row.dtype.type(padding), kernels.bits(mask))
             batches[added] = _views(mask, edges, shapes)
     if how.lengths is not None:
         batches[how.lengths] = np.split(spans.lengths.copy(), cuts[1:-1])
@@ -196,7 +195,7 @@ def _views(whole: Array, edges: Array, shapes: Sequence[tuple[int, ...]]) -> lis
     """The constructor takes half the time of a slice and a reshape, and that is much of what a small batch costs."""
     offsets = (edges[:-1] * (whole.nbytes // max(1, len(whole)))).tolist()
     view: Callable[..., Array] = np.ndarray
-    return list(map(view, shapes, repeat(whole.dtype), repeat(whole), offsets))
+    return list(map(view, shapes, repeat(whole.dtype), repeat(whole.data), offsets))
 
 
 def _spans(column: Column) -> Spans:

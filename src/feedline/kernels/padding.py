@@ -7,18 +7,21 @@ to `cuts[b + 1]`, each `widths[b]` wide, and the batches lie one after another i
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from feedline.kernels.jit import borrowing
-from feedline.kernels.prefetch import prefetch
+from feedline.kernels.jit import borrowing, kernel
+from feedline.kernels.prefetch import SPAN, prefetch
 
 Array = NDArray[Any]
 
-AHEAD = 12  # rows: far enough for a cache miss to be served before its row is copied
-FILL = 4096  # elements
+AHEAD = 32  # short rows: far enough for a cache miss to be served before its row is copied
+WINDOW = 8192  # bytes, which stay in the nearest cache
+LINE = 64
+FAR = 1 << 21  # bytes of output that would leave the cache before they are read
 
 unsigned: Any = np.uint64  # such an index needs no check for being negative, so its loop is vectorised
 
@@ -37,65 +40,84 @@ def _memcpy(typing: Any, out: Any, at: Any, values: Any, start: Any, size: Any) 
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def _zero(typing: Any, out: Any, at: Any, size: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        cgutils.memset(builder, _address(context, builder, out, *args[:2]), args[2], 0)
+def _stream_line(typing: Any, out: Any, at: Any, values: Any, start: Any) -> Any:
+    """Copy to an aligned line, past the cache. Taking the GIL again is the fence that such a store needs."""
 
-    return types.none(out, types.int64, types.int64), build
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        line = ir.VectorType(ir.IntType(64), LINE // 8).as_pointer()
+        target, source = _address(context, builder, out, *args[:2]), _address(context, builder, values, *args[2:4])
+        store = builder.store(builder.load(builder.bitcast(source, line), align=1), builder.bitcast(target, line), LINE)
+        store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+
+    return types.none(out, types.int64, values, types.int64), build
 
 
 @borrowing
-def _copy(values: Array, starts: Array, lengths: Array, row: int, out: Array, at: int) -> None:
-    prefetch(values, starts[min(row + AHEAD, len(starts) - 1)])
+def _copy(values: Array, start: int, count: int, out: Array, at: int) -> None:
     if values.itemsize == out.itemsize:
-        _memcpy(out, at, values, starts[row], lengths[row] * out.itemsize)
+        _memcpy(out, at, values, start, count * out.itemsize)
     else:
-        for i in range(unsigned(lengths[row])):
-            out[unsigned(at) + i] = values[unsigned(starts[row]) + i]
+        for i in range(unsigned(count)):
+            out[unsigned(at) + i] = values[unsigned(start) + i]
+
+
+@borrowing
+def _fill(window: Array, filler: Any) -> None:
+    for i in range(unsigned(len(window))):
+        window[i] = filler
+
+
+@borrowing
+def _flush(window: Array, filler: Any, out: Array, at: int) -> int:
+    """Move the window to `out[at:]`, fill it anew, and give the place of the next."""
+    count = min(len(window), len(out) - at)
+    if count == len(window) and out.nbytes >= FAR and out.ctypes.data % LINE == 0:
+        for i in range(0, count, LINE // out.itemsize):
+            _stream_line(out, at + i, window, i)
+    else:
+        _copy(window, 0, count, out, at)
+    _fill(window, filler)
+    return at + count
 
 
 @borrowing
 def gather(values: Array, starts: Array, lengths: Array, out: Array) -> None:
     at = 0
     for row in range(len(starts)):
-        _copy(values, starts, lengths, row, out, at)
+        prefetch(values, starts[min(row + AHEAD, len(starts) - 1)])
+        _copy(values, starts[row], lengths[row], out, at)
         at += lengths[row]
 
 
-@borrowing
+@kernel
 def pad(
     values: Array, starts: Array, lengths: Array, cuts: Array, widths: Array, left: bool, filler: Any, out: Array
 ) -> None:
-    at = filled = 0
+    """Rows are laid over a small window of padding, so that each line of `out` is written once and never read."""
+    window = np.empty(WINDOW // out.itemsize, out.dtype)
+    _fill(window, filler)
+    at = done = 0
+    span, reach = SPAN // values.itemsize, WINDOW // values.itemsize
     for batch in range(len(widths)):
         width = widths[batch]
-        end = at + width * (cuts[batch + 1] - cuts[batch])
+        ahead = max(2, min(AHEAD, AHEAD * 1024 // max(1, width * values.itemsize)))
         for row in range(cuts[batch], cuts[batch + 1]):
-            # A long fill, then the rows over it while it is in the cache, beats two short loops a row.
-            if filled < at + width:
-                count = min(end - filled, max(width, FILL))
-                if filler == 0:
-                    _zero(out, filled, count * out.itemsize)
-                else:
-                    for i in range(unsigned(count)):
-                        out[unsigned(filled) + i] = filler
-                filled += count
-            _copy(values, starts, lengths, row, out, at + width - lengths[row] if left else at)
+            later = min(row + ahead, len(starts) - 1)
+            asked = 0
+            while asked < min(lengths[later], reach):
+                prefetch(values, starts[later] + asked)
+                asked += span
+            start, count = starts[row], lengths[row]
+            target = at + width - count if left else at
+            while target + count > done + len(window):
+                part = max(0, done + len(window) - target)
+                _copy(values, start, part, window, target - done)
+                start, target, count = start + part, target + part, count - part
+                done = _flush(window, filler, out, done)
+            _copy(values, start, count, window, target - done)
             at += width
-
-
-@borrowing
-def mask(lengths: Array, cuts: Array, widths: Array, left: bool, real: Any, padding: Any, out: Array) -> None:
-    at = 0
-    for batch in range(len(widths)):
-        width = widths[batch]
-        for i in range(unsigned(width * (cuts[batch + 1] - cuts[batch]))):
-            out[unsigned(at) + i] = padding
-        for row in range(cuts[batch], cuts[batch + 1]):
-            target = unsigned(at + width - lengths[row] if left else at)
-            for i in range(unsigned(lengths[row])):
-                out[target + i] = real
-            at += width
+    while done < len(out):
+        done = _flush(window, filler, out, done)
 
 
 def bits(array: Array) -> Array:

@@ -7,21 +7,22 @@ from numba import types
 from numba.extending import intrinsic
 
 RECORDS_AHEAD = 4
+SPAN = 256  # bytes
 
 
 @intrinsic  # type: ignore[untyped-decorator]
 def prefetch(typing: Any, data: Any, at: Any) -> Any:
-    """Begin to load the 256 bytes from `data[at]`, where a shuffled record lies. Any address is harmless."""
-    return _hints(data, 256)
+    """Begin to load the SPAN from `data[at]`, where a shuffled record lies. Any address is harmless."""
+    return _hints(data, SPAN, 2)  # the second-level cache can await many more lines than the first
 
 
 @intrinsic  # type: ignore[untyped-decorator]
 def prefetch_item(typing: Any, data: Any, at: Any) -> Any:
     """Begin to load `data[at]` alone, as for an entry of a hash table."""
-    return _hints(data, 1)
+    return _hints(data, 1, 3)
 
 
-def _hints(data: Any, size: int) -> Any:
+def _hints(data: Any, size: int, nearness: int) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         element = builder.gep(context.make_array(data)(context, builder, args[0]).data, [args[1]])
         start = builder.bitcast(element, ir.IntType(8).as_pointer())
@@ -29,7 +30,7 @@ def _hints(data: Any, size: int) -> Any:
         kind = ir.FunctionType(ir.VoidType(), [start.type, word, word, word])
         hint = builder.module.declare_intrinsic("llvm.prefetch", [start.type], kind)
         for line in range(0, size, 64):
-            builder.call(hint, [builder.gep(start, [word(line)]), word(0), word(3), word(1)])  # read, keep, data
+            builder.call(hint, [builder.gep(start, [word(line)]), word(0), word(nearness), word(1)])  # a read of data
         return context.get_dummy_value()
 
     return types.none(data, types.int64), build
