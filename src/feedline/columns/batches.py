@@ -1,7 +1,9 @@
 """Cutting one block of columns into the batches of a task."""
 
-from collections.abc import Mapping
-from itertools import pairwise
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise, repeat
 from typing import Any
 
 import numpy as np
@@ -18,15 +20,44 @@ from feedline.columns.spans import Spans
 Padding = Mapping[Name, Pad] | Pad | None
 
 
-def cut(block: Columns, cuts: Array, padding: Padding) -> tuple[list[Any], int]:
+@dataclass(frozen=True, eq=False)
+class Cut:
+    """Finished batches, to be walked once, whose dicts and views are made only then.
+
+    Those are much of a small batch's cost, and half as dear when made one by one in memory that is in the cache.
+    """
+
+    pieces: dict[Name, Iterator[Any]]
+    count: int
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[Any]:
+        values = zip(*self.pieces.values(), strict=True) if self.pieces else repeat((), self.count)
+        return _dicts(len(self.pieces))(tuple(self.pieces), values)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
+@lru_cache(64)
+def _dicts(width: int) -> Callable[[tuple[Name, ...], Iterable[tuple[Any, ...]]], Iterator[Any]]:
+    """As `dict(zip(names, row))` for each row, in a third of the time. Nothing but numbers goes into the code."""
+    entries = ", ".join(f"names[{i}]: v{i}" for i in range(width))
+    targets = ", ".join(f"v{i}" for i in range(width))
+    return eval(f"lambda names, rows: ({{{entries}}} for [{targets}] in rows)")  # type: ignore[no-any-return]
+
+
+def cut(block: Columns, cuts: Array, padding: Padding) -> tuple[Cut | list[Any], int]:
     """The batches, of which batch `b` has the rows `cuts[b]:cuts[b + 1]`, and about how many bytes they take.
 
     A batch is the same whichever others are cut with it. A single Pad is for every ragged column.
     """
     named = padding if isinstance(padding, Mapping) else {}
     block.require(named)
-    pieces: dict[Name, list[Any]] = {}
-    added: dict[Name, list[Any]] = {}
+    pieces: dict[Name, Iterator[Any]] = {}
+    added: dict[Name, Iterator[Any]] = {}
     size = 0
     for name, column in block.data.items():
         with naming(name):
@@ -37,33 +68,23 @@ def cut(block: Columns, cuts: Array, padding: Padding) -> tuple[list[Any], int]:
                 size += columns.nbytes(column)
                 pieces[name] = _slices(columns.export(column), cuts)
             else:
-                padded = pad_batches(name, column, how, cuts)
-                size += sum(_estimate(arrays) for arrays in padded.values())
+                padded, nbytes = pad_batches(name, column, how, cuts)
+                size += nbytes
                 pieces[name] = padded.pop(name)
                 added |= padded
-    pieces |= added
-
-    batches: list[dict[Name, Any]] = [{} for _ in range(len(cuts) - 1)]
-    for name, values in pieces.items():
-        for batch, value in zip(batches, values, strict=True):
-            batch[name] = value
-    return batches if block.layout is None else [block.layout.build(batch) for batch in batches], size
+    batches = Cut(pieces | added, len(cuts) - 1)
+    return batches if block.layout is None else list(map(block.layout.build, batches)), size
 
 
-def _estimate(arrays: list[Array]) -> int:
-    sample = arrays[:8]
-    return sum(array.nbytes for array in sample) * len(arrays) // len(sample)
-
-
-def _slices(column: Array | Ragged | list[Any], cuts: Array) -> list[Any]:
+def _slices(column: Array | Ragged | list[Any], cuts: Array) -> Iterator[Any]:
     sizes = cuts[1:] - cuts[:-1]
     if isinstance(column, np.ndarray) and (sizes == sizes[0]).all():
-        return list(column.reshape(len(sizes), sizes[0], *column.shape[1:]))  # twice as fast as slicing
+        return iter(column.reshape(len(sizes), sizes[0], *column.shape[1:]))  # twice as fast as slicing
     bounds = pairwise(cuts.tolist())
     if not isinstance(column, Ragged):
-        return [column[start:stop] for start, stop in bounds]
+        return (column[start:stop] for start, stop in bounds)
     values, offsets = column.values, column.offsets
-    return [
+    return (
         unchecked(values[first:last], offsets[start : stop + 1] - first)
         for (start, stop), (first, last) in zip(bounds, pairwise(offsets[cuts].tolist()), strict=True)
-    ]
+    )

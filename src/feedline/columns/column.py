@@ -16,7 +16,7 @@ from feedline.columns import arrow, memory
 from feedline.columns.collate import as_array, collate, is_array_type
 from feedline.columns.memory import Array
 from feedline.columns.ragged import Ragged
-from feedline.columns.spans import Spans
+from feedline.columns.spans import Spans, picked
 from feedline.columns.uneven import Uneven
 from feedline.errors import DataError, blame, quoted
 
@@ -77,7 +77,7 @@ def take(column: Column, indices: Array) -> Column:
     if isinstance(column, np.ndarray):
         # np.take is slower for single numbers, and would first copy the whole of a column with gaps.
         if column.ndim == 1 or not column.flags.c_contiguous:
-            return np.ascontiguousarray(column[indices])
+            return np.ascontiguousarray(picked(column, indices))
         out = memory.empty((len(indices), *column.shape[1:]), column.dtype)
         return column.take(indices, 0, out, "clip")  # "raise" would write to a buffer first
     if isinstance(column, Spans):

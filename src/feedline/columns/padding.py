@@ -1,7 +1,7 @@
 """Padding ragged rows into rectangles, for many batches at once."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import repeat
 from numbers import Real
@@ -99,8 +99,8 @@ def pad(
     column = columns.adopt(sequences)
     if not len(column):
         column = np.zeros((0, 0), np.int64)
-    padded = pad_batches(0, column, how, np.array([0, len(column)]))
-    return padded[0][0], padded["mask"][0]
+    padded, _ = pad_batches(0, column, how, np.array([0, len(column)]))
+    return next(padded[0]), next(padded["mask"])
 
 
 def added_names(how: Pad) -> list[str]:
@@ -128,8 +128,8 @@ def refuse_unnamed(data: dict[Name, Column], how: Pad) -> None:
                 raise DataError(problem, column=name)
 
 
-def pad_batches(name: Name, column: Column, how: Pad, cuts: Array) -> dict[Name, list[Array]]:
-    """The padded column, and those that `how` adds, for each batch. Batch `b` has the rows `cuts[b]:cuts[b + 1]`."""
+def pad_batches(name: Name, column: Column, how: Pad, cuts: Array) -> tuple[dict[Name, Iterator[Array]], int]:
+    """The padded column and those that `how` adds, a batch at a time, and their bytes. `cuts` are as in `cut`."""
     from feedline.kernels import padding as kernels
 
     spans = _spans(column)
@@ -149,7 +149,7 @@ def pad_batches(name: Name, column: Column, how: Pad, cuts: Array) -> dict[Name,
     widths = padded_lengths(how, np.maximum.reduceat(spans.lengths, cuts[:-1]) if len(spans) else sizes)
     _check_size(spans, cuts, sizes * widths.astype(float), dtype)
     edges = offsets_of(sizes * widths)
-    shapes = list(zip(sizes.tolist(), widths.tolist(), strict=True))
+    shapes = sizes.tolist(), widths.tolist()
     left, rest = how.side == "left", spans.values.shape[1:]
 
     out = memory.empty((int(edges[-1]), *rest), dtype)
@@ -163,9 +163,7 @@ def pad_batches(name: Name, column: Column, how: Pad, cuts: Array) -> dict[Name,
         scale = int(np.prod(rest))
         starts, lengths, strides = starts * scale, lengths * scale, widths * scale
     kernels.pad(values, starts, lengths, cuts, strides, left, filler[0], target)
-    batches: dict[Name, list[Array]] = {
-        name: _views(out, edges, [shape + rest for shape in shapes] if rest else shapes)
-    }
+    batches, nbytes = {name: _views(out, edges, *shapes)}, out.nbytes
 
     for added, real, padding in ((how.padding_mask, False, True), (how.attention_mask, np.int64(1), 0)):
         if added is not None:  # a mask is one constant row, cut to each length and padded
@@ -173,10 +171,11 @@ def pad_batches(name: Name, column: Column, how: Pad, cuts: Array) -> dict[Name,
             mask, firsts = memory.empty(edges[-1], row.dtype), np.zeros(len(spans), np.int64)
             row = kernels.bits(row)
             kernels.pad(row, firsts, spans.lengths, cuts, widths, left, row.dtype.type(padding), kernels.bits(mask))
-            batches[added] = _views(mask, edges, shapes)
+            batches[added] = _views(mask, edges, *shapes)
+            nbytes += mask.nbytes
     if how.lengths is not None:
-        batches[how.lengths] = np.split(spans.lengths.copy(), cuts[1:-1])
-    return batches
+        batches[how.lengths] = iter(np.split(spans.lengths.copy(), cuts[1:-1]))
+    return batches, nbytes
 
 
 def _check_size(spans: Spans, cuts: Array, positions: Array, dtype: np.dtype[Any]) -> None:
@@ -191,11 +190,12 @@ def _check_size(spans: Spans, cuts: Array, positions: Array, dtype: np.dtype[Any
         raise blame(DataError(problem), row)
 
 
-def _views(whole: Array, edges: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
+def _views(whole: Array, edges: Array, sizes: list[int], widths: list[int]) -> Iterator[Array]:
     """The constructor takes half the time of a slice and a reshape, and that is much of what a small batch costs."""
     offsets = (edges[:-1] * (whole.nbytes // max(1, len(whole)))).tolist()
     view: Callable[..., Array] = np.ndarray
-    return list(map(view, shapes, repeat(whole.dtype), repeat(whole.data), offsets))
+    shapes = zip(sizes, widths, *map(repeat, whole.shape[1:]), strict=False)
+    return map(view, shapes, repeat(whole.dtype), repeat(whole.data), offsets)
 
 
 def _spans(column: Column) -> Spans:

@@ -11,6 +11,9 @@ from feedline.columns import memory
 from feedline.columns.memory import Array
 from feedline.columns.ragged import Ragged, unchecked
 
+MANY = 4096  # rows
+UNCACHED = 1 << 20  # bytes
+
 
 @dataclass(frozen=True, eq=False)
 class Spans:
@@ -40,7 +43,7 @@ class Spans:
         return len(self.starts)
 
     def __getitem__(self, rows: slice | Array) -> "Spans":
-        return Spans(self.values, self.starts[rows], self.lengths[rows])
+        return Spans(self.values, picked(self.starts, rows), picked(self.lengths, rows))
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -60,6 +63,19 @@ class Spans:
         scale = len(values) // max(1, len(self.values))
         gather(values, self.starts * scale, self.lengths * scale, bits(out))
         return unchecked(out, offsets)
+
+
+def picked(values: Array, rows: slice | Array) -> Array:
+    """`values[rows]`, and quicker where many rows are taken from more single numbers than the cache holds."""
+    many = isinstance(rows, np.ndarray) and len(rows) >= MANY and rows.dtype == np.int64
+    if many and values.nbytes >= UNCACHED and values.flags.c_contiguous and values.shape[1:] == ():
+        from feedline.kernels.padding import bits
+        from feedline.kernels.take import take_items
+
+        out = np.empty(len(rows), values.dtype)
+        if values.dtype.kind in "biuf" and values.itemsize <= 8 and take_items(bits(values), rows, bits(out)):
+            return out
+    return values[rows]
 
 
 def holder(lengths: Array, element: int) -> int:

@@ -21,7 +21,7 @@ Array = NDArray[Any]
 AHEAD = 32  # short rows: far enough for a cache miss to be served before its row is copied
 WINDOW = 8192  # bytes, which stay in the nearest cache
 LINE = 64
-FAR = 1 << 21  # bytes of output that would leave the cache before they are read
+FAR = 1 << 20  # bytes of output that would leave the cache before they are read
 
 unsigned: Any = np.uint64  # such an index needs no check for being negative, so its loop is vectorised
 

@@ -4,9 +4,11 @@ import weakref
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from itertools import islice, repeat
 from time import perf_counter
 from typing import Any
 
+from feedline.columns.batches import Cut
 from feedline.errors import DataError
 from feedline.executors.ahead import Background, ahead
 from feedline.executors.executor import Pending
@@ -51,7 +53,8 @@ class Feed:
         self._delivery = delivery
         self._planned: Planned | None = None
         self._outcome = Outcome()
-        self._taken = 0
+        self._rest: Iterator[Any] = iter(())
+        self._taken = self._count = 0
 
         # Nothing that a thread holds may lead back to this object, which could then never be collected.
         stack = ExitStack()
@@ -80,25 +83,23 @@ class Feed:
         """To the end of the tasks, or to the step `until`."""
         convert = self._delivery.convert
         while until is None or self.step < until:
-            outcome = self._outcome
-            if self._taken == len(outcome.batches):
-                if not self._advance(stats):
-                    return
-                continue
-            batch, outcome.batches[self._taken] = outcome.batches[self._taken], None
-            if outcome.skipped or batch is Emptied:
-                self._settle_skipped(batch)
-            if convert is not None and batch is not Emptied:
-                started = perf_counter()
-                batch = convert(batch)
-                seconds = perf_counter() - started
-                stats.add("output", seconds)
-                stats.waited += seconds if stats.batches else 0.0
-            self._taken += 1
-            self.step += 1
-            if batch is not Emptied:
-                stats.batches += 1
-                yield batch
+            if self._taken == self._count and not self._advance(stats):
+                return
+            skipped = self._outcome.skipped
+            for batch in self._rest if until is None else islice(self._rest, until - self.step):
+                if skipped or batch is Emptied:
+                    self._settle_skipped(batch)
+                if convert is not None and batch is not Emptied:
+                    started = perf_counter()
+                    batch = convert(batch)
+                    seconds = perf_counter() - started
+                    stats.add("output", seconds)
+                    stats.waited += seconds if stats.batches else 0.0
+                self._taken += 1
+                self.step += 1
+                if batch is not Emptied:
+                    stats.batches += 1
+                    yield batch
 
     def _advance(self, stats: Stats) -> bool:
         if self._outcome.error is not None:
@@ -115,6 +116,7 @@ class Feed:
         outcome.nbytes = max(outcome.nbytes, job.nbytes)
         self._planned, self._outcome, self._taken = planned, outcome, 0
         self._pace.learn(outcome)
+        self._rest, self._count = _drained(outcome.batches), len(outcome.batches)
         self._delivery.report(planned.skipped)
         for stage, seconds in (*outcome.clock.items(), ("stream", planned.seconds)):
             stats.add(stage, seconds)
@@ -132,6 +134,14 @@ class Feed:
                 f"every record of this rank's batch at step {self.step} is bad, and leaving the batch out would make "
                 "the other ranks wait for ever. Mend the records in loader.skipped, or use larger batches."
             )
+
+
+def _drained(batches: Cut | list[Any]) -> Iterator[Any]:
+    """A batch that has been handed out must die with the user's last reference."""
+    if isinstance(batches, Cut):
+        return iter(batches)
+    batches.reverse()
+    return map(list.pop, repeat(batches, len(batches)))
 
 
 def _submitted(tasks: Tasks, crew: Crew) -> Generator[tuple[Planned, Pending[Outcome]] | list[DataError], None, None]:

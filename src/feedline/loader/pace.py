@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from feedline.loader.task import Outcome
 
-TASK_BYTES = 14 << 20  # so that a task a little over it still fits 16 MiB of recycled memory
+TASK_BYTES = 28 << 20  # so that a task a little over it still fits 32 MiB of recycled memory
 TASK_SECONDS = 0.008
 REMOTE_SECONDS = 0.02  # a hand-off to another process costs more
 MOST_BATCHES = 1024

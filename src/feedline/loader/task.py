@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.columns.batches import Padding, cut
+from feedline.columns.batches import Cut, Padding, cut
 from feedline.columns.block import Block
 from feedline.columns.memory import Array
 from feedline.columns.padding import Pad, refuse_unnamed
@@ -43,7 +43,7 @@ class Task:
 class Outcome:
     """The batches that a task finished, then the error that stopped it, if any."""
 
-    batches: list[Any] = field(default_factory=list)
+    batches: Cut | list[Any] = field(default_factory=list)
     error: Exception | None = None
     skipped: dict[int, list[DataError]] = field(default_factory=dict)  # by batch
     nbytes: int = 0
@@ -74,12 +74,13 @@ class Recipe(Picklable):
                 pass  # it comes again below, at the batch that it belongs to
             else:
                 return outcome
+        outcome.batches = batches = []
         try:
             for number, real in enumerate(task.real.tolist()):
                 if key is not None:
                     seed_globals(key, task.positions[cuts[number]])
                 request = task.request.part(slice(cuts[number], cuts[number + 1]))
-                outcome.batches.append(self._one(task.dataset, request, real > 0, outcome))
+                batches.append(self._one(task.dataset, request, real > 0, outcome))
         except Exception as error:
             outcome.error = error
         return outcome
@@ -89,7 +90,7 @@ class Recipe(Picklable):
         return np.arange(max(count, self.fill_to or 0)) % count
 
     def _one(self, dataset: Dataset, request: Request, real: bool, outcome: Outcome) -> Any:
-        def work(request: Request) -> list[Any]:
+        def work(request: Request) -> Cut | list[Any]:
             count = len(request.indices)
             return self._batches(dataset, request, np.array([0, count]), count if real else 0, outcome)
 
@@ -98,9 +99,9 @@ class Recipe(Picklable):
                 outcome.skipped.setdefault(len(outcome.batches), []).append(error)
 
         batches = reading.attempt(dataset, request, work, skip if self.skip else None)
-        return Emptied if batches is None else batches[0]
+        return Emptied if batches is None else next(iter(batches))
 
-    def _batches(self, dataset: Dataset, request: Request, cuts: Array, real: int, outcome: Outcome) -> list[Any]:
+    def _batches(self, dataset: Dataset, request: Request, cuts: Array, real: int, outcome: Outcome) -> Cut | list[Any]:
         """The first `real` rows are no repeats."""
         clock = outcome.clock
         started, counted = perf_counter(), sum(clock.values())
@@ -113,6 +114,7 @@ class Recipe(Picklable):
             block = block.take(self.filled(count))
             cuts = np.array([0, len(block)])
         marks = None if self.fill_last is None else np.arange(len(block)) < real
+        batches: Cut | list[Any]
         if self.collate_fn is not None:
             batches = [self._collated(block, marks, request)]
         else:
