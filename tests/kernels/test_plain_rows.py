@@ -46,8 +46,8 @@ def test_plain_rows_equal_python_and_all_others_are_listed(seed):
     whole = [rng.random() < 0.3 for _ in range(3)]
     lines = [",".join(rng.choice(ODD) if rng.random() < 0.1 else number(rng, w) for w in whole) for _ in range(3000)]
     lengths = np.array([len(line.encode()) for line in lines])
-    starts = np.cumsum(lengths + 1) - lengths - 1
-    data = np.frombuffer(bytearray("\n".join(lines).encode() + bytes(48)), np.uint8)
+    starts = np.cumsum(lengths + 1) - lengths - 1 + 16
+    data = np.frombuffer(bytearray(b"1" * 16 + "\n".join(lines).encode() + b"1" * 65), np.uint8)
     floats, unusual = np.empty((3, len(lines))), np.empty(len(lines), np.int64)
     count = parse_plain_rows(data, starts, starts + lengths, ord(","), np.array(whole), floats, unusual)
     rows = [line.split(",") for line in lines]
