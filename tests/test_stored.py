@@ -68,7 +68,7 @@ def first_batches(loader, count=6):
 @pytest.mark.parametrize("name", LOADERS)
 def test_a_seed_gives_the_order_that_it_always_gave(name, tmp_path):
     loader = LOADERS[name](tmp_path)
-    for epoch, expected in json.loads((SAMPLES / "orders.json").read_text())[name].items():
+    for epoch, expected in json.loads((SAMPLES / "orders-v1.json").read_text())[name].items():
         loader.set_epoch(int(epoch))
         assert first_batches(loader) == expected
 
@@ -77,7 +77,7 @@ def test_a_seed_gives_the_order_that_it_always_gave(name, tmp_path):
 def test_a_state_of_version_1_resumes(name, tmp_path):
     loader = LOADERS[name](tmp_path)
     loader.load_state_dict(json.loads((SAMPLES / "states-v1.json").read_text())[name])
-    assert first_batches(loader, 4) == json.loads((SAMPLES / "orders.json").read_text())[name]["3"][2:]
+    assert first_batches(loader, 4) == json.loads((SAMPLES / "orders-v1.json").read_text())[name]["3"][2:]
 
 
 def record(row):
