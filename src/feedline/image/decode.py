@@ -75,15 +75,15 @@ class Decode(Decoder):
         channels = len(self.mode)
         shapes = np.array([(*header.upright_size, channels) for header in headers], np.int64).reshape(-1, 3)
 
-        def images() -> Iterator[Array]:
+        def images(windows: Array) -> Iterator[Array]:
             scratch = memory.empty(int(shapes.prod(axis=1).max()), np.uint8)
-            for row, header in enumerate(headers):
+            for row, (header, window) in enumerate(zip(headers, windows.tolist(), strict=True)):
                 with _blaming(row, values[row]):
-                    pixels = encoded.decode(_content(contents[row]), header, self.mode, scratch)
+                    pixels = encoded.decode(_content(contents[row]), header, self.mode, window, scratch)
                 yield pixels.ravel()
 
         shape = None, None, channels
-        return Pixels(shapes, np.dtype(np.uint8), shape, lambda most: one_by_one(images()))
+        return Pixels(shapes, np.dtype(np.uint8), shape, lambda _, windows: one_by_one(images(windows)))
 
 
 def _values(column: Column) -> list[Any]:

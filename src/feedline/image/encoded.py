@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
@@ -13,6 +13,7 @@ from feedline.columns.memory import Array
 from feedline.errors import DataError, quoted
 from feedline.image import orientation
 from feedline.image.colours import converted
+from feedline.image.jpeg import decode_window
 
 Bytes = bytes | memoryview
 
@@ -50,25 +51,29 @@ def header_of(image: Image.Image) -> Header:
     return Header(image.height, image.width, orientation.of_exif(exif) if isinstance(exif, bytes) else 1, False)
 
 
-def decode(data: Bytes | Image.Image, found: Header, mode: str, scratch: Array) -> Array:
-    """The upright pixels, which may lie in `scratch`."""
+def decode(data: Bytes | Image.Image, found: Header, mode: str, window: Sequence[int], scratch: Array) -> Array:
+    """The upright pixels, which may lie in `scratch`, and be wrong outside the window (top, left, bottom, right)."""
     if isinstance(data, Image.Image):
         with _reporting():
             pixels = converted(data, mode)
-    elif not found.turbo or (turbo := _turbo(data, mode, scratch)) is None:
+    elif not found.turbo or (jpeg := _jpeg(data, found, mode, window, scratch)) is None:
         with _opened(data) as image:
             pixels = converted(image, mode)
     else:
-        pixels = turbo
+        pixels = jpeg
     if pixels.shape != (found.height, found.width, len(mode)):  # kernels trust the size
         raise DataError(f"the image does not have the size that its header gave. {ADVICE}")
     return orientation.upright(pixels, found.orientation)
 
 
-def _turbo(data: Bytes, mode: str, scratch: Array) -> Array | None:
+def _jpeg(data: Bytes, found: Header, mode: str, window: Sequence[int], scratch: Array) -> Array | None:
     """None leaves the file to Pillow, which overlooks damage to the compressed data: so that is refused here."""
+    if mode == "RGB" and found.orientation == 1:
+        pixels: Array = scratch[: found.height * found.width * 3].reshape(found.height, found.width, 3)
+        if decode_window(data, window, pixels):
+            return pixels
     try:
-        pixels: Array = simplejpeg.decode_jpeg(data, SPACES[mode], buffer=scratch, strict=True)
+        pixels = simplejpeg.decode_jpeg(data, SPACES[mode], buffer=scratch, strict=True)
         return None if simplejpeg.decode_jpeg_header(data)[2] in ("CMYK", "YCCK") else pixels
     except ValueError as error:
         if _is_damage(str(error), data):

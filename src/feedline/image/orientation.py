@@ -8,22 +8,16 @@ import struct
 import numpy as np
 
 from feedline.columns.memory import Array
+from feedline.image.jpeg import APP1, segments
 
 EXIF = b"Exif\0\0"
-APP1, SCAN = 0xE1, 0xDA
 ORIENTATION = 0x0112
 
 
 def of_jpeg(data: bytes | memoryview) -> int:
-    at = 2
-    while at + 10 <= len(data) and data[at] == 0xFF and data[at + 1] != SCAN:
-        if data[at + 1] == 0xFF:  # a fill byte
-            at += 1
-            continue
-        end = at + 2 + (data[at + 2] << 8 | data[at + 3])
-        if data[at + 1] == APP1 and data[at + 4 : at + 10] == EXIF:
-            return of_exif(data[at + 4 : end])
-        at = end
+    for marker, start, end in segments(data):
+        if marker == APP1 and data[start : start + len(EXIF)] == EXIF:
+            return of_exif(data[start:end])
     return 1
 
 

@@ -24,16 +24,20 @@ ZERO = np.zeros(1, np.int64)
 
 @dataclass(frozen=True, eq=False)
 class Pixels:
-    """`shapes` has each image's height, width and channels. `runs(most)` gives them, at most that many at a time."""
+    """`shapes` has each image's height, width and channels.
+
+    `runs(most, windows)` gives them, at most that many at a time. Only the pixels in each image's window
+    (top, left, bottom, right) need be right.
+    """
 
     shapes: Array
     dtype: np.dtype[Any]
     shape: Shape
-    runs: Callable[[int], Iterable[Run]]
+    runs: Callable[[int, Array], Iterable[Run]]
 
 
 def in_memory(values: Array, starts: Array, shapes: Array, shape: Shape) -> Pixels:
-    def runs(most: int) -> Iterator[Run]:
+    def runs(most: int, windows: Array) -> Iterator[Run]:
         for first in range(0, len(starts), most):
             yield slice(first, first + most), values, starts[first : first + most]
 
@@ -60,7 +64,7 @@ def from_arrays(column: Column) -> Pixels:
         if image.dtype != dtype:
             raise DataError(f"found images of {dtype} beside images of {image.dtype}. Give them one type in a map.")
     shapes = np.array([(*image.shape, 1)[:3] for image in images], np.int64).reshape(-1, 3)
-    return Pixels(shapes, dtype, (None, None, None), lambda most: one_by_one(image.ravel() for image in images))
+    return Pixels(shapes, dtype, (None, None, None), lambda *_: one_by_one(image.ravel() for image in images))
 
 
 def one_by_one(images: Iterable[Array]) -> Iterator[Run]:

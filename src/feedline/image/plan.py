@@ -22,7 +22,7 @@ class Plan:
     def __init__(self, pixels: Pixels) -> None:
         self._pixels = pixels
         self._stages: list[Stage] = []
-        self._frame = Frame(pixels.shapes, pixels.dtype)
+        self._frame = self._first = Frame(pixels.shapes, pixels.dtype)
         self._channels = pixels.shape[2]
         height, width, _ = pixels.shape
         self.fixed = None if height is None or width is None else (height, width)  # the size of any image, if known
@@ -95,7 +95,7 @@ class Plan:
             (stage, memory.empty(most * size, stage.dtype), np.arange(most) * size)
             for stage, size in zip(self._stages, largest, strict=True)
         ]
-        for rows, values, starts in self._pixels.runs(most if between else len(places)):
+        for rows, values, starts in self._pixels.runs(most if between else len(places), self._first.needed):
             for stage, scratch, slots in between:
                 stage.run(rows, values, starts, scratch, slots)
                 values, starts = scratch, slots

@@ -56,6 +56,13 @@ class Frame:
     def only_crops(self) -> bool:
         return self.scaling is None and not self.padded and bool((self.step == 1).all())
 
+    @property
+    def needed(self) -> Array:
+        """The top, left, bottom and right of the source's pixels that reach the output."""
+        first = self.corner + self.low
+        first[:, 1] = np.where(self.step == 1, first[:, 1], self.corner[:, 1] - self.high[:, 1] + 1)
+        return np.hstack([first, first + self.high - self.low]).clip(0, self.source[:, [0, 1, 0, 1]])
+
     def window(self, offset: Array, size: Array) -> None:
         """Keep `size` pixels from `offset` on. What lies outside the image is padding."""
         self.corner = self.corner + np.column_stack([offset[:, 0], self.step * offset[:, 1]])

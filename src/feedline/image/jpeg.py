@@ -1,0 +1,109 @@
+"""Decoding only a window of the usual JPEG, which no binding of libjpeg offers. Anything unusual is left to libjpeg.
+
+The usual one is baseline YCbCr in one scan, with chroma that is whole, or halved across, or halved both ways.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from feedline.columns.memory import Array
+
+BASELINE, HUFFMAN, SCAN, QUANTISERS, RESTARTS, APP0, APP1, ADOBE = 0xC0, 0xC4, 0xDA, 0xDB, 0xDD, 0xE0, 0xE1, 0xEE
+UNITS = {0x11: (1, 1), 0x21: (1, 2), 0x22: (2, 2)}  # by luma's sampling, its rows and columns of blocks in a unit
+# 8 bits and three components, each with its number, its sampling and the name of its quantiser.
+USUAL_FRAME = re.compile(rb"\x08\x03\x01([\x11\x21\x22])(.)\x02\x11(.)\x03\x11(.)", re.DOTALL)
+# The same three, each with the names of its two Huffman tables, which the chroma share; then all 64 coefficients.
+USUAL_SCAN = re.compile(rb"\x03\x01(.)\x02(.)\x03\2\x00\x3f\x00", re.DOTALL)
+
+
+def segments(data: bytes | memoryview) -> Iterator[tuple[int, int, int]]:
+    """Each header's marker, and where its content starts and ends, up to the first scan's or any stray byte."""
+    at, marker = 2, 0
+    while marker != SCAN and at + 4 <= len(data) and data[at] == 0xFF:
+        marker = data[at + 1]
+        if marker == 0xFF:  # a fill byte
+            at += 1
+            continue
+        start, at = at + 4, at + 2 + (data[at + 2] << 8 | data[at + 3])
+        yield marker, start, at
+
+
+def decode_window(data: bytes | memoryview, window: Sequence[int], out: Array) -> bool:
+    """Fill the window (top, left, bottom, right) of the RGB image `out`. False if the file is unusual or damaged.
+
+    libjpeg must have accepted the headers.
+    """
+    from feedline.kernels.jpeg.blocks import decode_blocks
+    from feedline.kernels.jpeg.colours import to_rgb
+
+    height, width, _ = out.shape
+    headers, end = [], 0
+    for marker, start, end in segments(data):
+        if marker < APP0 or marker == ADOBE:  # the others are notes
+            content = bytes(data[start:end])
+            # Without the image's size, so that the files of one encoder share a coding.
+            headers.append((marker, content[:1] + content[5:] if marker == BASELINE else content))
+    coding = _coding(tuple(headers))
+    if coding is None or width <= 4:  # libjpeg doubles so narrow a chroma plainly
+        return False
+    tall, wide = coding.unit
+    rows, columns = -(-height // (8 * tall)), -(-width // (8 * wide))
+    top, left, bottom, right = window
+    y, x = max(top - 2, 0) // (8 * tall), max(left - 2, 0) // (8 * wide)
+    down, across = min((bottom + 1) // (8 * tall) + 1, rows) - y, min((right + 1) // (8 * wide) + 1, columns) - x
+    luma = np.empty((8 * tall * down, 8 * wide * across), np.uint8)
+    chroma = np.empty((2, 8 * down, 8 * across), np.uint8)
+    scan = np.frombuffer(memoryview(data).toreadonly()[end:], np.uint8)
+    grid = rows, columns, tall, wide, coding.interval or rows * columns
+    if not decode_blocks(scan, coding.tables, coding.steps, grid, (y, x), luma, chroma):
+        return False
+    to_rgb(luma, chroma, (8 * tall * y, 8 * wide * x), (top, left, bottom, right), out)
+    return True
+
+
+@dataclass(frozen=True, eq=False)
+class _Coding:
+    unit: tuple[int, int]
+    interval: int
+    tables: Array
+    steps: Array
+
+
+@lru_cache(16)
+def _coding(headers: tuple[tuple[int, bytes], ...]) -> _Coding | None:
+    from feedline.kernels.jpeg.blocks import TABLE, ZIGZAG, fill_table
+
+    last = dict(headers)
+    if not {BASELINE, SCAN} <= last.keys() <= {BASELINE, SCAN, HUFFMAN, QUANTISERS, RESTARTS, ADOBE}:
+        return None
+    frame, scan = USUAL_FRAME.fullmatch(last[BASELINE]), USUAL_SCAN.fullmatch(last[SCAN])
+    is_rgb = any(content[11:12] != b"\x01" for marker, content in headers if marker == ADOBE)
+    if frame is None or scan is None or is_rgb:
+        return None
+    sampling, *step_names = map(ord, frame.groups())
+    codes, quantisers = _definitions(headers, HUFFMAN), _definitions(headers, QUANTISERS)
+    tables, steps = np.empty((2, 2, TABLE), np.uint32), np.empty((3, 64), np.int32)
+    for (dc, ac), chosen in zip(tables, map(ord, scan.groups()), strict=True):
+        for table, name in (dc, chosen >> 4), (ac, 16 + chosen % 16):
+            if name not in codes or not fill_table(codes[name], name >= 16, table):
+                return None
+    for row, name in zip(steps, step_names, strict=True):
+        if name not in quantisers:
+            return None
+        row[ZIGZAG[:64]] = quantisers[name]
+    return _Coding(UNITS[sampling], int.from_bytes(last.get(RESTARTS, b""), "big"), tables, steps)
+
+
+def _definitions(headers: Sequence[tuple[int, bytes]], kind: int) -> dict[int, Array]:
+    """The tables of a kind, by the byte that names each. Empty if one is cut short, too long, or of 16-bit steps."""
+    found, rest = {}, b"".join(content for marker, content in headers if marker == kind)
+    while rest:
+        size = 16 + sum(rest[1:17]) if kind == HUFFMAN else 64
+        if not size < len(rest) or size > 16 + 256 or (kind == QUANTISERS and rest[0] >= 16):
+            return {}
+        found[rest[0]], rest = np.frombuffer(rest, np.uint8, size, 1), rest[1 + size :]
+    return found

@@ -1,0 +1,109 @@
+"""Our decoder of windows must give libjpeg's pixels, or leave the file to it."""
+
+import os
+import subprocess
+import sys
+from itertools import product
+
+import numpy as np
+import pytest
+import simplejpeg
+from PIL import Image
+
+from feedline.image import CenterCrop, CropOrPad, Decode, RandomCrop, RandomFlip, RandomResizedCrop, Resize
+from feedline.image.jpeg import decode_window
+from tests.image.pictures import encode, noise, photo, same, through
+
+
+def any_window(rng, height, width):
+    (top, bottom), (left, right) = (sorted(rng.integers(0, side + 1, 2).tolist()) for side in (height, width))
+    return top, left, bottom, right
+
+
+def is_taken(data, rng):
+    """Whether we decode the file. If so, the whole and some windows must equal libjpeg's."""
+    height, width, _, _ = simplejpeg.decode_jpeg_header(data, strict=False)
+    for window in (0, 0, height, width), *(any_window(rng, height, width) for _ in range(4)):
+        out, part = noise(rng, height, width), np.s_[window[0] : window[2], window[1] : window[3]]
+        if not decode_window(data, window, out):
+            return False
+        same(out[part], simplejpeg.decode_jpeg(data, strict=False)[part])
+    return True
+
+
+@pytest.mark.parametrize("subsampling", ["4:4:4", "4:2:2", "4:2:0"])
+@pytest.mark.parametrize("options", [{}, {"optimize": True}, {"restart_marker_blocks": 2}, {"restart_marker_rows": 1}])
+def test_windows_equal_libjpeg_at_any_size_and_quality(subsampling, options):
+    rng = np.random.default_rng(0)
+    for height, width in product((1, 2, 8, 15, 16, 17, 50), (5, 6, 16, 31, 33, 150)):
+        image = [noise(rng, height, width), noise(rng, height, width) // 128 * 255, photo(height, width)]
+        quality = int(rng.choice([3, 30, 75, 90, 100]))
+        assert is_taken(encode(image[rng.integers(3)], quality=quality, subsampling=subsampling, **options), rng)
+
+
+def test_real_photos_equal_libjpeg(shared):
+    paths = sorted((shared / "images/hymenoptera").glob("*/*.jpg"))
+    assert paths
+    assert all(is_taken(path.read_bytes(), np.random.default_rng(0)) for path in paths)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        encode(photo(), progressive=True),
+        encode(photo(), keep_rgb=True),
+        encode(photo(), qtables=[[300] * 64]),
+        encode(photo(9, 4)),
+        encode(Image.fromarray(photo()).convert("L")),
+        simplejpeg.encode_jpeg(photo(), colorsubsampling="411"),
+        simplejpeg.encode_jpeg(photo(), colorsubsampling="440"),
+    ],
+    ids=["progressive", "RGB", "16-bit steps", "narrow", "grey", "4:1:1", "4:4:0"],
+)
+def test_unusual_files_are_left_to_libjpeg(data):
+    assert not is_taken(data, np.random.default_rng(0))
+    same(through([data], Decode())[0], simplejpeg.decode_jpeg(data))
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        (RandomResizedCrop(20), RandomFlip()),
+        (RandomFlip(), RandomCrop(24)),
+        (RandomFlip(), RandomCrop(30, padding=60), Resize(9)),
+        (CropOrPad(20, 200), RandomFlip(), CenterCrop((7, 30))),
+        (RandomCrop(40), RandomCrop(50, padding=9, padding_mode="reflect")),
+        (RandomCrop(30, padding=9, padding_mode="edge"),),
+    ],
+    ids=repr,
+)
+def test_steps_see_the_same_pixels_as_after_a_whole_decode(steps):
+    rng = np.random.default_rng(0)
+    files = [encode(noise(rng, *rng.integers(40, 120, 2))) for _ in range(40)]
+    whole = [simplejpeg.decode_jpeg(data) for data in files]
+    same(np.stack(through(files, Decode(), *steps)), np.stack(through(whole, *steps)))
+
+
+def fuzz(count):
+    """Damage that libjpeg reports must be noticed, even where the window is far from it."""
+    rng, taken = np.random.default_rng(0), 0
+    options = {}, {"optimize": True, "subsampling": 0}, {"restart_marker_blocks": 1, "quality": 100}
+    files = [encode(photo(40, 50) // 2 + noise(rng, 40, 50) // 4, **each) for each in options]
+    for number in range(count):
+        data = bytearray(files[number % len(files)])
+        at = rng.integers(20, len(data))  # past the JFIF header, whose quirks are harmless
+        data[at : at + rng.choice([0, 1, 1, 1, 9])] = rng.bytes(rng.choice([0, 1, 1, 1, 9]))
+        try:
+            height, width, _, _ = simplejpeg.decode_jpeg_header(data, strict=False)
+        except (ValueError, KeyError):
+            continue
+        if height * width < 10**5 and decode_window(data, (0, 0, 1, 1), np.empty((height, width, 3), np.uint8)):
+            taken += is_taken(data, rng)
+            simplejpeg.decode_jpeg(data, strict=True)
+    assert count / 10 < taken < count * 0.9
+
+
+def test_damaged_files_are_never_misread_nor_read_out_of_bounds(tmp_path):
+    checked = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path), "PYTHONPATH": os.pathsep.join(sys.path)}
+    program = "from tests.image.test_jpeg import fuzz; fuzz(3000)"
+    subprocess.run([sys.executable, "-c", program], env=os.environ | checked, check=True)
