@@ -1,14 +1,15 @@
-"""A folder of JPEGs in ten classes, with a random resized crop and a flip: the sides that two workloads share."""
+"""A folder of JPEGs in ten classes, with a random resized crop and a flip: the sides that workloads share."""
 
 import math
 import os
 import random
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.workload import Epochs
+from benchmarks.workload import Epochs, Limit
 
 SIZE, BATCH_SIZE, CLASSES = 224, 64, 10
 SCALE, RATIO = (0.08, 1.0), (3 / 4, 4 / 3)
@@ -37,36 +38,50 @@ def tinted_rows(batch: dict[str, np.ndarray]) -> Iterable[bytes]:
     return (repr((batch["image"].shape[1:], *row)).encode() for row in zip(batch["label"].tolist(), tints, strict=True))
 
 
-def with_feedline(folder: Path, antialias: bool) -> Epochs:
+def with_feedline(folder: Path, antialias: bool, cached: bool = False) -> Epochs:
     import feedline as fl
     from feedline.image import Decode, Pipeline, RandomFlip, RandomResizedCrop
 
-    pipeline = Pipeline("image", Decode(), RandomResizedCrop(SIZE, antialias=antialias), RandomFlip())
-    loader = fl.DataLoader(fl.read(folder, fl.ImageFolder()).map(pipeline), BATCH_SIZE, shuffle=True)
+    rows, steps = fl.read(folder, fl.ImageFolder()), (RandomResizedCrop(SIZE, antialias=antialias), RandomFlip())
+    if cached:
+        rows = rows.map(Pipeline("image", Decode())).cache().map(Pipeline("image", *steps))
+    else:
+        rows = rows.map(Pipeline("image", Decode(), *steps))
+    loader = fl.DataLoader(rows, BATCH_SIZE, shuffle=True)
     return lambda epoch: loader
 
 
-def with_tf_data(folder: Path, antialias: bool) -> Epochs:
-    """It decodes only the crop."""
+def with_tf_data(folder: Path, antialias: bool, cached: bool = False) -> Epochs:
+    """Unless it caches, it decodes only the crop. Its default transform is libjpeg's fast one, which is less exact."""
     import tensorflow as tf
 
-    def load(path, label):
-        data = tf.io.read_file(path)
-        corner, size, _ = tf.image.sample_distorted_bounding_box(
-            tf.io.extract_jpeg_shape(data),
+    def box(shape):
+        return tf.image.sample_distorted_bounding_box(
+            shape,
             tf.zeros([0, 0, 4]),
             min_object_covered=0,
             aspect_ratio_range=RATIO,
             area_range=SCALE,
             max_attempts=10,
             use_image_if_no_bounding_boxes=True,
-        )
-        image = tf.io.decode_and_crop_jpeg(data, tf.concat([corner[:2], size[:2]], 0), channels=3)
+        )[:2]
+
+    def decode(path, label):
+        return tf.io.decode_jpeg(tf.io.read_file(path), channels=3), label
+
+    def load(source, label):
+        if cached:
+            image = tf.ensure_shape(tf.slice(source, *box(tf.shape(source))), (None, None, 3))
+        else:
+            data = tf.io.read_file(source)
+            corner, size = box(tf.io.extract_jpeg_shape(data))
+            image = tf.io.decode_and_crop_jpeg(data, tf.concat([corner[:2], size[:2]], 0), channels=3)
         image = tf.cast(tf.image.resize(image, (SIZE, SIZE), antialias=antialias), tf.uint8)
         return {"image": tf.image.random_flip_left_right(image), "label": label}
 
     paths, labels = zip(*_listed(folder), strict=True)
-    rows = tf.data.Dataset.from_tensor_slices((list(paths), np.array(labels, np.int64))).shuffle(len(paths))
+    rows = tf.data.Dataset.from_tensor_slices((list(paths), np.array(labels, np.int64)))
+    rows = (rows.map(decode, tf.data.AUTOTUNE).cache() if cached else rows).shuffle(len(paths))
     batches = rows.map(load, tf.data.AUTOTUNE, deterministic=False).batch(BATCH_SIZE).prefetch(tf.data.AUTOTUNE)
     return lambda epoch: batches
 
@@ -102,7 +117,7 @@ def with_spdl(folder: Path) -> Epochs:
     return epochs
 
 
-def with_torch(folder: Path) -> Epochs:
+def with_torch(folder: Path, cached: bool = False) -> Epochs:
     """The calls to Pillow that torchvision's transforms make, with a worker a core. Pillow always antialiases."""
     import torch
     from PIL import Image
@@ -113,18 +128,52 @@ def with_torch(folder: Path) -> Epochs:
 
         def __getitem__(self, index):
             path, label = files[index]
-            with Image.open(path) as image:
-                top, left, height, width = _box(image.height, image.width)
-                image = image.crop((left, top, left + width, top + height)).resize((SIZE, SIZE), Image.BILINEAR)
+            image = decoded[index] if cached else Image.open(path)
+            top, left, height, width = _box(image.height, image.width)
+            image = image.crop((left, top, left + width, top + height)).resize((SIZE, SIZE), Image.BILINEAR)
             if random.random() < 0.5:
                 image = image.transpose(Image.FLIP_LEFT_RIGHT)
             return {"image": np.array(image), "label": label}
 
     files = _listed(folder)
+    decoded = [Image.open(path).copy() for path, _ in files if cached]
     loader = torch.utils.data.DataLoader(
         Photos(), BATCH_SIZE, True, num_workers=os.cpu_count(), persistent_workers=True
     )
     return lambda epoch: loader
+
+
+def decode_crops(folder: Path) -> list[Callable[[], None]]:
+    from feedline.image import encoded, jpeg
+
+    def run(files):
+        room = np.empty(1 << 20, np.uint8)
+        for data, header in files:
+            top, left, height, width = _box(header.height, header.width)
+            out = np.ndarray((header.height, header.width, 3), np.uint8, room)
+            assert jpeg.decode_window(data, (top, left, top + height, left + width), out)
+
+    contents = [Path(path).read_bytes() for path, _ in _listed(folder)]
+    return _shared_out(run, [(data, encoded.header(data)) for data in contents])
+
+
+def copy_crops(folder: Path) -> list[Callable[[], None]]:
+    import simplejpeg
+
+    def run(images):
+        for image in images:
+            top, left, height, width = _box(*image.shape[:2])
+            image[top : top + height, left : left + width].copy()
+
+    return _shared_out(run, [simplejpeg.decode_jpeg(Path(path).read_bytes()) for path, _ in _listed(folder)])
+
+
+DECODING = Limit("decoding the crops from memory", decode_crops)
+COPYING = Limit("copying the crops", copy_crops)
+
+
+def _shared_out(run: Callable[[list], None], items: list) -> list[Callable[[], None]]:
+    return [partial(run, items[core :: os.cpu_count()]) for core in range(os.cpu_count())]
 
 
 def _listed(folder: Path) -> list[tuple[str, int]]:

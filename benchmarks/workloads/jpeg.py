@@ -10,6 +10,7 @@ WORKLOAD = Workload(
     write=photos.write,
     feedline=partial(photos.with_feedline, antialias=False),
     peers={"tf.data": partial(photos.with_tf_data, antialias=False), "SPDL": photos.with_spdl},
+    limit=photos.DECODING,
     rows=photos.tinted_rows,
     first=1,
     target=1.1,

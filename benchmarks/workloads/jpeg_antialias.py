@@ -10,6 +10,7 @@ WORKLOAD = Workload(
     write=photos.write,
     feedline=partial(photos.with_feedline, antialias=True),
     peers={"torch with Pillow": photos.with_torch, "tf.data": partial(photos.with_tf_data, antialias=True)},
+    limit=photos.DECODING,
     rows=photos.tinted_rows,
     target=2,
 )

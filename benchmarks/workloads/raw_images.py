@@ -1,22 +1,23 @@
 """Bare pixels in a TFRecord, normalised and cropped or padded to one size."""
 
+import ctypes
 import mmap
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.digest import MismatchError, whole_rows
-from benchmarks.workload import Epochs, Workload
+from benchmarks.workload import Epochs, Limit, Workload
 
 HEIGHT, WIDTH, MEAN, STD = 200, 300, 118, 85
-BATCH_SIZE, BUFFER = 32, 1000
+COUNT, BATCH_SIZE, BUFFER = 2000, 32, 1000
 SIZES = ("height", "width", "depth")
 
 
-def write(folder: Path, count: int = 2000) -> None:
+def write(folder: Path, count: int = COUNT) -> None:
     import feedline as fl
 
     def records(seed):
@@ -106,6 +107,24 @@ def with_torch(folder: Path, workers: int) -> Epochs:
     return lambda epoch: loader
 
 
+def read_and_fill(folder: Path) -> list[Callable[[], None]]:
+    """A record's bytes are read and an image's floats are set, with no checksum, parsing or arithmetic between."""
+    path, cores = folder / "images.tfrecord", os.cpu_count()
+    size = path.stat().st_size // COUNT
+
+    def run(rows, batches):
+        record = bytearray(size)
+        with path.open("rb", buffering=0) as file:
+            for number, row in enumerate(rows.tolist()):
+                file.seek(row * size)
+                file.readinto(record)
+                image = batches[number % len(batches)]
+                ctypes.memset(image.ctypes.data, 0, image.nbytes)
+
+    shares = np.array_split(np.random.default_rng(0).permutation(COUNT), cores)
+    return [partial(run, rows, np.empty((2 * BATCH_SIZE, HEIGHT, WIDTH, 3), np.float32)) for rows in shares]
+
+
 WORKLOAD = Workload(
     summary="2,000 raw images of about 220 x 295 in a TFRecord, normalised, cropped or padded to 200 x 300; batch 32",
     write=write,
@@ -115,6 +134,7 @@ WORKLOAD = Workload(
         "torch, workers": partial(with_torch, workers=os.cpu_count()),
         "tf.data": with_tf_data,
     },
+    limit=Limit("reading the bytes and filling the batches", read_and_fill),
     rows=pixel_rows,
     first=3,
     target=5,
