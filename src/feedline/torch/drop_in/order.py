@@ -38,27 +38,17 @@ class Order:
         self._timed = {path: each for path, each in generators.holders(loader) if _has_epoch(each)}
         self._iterable, inline = fetching.iterable, not loader.num_workers
         self._marks: list[States] = []  # what to restore before `iter`, and before the first `next`
+        self._items: Iterator[Any]
         self._drawn = set(notes.get("generators", ())) & set(self._globals)  # global ones that the order draws from
         source: Any = fetching.groups if self._iterable and inline else partial(iter, self.sampler)
 
         if start.step:
             self.seed, self.turn = notes["seed"], notes["turn"]
             self._replay(source, notes, skip=start.step if inline or not self._iterable else 0)
-            return
-        if restoring:
-            restore(self._all, notes["generators"])
-        self._start = start._replace(block={**notes, "generators": self._now(self._own)})
-        self.turn = notes.get("turn", 0) if self._persistent else 0
-        # The draws and their order are torch's, which with workers begins a sampler twice.
-        if self.turn:
-            self.seed = notes["seed"]
         else:
-            early = inline and not self._iterable
-            self._items = self._marked(source) if early else iter(self.sampler)
-            self.seed = int(torch.empty((), dtype=torch.int64).random_(generator=loader.generator))
-            if early:
-                return
-        self._items = self._marked(source)
+            if restoring:
+                restore(self._all, notes["generators"])
+            self._begin(source, notes, loader.generator, early=inline and not self._iterable)
 
     def next(self) -> Any:
         return next(self._items) if len(self._marks) > 1 else self._marked(self._items.__next__)
@@ -125,6 +115,18 @@ class Order:
         more = list(islice(self._items, 1))
         self._items = chain(more, self._items)
         return not more
+
+    def _begin(self, source: Callable[[], Iterator[Any]], notes: dict[str, Any], generator: Any, early: bool) -> None:
+        """The draws and their order are torch's. Unless `early`, it begins the sampler again after drawing the seed."""
+        self._start = self._start._replace(block={**notes, "generators": self._now(self._own)})
+        self.turn = notes.get("turn", 0) if self._persistent else 0
+        if self.turn:
+            self.seed = notes["seed"]
+        else:
+            self._items = self._marked(source) if early else iter(self.sampler)
+            self.seed = int(torch.empty((), dtype=torch.int64).random_(generator=generator))
+        if self.turn or not early:
+            self._items = self._marked(source)
 
     def _replay(self, source: Callable[[], Iterator[Any]], notes: dict[str, Any], skip: int) -> None:
         self._marks = opened, begun = notes["marks"]
