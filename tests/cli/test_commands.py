@@ -126,6 +126,13 @@ def test_convert_writes_to_a_url(rows, run, report, tmp_path):
     assert f"{url} exists" in run("convert", rows, url, status=1).stderr
 
 
+def test_cache_counts_an_upload_that_is_being_made_and_leaves_it_alone(report, tmp_path):
+    reports = []
+    rows = fl.as_dataset({"n": [1]}).map(lambda row: reports.append(report("cache", "--clear")) or row)
+    assert len(fl.read(fl.write(rows, f"memory://{tmp_path.name}/a.jsonl"))) == 1
+    assert reports[-1]["entries"] == 1
+
+
 def test_cache_clears_its_own_files_but_not_others_or_one_being_built(rows, report, monkeypatch):
     monkeypatch.setattr(origins, "SMALL_BYTES", 0)
     folder = Path(os.environ["FEEDLINE_CACHE"])

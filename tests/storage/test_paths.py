@@ -66,6 +66,14 @@ def test_what_names_no_file_is_refused(source, error, message):
         find_files(source)
 
 
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+@pytest.mark.parametrize("source", ["d/pipe.csv", "d/*.csv", "d"])
+def test_a_pipe_is_refused_however_it_is_reached(source):
+    os.mkfifo("d/pipe.csv")
+    with pytest.raises(ValueError, match=r"pipe\.csv is a pipe"):
+        find_files(source, [".csv"])
+
+
 def test_a_file_is_found_after_the_working_folder_changes():
     file = File.at("d/b.csv")
     os.chdir("d")

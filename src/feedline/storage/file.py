@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import stat
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import methodcaller
@@ -33,6 +34,8 @@ class File:
     def at(cls, name: str, path: str | None = None) -> "File":
         where = Path(path or name).absolute()
         status = where.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise ValueError(f"{name} is a pipe or a device, which cannot be read twice. Save it to a file first.")
         return cls(name, str(where), status.st_size, status.st_mtime_ns)
 
     def refreshed(self) -> "File":

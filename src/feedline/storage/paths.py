@@ -79,19 +79,12 @@ def _matches(name: str) -> list[str]:
 
 
 def _expand(name: str, suffixes: Sequence[str]) -> list[str]:
-    names = [file for match in _matches(name) for file in _files_of(match, suffixes)]
+    names = []
+    for match in _matches(name):
+        names += of_format(list(_walk(Path(match))), suffixes) if Path(match).is_dir() else [match]
     if not names:
         raise FileNotFoundError(errno.ENOENT, "No data files in", name)
     return names
-
-
-def _files_of(name: str, suffixes: Sequence[str]) -> list[str]:
-    path = Path(name)
-    if path.is_dir():
-        return of_format(list(_walk(path)), suffixes)
-    if path.exists() and not path.is_file():
-        raise ValueError(f"{name} is a pipe or a device, which cannot be read twice. Save it to a file first.")
-    return [name]
 
 
 def _walk(folder: Path) -> Iterator[str]:
