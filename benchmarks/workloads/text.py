@@ -3,16 +3,19 @@
 Each epoch does all of it anew. The ids come out unpadded, in blocks, so that little of the time is batching.
 """
 
+import os
 import shutil
 import string
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.sentences import WORDS, Sentences
-from benchmarks.workload import Epochs, Workload
+from benchmarks.workload import Epochs, Limit, Workload
 
 VOCABULARY, BLOCK = 25_000, 1000  # the first has 0 for padding and 1 for unknown words, as Keras has them
 
@@ -127,11 +130,32 @@ def with_podium(folder: Path) -> Epochs:
     return epoch
 
 
+def kernels_alone(folder: Path) -> list[Callable[[], object]]:
+    """Each core splits, codes and counts its share of the reviews, which are in memory already."""
+    import pyarrow.csv
+
+    from feedline.kernels.codes import count
+    from feedline.text.coders import Words
+
+    texts = [text.encode() for text in pyarrow.csv.read_csv(folder / "reviews.csv")["text"].to_pylist()]
+    data, offsets = np.frombuffer(b"".join(texts), np.uint8), np.cumsum([0, *map(len, texts)])
+
+    def work(starts: range) -> None:
+        words, (counts, order, rows) = Words(lower=True), np.zeros((3, 2 * WORDS), np.int64)
+        for start in starts:
+            codes, lengths = words.split(data, offsets[start : start + BLOCK + 1])
+            count(codes, lengths.cumsum() - lengths, lengths, counts, order, rows)
+
+    cores = os.cpu_count() or 1
+    return [partial(work, range(core * BLOCK, len(texts), cores * BLOCK)) for core in range(cores)]
+
+
 WORKLOAD = Workload(
     summary="a CSV of 50k reviews, 11.5M words: read, lower, split, vocabulary of 25k, ids; no cache",
     write=write,
     feedline=with_feedline,
     peers={"HF datasets": with_datasets, "Keras": with_keras, "Podium": with_podium},
+    limit=Limit("splitting and counting alone", kernels_alone),
     rows=rows_of,
     shuffled=False,
     first=5,

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.text import BOS, EOS, PAD, UNK, Field, TabularDataset, Vocab, lexicons
+from feedline.text import BOS, EOS, PAD, UNK, Field, TabularDataset, Vocab, coders
 
 SPACES = [char for char in map(chr, range(sys.maxunicode + 1)) if char.isspace()]
 # Final sigma, letters whose lower case is longer or shorter, and the neighbours of white space and of A-Z.
@@ -32,7 +32,7 @@ def random_rows(rng, count):
 @pytest.mark.parametrize("lower", [False, True])
 @pytest.mark.parametrize("count", [0, 1, 40, 3000])
 def test_tokens_counts_and_ids_equal_plain_python(monkeypatch, count, lower):
-    monkeypatch.setattr(lexicons, "FIRST_SIZE", 8)
+    monkeypatch.setattr(coders, "FIRST_SIZE", 8)
     monkeypatch.setattr("feedline.data.reading.default_threads", lambda: 3)
     rows = random_rows(random.Random(count), count)
     expected = [(row.lower() if lower else row).split() for row in rows]
@@ -65,6 +65,28 @@ def test_lone_surrogates_and_rows_from_a_map_are_split_too():
     rows = ["A\ud800 \udfffB", "c"]
     source = fl.as_dataset(range(2)).map(lambda i: {"text": rows[i]})
     assert tokens_of(source, pretokenize_hooks=str.lower) == [["a\ud800", "\udfffb"], ["c"]]
+
+
+@pytest.mark.parametrize("options", [{"max_size": 40}, {"min_freq": 3}, {"max_size": 3}, {}], ids=str)
+@pytest.mark.parametrize("missing", [[], [None]], ids=str)
+def test_a_vocabulary_that_never_sees_the_rare_words_is_the_same(monkeypatch, options, missing):
+    monkeypatch.setattr("feedline.data.reading.default_threads", lambda: 3)
+    rows = random_rows(random.Random(1), 4000)
+    rows[1500:1500] = ["<BOS> <UNK>", *missing]
+
+    def read(tokenizer):
+        vocab = Vocab(specials=(UNK(), BOS()), **options)
+        field = Field("text", tokenizer, numericalizer=vocab, pretokenize_hooks=str.lower, allow_missing_data=True)
+        train, test = TabularDataset({"text": rows}, [field]).split(0.9)
+        return vocab.itos, train.column("text").tolist(), test.column("text").tolist()
+
+    assert read("split") == read(lambda text: text.split())
+
+
+def test_words_are_looked_up_among_any_tokens():
+    vocab = Vocab.from_itos([UNK(), "a b", " c", "", 7, None, "\ud800", "b", "absent", "<PAD>", PAD()])
+    ds = TabularDataset({"text": ["a b c 7 <UNK> <PAD>"]}, [Field("text", numericalizer=vocab)])
+    assert ds.column("text").tolist() == [[0, 7, 0, 0, 0, 9]]
 
 
 def test_splitting_makes_no_python_call_a_row():

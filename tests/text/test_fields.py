@@ -204,6 +204,8 @@ class TestErrorsNameTheFieldAndTheRow:
             of(Field("x"), 3)
         with pytest.raises(fl.DataError, match=r'row 0, .*field "x" takes one label.*MultilabelField'):
             of(LabelField("x"), ["a", "b"])
+        with pytest.raises(fl.DataError, match=r'row 0, .*field "x" takes one label'):
+            of(MultioutputField([LabelField("x")]), "a b")
 
     def test_a_numericalizer_that_fails_but_only_on_a_row_that_is_read(self):
         ds = of(LabelField("x", int), "1", "n/a")

@@ -22,33 +22,55 @@ _LANES = 64
 _SPACE = 32
 _GROUP = 256
 _KEY = 16  # bytes of a word that its key holds
-_SPACES = np.uint64(0x2020202020202020)
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _OTHER_ODD = np.uint64(0xC2B2AE3D27D4EB4F)
-_MASKS = np.array([(1 << 8 * min(max(size - 8, 0), 8)) - 1 for size in range(_KEY + 9)], np.uint64)
+_MASKS = np.tril(np.full((_KEY + 1, _KEY), 255, np.uint8), -1).reshape(-1)  # row n keeps n bytes
 
 
-def _load(context: Any, builder: Any, data: Any, args: Any, kind: Any) -> Any:
-    address = builder.gep(context.make_array(data)(context, builder, args[0]).data, [args[1]])
-    return builder.load(builder.bitcast(address, kind.as_pointer()), align=1)
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _eight(typing: Any, data: Any, at: Any) -> Any:
-    """The eight bytes from `data[at]`, as one number."""
-    return types.uint64(data, types.int64), lambda c, builder, _, args: _load(c, builder, data, args, ir.IntType(64))
+def _vector_at(context: Any, builder: Any, kind: Any, array: Any, at: Any, lanes: int) -> Any:
+    address = builder.gep(context.make_array(kind)(context, builder, array).data, [at])
+    return builder.bitcast(address, ir.VectorType(ir.IntType(8), lanes).as_pointer())
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def _filled(typing: Any, data: Any, at: Any) -> Any:
-    """A bit for each of the 64 bytes from `data[at]`: set unless it is a space."""
+def _filled(typing: Any, text: Any, at: Any) -> Any:
+    """A bit for each of the 64 bytes from `text[at]`: set unless it is a space."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = ir.VectorType(ir.IntType(8), _LANES)
-        differs = builder.icmp_unsigned("!=", _load(context, builder, data, args, vector), vector([_SPACE] * _LANES))
-        return builder.bitcast(differs, ir.IntType(_LANES))
+        loaded = builder.load(_vector_at(context, builder, text, args[0], args[1], _LANES), align=1)
+        return builder.bitcast(builder.icmp_unsigned("!=", loaded, loaded.type([_SPACE] * _LANES)), ir.IntType(_LANES))
 
-    return types.uint64(data, types.int64), build
+    return types.uint64(text, types.int64), build
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _put_key(typing: Any, text: Any, start: Any, masks: Any, keys: Any, at: Any) -> Any:
+    """Write the key of the word at `text[start]` from `keys[at]` on: 16 bytes, which are zero only beyond its end."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        loaded = builder.load(_vector_at(context, builder, text, args[0], args[1], _KEY), align=1)
+        key = builder.xor(loaded, loaded.type([_SPACE] * _KEY))
+        ends = builder.bitcast(builder.icmp_unsigned("==", key, key.type(None)), ir.IntType(_KEY))
+        size = builder.zext(builder.cttz(ends, ir.IntType(1)(0)), ir.IntType(64))
+        row = _vector_at(context, builder, masks, args[2], builder.mul(size, size.type(_KEY)), _KEY)
+        target = _vector_at(context, builder, keys, args[3], args[4], _KEY)
+        builder.store(builder.and_(key, builder.load(row, align=1)), target, align=1)
+        return context.get_dummy_value()
+
+    return types.none(text, types.int64, masks, keys, types.int64), build
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _differ(typing: Any, keys: Any, at: Any, others: Any, other_at: Any) -> Any:
+    """Whether the keys from `keys[at]` and from `others[other_at]` on differ."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        one = builder.load(_vector_at(context, builder, keys, args[0], args[1], _KEY), align=1)
+        other = builder.load(_vector_at(context, builder, others, args[2], args[3], _KEY), align=1)
+        lanes = builder.bitcast(builder.icmp_unsigned("!=", one, other), ir.IntType(_KEY))
+        return builder.icmp_unsigned("!=", lanes, lanes.type(0))
+
+    return types.boolean(keys, types.int64, others, types.int64), build
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -78,11 +100,11 @@ def _blank_wide_spaces(text: Bytes, start: int, end: int) -> None:
 
 
 @kernel
-def find_words(data: Bytes, offsets: Ints, lower: bool, text: Bytes, edges: Ints, lengths: Ints) -> int:
+def find_words(data: Bytes, offsets: Ints, lower: bool, text: Bytes, starts: Ints, lengths: Ints) -> int:
     """Copy each row into `text`, with a space after it and for all white space; with `lower`, A-Z become a-z.
 
-    `edges` gets where each word starts and ends in `text`, and `lengths` the words in each row. Both `text` and `edges`
-    need room for the rows' bytes, one more for each row, and SLACK. Returns the number of words.
+    `starts` gets where each word begins in `text`, and `lengths` the words in each row. `text` needs room for the rows'
+    bytes, one more for each row, and SLACK; `starts` for half as many. Returns the number of words.
     """
     shift = np.uint8(32 if lower else 0)
     used = found = 0
@@ -104,77 +126,81 @@ def find_words(data: Bytes, offsets: Ints, lower: bool, text: Bytes, edges: Ints
         before, carry = found, np.uint64(0)
         for at in range(used, end + 1, _LANES):
             filled = _filled(text, at)
-            changes = filled ^ (filled << np.uint64(1) | carry)
+            firsts = filled & ~(filled << np.uint64(1) | carry)
             carry = filled >> np.uint64(63)
-            count = _ones(changes)
+            count = _ones(firsts)
             # Eight at a time, wanted or not: a loop that ends at the last one would be mispredicted.
             for group in range(found, found + count, 8):
                 for place in range(8):
-                    edges[np.uint64(group + place)] = at + _lowest(changes)
-                    changes &= changes - np.uint64(1)
+                    starts[np.uint64(group + place)] = at + _lowest(firsts)
+                    firsts &= firsts - np.uint64(1)
             found += count
-        lengths[row] = (found - before) >> 1
+        lengths[row] = found - before
         used = end + 1
-    return found >> 1
+    return found
 
 
 @kernel
 def intern(
-    text: Bytes, edges: Ints, codes: Codes, slots: Codes, keys: Keys, starts: Ints, words: Bytes, known: int
+    text: Bytes, starts: Ints, codes: Codes, slots: Codes, keys: Keys, places: Ints, words: Bytes, known: int
 ) -> tuple[int, int]:
     """Put each word's number in `codes`, until they are done or the table is full. Returns how many, and `known`.
 
-    The table holds `known` words. Word `n` lies at `words[starts[n]:]`, before a space, and its first 16 bytes are in
-    `keys[2 * n : 2 * n + 2]`. `slots` has n at about the word's hash, or -1; it is larger, and a power of two.
+    The table holds `known` words. Word `n` lies at `words[places[n]:]`, before a space. Unless it has 16 bytes or more,
+    its key is `keys[2 * n + 2 : 2 * n + 4]`; all other keys are zero. `slots` has n at about the word's hash, or -1; it
+    is larger, and a power of two.
     """
     wrap = np.uint64(len(slots) - 1)
     shift = np.uint64(64 - _ones(wrap))
-    heads, tails, hashes = np.empty(_GROUP, np.uint64), np.empty(_GROUP, np.uint64), np.empty(_GROUP, np.uint64)
+    wanted, hashes, misses = np.empty(2 * _GROUP, np.uint64), np.empty(_GROUP, np.uint64), np.empty(_GROUP, np.int64)
     # A group goes through short loops without branches, so that its cache misses overlap.
     for group in range(0, len(codes), _GROUP):
-        count = min(_GROUP, len(codes) - group)
-        for at in range(count):
-            start = edges[np.uint64(2 * (group + at))]
-            size = edges[np.uint64(2 * (group + at) + 1)] - start
-            # No word holds a space, so after this a zero byte can only mean that the word has ended.
-            heads[at] = head = (_eight(text, start) ^ _SPACES) & _MASKS[np.uint64(min(size, _KEY) + 8)]
-            tails[at] = tail = (_eight(text, start + 8) ^ _SPACES) & _MASKS[np.uint64(min(size, _KEY))]
-            hashes[at] = state = (head ^ head >> np.uint64(32)) * _ODD + tail * _OTHER_ODD
-            prefetch_item(slots, np.int64(state >> shift))
-        for at in range(count):
-            codes[np.uint64(group + at)] = code = slots[hashes[at] >> shift]
-            prefetch_item(keys, 2 * code)
-        for at in range(count):
-            code = codes[np.uint64(group + at)]
-            key = np.uint64(2 * max(code, 0))
-            differs = keys[key] ^ heads[at] | keys[key + np.uint64(1)] ^ tails[at] | tails[at] >> np.uint64(56)
-            codes[np.uint64(group + at)] = code | -np.int32(differs != 0)
+        firsts, found = starts[group : group + _GROUP], codes[group : group + _GROUP]
+        for at in range(len(found)):
+            _put_key(text, firsts[at], _MASKS, wanted, 2 * at)
+            head, tail = wanted[np.uint64(2 * at)], wanted[np.uint64(2 * at + 1)]
+            hashes[at] = slot = ((head ^ head >> np.uint64(32)) * _ODD + tail * _OTHER_ODD) >> shift
+            prefetch_item(slots, np.int64(slot))
+        for at in range(len(found)):
+            found[at] = code = slots[hashes[at]]
+            prefetch_item(keys, 2 * code + 2)
+        missed = 0
+        for at in range(len(found)):
+            misses[np.uint64(missed)] = at
+            missed += _differ(keys, 2 * found[at] + 2, wanted, 2 * at)
 
-        for at in range(count):  # the words that are new, long, or not in their first slot
-            if codes[np.uint64(group + at)] >= 0:
-                continue
-            start, state = edges[2 * (group + at)], hashes[at]
-            size = edges[2 * (group + at) + 1] - start
-            for byte in range(start + _KEY, start + size):
-                state = (state ^ state >> np.uint64(29) ^ np.uint64(text[byte])) * _ODD
-            slot = state >> shift
+        for miss in range(missed):  # the words that are new, long, or not in their first slot
+            at = misses[miss]
+            start, slot, size = firsts[at], hashes[at], _KEY - 1
+            long = wanted[2 * at + 1] >> np.uint64(56) != 0
+            if long:
+                while text[start + size] != _SPACE:
+                    slot = (slot ^ slot >> np.uint64(29) ^ np.uint64(text[start + size])) * _ODD
+                    size += 1
+                slot >>= shift
             while slots[slot] >= 0:
                 code = slots[slot]
-                if keys[2 * code] == heads[at] and keys[2 * code + 1] == tails[at]:
-                    same = _KEY
-                    while same <= size and text[start + same] == words[starts[code] + same]:
+                if not long:
+                    if not _differ(keys, 2 * code + 2, wanted, 2 * at):
+                        break
+                elif places[code + 1] - places[code] == size + 1:
+                    same = 0
+                    while same < size and text[start + same] == words[places[code] + same]:
                         same += 1
-                    if same > size:  # the spaces after them matched too
+                    if same == size:
                         break
                 slot = (slot + np.uint64(1)) & wrap
             if slots[slot] < 0:
-                first = starts[known]
-                if 2 * known == len(keys) or first + size + SLACK > len(words):
+                place = places[known]
+                if known + 1 == len(places) or place + size + SLACK > len(words):
                     return group + at, known
-                for byte in range(size + 1):
-                    words[first + byte] = text[start + byte]
-                keys[2 * known], keys[2 * known + 1], starts[known + 1] = heads[at], tails[at], first + size + 1
+                while text[start] != _SPACE:
+                    words[place] = text[start]
+                    place, start = place + 1, start + 1
+                words[place], places[known + 1] = _SPACE, place + 1
+                if not long:
+                    keys[2 * known + 2], keys[2 * known + 3] = wanted[2 * at], wanted[2 * at + 1]
                 slots[slot] = known
                 known += 1
-            codes[group + at] = slots[slot]
+            found[at] = slots[slot]
     return len(codes), known

@@ -15,10 +15,11 @@ from feedline.columns.spans import Spans, holder
 from feedline.data.pickling import Picklable
 from feedline.data.transforms.functions import call_each
 from feedline.errors import DataError, at_row, blame, quoted
+from feedline.text.coders import key_of
 from feedline.text.encoding import missing
 from feedline.text.field import Field
 from feedline.text.labels import LabelField, MultilabelField
-from feedline.text.lexicons import key_of
+from feedline.text.lexicon import Lexicon
 from feedline.text.specials import PAD
 from feedline.text.tokens import Tokens
 from feedline.text.vocab import unknown
@@ -38,32 +39,31 @@ class Numbering(Picklable):
     """A field's numbers for one lexicon, shared by all datasets that were cut from one."""
 
     field: Field
-    lexicon: list[Any]
+    lexicon: Lexicon
 
     @cached_property
     def numeric(self) -> bool:
         """Whether batches hold numbers. Without a numericalizer they do if the tokens are numbers."""
         if self.field.vocab is not None or self.field._function is not None:
             return True
-        kinds = set(map(type, self.lexicon)) - {type(None)}
+        kinds = set(map(type, self.lexicon.tokens)) - {type(None)}
         given = self.field._padding_token is not None
         return all(issubclass(kind, Real) for kind in kinds) and (given or bool(kinds))
 
     @cached_property
     def table(self) -> Table:
         field, lexicon = self.field, self.lexicon
-        gaps = np.array([token is None for token in lexicon], bool) if type(None) in set(map(type, lexicon)) else None
         if field.vocab is not None:
-            numbers = field.vocab._numbers(lexicon)
+            numbers = field.vocab._table(lexicon)
             faulty = numbers < 0
         else:
             with _NUMBERING:
-                found = list(map(self._tried, lexicon))
+                found = list(map(self._tried, lexicon.tokens))
             faulty = np.array([number is None for number in found], bool)
             good = self.stacked([number for number in found if number is not None])
             numbers = np.zeros((len(found), *good.shape[1:]), good.dtype)
             numbers[~faulty] = good
-        if gaps is not None:
+        if gaps := [code for code, token in enumerate(lexicon.objects) if token is None]:
             numbers = numbers if numbers.dtype.kind == "f" else numbers.astype(np.asarray(field._missing_token).dtype)
             numbers[gaps], faulty[gaps] = field._missing_token, not field._allow_missing
         return Table(numbers, faulty if faulty.any() else None)
@@ -76,7 +76,7 @@ class Numbering(Picklable):
                 raise DataError(missing(field))
             return field._missing_token
         if field.vocab is not None:
-            if (known := field.vocab._numbers([token])[0]) < 0:
+            if (known := field.vocab._table(Lexicon([token]))[0]) < 0:
                 raise DataError(f"in the field {quoted(field.name)}, {unknown(token)}")
             return known
         try:
@@ -128,7 +128,7 @@ class FieldColumn(Picklable):
     @classmethod
     def of(cls, field: Field, tokens: Tokens) -> "FieldColumn":
         shaped = isinstance(field, MultilabelField) or field._fixed_length is not None
-        singles = bool(tokens.single.all()) and any(token is not None for token in tokens.lexicon)
+        singles = bool(tokens.single.all()) and any(token is not None for token in tokens.lexicon.tokens)
         flat = isinstance(field, LabelField) or (singles and not shaped)
         return cls(field, tokens, Numbering(field, tokens.lexicon), flat)
 
@@ -173,7 +173,7 @@ class FieldColumn(Picklable):
     def _looked_up(self, rows: Array) -> Spans:
         table = self.numbering.table
         if table.faulty is not None and (found := self.tokens.first_with(rows, table.faulty)):
-            token = self.tokens.lexicon[found[1]]
+            token = self.tokens.lexicon.tokens[found[1]]
             try:
                 self.numbering.number(token)  # to raise its own error
             except Exception as error:

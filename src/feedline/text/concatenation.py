@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from feedline.columns.spans import offsets_of
 from feedline.errors import quoted
 from feedline.text.candidates import Candidate
 from feedline.text.columns import FieldColumn
 from feedline.text.dataset import Dataset, count_eagerly, made_of
 from feedline.text.field import Field
 from feedline.text.loading import outputs_of
-from feedline.text.tokens import Tokens, joined
+from feedline.text.pile import Piece, Pile
+from feedline.text.tokens import Tokens
 
 
 def concat(
@@ -73,13 +73,13 @@ def _require_equal(name: str, columns: Sequence[FieldColumn]) -> None:
         if own is not None and first is not None:
             detail = f"they have {len(first):,} and {len(own):,} entries"
             lexicon = column.tokens.lexicon
-            here, there = own._numbers(lexicon), first._numbers(lexicon)
+            here, there = own._table(lexicon), first._table(lexicon)
             if found := column.tokens.first_with(np.arange(len(column.tokens)), here != there):
                 row, code = found
                 numbers = ["no number" if table[code] < 0 else table[code] for table in (here, there)]
                 detail = (
-                    f"in row {row} of dataset {number}, {quoted(lexicon[code])} is {numbers[0]}, but in dataset 0 it "
-                    f"would be {numbers[1]}"
+                    f"in row {row} of dataset {number}, {quoted(lexicon.tokens[code])} is {numbers[0]}, but in "
+                    f"dataset 0 it would be {numbers[1]}"
                 )
         raise ValueError(
             f"datasets 0 and {number} number the field {quoted(name)} differently: {detail}. Load them with one "
@@ -88,6 +88,7 @@ def _require_equal(name: str, columns: Sequence[FieldColumn]) -> None:
 
 
 def _joined(parts: Sequence[Tokens]) -> Tokens:
-    edges = offsets_of([len(part.lexicon) for part in parts])
-    places = [np.arange(edges[number], edges[number + 1], dtype=np.int32) for number in range(len(parts))]
-    return joined([token for part in parts for token in part.lexicon], list(zip(parts, places, strict=True)))
+    pile = Pile()
+    for part in parts:
+        pile.add(Piece(object(), part.lexicon.tokens, part.codes, part.single, part.raw))
+    return pile.finish()

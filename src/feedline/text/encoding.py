@@ -10,17 +10,17 @@ import pyarrow as pa
 
 from feedline.columns.column import Column, is_instance, row_values
 from feedline.columns.memory import Array
-from feedline.columns.spans import offsets_of
+from feedline.columns.spans import Spans, offsets_of
 from feedline.data.transforms.functions import call_each
 from feedline.errors import DataError, quoted
+from feedline.text.coders import Objects, Words
 from feedline.text.field import Field, Splitting
 from feedline.text.labels import LabelField
-from feedline.text.lexicons import Objects, Words
-from feedline.text.pile import Piece, Pile, piece
+from feedline.text.pile import Piece, Pile, piece_of
 from feedline.text.specials import BOS, EOS, Special
 
 
-class Lexicons(threading.local):
+class Coders(threading.local):
     def __init__(self, outputs: int, lower: bool) -> None:
         self.words = Words(lower)
         self.objects = [Objects() for _ in range(outputs)]
@@ -37,10 +37,11 @@ class Encoder:
         self._hooked = bool(self._pre) and not self._lower
         unhooked = not any(output._post for output in self.outputs)
         applied = {type(special).apply for output in self.outputs for special in _applied(output)}
-        self._splits = self._tokenizer is str.split and unhooked and applied <= {BOS.apply, EOS.apply}
+        sequences = not any(isinstance(output, LabelField) for output in self.outputs)
+        self._splits = self._tokenizer is str.split and unhooked and sequences and applied <= {BOS.apply, EOS.apply}
         self._copies = self._tokenizer is None and unhooked and not applied
         self.runs_user_code = self._hooked or not (self._splits or self._copies)
-        self._lexicons = Lexicons(len(self.outputs), self._lower)
+        self._coders = Coders(len(self.outputs), self._lower)
         self.piles = [Pile(_applied(output) if self._splits else ()) for output in self.outputs]
 
     def encode(self, column: Column) -> list[Piece]:
@@ -59,24 +60,24 @@ class Encoder:
         values = row_values(column)
         if not is_text or self._pre or not all(values):
             values = call_each(self._prepared, values)
-        outputs = list(zip(self.outputs, self._lexicons.objects, strict=True))
+        outputs = list(zip(self.outputs, self._coders.objects, strict=True))
         if set(map(type, values)) == {str}:
             if self._splits:
                 texts = [text.encode(errors="surrogatepass") for text in values]
                 return self._split(np.frombuffer(b"".join(texts), np.uint8), offsets_of(list(map(len, texts))), values)
             if self._copies:
-                return [piece(lexicon, values, values if field._keep_raw else None) for field, lexicon in outputs]
+                return [piece_of(coder, values, values if field._keep_raw else None) for field, coder in outputs]
         by_output = zip(*call_each(self._tokenized, values), strict=True)
         return [
-            piece(lexicon, [tokens for _, tokens in rows], [raw for raw, _ in rows] if field._keep_raw else None)
-            for (field, lexicon), rows in zip(outputs, by_output, strict=True)
+            piece_of(coder, [tokens for _, tokens in rows], [raw for raw, _ in rows] if field._keep_raw else None)
+            for (field, coder), rows in zip(outputs, by_output, strict=True)
         ]
 
     def _split(self, data: Array, offsets: Array, raw: list[Any] | None) -> list[Piece]:
-        words = self._lexicons.words
-        codes, lengths = words.split(data, offsets)
-        single = np.zeros(len(lengths), bool)
-        return [Piece(words, codes, lengths, single, raw if field._keep_raw else None) for field in self.outputs]
+        words = self._coders.words
+        codes = Spans.packed(*words.split(data, offsets))
+        news, single = words.news(), np.zeros(len(codes), bool)
+        return [Piece(words, news, codes, single, raw if field._keep_raw else None) for field in self.outputs]
 
     def _prepared(self, value: Any) -> Any:
         """After the pre-tokenize hooks; None if it is missing. An empty cell is no tokens, but it is no label."""

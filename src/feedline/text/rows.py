@@ -9,12 +9,12 @@ from feedline.columns.block import Columns
 from feedline.columns.memory import Array
 from feedline.data.table import Table
 from feedline.errors import Place, quoted
+from feedline.text.coders import Objects
 from feedline.text.columns import FieldColumn
 from feedline.text.encoding import listed, missing
 from feedline.text.example import Example
-from feedline.text.lexicons import Objects
 from feedline.text.loading import outputs_of
-from feedline.text.pile import Pile, piece
+from feedline.text.pile import Pile, piece_of
 
 
 def examples(columns: Mapping[str, FieldColumn], rows: Array) -> list[Example]:
@@ -39,7 +39,8 @@ def columns_of(given: Iterable[Mapping[str, Any]], fields: Any) -> list[FieldCol
             if pair[1] is None and not field._allow_missing:
                 raise Place(None, "row", number).error(missing(field))
         raw = [raw for raw, _ in pairs] if any(raw is not None for raw, _ in pairs) else None
-        pile = Pile().add(piece(Objects(), [listed(tokens) for _, tokens in pairs], raw))
+        pile = Pile()
+        pile.add(piece_of(Objects(), [listed(tokens) for _, tokens in pairs], raw))
         columns.append(FieldColumn.of(field, pile.finish()))
     return columns
 

@@ -13,8 +13,9 @@ from feedline import arguments
 from feedline.columns.memory import Array
 from feedline.data.pickling import Picklable
 from feedline.errors import DataError, FeedlineError, quoted
-from feedline.text import vocab_file
+from feedline.text import frequencies, vocab_file
 from feedline.text.candidates import Candidate, training_columns
+from feedline.text.lexicon import Lexicon
 from feedline.text.specials import BOS, EOS, MASK, PAD, SEP, UNK, Special
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ class Vocab(Picklable):
         self._min_freq = arguments.whole("min_freq", min_freq)
         self._keep_freqs = arguments.flag("keep_freqs", keep_freqs)
         self._eager = arguments.flag("eager", eager)
-        self._freqs: dict[Any, int] | None = {}
+        self._freqs: frequencies.Frequencies = {}
         self._candidates: list[Candidate] = []
         self._itos: list[Any] = list(self._specials)
         self._stoi: dict[Any, int] = {token: index for index, token in enumerate(self._itos)}
@@ -98,14 +99,14 @@ class Vocab(Picklable):
         >>> Vocab.load("vocab.json").numericalize(["a", "b"])
         array([1, 0])
         """
-        vocab_file.write(path, self.itos, self._freqs)
+        vocab_file.write(path, self.itos, self._freqs if self._keep_freqs else None)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read what `save` wrote. Your own `Special` classes must be defined by then; no code is imported or run."""
         itos, freqs = vocab_file.read(path)
         vocab = cls.from_itos(itos)
-        vocab._freqs, vocab._keep_freqs = freqs, freqs is not None
+        vocab._freqs, vocab._keep_freqs = freqs or {}, freqs is not None
         return vocab
 
     @property
@@ -132,7 +133,7 @@ class Vocab(Picklable):
     def get_freqs(self) -> Counter[Any]:
         """How often each token occurred, also those that got no number. It needs `keep_freqs=True`."""
         self.finalize()
-        if self._freqs is None:
+        if not self._keep_freqs:
             raise FeedlineError("this vocabulary has not kept its counts. Make it with Vocab(keep_freqs=True).")
         return Counter(self._freqs)
 
@@ -149,7 +150,7 @@ class Vocab(Picklable):
     def numericalize(self, data: str | Iterable[Any]) -> Array:
         """The numbers of a token, or of several. An unknown one is `UNK`, or an error where there is no `UNK`."""
         tokens = [data] if isinstance(data, str) else list(data)
-        numbers = self._numbers(tokens)
+        numbers = self._table(Lexicon(tokens))
         if (numbers < 0).any():
             raise DataError(unknown(tokens[numbers.argmin()]))
         return numbers
@@ -173,8 +174,8 @@ class Vocab(Picklable):
     def __iadd__(self, tokens: Iterable[Any]) -> Self:
         if self._finalized:
             raise FeedlineError("this vocabulary is finalised, and cannot change. Add tokens before its first use.")
-        counts = Counter(_listed("what is added to a Vocab", tokens))
-        self._add(list(counts), list(counts.values()))
+        frequencies.add(self._freqs, Counter(_listed("what is added to a Vocab", tokens)).items())
+        self._drop_specials()
         return self
 
     def __len__(self) -> int:
@@ -193,54 +194,34 @@ class Vocab(Picklable):
         return self is other or (isinstance(other, Vocab) and self.itos == other.itos)
 
     def __repr__(self) -> str:
-        size = len(self._itos if self._finalized else self._freqs or ())
+        size = len(self._itos if self._finalized else self._freqs)
         return (
             f"{type(self).__name__}({{specials: {self._specials!r}, eager: {self._eager}, "
             f"is_finalized: {self._finalized}, size: {size}}})"
         )
 
-    def _numbers(self, tokens: Sequence[Any]) -> Array:
-        """With -1 for an unknown token, if there is no UNK."""
-        stoi = self.stoi
-        return np.fromiter(map(stoi.get, tokens, [stoi.get(UNK(), -1)] * len(tokens)), np.int64, len(tokens))
+    def _table(self, lexicon: Lexicon) -> Array:
+        """The number of each of its tokens, with -1 for an unknown one if there is no UNK."""
+        return lexicon.numbers(self.stoi, self.stoi.get(UNK(), -1))
 
-    def _count(self, columns: Sequence["FieldColumn"]) -> None:
-        """Count one dataset. Where its fields share this vocabulary, tokens appear row by row."""
-        own = [(column.tokens, column.tokens.counted()) for column in columns if column.field.vocab is self]
-        if own:
-            found = [token for tokens, seen in own for token in map(tokens.lexicon.__getitem__, seen.codes.tolist())]
-            counts = np.concatenate([seen.counts for _, seen in own])
-            if len(own) > 1:
-                order = np.argsort(np.concatenate([seen.rows for _, seen in own]), kind="stable")
-                found, counts = [found[place] for place in order.tolist()], counts[order]
-            try:
-                self._add(found, counts.tolist())
-            except TypeError as error:
-                names = [column.field.name for column in columns if column.field.vocab is self]
-                error.add_note(f"A vocabulary counts text, numbers or tuples. Check the tokens of {quoted(names)}.")
-                raise
+    def _count(self, columns: Sequence["FieldColumn"], cut: frequencies.Cut | None = None) -> None:
+        frequencies.add_columns(self._freqs, [column for column in columns if column.field.vocab is self], cut)
+        self._drop_specials()
 
-    def _add(self, tokens: list[Any], counts: list[int]) -> None:
-        freqs = self._freqs or dict(zip(tokens, counts, strict=True))
-        if self._freqs or len(freqs) < len(tokens):
-            freqs = self._freqs or {}
-            for token, count in zip(tokens, counts, strict=True):
-                freqs[token] = freqs.get(token, 0) + count
+    def _drop_specials(self) -> None:
         for token in (None, *self._specials):
-            freqs.pop(token, None)
-        self._freqs = freqs
+            self._freqs.pop(token, None)
 
-    def _finish(self, datasets: Iterable[Sequence["FieldColumn"]]) -> None:
+    def _finish(self, datasets: Sequence[Sequence["FieldColumn"]]) -> None:
+        cut = frequencies.Cut(self._min_freq, self._max_size)
+        alone = len(datasets) == 1 and not self._freqs and not self._keep_freqs
         for columns in () if self._eager and self._freqs else datasets:
-            self._count(columns)
-        freqs = self._freqs or {}
-        tokens, counts = list(freqs), np.fromiter(freqs.values(), np.int64, len(freqs))
-        order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts >= self._min_freq)]
-        self._settle([*self._specials, *map(tokens.__getitem__, order[: self._max_size].tolist())][: self._max_size])
+            self._count(columns, cut if alone else None)
+        self._settle([*self._specials, *cut.tokens(self._freqs)][: self._max_size])
 
     def _settle(self, itos: list[Any]) -> None:
         self._itos, self._stoi = itos, {token: index for index, token in enumerate(itos) if token is not None}
-        self._freqs, self._candidates = self._freqs if self._keep_freqs else None, []
+        self._freqs, self._candidates = self._freqs if self._keep_freqs else {}, []
         self._finalized = True
 
 
