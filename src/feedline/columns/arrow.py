@@ -155,8 +155,8 @@ def plain(array: Any) -> Any:
         return pa.StructArray.from_arrays([plain(field) for field in array.flatten()], kind.names, mask=missing)
     if pa.types.is_fixed_size_list(kind):
         return array.cast(pa.list_(plain_type(kind.value_type), kind.list_size))
-    if pa.types.is_large_list(kind) and plain_type(kind.value_type) == kind.value_type:
-        return array
+    if is_list(kind) and plain_type(kind.value_type) == kind.value_type:
+        return array if pa.types.is_large_list(kind) else array.cast(pa.large_list(kind.value_type))
     # Not by a cast, which gives list views wrong offsets.
     return with_values(array, plain(array.flatten())) if is_list(kind) or _is_list_view(kind) else array
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from feedline.columns.memory import Array
 from feedline.columns.spans import Spans, holder
-from feedline.errors import DataError, blame, blamed
+from feedline.errors import DataError, blame, blamed, quoted
 
 
 def misfits(values: Array, dtype: np.dtype[Any], *, rounding: bool) -> Array | None:
@@ -77,7 +77,6 @@ def scalar(value: Any, dtype: np.dtype[Any], role: str) -> Array:
     """A user's pad or fill value, as an array of one element."""
     given = np.asarray([value])
     if given.shape != (1,) or given.dtype.kind not in "biuf" or misfits(given, dtype, rounding=True) is not None:
-        raise DataError(
-            f"{role} {value!r} does not fit the column's type, {dtype}. Choose another, or cast the column."
-        )
+        found = quoted(value.item() if isinstance(value, np.generic) else value)
+        raise DataError(f"{role} {found} does not fit the column's type, {dtype}. Choose another, or cast the column.")
     return given.astype(dtype)
