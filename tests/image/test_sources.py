@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import feedline as fl
+from feedline.formats import origins
 from feedline.image import CenterCrop, Decode, DecodeRaw, Pipeline, RandomResizedCrop
-from tests.image.pictures import encode, photo
+from tests.image.pictures import encode, photo, same
 
 
 def expected(shared, name, feature):
@@ -76,3 +77,19 @@ def test_a_bad_image_in_a_tfrecord_is_named_or_skipped(tmp_path, source, good, d
         assert [batch["n"].tolist() for batch in loader] == [[0, 1], [3]]
     for error in caught.value, *loader.skipped:
         assert (error.path, error.record, error.column) == (str(path), 2, "image")
+
+
+@pytest.mark.parametrize("source", [fl.read, fl.stream])
+@pytest.mark.parametrize("dtype", ["uint8", "int16"])
+def test_pixels_read_in_place_equal_those_in_memory(tmp_path, monkeypatch, source, dtype):
+    monkeypatch.setattr(origins, "SMALL_BYTES", 0)
+    images = np.arange(9 * 24).astype(dtype).reshape(9, 4, 2, 3)
+    notes = [b"x" * n for n in range(9)]  # which put the images at odd places
+    fl.write({"a": notes, "image": [image.tobytes() for image in images]}, tmp_path / "images.tfrecord")
+    records, pipeline = source(tmp_path / "images.tfrecord"), Pipeline("image", DecodeRaw((4, 2, 3), dtype))
+    as_bytes = records.map(
+        lambda row: {**row, "image": row["image"].replace(b"", b"")}
+    )  # only the pipeline gets them in place
+    for rows in records, fl.concat([records.keep("a", "image"), records]), as_bytes:
+        for batch in fl.DataLoader(rows.map(pipeline), 4, shuffle=True):
+            same(batch["image"], images[[note.count(b"x") for note in batch["a"]]])

@@ -78,6 +78,10 @@ def picked(values: Array, rows: slice | Array) -> Array:
     return values[rows]
 
 
+class LooseBytes(Spans):
+    """A column of bytes that still lie in their records. Only the transform that asked for it so ever sees it."""
+
+
 def holder(lengths: Array, element: int) -> int:
     """Which of the rows, laid back to back, holds this element."""
     return int(np.searchsorted(np.cumsum(lengths), element, side="right"))

@@ -1,6 +1,7 @@
 """A dataset with a transform applied."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from time import perf_counter
 
 import numpy as np
@@ -40,7 +41,8 @@ class Mapped(Dataset):
         return len(self._parent)
 
     def _fetch(self, request: Request) -> Block:
-        block = self._parent._fetch(request)
+        loose = self._transform._loose
+        block = self._parent._fetch(request if request.loose == loose else replace(request, loose=loose))
         started = perf_counter()
         own = request if self._arrival is None else self._arrival.part(request.indices)
         if self._transform._random:

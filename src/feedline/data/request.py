@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 
 
@@ -19,6 +20,7 @@ class Request:
     batches: a source whose columns would then take another form than in each batch alone raises `Apart`. `stretches`
     asks for only a part of each row, as a line of (start, length), and is for datasets that know their `_lengths`.
     With `again`, the rows may be asked for once more, so they must survive a function that changes them in place.
+    The column `loose` may come as `LooseBytes`, which saves a copy.
     """
 
     indices: Array
@@ -28,13 +30,16 @@ class Request:
     several: bool = False
     stretches: Array | None = None
     again: bool = False
+    loose: Name | None = None
 
     def __str__(self) -> str:
         return np.array2string(self.indices, separator=", ", threshold=16, edgeitems=5, max_line_width=1000)
 
     def at(self, indices: Array) -> "Request":
         """The same rows, by their indices in another dataset."""
-        return Request(indices, self.seed, self.epochs, self.clock, self.several, self.stretches, self.again)
+        return Request(
+            indices, self.seed, self.epochs, self.clock, self.several, self.stretches, self.again, self.loose
+        )
 
     def part(self, rows: slice | Array) -> "Request":
         epochs = self.epochs if isinstance(self.epochs, int) else self.epochs[rows]

@@ -5,12 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from feedline import arguments
 from feedline.columns import memory
@@ -92,9 +90,9 @@ def _values(column: Column) -> list[Any]:
             f"Decode takes the bytes or the paths of image files, but found {describe(column)}. Check the column's "
             "name; for images that are arrays already, leave Decode out."
         )
-    if isinstance(column, pa.Array) and column.type == pa.large_binary() and not column.null_count:
-        data, offsets = byte_spans(column, "Decode")
-        return [data.data[start:stop] for start, stop in pairwise(offsets.tolist())]
+    if (spans := byte_spans(column)) is not None:
+        data = spans.values.data
+        return [data[start:][:size] for start, size in zip(spans.starts.tolist(), spans.lengths.tolist(), strict=True)]
     # Hugging Face stores an image as both fields, of which one may be None.
     return [
         value["bytes"] or value["path"] if isinstance(value, dict) and value.keys() == {"bytes", "path"} else value

@@ -69,6 +69,10 @@ class Pipeline(Transform):
     def _writes(self) -> tuple[Name, ...]:
         return (self._column,)
 
+    @property
+    def _loose(self) -> Name | None:
+        return self._column if self._decoder else None
+
     def _apply(self, block: Block, request: Request) -> Block:
         columns = self._columns(block)
         if not columns.data and not len(columns):

@@ -1,6 +1,6 @@
 """What a pipeline starts from: images whose shapes are known before any pixel is touched."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from feedline.columns import column as columns
 from feedline.columns.collate import as_array, is_array_type
 from feedline.columns.column import Column
 from feedline.columns.memory import Array
-from feedline.columns.spans import offsets_of
+from feedline.columns.spans import LooseBytes, Spans
 from feedline.errors import DataError, blame, quoted
 
 MAX_PIXELS = 1 << 27
@@ -71,18 +71,13 @@ def one_by_one(images: Iterable[Array]) -> Iterator[Run]:
     return ((slice(row, row + 1), values, ZERO) for row, values in enumerate(images))
 
 
-def byte_spans(column: Column, step: str) -> tuple[Array, Array]:
-    """The bytes of a column, end to end, and the offsets of its rows. Those of Arrow are not copied."""
+def byte_spans(column: Column) -> Spans | None:
+    """Where the rows of a column of bytes lie, if that is in one buffer and none is missing."""
     if isinstance(column, pa.Array) and column.type == pa.large_binary() and len(column) and not column.null_count:
-        _, offsets, data = column.buffers()
-        return np.frombuffer(data or b"", np.uint8), np.frombuffer(
-            offsets, np.int64, len(column) + 1, 8 * column.offset
-        )
-    values: Sequence[Any] = columns.row_values(column)
-    for row, value in enumerate(values):
-        if not isinstance(value, bytes | bytearray):
-            raise not_an_image(f"{step} takes bytes", value, row)
-    return np.frombuffer(b"".join(values), np.uint8), offsets_of([len(value) for value in values])
+        _, ends, data = column.buffers()
+        offsets = np.frombuffer(ends, np.int64, len(column) + 1, 8 * column.offset)
+        return Spans(np.frombuffer(data or b"", np.uint8), offsets[:-1], offsets[1:] - offsets[:-1])
+    return column if isinstance(column, LooseBytes) else None
 
 
 def not_an_image(expected: str, value: Any, row: int) -> DataError:

@@ -8,11 +8,12 @@ from numpy.typing import DTypeLike
 
 from feedline import arguments
 from feedline.columns.block import Columns, naming
-from feedline.columns.column import Column, describe, export
+from feedline.columns.column import Column, describe, export, row_values
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
+from feedline.columns.spans import Spans
 from feedline.errors import DataError, blame, quoted
-from feedline.image.pixels import Pixels, byte_spans, in_memory, is_pixel_type
+from feedline.image.pixels import Pixels, byte_spans, in_memory, is_pixel_type, not_an_image
 from feedline.image.step import Decoder, side
 
 SIGNATURES = {b"\xff\xd8\xff": "JPEG", b"\x89PNG": "PNG"}
@@ -51,19 +52,29 @@ class DecodeRaw(Decoder):
 
     def _open(self, column: Column, others: Columns) -> Pixels:
         dtype = np.dtype(self.dtype)
-        data, offsets = byte_spans(column, "DecodeRaw")
+        spans = byte_spans(column) or _joined(column)
         shapes = np.empty((len(column), 3), np.int64)
         for axis, each in enumerate(self.shape):
             shapes[:, axis] = _sizes(others, each) if isinstance(each, str) else each
         # In floats, since a product of damaged sizes could wrap around to the right integer.
-        needed, found = shapes.prod(axis=1, dtype=np.float64) * dtype.itemsize, np.diff(offsets)
-        wrong = (needed != found) | (shapes < 1).any(axis=1)
+        needed = shapes.prod(axis=1, dtype=np.float64) * dtype.itemsize
+        wrong = (needed != spans.lengths) | (shapes < 1).any(axis=1)
         if wrong.any():
             row = int(wrong.argmax())
-            raise blame(_misfit(data[offsets[row] : offsets[row + 1]], shapes[row], dtype.name, needed[row]), row)
-        values = np.require(data[offsets[0] : offsets[-1]].view(dtype), requirements="A")
+            data = spans.values[spans.starts[row] :][: spans.lengths[row]]
+            raise blame(_misfit(data, shapes[row], dtype.name, needed[row]), row)
+        if dtype.itemsize > 1:  # a copy aligns the values
+            spans = Spans.packed(spans.gathered().values, spans.lengths)
         height, width, channels = (None if isinstance(each, str) else each for each in self.shape)
-        return in_memory(values, (offsets[:-1] - offsets[0]) // dtype.itemsize, shapes, (height, width, channels))
+        return in_memory(spans.values.view(dtype), spans.starts // dtype.itemsize, shapes, (height, width, channels))
+
+
+def _joined(column: Column) -> Spans:
+    values = row_values(column)
+    for row, value in enumerate(values):
+        if not isinstance(value, bytes | bytearray):
+            raise not_an_image("DecodeRaw takes bytes", value, row)
+    return Spans.packed(np.frombuffer(b"".join(values), np.uint8), np.array([len(value) for value in values], np.int64))
 
 
 def _sizes(columns: Columns, name: Name) -> Array:

@@ -43,6 +43,11 @@ class Transform(Picklable, ABC):
         """The columns that it makes or changes; None where that cannot be known."""
         return None
 
+    @property
+    def _loose(self) -> Name | None:
+        """A column that it replaces, and can take as `LooseBytes`."""
+        return None
+
     def _carried(self, notes: Mapping[Name, T]) -> Mapping[Name, T]:
         """What was known of each column, for those that come through, under their new names."""
         return notes

@@ -50,12 +50,16 @@ Faults = dict[int, Fault]
 
 
 class ColumnType(NamedTuple):
-    """`kind` is a NumPy type's name, "str", "bytes" or "json". `width` is the length that all of its lists have."""
+    """`kind` is a NumPy type's name, "str", "bytes" or "json". `width` is the length that all of its lists have.
+
+    With `loose`, single values of bytes may be given as `LooseBytes`.
+    """
 
     kind: str
     listed: bool = False
     declared: bool = False
     width: int | None = None
+    loose: bool = False
 
 
 Types = dict[str, ColumnType]

@@ -7,6 +7,7 @@ import numpy as np
 
 from feedline.columns import memory
 from feedline.columns.block import Columns, join
+from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.columns.spans import offsets_of
 from feedline.data.dataset import Dataset
@@ -43,10 +44,11 @@ class Decoder:
         places = {parser: place for place, parser in enumerate(dict.fromkeys(parsers))}
         return cls(list(places), np.array([places[parser] for parser in parsers]), types)
 
-    def __call__(self, records: Records, numbers: Array, place: Callable[[int], Place]) -> Columns:
-        """`numbers` gives each record's file. Raises for the first bad record."""
+    def __call__(self, records: Records, numbers: Array, place: Callable[[int], Place], loose: Name | None) -> Columns:
+        """`numbers` gives each record's file, and `loose` is the request's. Raises for the first bad record."""
         if len(self.parsers) == 1 or not len(records):
-            block, faults = decode(self.parsers[0], records, self.types)
+            types = {name: kind._replace(loose=True) if name == loose else kind for name, kind in self.types.items()}
+            block, faults = decode(self.parsers[0], records, types)
         else:
             groups = self.groups[numbers]
             members = {group: np.flatnonzero(groups == group) for group in np.unique(groups).tolist()}
@@ -89,8 +91,11 @@ class Undecoded(Dataset):
 
     def _fetch(self, request: Request) -> Columns:
         indices = request.indices
-        block = self._decoder(self._records[indices], self._numbers[indices], lambda row: self._locate(indices[row]))
-        matrices = (block[name] for name, kind in self._decoder.types.items() if kind.width)
+        block = self._decoder(
+            self._records[indices], self._numbers[indices], lambda row: self._locate(indices[row]), request.loose
+        )
+        types = self._decoder.types
+        matrices = (block[name] for name, each in types.items() if each.width and each.kind not in ("bytes", "str"))
         if request.several and not all(isinstance(column, np.ndarray) for column in matrices):
             raise Apart  # only the batches with a list of another length than the sample's are ragged
         return block
@@ -134,7 +139,9 @@ class Indexed(Dataset):
         rows, back = np.unique(request.indices, return_inverse=True)
         numbers = self._positions.origins.numbers(rows)
         records = self._gather(self._positions.index.entries[rows], numbers)
-        return self._decoder(records[back], numbers[back], lambda row: self._locate(request.indices[row]))
+        return self._decoder(
+            records[back], numbers[back], lambda row: self._locate(request.indices[row]), request.loose
+        )
 
     def _files_in_use(self) -> list[str]:
         return [*(file.path for file in self._positions.origins.files), str(self._positions.index.path)]

@@ -10,7 +10,7 @@ import pyarrow as pa
 from feedline.columns import arrow
 from feedline.columns.column import Column
 from feedline.columns.memory import Array
-from feedline.columns.spans import Spans, offsets_of, ranges
+from feedline.columns.spans import LooseBytes, Spans, offsets_of, ranges
 from feedline.errors import quoted
 from feedline.formats.records.parser import ColumnType, Fault, Faults
 from feedline.formats.records.text import checked_strings, strings
@@ -64,12 +64,19 @@ class Cells:
             self._refuse(odd & ~lacking if excused else odd, lambda at: self._miscounted(self._counts[at], lacking[at]))
 
     def column(self) -> Column:
+        if self.type.loose and self._is_plain_bytes():
+            return LooseBytes(self.parsed.records.data, *self.parsed.values[BYTES][self._firsts].T)
         cells = self._texts() if KINDS[self.type.kind] == BYTES else self._numbers()
         if self._steps is None:
             return cells
         if isinstance(cells, np.ndarray):
             return Spans.packed(cells, self._steps)
         return _lists(arrow.to_arrow(cells) if isinstance(cells, Spans) else cells, self._steps)
+
+    def _is_plain_bytes(self) -> bool:
+        """Whether each record has one value of bytes."""
+        single = self.type.width == 1 and not self.shape and not self.type.listed
+        return single and self.type.kind == "bytes" and self._odd is None
 
     def _numbers(self) -> Column:
         values, width = self.parsed.values[KINDS[self.type.kind]], self.type.width
