@@ -1,5 +1,6 @@
 import hashlib
 import json
+import random
 import shutil
 import threading
 from collections import Counter
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.text import BucketIterator, Field, Iterator, LabelField, Vocab
+from feedline.text import BucketIterator, Field, Iterator, LabelField, Vocab, embedding_matrix
 from feedline.text.datasets import IMDB, SST, CoNLLU, concat, corpus, imdb, sst
 
 TREES = "(4 (2 A) (3 (3 real) (2 gem\\/)))\n(2 (2 8\xa01) (1 film))\n(0 (2 -LRB-) (0 dull))\n"
@@ -90,7 +91,7 @@ def test_trees_give_sentences_or_phrases_with_two_labels_or_five(tmp_path):
     assert [text for text, _ in pairs(SST(path, subtrees=True))] == phrases
 
 
-@pytest.mark.parametrize("line", ["(3 (2 a)", "(3 a))", "(7 a)", "plain text", "(3 a) (3 b)"])
+@pytest.mark.parametrize("line", ["(3 (2 a)", "(3 a))", "(7 a)", "plain text", "(3 a) (3 b)", "(3 (2 a) (2 ))"])
 def test_a_broken_tree_is_an_error_with_its_line(tmp_path, line):
     (tmp_path / "trees.txt").write_text(f"{TREES}{line}\n", "utf-8")
     with pytest.raises(fl.DataError, match=r"trees\.txt, line 4: expected one tree"):
@@ -108,12 +109,74 @@ def test_a_real_treebank(shared):
 
 
 @pytest.mark.parametrize(
-    ("line", "complaint"), [("2 b", "10 cells"), ("1" + "\t_" * 9, "the id 2"), ("2" + "\tx" * 9, "as the head")]
+    ("line", "complaint"),
+    [
+        ("2 b", "10 cells"),
+        ("2" + "\t_" * 10, "10 cells"),
+        ("1" + "\t_" * 9, "the id 2"),
+        ("2.0" + "\t_" * 9, "the id 2"),
+        ("x-" + "\t_" * 9, "the id 2"),
+        ("2\t" + "\t_" * 8, "form is empty"),
+        ("2" + "\tx" * 9, "as the head"),
+        ("2" + "\t3" * 9, "0 to 2, .* as the head"),
+    ],
 )
 def test_a_broken_word_is_an_error_with_its_line(tmp_path, line, complaint):
     (tmp_path / "a.conllu").write_text("# text\n1" + "\t_" * 9 + f"\n{line}\n")
     with pytest.raises(fl.DataError, match=rf"a\.conllu, line 3: .*{complaint}"):
         CoNLLU(tmp_path / "a.conllu")
+
+
+def test_treebanks_that_were_joined_or_went_through_a_spreadsheet(tmp_path):
+    words = "1-2\tGo!" + "\t_" * 8, "1\tGo\tgo\tVERB\t_\t\t0\troot\t\t", "2\t!" + "\t_" * 8 + "\t", "2.1" + "\t_" * 9
+    (tmp_path / "a.conllu").write_text("\n".join(["\ufeff# text", *words, "\t" * 9, ""]) * 2, "utf-8")
+    rows = [(row.form[1], row.head[1], row.feats[1], row.deps[1]) for row in CoNLLU(tmp_path / "a.conllu")]
+    assert rows == [(["Go", "!"], [0, None], [None, None], [None, None])] * 2
+
+
+def test_an_error_names_its_own_file_among_several(tmp_path):
+    (tmp_path / "a.txt").write_text(TREES, "utf-8")
+    (tmp_path / "b.txt").write_text("(3 a)\n(3 b")
+    with pytest.raises(fl.DataError, match=r"b\.txt, line 2"):
+        SST(tmp_path / "*.txt")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.parametrize("reader", [SST, CoNLLU])
+def test_another_encoding_is_an_error_with_a_way_out_that_exists(tmp_path, reader, encoding):
+    (tmp_path / "a").write_text("(3 café)\n", encoding)
+    with pytest.raises(fl.DataError, match=r"a, line 1: .*Save the file as UTF-8 text\.$"):
+        reader(tmp_path / "a")
+
+
+def test_a_treebank_of_comments_is_an_error(tmp_path):
+    (tmp_path / "a.conllu").write_text("# text\n")
+    with pytest.raises(fl.DataError, match=r"a\.conllu: it has no sentences"):
+        CoNLLU(tmp_path / "a.conllu")
+
+
+@pytest.mark.parametrize(
+    ("read", "text"),
+    [
+        (SST, TREES),
+        (CoNLLU, "# a\n1-2" + "\t_" * 9 + "\n1\té\ta\tX\t_\tA=b\t2\tr\t2:r\t_\n2" + "\t0" * 9 + "\n\n"),
+        (partial(embedding_matrix, vocab=Vocab.from_itos(["a", "é"])), "3 2\na 1.5 -2\nb 0 0\né 1e-3 4\n"),
+    ],
+    ids=["SST", "CoNLLU", "vectors"],
+)
+def test_a_damaged_file_is_read_or_named(tmp_path, read, text):
+    rng, path, named = random.Random(0), tmp_path / "damaged", []
+    for _ in range(100):
+        data, at = bytearray(text.encode()), rng.randrange(len(text))
+        data[at : at + rng.choice([0, 1, 5, 999])] = rng.choices(b"\t\n\r ()-.19_|\0\xff", k=rng.randrange(3))
+        path.write_bytes(data)
+        try:
+            read(path)
+        except fl.DataError as error:
+            named.append(error.path)
+    assert len(named) > 30
+    assert set(named) == {str(path)}
 
 
 class TestDownloads:

@@ -8,8 +8,9 @@ import numpy as np
 from feedline.errors import quoted
 from feedline.text.candidates import Candidate
 from feedline.text.columns import FieldColumn
-from feedline.text.dataset import Dataset, count_eagerly, made_of
+from feedline.text.dataset import Dataset, made_of
 from feedline.text.field import Field
+from feedline.text.finalizing import count_eagerly
 from feedline.text.loading import outputs_of
 from feedline.text.pile import Piece, Pile
 from feedline.text.tokens import Tokens

@@ -1,10 +1,8 @@
 """A dataset whose columns are fields."""
 
 import operator
-import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -27,7 +25,9 @@ from feedline.text.candidates import Candidate
 from feedline.text.columns import FieldColumn
 from feedline.text.example import Example, listing, outline
 from feedline.text.field import Field
+from feedline.text.finalizing import count_eagerly, finalize
 from feedline.text.loading import load
+from feedline.text.split import first_target, ratios_of, strata
 
 
 class Dataset(dataset.Dataset):
@@ -67,7 +67,15 @@ class Dataset(dataset.Dataset):
         return Dataset.__new__(Dataset)._loaded(load(as_dataset(df.reset_index(drop=True)), fields))
 
     def to_pandas(self, include_raw: bool = False) -> Any:
-        """A DataFrame of each field's tokens; with `include_raw`, also of its raw values, as "NAME_raw"."""
+        """A DataFrame of each field's tokens.
+
+        Args:
+            include_raw: Add each field's raw values, as "NAME_raw".
+
+        >>> Dataset([Example(text=("A", ["a"]))], [Field("text")]).to_pandas(include_raw=True)
+          text text_raw
+        0  [a]        A
+        """
         import pandas
 
         data = {}
@@ -83,30 +91,34 @@ class Dataset(dataset.Dataset):
         return tuple(column.field for column in self._columns.values())
 
     def field(self, name: str) -> Field:
-        """The field of this name."""
+        """The field of this name.
+
+        >>> Dataset([], [Field("text")]).field("text").name
+        'text'
+        """
         if name not in self._columns:
             raise ValueError(f"there is no field {quoted(name)}. The fields are {quoted(list(self._columns), 400)}")
         return self._columns[name].field
 
     def finalize_fields(self, *datasets: "Dataset") -> None:
-        """Finalise the vocabularies that are not yet, counting this dataset, or else those that are given."""
+        """Fix the numbers of the fields' vocabularies, where they are not fixed yet.
+
+        Args:
+            datasets: The datasets whose tokens are counted; by default, this one.
+
+        >>> from feedline.text import TabularDataset, Vocab
+        >>> text = Field("text", numericalizer=Vocab())
+        >>> train, test = (TabularDataset({"text": [row]}, [text]) for row in ("a gem", "dull"))
+        >>> train.finalize_fields()
+        >>> text.vocab.itos
+        ['<UNK>', '<PAD>', 'a', 'gem']
+        """
         for other in datasets:
             if not isinstance(other, Dataset):
                 raise TypeError(f"finalize_fields takes text datasets, each as an argument, not {quoted(other)}")
         counted = [list(other._columns.values()) for other in datasets or [self]]
         for field in self.fields:
-            if field.vocab is None:
-                continue
-            if not field.vocab._finalized:
-                if not any(column.field.vocab is field.vocab for columns in counted for column in columns):
-                    raise ValueError(f"none of these datasets uses the vocabulary of the field {quoted(field.name)}")
-                field.vocab._finish(counted)
-            elif datasets and field.vocab._by_use:
-                warnings.warn(
-                    f"the vocabulary of the field {quoted(field.name)} was finalised at its first use, so these "
-                    "datasets are not counted. Call finalize_fields earlier.",
-                    stacklevel=2,
-                )
+            finalize(field, counted, chosen=bool(datasets))
 
     def split(  # type: ignore[override]
         self,
@@ -127,7 +139,7 @@ class Dataset(dataset.Dataset):
             strata_field_name: The field with those labels; by default, the first target.
             random_state: Chooses the parts.
             shuffle: If False, the first rows go to the first part, and so on.
-            seed: Another name for `random_state`.
+            seed: `fl.Dataset`'s name for `random_state`.
             stratify: A field's name, in place of `stratified` and `strata_field_name`.
 
         >>> from feedline.text import LabelField, TabularDataset
@@ -137,41 +149,56 @@ class Dataset(dataset.Dataset):
         """
         if seed is not None and random_state is not None:
             raise ValueError("seed and random_state are one argument: give one of the two")
-        ratios: Any = split_ratio
-        if isinstance(ratios, Real):
-            if not 0 < float(ratios) < 1:
-                raise ValueError(f"split_ratio must lie between 0 and 1, or be a list such as [5, 3, 2], not {ratios}")
-            ratios = [ratios, round(1 - float(ratios), 15)]
         labels: dataset.Dataset = self
         if arguments.flag("stratified", stratified) or stratify is not None:
-            targets = (field.name for field in self.fields if field._is_target)
-            if (stratify := stratify or strata_field_name or next(targets, None)) is None:
-                raise ValueError("no field is a target, so a stratified split needs strata_field_name")
-            labels = example_rows.strata(self._columns[self.field(stratify).name])
+            stratify = stratify or strata_field_name or first_target(self._columns)
+            labels = strata(self._columns[self.field(stratify).name])
         elif strata_field_name is not None:
             raise ValueError("strata_field_name is used only with stratified=True")
-        parts = split(labels, ratios, seed or random_state or 0, stratify, shuffle)
+        parts = split(labels, ratios_of(split_ratio), seed or random_state or 0, stratify, shuffle)
         first, *others = (np.array(rows, np.int64) for rows in parts)
         columns = self._taken(first)
         training = made_of(columns, self._candidate and self._candidate.split(columns, digest(first)))
         return training, *(made_of(self._taken(rows), None) for rows in others)
 
     def filtered(self, predicate: Callable[[Example], object]) -> "Dataset":
-        """The rows for which `predicate(example)` is true."""
+        """The rows for which `predicate(example)` is true.
+
+        >>> from feedline.text import TabularDataset
+        >>> ds = TabularDataset({"text": ["a real gem", "dull"]}, [Field("text")])
+        >>> ds.filtered(lambda example: len(example.text[1]) > 1).column("text")
+        [['a', 'real', 'gem']]
+        """
         verdicts = self._each(arguments.function("predicate", predicate))
         return self._view(np.flatnonzero(list(map(bool, verdicts))))
 
     def filter(self, fn: Callable[[Example], object], *, num_workers: int | None = None) -> "Dataset":
-        """The same as `filtered`. The examples are in memory, so no workers are started."""
+        """`filtered`, under `fl.Dataset`'s name. The examples are in memory, so `num_workers` starts nothing."""
         return self.filtered(fn)
 
     def sorted(self, key: Callable[[Example], Any], reverse: bool = False) -> "Dataset":
-        """The rows in the order of `key(example)`. Those with equal keys keep their order."""
+        """The rows in order. Those with equal keys keep theirs.
+
+        Args:
+            key: Gives an example's key.
+            reverse: Put the largest first.
+
+        >>> from feedline.text import TabularDataset
+        >>> ds = TabularDataset({"text": ["a real gem", "dull"]}, [Field("text")])
+        >>> ds.sorted(lambda example: len(example.text[1])).column("text")
+        [['dull'], ['a', 'real', 'gem']]
+        """
         keys = self._each(arguments.function("key", key))
         return self._view(np.array(sorted(range(len(self)), key=keys.__getitem__, reverse=reverse), np.int64))
 
     def shuffled(self, seed: int = 0) -> "Dataset":
-        """The rows in a random order, which `seed` chooses."""
+        """The rows in a random order, which `seed` chooses.
+
+        >>> from feedline.text import TabularDataset
+        >>> ds = TabularDataset({"text": ["a real gem", "dull"]}, [Field("text")])
+        >>> list(ds.shuffled(seed=7)) == list(ds.shuffled(seed=7))
+        True
+        """
         return self._view(permutation(len(self), derive(arguments.whole("seed", seed), Purpose.ROWS)))
 
     def __len__(self) -> int:
@@ -257,9 +284,3 @@ def made_of(columns: Sequence[FieldColumn], candidate: Candidate | None) -> Data
     made = Dataset.__new__(Dataset)
     made._columns, made._candidate = {column.field.name: column for column in columns}, candidate
     return made
-
-
-def count_eagerly(columns: Sequence[FieldColumn]) -> None:
-    for vocab in {id(column.field.vocab): column.field.vocab for column in columns}.values():
-        if vocab is not None and vocab._eager and not vocab._finalized:
-            vocab._count(columns)

@@ -45,7 +45,10 @@ class Splitting(Picklable):
         self._pre.append(arguments.function("hook", hook))
 
     def remove_pretokenize_hooks(self) -> None:
-        """Forget all hooks that run before the tokenizer."""
+        """Forget all hooks that run before the tokenizer.
+
+        >>> Field("text", pretokenize_hooks=[str.lower]).remove_pretokenize_hooks()
+        """
         self._pre.clear()
 
     @property
@@ -138,7 +141,10 @@ class Field(Splitting):
         self._post.append(arguments.function("hook", hook))
 
     def remove_posttokenize_hooks(self) -> None:
-        """Forget all hooks that run after the tokenizer."""
+        """Forget all hooks that run after the tokenizer.
+
+        >>> Field("text", posttokenize_hooks=[lambda raw, tokens: (raw, tokens[1:])]).remove_posttokenize_hooks()
+        """
         self._post.clear()
 
     def __repr__(self) -> str:

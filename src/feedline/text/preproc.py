@@ -1,4 +1,4 @@
-"""Ready hooks."""
+"""Ready hooks for a field."""
 
 import re
 from collections.abc import Iterable

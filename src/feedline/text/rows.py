@@ -3,11 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
-
-from feedline.columns.block import Columns
 from feedline.columns.memory import Array
-from feedline.data.table import Table
 from feedline.errors import Place, quoted
 from feedline.text.coders import Objects
 from feedline.text.columns import FieldColumn
@@ -43,10 +39,3 @@ def columns_of(given: Iterable[Mapping[str, Any]], fields: Any) -> list[FieldCol
         pile.add(piece_of(Objects(), [listed(tokens) for _, tokens in pairs], raw))
         columns.append(FieldColumn.of(field, pile.finish()))
     return columns
-
-
-def strata(column: FieldColumn) -> Table:
-    """A number for each row's tokens, which needs no vocabulary: that may have to wait for the split."""
-    values = column.tokens.values(np.arange(len(column.tokens)))
-    codes = Objects().codes([[tuple(value) if isinstance(value, list) else value for value in values]])
-    return Table(Columns({column.field.name: codes}, len(codes)))

@@ -2,19 +2,21 @@
 
 import os
 import re
-from collections.abc import Iterator
+from contextlib import suppress
+from itertools import takewhile
 
 import numpy as np
 
 from feedline.columns.memory import Array
 from feedline.errors import DataError, quoted
-from feedline.formats.lines import Lines
-from feedline.formats.sources import stream
+from feedline.text.lines import Line, lines_of
 from feedline.text.specials import PAD
 from feedline.text.vocab import Vocab
 
 _HEADER = re.compile(r"\d+ (\d+)")
-_NUMBER = re.compile(r"-?\d*\.\d+(e[-+]?\d+)?", re.IGNORECASE)
+_GAPS = re.compile(r"[ \t]+")  # other white space may be part of a word
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
+_NOT_TEXT = 'Name its encoding with encoding=, such as "latin-1". A binary word2vec file must be saved as text first.'
 
 
 def embedding_matrix(path: str | os.PathLike[str], vocab: Vocab, *, encoding: str = "utf-8") -> Array:
@@ -38,36 +40,38 @@ def embedding_matrix(path: str | os.PathLike[str], vocab: Vocab, *, encoding: st
             wanted.setdefault(str(token), []).append(index)
     firsts = {word.partition(" ")[0] for word in wanted}
     matrix, asked = None, len(wanted)
-    for number, line in _lines(path, encoding):
+    for line in lines_of(path, encoding, _NOT_TEXT):
+        text = line.text.rstrip(" \t")
+        text = _GAPS.sub(" ", text) if "\t" in text or "  " in text else text
+        if not text:
+            continue
         if matrix is None:
-            header = _HEADER.fullmatch(line)
-            matrix = np.zeros((len(vocab), int(header[1]) if header else line.count(" ")), np.float32)
+            header = _HEADER.fullmatch(text)
+            numbers = takewhile(_NUMBER.fullmatch, text.split(" ")[:0:-1])
+            matrix = np.zeros((len(vocab), int(header[1]) if header else len(list(numbers))), np.float32)
             if header:
                 continue
-        if line.partition(" ")[0] in firsts:
-            word, vector = _parsed(line, matrix.shape[1], os.fspath(path), number)
+        size = matrix.shape[1]
+        # Other words' numbers are only counted, which is quick, and shows a file that was cut short.
+        if text.partition(" ")[0] in firsts or not 0 < size <= text.count(" "):
+            word, vector = _parsed(text, size, line)
             matrix[wanted.pop(word, [])] = vector  # the first line for a word counts
     if matrix is None or (asked and len(wanted) == asked):
-        problem = "it has none of the vocabulary's words. Expected a word and its numbers on each line, with spaces."
+        problem = "it has none of the vocabulary's words. Expected a word at the start of each line, then its numbers."
         raise DataError(problem, path=os.fspath(path))
     return matrix
 
 
-def _lines(path: str | os.PathLike[str], encoding: str) -> Iterator[tuple[int, str]]:
-    for number, row in enumerate(stream(path, Lines(encoding)), 1):
-        if line := row["text"].rstrip(" \t"):
-            yield number, line
-
-
-def _parsed(line: str, size: int, path: str, number: int) -> tuple[str, Array]:
-    word, *numbers = line.rsplit(" ", size)  # GloVe has words with spaces in them
-    try:
-        if size and len(numbers) == size and not (" " in word and _NUMBER.fullmatch(word.rpartition(" ")[2])):
-            return word, np.array(numbers, np.float32)
-    except ValueError:
-        pass
-    problem = (
-        f"expected a word and {size or 'its'} numbers, as on the first line, but found {quoted(line)}. Mend the line; "
-        "a binary word2vec file must be saved as text first."
+def _parsed(text: str, size: int, line: Line) -> tuple[str, Array]:
+    word, *numbers = text.rsplit(" ", size)  # GloVe has words with spaces in them
+    last = word.partition(" ")[2].rpartition(" ")[2]
+    too_many = "." in last and _NUMBER.fullmatch(last)
+    if size and len(numbers) == size and not too_many:
+        with suppress(ValueError), np.errstate(over="ignore"):
+            if np.isfinite(vector := np.array(numbers, np.float32)).all():
+                return word, vector
+    expected = f"{size} finite numbers, as the first line says" if size else "its numbers, such as -0.25"
+    raise line.place.error(
+        f"expected a word and {expected}, but found {text.count(' ') + 1} items, in {quoted(text)}. Mend the line, or "
+        "fetch the file again if it was cut short."
     )
-    raise DataError(problem, path=path, record=number)

@@ -31,6 +31,7 @@ class Vocab(Picklable):
     """Numbers tokens: the specials first, then the others by falling frequency, ties by first appearance.
 
     It is finalised by a dataset's `finalize_fields`, or else at its first use, when it counts the training split.
+    `vocab += tokens` counts more. `vocab[token]` is a number, and `vocab[number]` a token.
 
     Args:
         max_size: The most entries, specials included.
@@ -96,14 +97,17 @@ class Vocab(Picklable):
         """Write it to a JSON file, for `load`.
 
         >>> Vocab.from_itos([UNK(), "a"]).save("vocab.json")
-        >>> Vocab.load("vocab.json").numericalize(["a", "b"])
-        array([1, 0])
         """
         vocab_file.write(path, self.itos, self._freqs if self._keep_freqs else None)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read what `save` wrote. Your own `Special` classes must be defined by then; no code is imported or run."""
+        """Read what `save` wrote. Your own `Special` classes must be defined by then; no code is imported or run.
+
+        >>> Vocab.from_itos([UNK(), "a"]).save("vocab.json")
+        >>> Vocab.load("vocab.json").itos
+        ['<UNK>', 'a']
+        """
         itos, freqs = vocab_file.read(path)
         vocab = cls.from_itos(itos)
         vocab._freqs, vocab._keep_freqs = freqs or {}, freqs is not None
@@ -122,7 +126,14 @@ class Vocab(Picklable):
         return self._stoi
 
     def finalize(self) -> None:
-        """Fix the numbers, if they are not fixed yet, from the training split and whatever `+=` has added."""
+        """Fix the numbers, if they are not fixed yet, from the training split and whatever `+=` has added.
+
+        >>> vocab = Vocab()
+        >>> vocab += ["a", "b", "b"]
+        >>> vocab.finalize()
+        >>> vocab["b"]
+        2
+        """
         if not self._finalized:
             with _FINALIZING:
                 if not self._finalized:
@@ -131,7 +142,13 @@ class Vocab(Picklable):
                     self._by_use = True
 
     def get_freqs(self) -> Counter[Any]:
-        """How often each token occurred, also those that got no number. It needs `keep_freqs=True`."""
+        """How often each token occurred, also those that got no number. It needs `keep_freqs=True`.
+
+        >>> vocab = Vocab(keep_freqs=True)
+        >>> vocab += ["a", "b", "b"]
+        >>> vocab.get_freqs()
+        Counter({'b': 2, 'a': 1})
+        """
         self.finalize()
         if not self._keep_freqs:
             raise FeedlineError("this vocabulary has not kept its counts. Make it with Vocab(keep_freqs=True).")
@@ -148,7 +165,11 @@ class Vocab(Picklable):
         return self._stoi[PAD()]
 
     def numericalize(self, data: str | Iterable[Any]) -> Array:
-        """The numbers of a token, or of several. An unknown one is `UNK`, or an error where there is no `UNK`."""
+        """The numbers of a token, or of several. An unknown one is `UNK`, or an error where there is no `UNK`.
+
+        >>> Vocab.from_itos([UNK(), "a"]).numericalize(["a", "b"])
+        array([1, 0])
+        """
         tokens = [data] if isinstance(data, str) else list(data)
         numbers = self._table(Lexicon(tokens))
         if (numbers < 0).any():

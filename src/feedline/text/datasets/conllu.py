@@ -1,16 +1,22 @@
 """Treebanks in the CoNLL-U format of Universal Dependencies."""
 
 import os
+import re
+from collections.abc import Iterator
+from itertools import groupby
 from typing import Any
 
-from feedline.errors import DataError, quoted
+from feedline.errors import DataError, Place, quoted
 from feedline.text.dataset import Dataset
-from feedline.text.datasets.parsed import Parsed, numbered_lines
+from feedline.text.datasets.parsed import Parsed
 from feedline.text.field import Field
+from feedline.text.lines import Line, lines_of
 from feedline.text.loading import load
 from feedline.text.vocab import Vocab
 
 COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
+
+_NO_WORD = re.compile(r"\d+(-\d+|\.[1-9]\d*)\t")
 
 
 class CoNLLU(Dataset):
@@ -21,7 +27,7 @@ class CoNLLU(Dataset):
     is text. The lines of multiword tokens (`1-2`) and empty nodes (`8.1`) are no words, and are left out.
 
     Args:
-        file_path: The file.
+        file_path: The file, in UTF-8, compressed or not.
         fields: `{column: field}`, whose tokenizers should be None. By default all ten columns have one: those of text
             get vocabularies, and "id" and "head" are padded with -1.
 
@@ -33,23 +39,12 @@ class CoNLLU(Dataset):
     """
 
     def __init__(self, file_path: str | os.PathLike[str], fields: Any = None) -> None:
-        sentences: list[list[list[Any]]] = []
-        lines, inside = [], False
-        for number, line in numbered_lines(file_path):
-            if not line.strip():
-                inside = False
-            elif not line.startswith("#"):
-                if not inside:
-                    sentences.append([])
-                    lines.append(number)
-                    inside = True
-                try:
-                    sentences[-1] += _words(line.split("\t"), len(sentences[-1]) + 1)
-                except ValueError as error:
-                    problem = f"{error}, in {quoted(line, 100)}. Mend the line."
-                    raise DataError(problem, path=os.fspath(file_path), record=number) from None
-        columns = {name: [[word[at] for word in words] for words in sentences] for at, name in enumerate(COLUMNS)}
-        self._loaded(load(Parsed(file_path, columns, lines), fields or list(map(_default_field, COLUMNS))))
+        found = list(_sentences(file_path))
+        if not found:
+            raise DataError("it has no sentences. Expected a line for each word.", path=os.fspath(file_path))
+        columns = {name: [[word[at] for word in words] for _, words in found] for at, name in enumerate(COLUMNS)}
+        rows = Parsed(columns, [place for place, _ in found])
+        self._loaded(load(rows, fields or list(map(_default_field, COLUMNS))))
 
 
 def _default_field(name: str) -> Field:
@@ -60,23 +55,36 @@ def _default_field(name: str) -> Field:
     return Field(name, None, numericalizer=Vocab())
 
 
-def _words(cells: list[str], expected: int) -> list[list[Any]]:
-    """The line's word, if it has one."""
-    if len(cells) != len(COLUMNS):
-        raise ValueError(f"expected {len(COLUMNS)} cells with tabs between them, but found {len(cells)}")
-    number, form, lemma, upos, xpos, feats, head, relation, deps, misc = cells
-    if "-" in number or "." in number:
-        return []
+def _sentences(path: str | os.PathLike[str]) -> Iterator[tuple[Place, list[list[Any]]]]:
+    """Where each begins, and its words."""
+    for _, block in groupby(lines_of(path), lambda line: not line.text.strip()):
+        lines = [line for line in block if line.text.strip() and line.text[0] != "#" and not _NO_WORD.match(line.text)]
+        if lines:
+            yield lines[0].place, [_word(line, number, len(lines)) for number, line in enumerate(lines, 1)]
+
+
+def _word(line: Line, expected: int, size: int) -> list[Any]:
+    def fault(problem: str) -> DataError:
+        return line.place.error(f"{problem}, in {quoted(line.text, 100)}. Mend the line.")
+
+    cells = line.text.split("\t")
+    if len(cells) < len(COLUMNS) or "".join(cells[len(COLUMNS) :]).strip():
+        raise fault(f"expected {len(COLUMNS)} cells with tabs between them, but found {len(cells)}")
+    number, form, lemma, upos, xpos, feats, head, relation, deps, misc = cells[: len(COLUMNS)]
     if number != str(expected):
-        raise ValueError(
-            f"expected the id {expected}, or a blank line before a new sentence, but found {quoted(number)}"
-        )
-    if head != "_" and not head.isdecimal():
-        raise ValueError(f"expected a word's id or _ as the head, but found {quoted(head)}")
-    arcs = None if deps == "_" else [arc.partition(":")[::-2] for arc in deps.split("|")]
+        raise fault(f"expected the id {expected}, or a blank line before a new sentence, but found {quoted(number)}")
+    if not form:
+        raise fault("the word's form is empty")
+    if head != "_" and not (head.isdecimal() and int(head) <= size):
+        raise fault(f"expected _ or 0 to {size}, the sentence's last word, as the head, but found {quoted(head)}")
+    arcs = [arc.partition(":")[::-2] for arc in _items(deps)] or None
     parent = None if head == "_" else int(head)
-    return [[expected, form, lemma, upos, xpos, _pairs(feats), parent, relation, arcs, _pairs(misc.rstrip())]]
+    return [expected, form, lemma, upos, xpos, _pairs(feats), parent, relation, arcs, _pairs(misc.rstrip())]
 
 
 def _pairs(cell: str) -> dict[str, str] | None:
-    return None if cell == "_" else dict(item.partition("=")[::2] for item in cell.split("|"))
+    return dict(item.partition("=")[::2] for item in _items(cell)) or None
+
+
+def _items(cell: str) -> list[str]:
+    return [] if cell in ("_", "") else cell.split("|")

@@ -40,7 +40,10 @@ class IMDB(Dataset):
 
     @classmethod
     def get_dataset_splits(cls, fields: Any = None) -> tuple["IMDB", ...]:
-        """The train and test splits, which share the fields: from `$FEEDLINE_DATA/imdb/aclImdb`, or else downloaded."""
+        """The train and test splits, which share the `fields`.
+
+        They are read from `$FEEDLINE_DATA/imdb/aclImdb`, or else downloaded into the cache folder.
+        """
         folder, fields = CORPUS.find(), fields or sentiment_fields()
         return tuple(cls.__new__(cls)._read(folder / name, fields, name == "train") for name in ("train", "test"))
 

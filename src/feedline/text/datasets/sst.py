@@ -5,10 +5,11 @@ import re
 from typing import Any
 
 from feedline import arguments
-from feedline.errors import DataError, quoted
+from feedline.errors import quoted
 from feedline.text.dataset import Dataset
 from feedline.text.datasets.corpus import Corpus, sentiment_fields
-from feedline.text.datasets.parsed import Parsed, numbered_lines
+from feedline.text.datasets.parsed import Parsed
+from feedline.text.lines import lines_of
 from feedline.text.loading import load
 
 CORPUS = Corpus(
@@ -51,7 +52,10 @@ class SST(Dataset):
     def get_dataset_splits(
         cls, fields: Any = None, fine_grained: bool = False, subtrees: bool = False
     ) -> tuple["SST", ...]:
-        """The train, dev and test splits, which share the fields: from `$FEEDLINE_DATA/sst`, or else downloaded."""
+        """The train, dev and test splits, which share the fields. The arguments are the class's.
+
+        They are read from `$FEEDLINE_DATA/sst`, or else downloaded into the cache folder.
+        """
         folder, fields = CORPUS.find(), fields or sentiment_fields()
         return tuple(
             cls.__new__(cls)._read(folder / f"{name}.txt", fields, fine_grained, subtrees, name == "train")
@@ -61,22 +65,22 @@ class SST(Dataset):
     def _read(self, path: Any, fields: Any, fine_grained: bool, subtrees: bool, training: bool | None) -> "SST":
         names = FINE if arguments.flag("fine_grained", fine_grained) else BINARY
         most = None if arguments.flag("subtrees", subtrees) else 1
-        texts, labels, lines = [], [], []
-        for number, line in numbered_lines(path):
-            if not line.strip():
+        texts, labels, places = [], [], []
+        for line in lines_of(path):
+            if not line.text.strip():
                 continue
-            words, nodes = _tree(line)
+            (words, nodes), place = _tree(line.text), line.place
             if not nodes:
-                problem = (
-                    f'expected one tree such as "(3 (2 A) (4 gem))", with labels 0 to 4, but found {quoted(line)}.'
+                raise place.error(
+                    'expected one tree a line, such as "(3 (2 A) (4 gem))", with labels 0 to 4, but found '
+                    f"{quoted(line.text)}. Mend the line."
                 )
-                raise DataError(f"{problem} Mend the line.", path=os.fspath(path), record=number)
             for label, start, end in nodes[:most]:
                 if names[label] is not None:
                     texts.append(" ".join(words[start:end]))
                     labels.append(names[label])
-                    lines.append(number)
-        return self._loaded(load(Parsed(path, {"text": texts, "label": labels}, lines), fields), training)
+                    places.append(place)
+        return self._loaded(load(Parsed({"text": texts, "label": labels}, places), fields), training)
 
 
 def _tree(line: str) -> tuple[list[str], list[list[int]]]:
@@ -94,4 +98,4 @@ def _tree(line: str) -> tuple[list[str], list[list[int]]]:
             unclosed.append(nodes[-1])
         else:
             words.append(part)
-    return words, [] if unclosed else nodes
+    return words, [] if unclosed or any(start == end for _, start, end in nodes) else nodes

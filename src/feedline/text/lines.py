@@ -1,0 +1,34 @@
+"""The lines of text files, for readers that parse them in Python and must point at the one at fault."""
+
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from feedline.data.dataset import Dataset
+from feedline.errors import DataError, Place
+from feedline.formats.lines import Lines
+from feedline.formats.records.text import NAME_THE_ENCODING
+from feedline.formats.sources import stream
+
+
+class Line(NamedTuple):
+    text: str
+    chunk: Dataset
+    row: int
+
+    @property
+    def place(self) -> Place:
+        return self.chunk._locate(self.row)
+
+
+def lines_of(
+    path: str | os.PathLike[str], encoding: str = "utf-8", if_not_text: str = "Save the file as UTF-8 text."
+) -> Iterator[Line]:
+    """`if_not_text` is the way out that an error gives for bytes which the encoding does not fit."""
+    try:
+        for chunk in stream(path, Lines(encoding))._chunks():
+            for row, text in enumerate(chunk.column("text")):
+                yield Line(text.removeprefix("\ufeff"), chunk, row)  # files that were joined keep their marks
+    except DataError as error:
+        error.args, error.column = (error.args[0].replace(NAME_THE_ENCODING, if_not_text),), None
+        raise
