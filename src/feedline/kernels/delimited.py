@@ -1,9 +1,10 @@
 """Lines and delimited text: where records end, where their cells lie, and the cells' text."""
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
-from feedline.kernels.distance import LANES, distance
+from feedline.kernels.distance import LANES, WIDE, distance, matches
 from feedline.kernels.jit import kernel
 from feedline.kernels.kinds import ESCAPED, PLAIN, QUOTED
 from feedline.kernels.prefetch import RECORDS_AHEAD, prefetch
@@ -30,11 +31,12 @@ def scan_lines(
     count = start = at = line = inner = 0
     inside = False
     while start < size and count < found.shape[1]:
-        if at + LANES <= size:
-            step = distance(data, at, _LF, _CR, stop)
-            at += step
-            if step == LANES:
-                continue
+        while at + WIDE <= size:
+            special = matches(data, at, _LF, _CR, stop)
+            if special:
+                at += np.int64(trailing_zeros(special))
+                break
+            at += WIDE
         if at + 1 >= size and not final and (at >= size or data[at] != _LF):
             break  # what a last CR or quote means depends on the byte after it
         if at >= size and inside:

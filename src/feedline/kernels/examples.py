@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.kernels.jit import borrowing
+from feedline.kernels.prefetch import RECORDS_AHEAD, prefetch
 
 Array = NDArray[Any]
 
@@ -114,6 +115,51 @@ def _slot(data: Array, start: int, end: int, keys: Array, offsets: Array, table:
 
 
 @borrowing
+def _values(data: Array, at: int, end: int, kind: int, spans: Array, floats: Array, ints: Array, used: Array) -> int:
+    """Add one string, or packed numbers. Gives a status."""
+    count, size = used[np.uint64(kind)], end - at
+    if kind == INTS:
+        if count + size > len(ints):
+            return _FULL + INTS
+        while at < end:
+            ints[np.uint64(count)], at = _varint(data, at, end)
+            count += 1
+            if at < 0:
+                return MALFORMED
+    elif kind == FLOATS:
+        if size & 3:
+            return MALFORMED
+        if count + (size >> 2) > len(floats):
+            return _FULL + FLOATS
+        for place in range(np.uint64(size >> 2)):
+            floats[np.uint64(count) + place] = _float_bits(data, np.uint64(at) + np.uint64(4) * place)
+        count += size >> 2
+    else:
+        if count == len(spans):
+            return _FULL + BYTES
+        spans[count, 0], spans[count, 1] = at, size
+        count += 1
+    used[np.uint64(kind)] = count
+    return 0
+
+
+@borrowing
+def _usual_kind(data: Array, at: int, end: int) -> Any:
+    """The kind of a short entry as writers make it, else 0: a key, then three headers of two bytes, then the values."""
+    if not 8 <= end - at < 128 or data[np.uint64(at)] != _FIRST:
+        return 0
+    value = np.uint64(at + 2 + data[np.uint64(at + 1)])
+    size, one = end - np.int64(value) - 6, np.uint64(1)
+    if size < 0:
+        return 0
+    tag = np.int64(data[value + np.uint64(2)])
+    feature = (data[value] == _SECOND) & (data[value + one] == size + 4)
+    listed = (tag & 0xE7 == _DELIMITED) & (data[value + np.uint64(3)] == size + 2)
+    packed = (data[value + np.uint64(4)] == _FIRST) & (data[value + np.uint64(5)] == size)
+    return np.int64(tag >> 3) if feature & listed & packed else 0
+
+
+@borrowing
 def _feature(
     data: Array, at: int, end: int, kind: int, first: int, spans: Array, floats: Array, ints: Array, used: Array
 ) -> tuple[Any, Any]:
@@ -129,34 +175,15 @@ def _feature(
                 used[kind] = first
             kind = tag >> 3
             first = used[np.uint64(kind)]
-        count = used[np.uint64(kind)]
         while inner < at:
             tag, start, inner = _field(data, inner, at)
             if tag < 0:
                 return -MALFORMED, 0
-            if kind == INTS and (tag == _FIRST or tag == 1 << 3 | _VARINT):
-                if count + inner - start > len(ints):
-                    return -_FULL - INTS, 0
-                while start < inner:
-                    ints[np.uint64(count)], start = _varint(data, start, inner)
-                    count += 1
-                    if start < 0:
-                        return -MALFORMED, 0
-            elif kind == FLOATS and (tag == _FIRST or tag == 1 << 3 | _FIXED32):
-                size = inner - start
-                if size & 3:
-                    return -MALFORMED, 0
-                if count + (size >> 2) > len(floats):
-                    return -_FULL - FLOATS, 0
-                for place in range(size >> 2):
-                    floats[np.uint64(count + place)] = _float_bits(data, np.uint64(start + 4 * place))
-                count += size >> 2
-            elif kind == BYTES and tag == _FIRST:
-                if count == len(spans):
-                    return -_FULL - BYTES, 0
-                spans[count, 0], spans[count, 1] = start, inner - start
-                count += 1
-        used[np.uint64(kind)] = count
+            unpacked = (kind == INTS and tag == 1 << 3 | _VARINT) or (kind == FLOATS and tag == 1 << 3 | _FIXED32)
+            if tag == _FIRST or unpacked:
+                problem = _values(data, start, inner, kind, spans, floats, ints, used)
+                if problem:
+                    return -problem, 0
     return kind, first
 
 
@@ -211,6 +238,7 @@ def parse_examples(
     """
     noted = 0
     for row in range(len(starts)):
+        prefetch(data, starts[min(row + RECORDS_AHEAD, len(starts) - 1)])
         outer, stranger = starts[row], False
         while outer < ends[row] and not status[row]:
             section, entries, outer = _field(data, outer, ends[row])
@@ -221,6 +249,9 @@ def parse_examples(
                     problem = MALFORMED if tag < 0 else 0
                     continue
                 at, key, key_end, value = entry, entry, entry, entries
+                usual = _usual_kind(data, entry, entries) if section == _FIRST else 0
+                if usual:
+                    at, key, key_end = entries, entry + 2, entry + 2 + data[np.uint64(entry + 1)]
                 while at < entries:  # the key may come after the value
                     before = at
                     tag, start, at = _field(data, at, entries)
@@ -240,6 +271,9 @@ def parse_examples(
                 listed = LISTED if section == _SECOND else 0
                 kind, first, at = np.int64(KINDLESS), np.int64(0), value
                 marks = used[STEPS], used[BYTES], used[FLOATS], used[INTS]
+                if usual:
+                    kind = -_values(data, key_end + 6, entries, usual, spans, floats, ints, used)
+                    kind = kind if kind < 0 else usual
                 while at < entries and kind >= 0:
                     tag, start, at = _field(data, at, entries)
                     if tag == _SECOND and listed:

@@ -71,9 +71,7 @@ def _value(digits: Any) -> Any:
 
 @borrowing
 def _number(length: Any, head: Any, high: Any, low: Any, whole: bool) -> tuple[Any, Any]:
-    """A cell's value, and whether it is plain."""
-    negative = head & u(255) == u(45)
-    length, head = length - u(negative), head >> u(8) * u(negative)
+    """The value of a cell without its sign, and whether it is plain."""
     high, early, sound_high = _digits(high, max(length, u(8)) - u(8))
     low, late, sound_low = _digits(low, length)
     pointed = (early | late) != u(0)
@@ -83,7 +81,7 @@ def _number(length: Any, head: Any, high: Any, low: Any, whole: bool) -> tuple[A
     before_low, before_high = late - u(late != u(0)), _ALL if late else early - u(early != u(0))
     low = low & ~before_low | (low & before_low) << u(8) | (high >> u(56) if late else u(0))
     high = high & ~before_high | (high & before_high) << u(8)
-    divisor = -1.0 if negative else 1.0
+    divisor = 1.0
     for bit, scale in (1, 1e1), (2, 1e2), (4, 1e4), (8, 1e8):
         divisor *= scale if places & u(bit) else 1.0
 
@@ -91,6 +89,23 @@ def _number(length: Any, head: Any, high: Any, low: Any, whole: bool) -> tuple[A
     code = (head & u(255) == u(48)) & (count - places > u(1))  # as 007 is
     plain = sound_high & sound_low & ((early == u(0)) | (late == u(0))) & ~(whole & pointed) & ~code
     return (_value(high) * 1e8 + _value(low)) / divisor, plain & (places < count) & (count <= u(_MOST_DIGITS))
+
+
+@borrowing
+def _column(cells: Array, column: int, whole: bool, long: bool, out: Array, first: int, odd: Array) -> bool:
+    """Without `long` it takes half the time, and gives whether a cell of over 8 bytes and a sign had to be left."""
+    left = u(0)
+    for i in range(u(len(odd))):
+        length, head = cells[column, _LENGTH, i], cells[column, _HEAD, i]
+        negative = head & u(255) == u(45)
+        length, head = length - u(negative), head >> u(8) * u(negative)
+        fits = long | (length <= u(8))
+        high, low = cells[column, _HIGH, i], cells[column, _LOW, i]
+        value, plain = _number(length if long else min(length, u(8)), head, high, low, whole)
+        out[column, u(first) + i] = -value if negative else value
+        odd[i] |= u(fits & ~plain)
+        left |= u(~fits)
+    return bool(left)
 
 
 @kernel
@@ -103,7 +118,7 @@ def parse_plain_rows(
     their count, or -1 when that is full.
     """
     cells, odd = np.zeros((len(whole), 4, _ROWS + 8), np.uint64), np.empty(_ROWS, np.uint64)
-    count = 0
+    count, long = 0, np.zeros(len(whole), np.bool_)
     for first in range(0, len(starts), _ROWS):
         rows = min(_ROWS, len(starts) - first)
         for row in range(rows):
@@ -112,13 +127,12 @@ def parse_plain_rows(
             odd[row] = not _CELL <= start <= end < len(data) - WIDE
             if not odd[row]:
                 _set_out(data, u(start), u(end), delimiter, cells, row)
+        marks = odd[:rows]
         for column in range(len(whole)):
-            integer = whole[column]
-            for i in range(u(rows)):
-                length, head = cells[column, _LENGTH, i], cells[column, _HEAD, i]
-                value, plain = _number(length, head, cells[column, _HIGH, i], cells[column, _LOW, i], integer)
-                floats[column, u(first) + i] = value
-                odd[i] |= u(not plain)
+            if not long[column]:
+                long[column] = _column(cells, column, whole[column], False, floats, first, marks)
+            if long[column]:
+                _column(cells, column, whole[column], True, floats, first, marks)
         for row in range(rows):
             if odd[row]:
                 if count == len(unusual):
