@@ -81,6 +81,8 @@ class Concat(Dataset):
         if len(blocks) == 1:
             return blocks[0]
         order = np.concatenate([rows for _, rows in groups])
+        if (order[1:] > order[:-1]).all():
+            return join(blocks)
         back = np.empty_like(order)
         back[order] = np.arange(len(order))
         return join(blocks).take(back)

@@ -27,9 +27,10 @@ class Pace:
             # A small batch, such as an epoch's last, must not make the next tasks huge.
             self.batch_bytes = max(1, outcome.nbytes // count, self.batch_bytes * 7 // 8)
             by_bytes = TASK_BYTES // self.batch_bytes
-            by_time = int(self.seconds * count / max(1e-9, sum(outcome.clock.values())))
-            # One slow task says little: it may have been short, with its fixed costs, or have waited for a core.
-            by_time = max(by_time, self.batches * 3 // 4)
+            spent = sum(outcome.clock.values())
+            # A short task is mostly fixed costs, and one slow task may only have waited for a core.
+            least = self.batches if spent < self.seconds else self.batches * 3 // 4
+            by_time = max(least, int(self.seconds * count / max(1e-9, spent)))
             self.batches = max(1, min(by_bytes, by_time, self.batches * self.growth, MOST_BATCHES))
 
     def depth(self) -> int:

@@ -18,7 +18,7 @@ from feedline.formats.records.parser import Fault, Faults, Parser, Records, Tall
 from feedline.formats.records.text import checked_strings, copy_spans, strings
 from feedline.kernels.kinds import NO_BYTE
 
-PLAIN_ROWS = 256  # for fewer, compiling another kernel would never pay
+PLAIN_BYTES = 1 << 15  # for less text than this, compiling another kernel would never pay
 PLAIN_SYNTAX = re.compile(r"""[,;\t| ]["']?\.""")  # a delimiter, a quote and a decimal mark that no number holds
 QUOTES_ARE_TEXT = 'If quotes are plain text in this file, pass quote="".'
 WHICH_QUOTING = 'Pass quote=\'"\' if quotes wrap cells in this file, or quote="" if they are plain text.'
@@ -90,12 +90,13 @@ class CsvParser(Parser):
         """A quicker way to the same result, where the file has only numbers, and nearly all are short and plain."""
         kinds = [types[name].kind if name in types else None for name in self.names]
         syntax = self.delimiter + self.quote + self.decimal
-        if len(records) < PLAIN_ROWS or not set(kinds) <= {"float64", "int64"} or not PLAIN_SYNTAX.fullmatch(syntax):
+        numbers = set(kinds) <= {"float64", "int64"}
+        if len(records.data) < PLAIN_BYTES or not numbers or not PLAIN_SYNTAX.fullmatch(syntax):
             return None
         from feedline.kernels.plain_rows import parse_plain_rows
 
         whole = np.array([kind == "int64" for kind in kinds])
-        floats, unusual = column_major(len(kinds), len(records), np.float64), np.empty(len(records) // 16, np.int64)
+        floats, unusual = column_major(len(kinds), len(records), np.float64), np.empty(len(records) // 16 + 2, np.int64)
         count = parse_plain_rows(
             records.data, records.starts, records.ends, ord(self.delimiter), whole, floats, unusual
         )

@@ -83,6 +83,8 @@ class Cells:
         if width is None:
             return Spans(values, np.where(self._counts > 0, self._firsts, 0), self._counts)
         firsts = self._firsts
+        if self._odd is None and len(values) == len(firsts) * width:  # no other feature's values lie between
+            return values.reshape(len(firsts), *self.shape)
         if self._odd is not None:
             filler = self.default or (np.nan if values.dtype.kind == "f" else 0,) * width
             firsts = np.where(self._odd, len(values), firsts)
