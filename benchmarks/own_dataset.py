@@ -1,13 +1,16 @@
 """A user's own Dataset class, served by loaders that call it a row at a time."""
 
+from collections import deque
+from collections.abc import Callable
 from functools import partial
 from importlib import import_module
+from multiprocessing import get_context
 from pathlib import Path
 from time import thread_time
 
 import numpy as np
 
-from benchmarks.workload import Epochs, Workload
+from benchmarks.workload import Epochs, Limit, Workload
 
 BATCH_SIZE = 64
 
@@ -70,6 +73,24 @@ def by_hand(seconds: float, folder: Path) -> Epochs:
     return epoch
 
 
+def fetch_rows(workers: int, seconds: float, folder: Path) -> list[Callable[[], None]]:
+    """In as many processes as the loaders have."""
+    rows, parts = Rows(folder, seconds), max(1, workers)
+    order = np.random.default_rng(0).permutation(len(rows)).tolist()
+
+    def fetch(part: int) -> None:
+        deque(map(rows.__getitem__, order[part::parts]), maxlen=0)
+
+    def in_processes() -> None:
+        processes = [get_context("fork").Process(target=fetch, args=(part,)) for part in range(parts)]
+        for process in processes:
+            process.start()
+        for process in processes:
+            process.join()
+
+    return [in_processes if workers else partial(fetch, 0)]
+
+
 def own_dataset_workload(rows: int, workers: int, seconds: float, first: float, target: float) -> Workload:
     """The peers keep their workers between epochs where they can. feedline has the defaults, and starts them anew."""
     kept = {"persistent_workers": True} if workers else {}
@@ -86,6 +107,7 @@ def own_dataset_workload(rows: int, workers: int, seconds: float, first: float, 
             "Grain": partial(with_grain, workers, seconds),
         },
         by_hand={"a plain loop": partial(by_hand, seconds)},
+        limit=Limit("calling the Dataset alone", partial(fetch_rows, workers, seconds)),
         first=first,
         target=target,
     )

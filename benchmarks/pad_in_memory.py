@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.limits import copying
 from benchmarks.padding import pad_flat, pad_rows, pad_table, unpadded_rows
 from benchmarks.sentences import Sentences
 from benchmarks.workload import Epochs, Workload
@@ -144,6 +145,7 @@ def padding_workload(summary: str, batch_size: int, **fields) -> Workload:
         feedline=partial(with_feedline, batch_size=batch_size),
         peers={name: partial(case, batch_size=batch_size) for name, case in PEERS.items()},
         by_hand={"NumPy, by hand": partial(with_numpy, batch_size=batch_size)},
+        limit=copying(batch_size),
         rows=unpadded_rows,
         **fields,
     )

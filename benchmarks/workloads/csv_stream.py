@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.limits import decoding
 from benchmarks.workload import Epochs, Workload
 
 COLUMNS = [f"x{i}" for i in range(16)]
@@ -80,6 +81,7 @@ WORKLOAD = Workload(
     write=write,
     feedline=with_feedline,
     peers={"HF datasets": with_datasets, "tf.data": with_tf_data, "torch": with_torch},
+    limit=decoding("*.csv", "CSV"),
     first=2,
     target=5,
 )

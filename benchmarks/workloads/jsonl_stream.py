@@ -5,6 +5,7 @@ import random
 from itertools import islice
 from pathlib import Path
 
+from benchmarks.limits import decoding
 from benchmarks.padding import pad_rows, pad_table, unpadded_rows
 from benchmarks.sentences import Sentences
 from benchmarks.workload import Epochs, Workload
@@ -109,6 +110,7 @@ WORKLOAD = Workload(
     write=write,
     feedline=with_feedline,
     peers={"HF datasets": with_datasets, "tf.data": with_tf_data, "torch": with_torch, "Zephon": with_zephon},
+    limit=decoding("*.jsonl", "JSONL"),
     rows=unpadded_rows,
     first=1.2,
     target=2,

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.digest import MismatchError
+from benchmarks.limits import decoding
 from benchmarks.padding import pad_rows
 from benchmarks.workload import Epochs, Workload
 
@@ -99,6 +100,7 @@ WORKLOAD = Workload(
     write=write,
     feedline=with_feedline,
     peers={"tf.data": with_tf_data, "tf.data in blocks": with_tf_data_in_blocks, "tfrecord": with_tfrecord},
+    limit=decoding("*.tfrecord", "TFRecord"),
     rows=rows,
     first=5,
     target=10,

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
+from feedline.columns.spans import picked
 
 SEQUENCES = [[5, 3, 8], [2, 9], [7]]
 
@@ -132,3 +133,33 @@ def test_one_pad_for_all_never_breaks_the_budget_on_rows_of_one_length():
     rows = fl.as_dataset({"ids": [[7] * 8] * 4})
     with pytest.raises(fl.DataError, match="Name the columns"):
         fl.DataLoader(rows, max_tokens=8, bucket_by="ids", pad=fl.Pad(max_length=2))
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize(("dtype", "to"), [("int64", None), ("uint8", None), ("float16", None), ("uint16", "int64")])
+@pytest.mark.parametrize(("count", "longest"), [(150_000, 24), (90, 30_000)])
+def test_large_outputs_and_rows_longer_than_the_kernels_window(side, dtype, to, count, longest):
+    rng = np.random.default_rng(count)
+    lengths = rng.integers(0, longest, count)
+    values = rng.integers(0, 200, lengths.sum()).astype(dtype)
+    rows = {"ids": fl.Ragged(values, np.append(0, lengths.cumsum())), "row": np.arange(count)}
+    how = fl.Pad(201, side=side, dtype=to, padding_mask="gap", attention_mask="real")
+    for batch in fl.DataLoader(rows, count * 2 // 3, shuffle=True, pad={"ids": how}):
+        own = lengths[batch["row"]]
+        real = (np.arange(own.max()) < own[:, None])[:, :: 1 if side == "right" else -1]
+        expected = np.full(real.shape, 201, to or dtype)
+        firsts = (lengths.cumsum() - lengths)[batch["row"]] - (own.cumsum() - own)
+        expected[real] = values[firsts.repeat(own) + np.arange(own.sum())]
+        assert batch["ids"].dtype == expected.dtype
+        assert np.array_equal(batch["ids"], expected)
+        assert np.array_equal(batch["gap"], ~real)
+        assert np.array_equal(batch["real"], real)
+
+
+def test_taking_many_rows_equals_numpy_also_for_indices_that_the_kernel_refuses():
+    values = np.random.default_rng(0).random(300_000)
+    rows = np.random.default_rng(1).integers(len(values), size=5000)
+    for own in rows, rows - len(values), rows[::-1]:
+        assert np.array_equal(picked(values, own), values[own])
+    with pytest.raises(IndexError):
+        picked(values, np.append(rows, len(values)))

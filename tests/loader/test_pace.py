@@ -23,3 +23,7 @@ def test_one_slow_task_shrinks_them_a_little_and_many_to_one_batch():
 def test_huge_batches_are_fewer_in_flight():
     pace = Pace(4, growth=8)
     assert (run(pace, FLIGHT_BYTES // 2), pace.depth()) == (1, 2)
+
+
+def test_a_short_task_with_its_fixed_costs_does_not_shrink_them():
+    assert run(Pace(4, growth=8, batches=100), 10, seconds=0.001, batches=2) == 100

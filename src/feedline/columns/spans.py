@@ -75,7 +75,8 @@ def picked(values: Array, rows: slice | Array) -> Array:
         out = np.empty(len(rows), values.dtype)
         if values.dtype.kind in "biuf" and values.itemsize <= 8 and take_items(bits(values), rows, bits(out)):
             return out
-    return values[rows]
+    taken: Array = values[rows]
+    return taken
 
 
 class LooseBytes(Spans):

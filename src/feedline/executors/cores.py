@@ -1,11 +1,40 @@
 """How many threads built-in work may use."""
 
+import math
 import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 
 MOST = 8  # more threads only queue for the GIL and for memory
+CGROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def default_threads() -> int:
-    """This process's cores, shared with the other ranks on the machine."""
+    """The cores that this process may run on and has a quota for, shared with the other ranks on the machine."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(MOST, cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1))))
+    cores = min([cores, *_quotas()])
+    if ranks := _variable("LOCAL_WORLD_SIZE"):
+        cores //= ranks
+    elif tasks := _variable("SLURM_STEP_NUM_TASKS"):  # which may or may not have bound each task to its own cores
+        ranks = math.ceil(tasks / (_variable("SLURM_STEP_NUM_NODES") or 1))
+        cores = min(cores, (_variable("SLURM_CPUS_ON_NODE") or cores) // ranks)
+    return max(1, min(MOST, cores))
+
+
+def _variable(name: str) -> int:
+    value = os.environ.get(name, "")
+    return int(value) if value.isdecimal() else 0
+
+
+def _quotas() -> Iterator[int]:
+    """Of this process's control group and those above it, in whole cores. A container sees its own as the root."""
+    own = Path()
+    with suppress(OSError):
+        own = Path(MEMBERSHIP.read_text().partition("0::/")[2].strip())
+    sources = [[CGROUPS / group / "cpu.max"] for group in (own, *own.parents)]
+    for files in *sources, [CGROUPS / "cpu" / f"cpu.cfs_{part}_us" for part in ("quota", "period")]:
+        with suppress(OSError, ValueError):  # no such group, or "max"
+            quota, period = map(int, " ".join(file.read_text() for file in files).split())
+            if quota > 0:
+                yield math.ceil(quota / period)

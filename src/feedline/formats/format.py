@@ -36,6 +36,7 @@ class Opener(ABC):
 
     stride: int
     warnings: Sequence[str] = ()
+    quick = False  # reading neither waits nor unpacks, and so costs less than handing it to other threads
 
     @abstractmethod
     def open(self, number: int, state: list[int] | None) -> FileReader: ...

@@ -38,7 +38,7 @@ class Interleave:
     def __init__(self, opener: Opener, order: Sequence[int], width: int, threads: int, state: Any | None) -> None:
         self._opener, self._order = opener, order
         self.stride: int | None = opener.stride
-        self._pool = Pool(threads)
+        self._pool = Pool(0 if opener.quick else threads)
         self._error: Exception | None = None
         if state is None:
             self._slots = [_Slot(number) for number in order[:width]]

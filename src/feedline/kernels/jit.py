@@ -1,7 +1,9 @@
 """The one decorator that sets numba's options."""
 
 import os
+import secrets
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
@@ -26,9 +28,18 @@ def kernel(function: Kernel, **extra: bool) -> Kernel:
     options = {"nogil": True, "error_model": "numpy", **extra}
     try:
         compiled: Kernel = numba.njit(cache=True, **options)(function)
+        _name_files_apart(compiled)
     except RuntimeError:  # no folder is writable, so each process compiles for itself
         compiled = numba.njit(**options)(function)
     return compiled
+
+
+def _name_files_apart(compiled: Any) -> None:
+    """numba numbers a kernel's files from 1, so ranks that compile for other types at once could swap their code."""
+    with suppress(AttributeError):  # it has no public way
+        files = compiled._cache._cache_file
+        name = files._data_name
+        files._data_name = lambda number: name(secrets.randbits(48))
 
 
 def borrowing(function: Kernel, inline: bool = True) -> Kernel:

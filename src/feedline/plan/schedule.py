@@ -39,7 +39,12 @@ class Schedule:
         if not real.all():
             starts = np.where(real, starts, ends - 1)
         sizes = np.maximum(real, 1)
-        positions = np.arange(starts[0], stops[-1]) if shard.world == 1 else ranges(starts, sizes)
+        if shard.world == 1:
+            positions = np.arange(starts[0], stops[-1])
+        elif (sizes == sizes[0]).all():
+            positions = (starts[:, None] + np.arange(sizes[0])).ravel()
+        else:
+            positions = ranges(starts, sizes)
         return Share(positions, sizes, real, ends)
 
 

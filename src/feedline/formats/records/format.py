@@ -12,6 +12,7 @@ from feedline.formats.records.reader import CHUNK_RECORDS, RecordReader
 from feedline.formats.records.survey import survey
 from feedline.formats.records.undecoded import Undecoded
 from feedline.storage.file import File
+from feedline.storage.remote.address import is_url
 
 
 class RecordFormat(Format):
@@ -44,6 +45,7 @@ class RecordOpener(Opener):
         rows = STRIDE_BYTES * sum(findings.counts) // max(1, findings.size)
         self.stride = max(1, min(rows, CHUNK_RECORDS, MOST_CELLS // len(findings.types)))
         self.warnings = findings.warnings
+        self.quick = not is_url(files[0].path) and format._seeks(files[0])
 
     def open(self, number: int, state: list[int] | None) -> RecordReader:
         if number not in self._starts:
