@@ -190,3 +190,11 @@ for call in Decode, lambda: show(image):
 """
     shape, decode, show = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
     assert (shape, '"image" extra' in decode, '"plot" extra' in show) == ("(3, 3, 1)", True, True)
+
+
+def test_changing_a_row_leaves_cached_images_as_they_were(files):
+    cached = files.map(Pipeline("image", Decode())).cache()
+    before = cached[0]["image"].copy()
+    for rows in cached, cached.map(Pipeline("image")), cached.map(Pipeline("image", RandomFlip(0))):
+        rows[0]["image"][:] = 7
+        same(cached[0]["image"], before)

@@ -65,8 +65,9 @@ class Columns:
                 data[name] = change(self.data[name], setting)
         return self.having(data)
 
-    def take(self, indices: Array) -> "Columns":
-        data = {name: columns.take(column, indices) for name, column in self.data.items()}
+    def take(self, indices: Array, loose: Name | None = None) -> "Columns":
+        """The column `loose` may share its images with this block."""
+        data = {name: columns.take(column, indices, name == loose) for name, column in self.data.items()}
         return Columns(data, len(indices), self.layout)
 
     def compact(self) -> "Columns":

@@ -81,7 +81,7 @@ class Decode(Decoder):
                 yield pixels.ravel()
 
         shape = None, None, channels
-        return Pixels(shapes, np.dtype(np.uint8), shape, lambda _, windows: one_by_one(images(windows)))
+        return Pixels(shapes, np.dtype(np.uint8), shape, lambda _, windows: one_by_one(images(windows())))
 
 
 def _values(column: Column) -> list[Any]:

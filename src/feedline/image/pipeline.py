@@ -71,7 +71,7 @@ class Pipeline(Transform):
 
     @property
     def _loose(self) -> Name | None:
-        return self._column if self._decoder else None
+        return self._column
 
     def _apply(self, block: Block, request: Request) -> Block:
         columns = self._columns(block)

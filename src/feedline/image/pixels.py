@@ -18,6 +18,7 @@ MAX_PIXELS = 1 << 27
 
 Shape = tuple[int | None, int | None, int | None]  # None where it may differ between images
 Run = tuple[slice, Array, Array]  # consecutive rows, a flat array that holds their pixels, and where each begins
+Windows = Callable[[], Array]  # the top, left, bottom and right of the pixels that are needed of each image
 
 ZERO = np.zeros(1, np.int64)
 
@@ -26,18 +27,17 @@ ZERO = np.zeros(1, np.int64)
 class Pixels:
     """`shapes` has each image's height, width and channels.
 
-    `runs(most, windows)` gives them, at most that many at a time. Only the pixels in each image's window
-    (top, left, bottom, right) need be right.
+    `runs(most, windows)` gives them, at most that many at a time. Outside the windows they may be wrong.
     """
 
     shapes: Array
     dtype: np.dtype[Any]
     shape: Shape
-    runs: Callable[[int, Array], Iterable[Run]]
+    runs: Callable[[int, Windows], Iterable[Run]]
 
 
 def in_memory(values: Array, starts: Array, shapes: Array, shape: Shape) -> Pixels:
-    def runs(most: int, windows: Array) -> Iterator[Run]:
+    def runs(most: int, windows: Windows) -> Iterator[Run]:
         for first in range(0, len(starts), most):
             yield slice(first, first + most), values, starts[first : first + most]
 
@@ -56,6 +56,8 @@ def from_arrays(column: Column) -> Pixels:
         starts = np.arange(len(column)) * (height * width * channels)
         shapes = np.tile(np.array([height, width, channels], np.int64), (len(column), 1))
         return in_memory(column.ravel(), starts, shapes, (height, width, channels))
+    if isinstance(column, LooseBytes):
+        raise DataError(_no_image("bytes"))
     if isinstance(column, pa.Array) and column.type in (pa.large_binary(), pa.large_string()):
         raise DataError(_no_image(columns.describe(column)))
     images = [_array(value, row) for row, value in enumerate(columns.row_values(column))]

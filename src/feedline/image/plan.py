@@ -66,7 +66,8 @@ class Plan:
         self._add(self._frame.resized(size, method, antialias))
 
     def normalize(self, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
-        scaling = np.array(np.broadcast_arrays(mean, std), np.float32)
+        scaling = np.empty((2, max(len(mean), len(std))), np.float32)
+        scaling[0], scaling[1] = mean, std
         self._require_channels(scaling.shape[1], "Normalize")
         if self._frame.scaling is not None:
             self._add(self._frame.placed())
@@ -110,7 +111,9 @@ class Plan:
         self._frame = Frame(stage.shapes, stage.dtype)
 
     def _each(self, pair: ArrayLike) -> Array:
-        return np.zeros_like(self.size) + np.asarray(pair, np.int64)
+        each = np.empty(self.size.shape, np.int64)
+        each[:] = pair
+        return each
 
     def _checked(self, size: ArrayLike) -> Array:
         """Resizing a strip by its shorter side can make it vast."""

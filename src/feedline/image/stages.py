@@ -38,7 +38,7 @@ class Frame:
     def __init__(self, source: Array, dtype: np.dtype[Any]) -> None:
         self.source = source
         self.size = source[:, :2]
-        self.corner = self.low = np.zeros_like(self.size)
+        self.corner = self.low = np.zeros(self.size.shape, np.int64)
         self.high = self.size
         self.step = np.ones(len(source), np.int64)
         self.fill: Array = np.zeros(1, dtype)
@@ -46,7 +46,7 @@ class Frame:
 
     @property
     def shapes(self) -> Array:
-        return np.column_stack([self.size, self.source[:, 2]])
+        return _table(self.size, self.source[:, 2])
 
     @property
     def padded(self) -> bool:
@@ -56,16 +56,15 @@ class Frame:
     def only_crops(self) -> bool:
         return self.scaling is None and not self.padded and bool((self.step == 1).all())
 
-    @property
     def needed(self) -> Array:
         """The top, left, bottom and right of the source's pixels that reach the output."""
         first = self.corner + self.low
         first[:, 1] = np.where(self.step == 1, first[:, 1], self.corner[:, 1] - self.high[:, 1] + 1)
-        return np.hstack([first, first + self.high - self.low]).clip(0, self.source[:, [0, 1, 0, 1]])
+        return _table(first, first + self.high - self.low).clip(0, self.source[:, [0, 1, 0, 1]])
 
     def window(self, offset: Array, size: Array) -> None:
         """Keep `size` pixels from `offset` on. What lies outside the image is padding."""
-        self.corner = self.corner + np.column_stack([offset[:, 0], self.step * offset[:, 1]])
+        self.corner = self.corner + _table(offset[:, 0], self.step * offset[:, 1])
         self.low, self.high = (np.minimum(np.maximum(edge - offset, 0), size) for edge in (self.low, self.high))
         self.size = size
 
@@ -99,7 +98,7 @@ class Frame:
             least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
             limits = np.array([least, most - (most >> 53)], exact)
         table = _table(self.source[:, 1:], self.corner, self.size, size)
-        shapes = np.column_stack([size, self.source[:, 2]])
+        shapes = _table(size, self.source[:, 2])
         return Stage(shapes, dtype, resize, table, (METHODS.index(method), antialias, limits))
 
 
@@ -107,8 +106,10 @@ def extended(shapes: Array, dtype: np.dtype[Any], before: Array, size: Array, mo
     from feedline.kernels.pixels import extend
 
     table = _table(shapes, size, before)
-    return Stage(np.column_stack([size, shapes[:, 2]]), dtype, extend, table, (MARGINS.index(mode),))
+    return Stage(_table(size, shapes[:, 2]), dtype, extend, table, (MARGINS.index(mode),))
 
 
 def _table(*columns: Array) -> Array:
-    return np.ascontiguousarray(np.column_stack(columns), np.int64)
+    """`np.column_stack`, in a fraction of its time."""
+    table = np.concatenate([each if each.ndim == 2 else each[:, None] for each in columns], axis=1)
+    return np.ascontiguousarray(table, np.int64)

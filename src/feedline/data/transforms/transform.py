@@ -45,7 +45,7 @@ class Transform(Picklable, ABC):
 
     @property
     def _loose(self) -> Name | None:
-        """A column that it replaces, and can take as `LooseBytes`."""
+        """The `loose` column of the requests for its rows."""
         return None
 
     def _carried(self, notes: Mapping[Name, T]) -> Mapping[Name, T]:

@@ -136,7 +136,9 @@ class Indexed(Dataset):
         return len(self._positions.index.entries)
 
     def _fetch(self, request: Request) -> Columns:
-        rows, back = np.unique(request.indices, return_inverse=True)
+        order = request.indices.argsort()
+        rows, back = request.indices[order], np.empty_like(order)
+        back[order] = np.arange(len(order))
         numbers = self._positions.origins.numbers(rows)
         records = self._gather(self._positions.index.entries[rows], numbers)
         return self._decoder(
@@ -152,15 +154,18 @@ class Indexed(Dataset):
         ends = starts + entries["length"]
         if not len(entries):
             return Records(np.empty(0, np.uint8), starts, ends, starts)
-        apart = (starts[1:] > ends[:-1] + _GAP_BYTES) | (numbers[1:] != numbers[:-1])
-        opens = np.flatnonzero(np.append(True, apart))
-        offsets, lengths = starts[opens], ends[np.append(apart, True)] - starts[opens]
+        apart = np.ones(len(entries) + 1, bool)  # whether a call ends before each record, and after the last
+        apart[1:-1] = (starts[1:] > ends[:-1] + _GAP_BYTES) | (numbers[1:] != numbers[:-1])
+        offsets, files = starts[apart[:-1]], numbers[apart[:-1]]
+        lengths = ends[apart[1:]] - offsets
         places = offsets_of(lengths)
-        data = memory.empty(int(places[-1]), np.uint8)
-        files, firsts = np.unique(numbers[opens], return_index=True)
-        for number, a, b in zip(files.tolist(), firsts.tolist(), [*firsts[1:].tolist(), len(opens)], strict=True):
-            self._positions.origins.files[number].read_ranges(offsets[a:b], lengths[a:b], data[places[a] : places[b]])
-        shifts = np.repeat(places[:-1] - offsets, np.diff(opens, append=len(entries)))
+        data, done = memory.empty(int(places[-1]), np.uint8), 0
+        while done < len(files):
+            stop = int(files.searchsorted(files[done], "right"))
+            file = self._positions.origins.files[files[done]]
+            file.read_ranges(offsets[done:stop], lengths[done:stop], data[places[done] : places[stop]])
+            done = stop
+        shifts = (places[:-1] - offsets)[apart[:-1].cumsum() - 1]
         return Records(data, starts + shifts, ends + shifts, entries["lead"])
 
     def _locate(self, index: int) -> Place:
