@@ -35,9 +35,8 @@ def _copy_rows(batch_size: int, folder: Path) -> list[Callable[[], None]]:
 
     def run(parts: list) -> None:
         for part in parts:
-            pad_batches(
-                "ids", part, Pad(padding_mask="mask"), np.append(np.arange(0, len(part), batch_size), len(part))
-            )
+            cuts = np.append(np.arange(0, len(part), batch_size), len(part))
+            pad_batches("ids", part, Pad(padding_mask="mask"), cuts)
 
     return shared_out(run, parts)
 

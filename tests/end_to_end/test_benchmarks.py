@@ -71,6 +71,7 @@ def test_race_gives_the_ratio_to_a_peer_and_shows_a_missing_one(folder):
     assert result.fastest_peer == "loop"
     assert result.ratio == result.results["feedline"].rows_per_second / result.results["loop"].rows_per_second
     assert result.missing == {"absent": "no_such_peer"}
+    assert result.limit_rows_per_second > 0
 
 
 @pytest.mark.parametrize(

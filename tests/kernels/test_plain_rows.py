@@ -45,9 +45,8 @@ def test_plain_rows_equal_python_and_all_others_are_listed(seed):
     rng = random.Random(seed)
     whole = [rng.random() < 0.3 for _ in range(3)]
     lines = [",".join(rng.choice(ODD) if rng.random() < 0.1 else number(rng, w) for w in whole) for _ in range(3000)]
-    lines = [
-        line for line in lines if re.fullmatch(r"(-?[^,]{0,8}(,|$))*", line)
-    ] + lines  # short cells have their own way
+    # Short cells come first, since they have a way of their own until a long one is met.
+    lines[:0] = [line for line in lines if all(len(cell.lstrip("-")) <= 8 for cell in line.split(","))]
     lengths = np.array([len(line.encode()) for line in lines])
     starts = np.cumsum(lengths + 1) - lengths - 1 + 16
     data = np.frombuffer(bytearray(b"1" * 16 + "\n".join(lines).encode() + b"1" * 65), np.uint8)

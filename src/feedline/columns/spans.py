@@ -67,13 +67,13 @@ class Spans:
 
 def picked(values: Array, rows: slice | Array) -> Array:
     """`values[rows]`, and quicker where many rows are taken from more single numbers than the cache holds."""
-    many = isinstance(rows, np.ndarray) and len(rows) >= MANY and rows.dtype == np.int64
-    if many and values.nbytes >= UNCACHED and values.flags.c_contiguous and values.shape[1:] == ():
+    far = values.nbytes >= UNCACHED and values.ndim == 1 and values.flags.c_contiguous and values.dtype.kind in "biuf"
+    if far and values.itemsize <= 8 and isinstance(rows, np.ndarray) and len(rows) >= MANY and rows.dtype == np.int64:
         from feedline.kernels.padding import bits
         from feedline.kernels.take import take_items
 
         out = np.empty(len(rows), values.dtype)
-        if values.dtype.kind in "biuf" and values.itemsize <= 8 and take_items(bits(values), rows, bits(out)):
+        if take_items(bits(values), rows, bits(out)):
             return out
     taken: Array = values[rows]
     return taken

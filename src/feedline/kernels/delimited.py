@@ -34,7 +34,7 @@ def scan_lines(
         while at + WIDE <= size:
             special = matches(data, at, _LF, _CR, stop)
             if special:
-                at += np.int64(trailing_zeros(special))
+                at += int(np.int64(trailing_zeros(special)))
                 break
             at += WIDE
         if at + 1 >= size and not final and (at >= size or data[at] != _LF):

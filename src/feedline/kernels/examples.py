@@ -272,8 +272,8 @@ def parse_examples(
                 kind, first, at = np.int64(KINDLESS), np.int64(0), value
                 marks = used[STEPS], used[BYTES], used[FLOATS], used[INTS]
                 if usual:
-                    kind = -_values(data, key_end + 6, entries, usual, spans, floats, ints, used)
-                    kind = kind if kind < 0 else usual
+                    short = _values(data, key_end + 6, entries, usual, spans, floats, ints, used)
+                    kind = np.int64(-short if short else usual)
                 while at < entries and kind >= 0:
                     tag, start, at = _field(data, at, entries)
                     if tag == _SECOND and listed:

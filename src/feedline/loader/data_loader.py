@@ -1,9 +1,7 @@
-"""The loader, whose position is the one thing in feedline that changes."""
+"""The loader: the public face of a plan, its workers and its passes."""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from time import perf_counter
 from types import SimpleNamespace
 from typing import Any, Literal, Self
 
@@ -16,21 +14,26 @@ from feedline.columns.memory import Array
 from feedline.columns.padding import Pad
 from feedline.data.adapters import as_dataset
 from feedline.data.identity import digest
+from feedline.data.pickling import Picklable
 from feedline.data.stream import Stream
 from feedline.errors import DataError
+from feedline.executors.executor import Workers
 from feedline.loader import ranks, setup, state
 from feedline.loader.crew import Crew
 from feedline.loader.dataset_planner import DatasetPlanner
 from feedline.loader.feed import Delivery, Feed
 from feedline.loader.output import converter, staged
+from feedline.loader.pace import Pace
+from feedline.loader.passes import Passes
 from feedline.loader.position import Position
 from feedline.loader.skipped import Skipped
 from feedline.loader.stats import Stats
+from feedline.loader.stream_planner import StreamPlanner
 from feedline.plan.batching import Shard
 from feedline.plan.permutation import derive
 
 
-class DataLoader:
+class DataLoader(Picklable):
     """Serves the rows of a Dataset or a Stream in batches. Each pass over it is the next epoch.
 
     Args:
@@ -93,25 +96,21 @@ class DataLoader:
     ) -> None:
         self._source = rows = source if isinstance(source, Stream) else as_dataset(source)
         self._batching = how = setup.batching(batch_size, max_tokens, shuffle, seed, drop_last, fill_last, steps)
-        self._recipe = recipe = setup.recipe(rows, how, pad, collate_fn, fill_last, on_error)
-        self._workers = setup.workers(rows, recipe, num_workers, executor)
-        self._pace = setup.pace(rows, recipe, self._workers, prefetch)
-        self._output = (output, device)
-        converter(output, device)
+        self._recipe = setup.recipe(rows, how, pad, collate_fn, fill_last, on_error)
+        self._asked_order = (bucket_by, weights, shuffle_buffer)
+        self._asked_workers, self._prefetch = (num_workers, executor), prefetch
         self._asked_shard = ranks.checked(shard)
+        self._output = (output, device)
+        self._origin = Position()  # of the first pass
+        self._skipped = Skipped()
+
+        # What follows from the arguments is in no pickle, but is made now, so that a wrong one is an error now.
+        converter(output, device)
         if shard is None:
             ranks.settled(None)  # and again at the first use, when a process group may have been started
-        self._planner = setup.planner(rows, how, recipe, self._workers, bucket_by, weights, shuffle_buffer)
+        _ = self._pace, self._planner
         if isinstance(self._asked_shard, Shard):
-            self._planner.steps(self._shard)  # a tail that cannot be evened is an error now
-
-        self._origin = Position()  # where the current epoch's pass began, or will
-        self._left: Position | None = None  # where a pass was abandoned
-        self._feed: Feed | None = None  # of the running pass, or kept from the last one
-        self._pass: object | None = None  # the token of the running pass
-        self._skipped = Skipped()
-        self._stats = Stats()
-        self._began = 0.0
+            self._planner.steps(self._shard)  # as is a tail that cannot be evened
 
     def __len__(self) -> int:
         steps = self._planner.steps(self._shard)
@@ -120,29 +119,17 @@ class DataLoader:
         return steps
 
     def __iter__(self) -> Iterator[Any]:
-        feed = self._begin()
-        self._pass = token = object()
-        try:
-            for batch in feed.batches(self._batching.steps, self._stats):
-                yield batch
-                if self._pass is not token:
-                    raise RuntimeError(
-                        "this pass is over: the loader was closed, moved, or began another. A loader has one position, "
-                        "so use two loaders for two passes at once. To resume a Stream under Lightning, give it steps."
-                    )
-        finally:
-            if self._pass is token:
-                self._end()
+        return self._passes.run(self._open_feed, lambda: self._shard.world > 1)
 
     @property
     def epoch(self) -> int:
         """The number of the pass that is running or was abandoned; otherwise, of the next one."""
-        return self._position.epoch
+        return self._passes.position.epoch
 
     @property
     def step(self) -> int:
         """How many batches of that pass have been handed out."""
-        return self._position.step
+        return self._passes.position.step
 
     @property
     def skipped(self) -> list[DataError]:
@@ -155,7 +142,7 @@ class DataLoader:
 
         def set_epoch(epoch: int) -> None:
             # Of a loader with no len, Lightning reads one batch before it names the epoch, and then reads on.
-            running = self._pass is not None and (self.epoch, self.step) == (epoch, 1)
+            running = self._passes.running and (self.epoch, self.step) == (epoch, 1)
             if not running or self._planner.steps(self._shard) is not None:
                 self.set_epoch(epoch)
 
@@ -172,13 +159,7 @@ class DataLoader:
         >>> len(list(loader)), loader.epoch
         (3, 4)
         """
-        epoch = arguments.whole("epoch", epoch)
-        if self._whole and epoch == self._origin.epoch + 1:
-            self._end()  # trainers count batches and never ask for the end; with `steps`, go on from the very next row
-        if epoch != self._origin.epoch:
-            self._move(self._start(epoch))
-        elif self._pass is not None or self._left is not None:
-            self._move(self._origin)
+        self._passes.set_epoch(arguments.whole("epoch", epoch), self._start)
 
     def state_dict(self) -> dict[str, Any]:
         """The position, as JSON that is the same on every rank. It counts only batches that were handed out.
@@ -192,8 +173,7 @@ class DataLoader:
         >>> list(resumed)
         [array([2, 3]), array([4, 5])]
         """
-        position = self._position
-        return state.dump(self._after(position) if self._whole else position, self._settings)
+        return state.dump(self._passes.resumption, self._settings)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Make the next pass continue with the very next row, on any number of workers and ranks.
@@ -209,7 +189,7 @@ class DataLoader:
         >>> list(second_of_two)
         [array([4, 5])]
         """
-        self._move(state.load(state_dict, self._settings))
+        self._passes.move(state.load(state_dict, self._settings))
 
     def indices(self, step: int, epoch: int | None = None) -> Array:
         """The rows of a Dataset that this rank gets at a step. Nothing is read.
@@ -226,7 +206,9 @@ class DataLoader:
             raise TypeError("the rows of a Stream have no indices. Number them with with_index, or use fl.read")
         step = arguments.whole("step", step)
         epoch = self.epoch if epoch is None else arguments.whole("epoch", epoch)
-        origin = self._origin if epoch == self._origin.epoch and step >= self._origin.step else self._start(epoch)
+        origin = self._passes.origin
+        if epoch != origin.epoch or step < origin.step:
+            origin = self._start(epoch)
         schedule = self._planner.schedule(origin, self._shard)
         if step >= origin.step + schedule.steps:
             raise IndexError(f"there is no step {step} in an epoch of {origin.step + schedule.steps}")
@@ -241,10 +223,9 @@ class DataLoader:
         >>> _ = loader.stats()  # doctest: +ELLIPSIS
         3 batches in ... Since then the loop waited for data ...
         """
-        if self._pass is not None:
-            self._stats.elapsed = perf_counter() - self._began
-        print(self._stats.report(self._source._traits))
-        return self._stats
+        stats = self._passes.stats
+        print(stats.report(self._source._traits))
+        return stats
 
     def close(self) -> None:
         """End the running pass, if any, and free its workers, files and memory. The loader can be used again.
@@ -254,7 +235,7 @@ class DataLoader:
         ...     next(batches)
         array([0, 1])
         """
-        self._stop()
+        self._passes.stop()
         self._workers.release()
         memory.release()
 
@@ -264,13 +245,28 @@ class DataLoader:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A copy is where this loader is, and settles its own shard."""
-        position = self._position
-        origin = self._after(position) if self._whole else position
-        copied = {**vars(self), "_origin": origin, "_left": None, "_feed": None, "_pass": None}
-        copied.pop("_shard", None)
-        return copied
+    def __getstate__(self) -> tuple[int, dict[str, Any]]:
+        """A copy is where this loader is, and settles its own shard, workers and plan."""
+        version, attributes = super().__getstate__()
+        return version, {**attributes, "_origin": self._passes.resumption}
+
+    @cached_property
+    def _workers(self) -> Workers:
+        return setup.workers(self._source, self._recipe, *self._asked_workers)
+
+    @cached_property
+    def _pace(self) -> Pace:
+        return setup.pace(self._source, self._recipe, self._workers, self._prefetch)
+
+    @cached_property
+    def _planner(self) -> DatasetPlanner | StreamPlanner:
+        return setup.planner(self._source, self._batching, self._recipe, self._workers, *self._asked_order)
+
+    @cached_property
+    def _passes(self) -> Passes:
+        # A stream that cannot seek stays open between passes of `steps`: each would read it again from its start.
+        source = self._source
+        return Passes(self._origin, self._batching.steps, lambda: isinstance(source, Stream) and not source._seeks)
 
     @cached_property
     def _shard(self) -> Shard:
@@ -297,73 +293,15 @@ class DataLoader:
         }
         return {key: value for key, value in settings.items() if value is not None}
 
-    @property
-    def _position(self) -> Position:
-        return self._feed.position if self._pass is not None and self._feed else self._left or self._origin
-
-    @property
-    def _whole(self) -> bool:
-        """Whether a pass is running, and has handed out its last batch."""
-        if self._pass is None or self._feed is None:
-            return False
-        return self._feed.at_end or self._feed.step >= (self._batching.steps or self._feed.step + 1)
-
     def _start(self, epoch: int) -> Position:
         return Position(epoch) if self._batching.steps is None else self._planner.start(epoch, self._shard)
 
-    def _after(self, position: Position) -> Position:
-        """The start of the next pass: with `steps`, at the very next row."""
-        return (
-            position._replace(epoch=position.epoch + 1, step=0)
-            if self._batching.steps
-            else Position(position.epoch + 1)
-        )
-
-    def _begin(self) -> Feed:
-        shard = self._shard
-        if self._pass is not None:
-            self._end()
-        if self._left is not None:
-            if shard.world > 1:
-                warnings.warn(
-                    f"the pass over epoch {self._left.epoch} stopped at step {self._left.step}, so this one is epoch "
-                    f"{self._left.epoch + 1}. If only some ranks did that, as with a peek at a batch, they now read "
-                    "different epochs. Call loader.set_epoch(epoch) on every rank before a pass.",
-                    stacklevel=3,
-                )
-            self._origin, self._left = self._after(self._left), None
-        self._stats, self._began = Stats(), perf_counter()
-        if self._feed is None:
-            tasks = self._planner.tasks(self._origin, shard, self._pace)
-            background = self._workers.count > 0 and isinstance(self._source, Stream)
-            output = staged(*self._output)
-            delivery = Delivery(output.convert, self._skipped.report, shard.world > 1)
-            # With `steps`, positions run on across passes, so they tell the batches apart without the epoch.
-            key = derive(self._batching.seed, 0 if self._batching.steps else self._origin.epoch)
-            crew = Crew(self._workers, self._source, self._recipe, key, output.ahead)
-            self._feed = Feed(self._origin, tasks, crew, self._pace, background, delivery)
-        self._feed.epoch, self._feed.step = self._origin.epoch, self._origin.step
-        return self._feed
-
-    def _end(self) -> None:
-        position, whole = self._position, self._whole
-        self._pass = None
-        self._stats.elapsed = perf_counter() - self._began
-        if whole:
-            self._origin = self._after(position)
-        else:
-            self._left = position
-        # A stream that cannot seek stays open between passes of `steps`: each would read it again from its start.
-        if not (whole and self._batching.steps and isinstance(self._source, Stream) and not self._source._seeks):
-            self._stop()
-
-    def _stop(self) -> None:
-        if self._pass is not None:
-            self._end()
-        feed, self._feed = self._feed, None
-        if feed is not None:
-            feed.close()
-
-    def _move(self, position: Position) -> None:
-        self._stop()
-        self._origin, self._left = position, None
+    def _open_feed(self, origin: Position) -> Feed:
+        tasks = self._planner.tasks(origin, self._shard, self._pace)
+        background = self._workers.count > 0 and isinstance(self._source, Stream)
+        output = staged(*self._output)
+        delivery = Delivery(output.convert, self._skipped.report, self._shard.world > 1)
+        # With `steps`, positions run on across passes, so they tell the batches apart without the epoch.
+        key = derive(self._batching.seed, 0 if self._batching.steps else origin.epoch)
+        crew = Crew(self._workers, self._source, self._recipe, key, output.ahead)
+        return Feed(origin, tasks, crew, self._pace, background, delivery)

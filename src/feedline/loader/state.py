@@ -65,8 +65,8 @@ def _compare(saved: Mapping[str, Any], here: Mapping[str, Any]) -> None:
         texts = (DIFFERENCES.get(key, key + " was {saved} and is now {here}") for key in keys)
         found = (text.format(saved=saved.get(key), here=here.get(key)) for key, text in zip(keys, texts, strict=True))
         raise StateError(
-            f"this state belongs to another loader: {'; '.join(found)}. Build the loader as it was, or start a fresh "
-            "epoch with set_epoch."
+            f"this state belongs to another loader: {'; '.join(found)}. Build the loader as it was, or leave the "
+            "state out and begin a fresh epoch."
         )
 
 

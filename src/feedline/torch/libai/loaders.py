@@ -24,7 +24,7 @@ class CyclicLoader(DataLoader):
         if not len(rows):
             raise ValueError("the training dataset has no rows")
         super().__init__(rows, batch_size, steps=ENDLESS, **options)
-        self._move(Position(row=arguments.whole("consumed_samples", consumed_samples)))
+        self._passes.move(Position(row=arguments.whole("consumed_samples", consumed_samples)))
 
     def __len__(self) -> int:
         raise TypeError("a training loader cycles without end, so it has no len. Use itertools.islice(loader, steps)")
@@ -33,7 +33,7 @@ class CyclicLoader(DataLoader):
         return True
 
     def __iter__(self) -> Iterator[Any]:
-        self._move(self._position)
+        self._passes.move(self._passes.position)
         yield from super().__iter__()
 
     def set_epoch(self, epoch: int) -> None:

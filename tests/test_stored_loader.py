@@ -1,0 +1,32 @@
+"""Pickled loaders that an earlier release wrote. The sample is never written again."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import feedline as fl
+from tests.batches import plain
+
+SAMPLE = Path(__file__).parent / "samples" / "loaders-v1.pickle"
+
+
+def loaders():
+    rows = fl.as_dataset({"ids": [list(range(row % 5 + 1)) for row in range(24)], "row": np.arange(24)})
+    pad = {"ids": fl.Pad(-1, side="left", attention_mask="mask")}
+    made = [
+        fl.DataLoader(rows, 5, True, seed=3, bucket_by="ids", pad=pad, fill_last="real", shard=(1, 2)),
+        fl.DataLoader(rows, 4, weights=np.arange(24), steps=5, collate_fn=len, num_workers=0, shard="auto"),
+        fl.DataLoader(fl.Stream.from_generator(range, seeds=[9, 7]), 3, True, shuffle_buffer=2),
+        fl.DataLoader(fl.as_dataset({"n": [None, 1, 2, 3]}), 2, on_error="skip"),
+    ]
+    with pytest.warns(UserWarning, match="skipped"):
+        running = [(loader, batches := iter(loader), next(batches)) for loader in made]
+    return [(loader, batches) for loader, batches, _ in running]
+
+
+def test_pickled_loaders_go_on_from_where_they_were():
+    for saved, (loader, rest) in zip(pickle.loads(SAMPLE.read_bytes()), loaders(), strict=True):
+        assert list(map(str, saved.skipped)) == list(map(str, loader.skipped))
+        assert plain([list(saved), list(saved)]) == plain([list(rest), list(loader)])
