@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from feedline.kernels.jit import borrowing, kernel
-from feedline.kernels.prefetch import prefetch
+from feedline.kernels.prefetch import SPAN, prefetch
 
 Array = NDArray[Any]
 
@@ -71,7 +71,7 @@ def _place_plane(
         done = 0
         if y_from <= y < y_to and before < after:
             done, pixels = after, source[corner + y * stride :]
-            for ahead in range(0, (after - before) // depth * channels, 256 // source.itemsize):
+            for ahead in range(0, (after - before) // depth * channels, SPAN // source.itemsize):
                 prefetch(pixels, 2 * stride + ahead)
             if depth < channels:
                 _pick(pixels, channels, spare[0])

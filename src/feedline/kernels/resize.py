@@ -9,7 +9,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from feedline.kernels.jit import kernel
+from feedline.kernels.jit import borrowing, kernel
+from feedline.kernels.prefetch import SPAN, prefetch
 
 Array = NDArray[Any]
 
@@ -30,20 +31,31 @@ def resize(
     """
     for image in range(len(table)):
         source_width, channels, top, left, window_height, window_width, height, width = table[image]
-        y_first, y_count, y_weights = _taps(window_height, height, method, antialias, limits)
-        x_first, x_count, x_weights = _taps(window_width, width, method, antialias, limits)
-        stride, before, after = source_width * channels, window_width * channels, width * channels
-        corner = starts[image] + top * stride + left * channels
-        wide = np.zeros((LINES, before + LANES), limits.dtype)
-        narrow = np.empty((LINES, after + LANES), limits.dtype)
-        for block in range(0, height, LINES):
-            lines = min(LINES, height - block)
-            for line in range(lines):
-                y = block + line
-                _down(source[corner + y_first[y] * stride :], stride, y_weights[y, : y_count[y]], wide[line, :before])
-            _along(wide, channels, x_first, x_count, x_weights, narrow)
-            for line in range(lines):
-                _store(narrow[line], limits, out[places[image] + (block + line) * after :][:after])
+        y_taps = _taps(window_height, height, method, antialias, limits)
+        x_taps = _taps(window_width, width, method, antialias, limits)
+        wide = np.zeros((LINES, window_width * channels + LANES), limits.dtype)
+        narrow = np.empty((LINES, width * channels + LANES), limits.dtype)
+        window = source[starts[image] + (top * source_width + left) * channels :]
+        _resample(window, source_width * channels, channels, y_taps, x_taps, wide, narrow, limits, out[places[image] :])
+
+
+@borrowing
+def _resample(
+    window: Array, stride: int, channels: int, y_taps: Any, x_taps: Any, wide: Array, narrow: Array, limits: Array, out: Array
+) -> None:
+    first, count, weights = y_taps
+    before, after = wide.shape[1] - LANES, narrow.shape[1] - LANES
+    for block in range(0, len(first), LINES):
+        lines = min(LINES, len(first) - block)
+        for y in range(block, block + lines):
+            ahead = min(y + LINES, len(first) - 1)
+            for row in range(max(first[ahead], first[ahead - 1] + count[ahead - 1]), first[ahead] + count[ahead]):
+                for at in range(0, before, SPAN // window.itemsize):
+                    prefetch(window, row * stride + at)
+            _down(window[first[y] * stride :], stride, weights[y, : count[y]], wide[y - block, :before])
+        _along(wide, channels, x_taps, narrow)
+        for line in range(lines):
+            _store(narrow[line], limits, out[(block + line) * after :][:after])
 
 
 @kernel
@@ -83,7 +95,7 @@ def _filter(x: float, method: int, a: float) -> float:
     return ((a + 2) * x - (a + 3)) * x * x + 1 if x < 1 else (((x - 5) * x + 8) * x - 4) * a
 
 
-@kernel
+@borrowing
 def _down(rows: Array, stride: int, weights: Array, out: Array) -> None:
     """The weighted sum of rows, two at a time."""
     number = out.dtype.type
@@ -102,9 +114,10 @@ def _down(rows: Array, stride: int, weights: Array, out: Array) -> None:
             out[i] += first * number(one[i]) + second * number(two[i])
 
 
-@kernel
-def _along(wide: Array, channels: int, first: Array, count: Array, weights: Array, narrow: Array) -> None:
+@borrowing
+def _along(wide: Array, channels: int, x_taps: Any, narrow: Array) -> None:
     """A blend may run past its pixel's channels: into the next pixel, which is written later, or the rows' margin."""
+    first, count, weights = x_taps
     taps = weights.shape[1]
     if channels <= LANES:
         for x in range(len(first)):
@@ -115,7 +128,7 @@ def _along(wide: Array, channels: int, first: Array, count: Array, weights: Arra
             _blend(wide, first[x] * channels + lane, channels, weights, x * taps, count[x], narrow, x * channels + lane)
 
 
-@kernel
+@borrowing
 def _store(line: Array, limits: Array, out: Array) -> None:
     if not len(limits):
         for i in range(len(out)):
