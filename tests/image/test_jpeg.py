@@ -10,7 +10,8 @@ import pytest
 import simplejpeg
 from PIL import Image
 
-from feedline.image import CenterCrop, CropOrPad, Decode, RandomCrop, RandomFlip, RandomResizedCrop, Resize
+import feedline as fl
+from feedline.image import CenterCrop, CropOrPad, Decode, RandomCrop, RandomFlip, RandomResizedCrop, Resize, encoded
 from feedline.image.jpeg import decode_window
 from tests.image.pictures import encode, noise, photo, same, through
 
@@ -77,11 +78,21 @@ def test_unusual_files_are_left_to_libjpeg(data):
     ],
     ids=repr,
 )
-def test_steps_see_the_same_pixels_as_after_a_whole_decode(steps):
+def test_steps_see_the_same_pixels_as_after_a_whole_decode(steps, monkeypatch):
+    monkeypatch.setattr(encoded, "WORTH_SKIPPING", 0)
     rng = np.random.default_rng(0)
     files = [encode(noise(rng, *rng.integers(40, 120, 2))) for _ in range(40)]
     whole = [simplejpeg.decode_jpeg(data) for data in files]
     same(np.stack(through(files, Decode(), *steps)), np.stack(through(whole, *steps)))
+
+
+def test_a_crop_spares_libjpeg_but_finds_damage_below_it(monkeypatch):
+    data = encode(photo(300, 300))
+    with pytest.raises(fl.DataError, match="damaged or cut short"):
+        through([data[:-200] + data[-100:]], Decode(), CenterCrop(16))
+    expected = simplejpeg.decode_jpeg(data)[142:158, 142:158]
+    monkeypatch.delattr(simplejpeg, "decode_jpeg")
+    same(through([data], Decode(), CenterCrop(16))[0], expected)
 
 
 def fuzz(count):

@@ -20,6 +20,7 @@ Bytes = bytes | memoryview
 # Not all that Pillow knows: for some formats it starts other programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "JPEG2000")
 SPACES = {"RGB": "RGB", "L": "GRAY", "RGBA": "RGBA"}
+WORTH_SKIPPING = 1 << 15  # pixels; for fewer, libjpeg decodes the whole as fast as we do the window
 ADVICE = 'Replace the image, or leave it out with on_error="skip".'
 
 
@@ -68,7 +69,9 @@ def decode(data: Bytes | Image.Image, found: Header, mode: str, window: Sequence
 
 def _jpeg(data: Bytes, found: Header, mode: str, window: Sequence[int], scratch: Array) -> Array | None:
     """None leaves the file to Pillow, which overlooks damage to the compressed data: so that is refused here."""
-    if mode == "RGB" and found.orientation == 1:
+    top, left, bottom, right = window
+    unused = found.height * found.width - (bottom - top) * (right - left)
+    if unused >= WORTH_SKIPPING and mode == "RGB" and found.orientation == 1:
         pixels: Array = scratch[: found.height * found.width * 3].reshape(found.height, found.width, 3)
         if decode_window(data, window, pixels):
             return pixels

@@ -17,7 +17,7 @@ from feedline.kernels.prefetch import SPAN, prefetch
 Array = NDArray[Any]
 
 EDGE, REFLECT, SYMMETRIC = range(3)
-UNCACHED_BYTES = 1 << 23  # so much would not stay in the cache, and to go past it saves reading each line first
+UNCACHED_BYTES = 1 << 23  # a larger output would leave the cache anyway; stores that bypass it need not read first
 
 
 @kernel
@@ -86,6 +86,7 @@ def _place_plane(
 
 @borrowing
 def _write(values: Array, scaling: Any, scales: Any, uncached: bool, out: Array) -> None:
+    """`scaling` only tells by its type whether to normalise, so that the other branch is not compiled."""
     if scaling is None:
         for i in range(len(out)):
             out[i] = values[i]

@@ -41,7 +41,15 @@ def resize(
 
 @borrowing
 def _resample(
-    window: Array, stride: int, channels: int, y_taps: Any, x_taps: Any, wide: Array, narrow: Array, limits: Array, out: Array
+    window: Array,
+    stride: int,
+    channels: int,
+    y_taps: Any,
+    x_taps: Any,
+    wide: Array,
+    narrow: Array,
+    limits: Array,
+    out: Array,
 ) -> None:
     first, count, weights = y_taps
     before, after = wide.shape[1] - LANES, narrow.shape[1] - LANES
