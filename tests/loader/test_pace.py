@@ -27,3 +27,9 @@ def test_huge_batches_are_fewer_in_flight():
 
 def test_a_short_task_with_its_fixed_costs_does_not_shrink_them():
     assert run(Pace(4, growth=8, batches=100), 10, seconds=0.001, batches=2) == 100
+
+
+def test_full_tasks_of_many_batches_are_two_in_flight_or_one_for_each_worker():
+    full = {"growth": 8, "batches": 16, "batch_bytes": TASK_BYTES // 16}
+    assert [Pace(4, busy=busy, **full).depth() for busy in (1, 3)] == [2, 3]
+    assert Pace(4, growth=8, batch_bytes=TASK_BYTES).depth() == 4

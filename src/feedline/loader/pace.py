@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from feedline.loader.task import Outcome
 
-TASK_BYTES = 28 << 20  # so that a task a little over it still fits 32 MiB of recycled memory
+TASK_BYTES = 24 << 20  # so that a task a little over it still fits 32 MiB of recycled memory
 TASK_SECONDS = 0.008
 REMOTE_SECONDS = 0.02  # a hand-off to another process costs more
 MOST_BATCHES = 1024
@@ -18,6 +18,7 @@ class Pace:
     most_ahead: int
     growth: int
     seconds: float = TASK_SECONDS
+    busy: int = 1  # the tasks that keep every worker at work
     batches: int = 1
     batch_bytes: int = 1
 
@@ -35,4 +36,7 @@ class Pace:
 
     def depth(self) -> int:
         """How many tasks may be in flight, besides the one whose batches are being handed out."""
-        return min(self.most_ahead, max(1, FLIGHT_BYTES // (self.batch_bytes * self.batches)))
+        task_bytes = self.batch_bytes * self.batches
+        # Two full tasks are many batches ahead already, and each further one is fresh memory to be paged in.
+        enough = self.most_ahead if self.batches == 1 else max(self.busy, 2 * TASK_BYTES // task_bytes)
+        return min(self.most_ahead, enough, max(1, FLIGHT_BYTES // task_bytes))

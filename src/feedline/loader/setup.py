@@ -91,9 +91,9 @@ def pace(source: Source, recipe: Recipe, workers: Workers, prefetch: Any) -> Pac
     most_ahead = max(prefetch, busy) if prefetch and busy else 0
     seconds = REMOTE_SECONDS if workers.remote else TASK_SECONDS
     if not source._traits.user_code and recipe.collate_fn is None:
-        return Pace(most_ahead, 8, seconds)
+        return Pace(most_ahead, 8, seconds, busy)
     # With nothing ahead, a user's code runs for no batch but the one that is asked for.
-    return Pace(most_ahead, 2 if most_ahead else 1, seconds)
+    return Pace(most_ahead, 2 if most_ahead else 1, seconds, busy)
 
 
 def planner(
