@@ -127,3 +127,12 @@ def test_a_record_over_the_limit_says_so(write, monkeypatch):
     monkeypatch.setattr(reader, "CHUNK_BYTES", 500)
     with pytest.raises(fl.DataError, match=r"record 1 at byte .* over the limit"):
         fl.read(write("a.tfrecord", good(0) + frame(b"\n" * 5000, 2**30)))
+
+
+def test_a_cut_gzip_file_names_the_first_record_that_was_not_handed_out(tmp_path):
+    path, handed = tmp_path / "a.tfrecord.gz", []
+    fl.write({"x": np.random.default_rng(0).random((3000, 1024), np.float32)}, path)
+    path.write_bytes(path.read_bytes()[:-1000])
+    with pytest.raises(fl.DataError, match=r"record \d+ .* gzip data is damaged or cut short") as caught:
+        handed.extend(fl.DataLoader(fl.stream(path), 1))
+    assert caught.value.record == len(handed) > 2500

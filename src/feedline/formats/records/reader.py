@@ -78,7 +78,10 @@ class RecordReader:
         # Always a new buffer, since records that were handed out point into the old one.
         data = memory.empty(min(max(self._step, 2 * kept), MAX_RECORD_BYTES + 2), np.uint8)
         data[:kept] = self._unscanned
-        size = kept + self._source.read_into(data[kept:].data)
+        try:
+            size = kept + self._source.read_into(data[kept:].data)
+        except DataError as error:
+            raise self._error(f"reading stops here, since {error.args[0]}") from None
         self._unscanned, self._final = data[:size], size < len(data)
         self._step = min(CHUNK_BYTES, 4 * self._step)
 
