@@ -35,3 +35,12 @@ def look_up(codes: Codes, starts: Ints, lengths: Ints, table: NDArray[Any], plac
         start, place = starts[row], places[row]
         for at in range(lengths[row]):
             out[np.uint64(place + at)] = table[np.uint64(codes[np.uint64(start + at)])]
+
+
+@kernel
+def spread(codes: Codes, starts: Ints, lengths: Ints, places: Ints, out: Codes) -> None:
+    """Write the codes of each row as they are, from `out[places[row]]` on."""
+    for row in range(len(starts)):
+        start, place = starts[row], places[row]
+        for at in range(lengths[row]):
+            out[np.uint64(place + at)] = codes[np.uint64(start + at)]

@@ -142,13 +142,14 @@ def find_words(data: Bytes, offsets: Ints, lower: bool, text: Bytes, starts: Int
 
 @kernel
 def intern(
-    text: Bytes, starts: Ints, codes: Codes, slots: Codes, keys: Keys, places: Ints, words: Bytes, known: int
+    text: Bytes, starts: Ints, codes: Codes, add: bool, slots: Codes, keys: Keys, places: Ints, words: Bytes, known: int
 ) -> tuple[int, int]:
     """Put each word's number in `codes`, until they are done or the table is full. Returns how many, and `known`.
 
-    The table holds `known` words. Word `n` lies at `words[places[n]:]`, before a space. Unless it has 16 bytes or more,
-    its key is `keys[2 * n + 2 : 2 * n + 4]`; all other keys are zero. `slots` has n at about the word's hash, or -1; it
-    is larger, and a power of two.
+    A new word is added, or without `add` gets -1. The table holds `known` words; any more, which another thread may be
+    adding, are not looked at. Word `n` lies at `words[places[n]:]`, before a space. Unless it has 16 bytes or more, its
+    key is `keys[2 * n + 2 : 2 * n + 4]`; all other keys are zero. `slots` has n at about the word's hash, or -1; it is
+    larger, and a power of two.
     """
     wrap = np.uint64(len(slots) - 1)
     shift = np.uint64(64 - _ones(wrap))
@@ -162,8 +163,9 @@ def intern(
             hashes[at] = slot = ((head ^ head >> np.uint64(32)) * _ODD + tail * _OTHER_ODD) >> shift
             prefetch_item(slots, np.int64(slot))
         for at in range(len(found)):
-            found[at] = code = slots[hashes[at]]
-            prefetch_item(keys, 2 * code + 2)
+            first = slots[hashes[at]]
+            found[at] = first if first < known else -1
+            prefetch_item(keys, 2 * first + 2)
         missed = 0
         for at in range(len(found)):
             misses[np.uint64(missed)] = at
@@ -178,8 +180,8 @@ def intern(
                     slot = (slot ^ slot >> np.uint64(29) ^ np.uint64(text[start + size])) * _ODD
                     size += 1
                 slot >>= shift
-            while slots[slot] >= 0:
-                code = slots[slot]
+            code = np.int64(slots[slot])
+            while 0 <= code < known:
                 if not long:
                     if not _differ(keys, 2 * code + 2, wanted, 2 * at):
                         break
@@ -190,7 +192,8 @@ def intern(
                     if same == size:
                         break
                 slot = (slot + np.uint64(1)) & wrap
-            if slots[slot] < 0:
+                code = np.int64(slots[slot])
+            if code < 0 and add:
                 place = places[known]
                 if known + 1 == len(places) or place + size + SLACK > len(words):
                     return group + at, known
@@ -200,7 +203,7 @@ def intern(
                 words[place], places[known + 1] = _SPACE, place + 1
                 if not long:
                     keys[2 * known + 2], keys[2 * known + 3] = wanted[2 * at], wanted[2 * at + 1]
-                slots[slot] = known
+                slots[slot] = code = np.int64(known)
                 known += 1
-            found[at] = slots[slot]
+            found[at] = code if code < known else -1
     return len(codes), known

@@ -1,8 +1,9 @@
-"""Giving each distinct token a code, as the rows are read. A coder belongs to one thread."""
+"""Giving each distinct token a code, as the rows are read."""
 
+import threading
 from collections.abc import Iterable
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,7 +32,7 @@ def unpacked(words: bytes) -> list[str]:
 
 
 class Objects(dict[Any, int]):
-    """Codes any tokens."""
+    """Codes any tokens, for one thread."""
 
     def __init__(self) -> None:
         self._news: list[Any] = []
@@ -59,61 +60,85 @@ class Objects(dict[Any, int]):
         return code
 
 
-class Words:
-    """Codes the words in UTF-8 text, by kernels. `size` is how many distinct ones to expect."""
+class Table(NamedTuple):
+    """The words that have a code, as the kernel `intern` keeps them."""
 
-    _known: int
+    slots: Array
+    keys: Array
+    places: Array
+    words: Array
+    known: int
+
+    @classmethod
+    def empty(cls, size: int, room: int) -> "Table":
+        """For `size` words, a power of two, of `room` bytes in all."""
+        keys, places = np.zeros(2 * size + 2, np.uint64), np.zeros(size + 1, np.int64)
+        return cls(np.full(4 * size, -1, np.int32), keys, places, np.empty(room, np.uint8), 0)
+
+    def adding(self, text: Array, starts: Array, codes: Array) -> "Table":
+        """Fill in `codes`. This table stays valid for the words that it knew."""
+        from feedline.kernels.words import intern
+
+        table, done = self, 0
+        while True:
+            count, known = intern(text, starts[done:], codes[done:], True, *table)
+            done += count
+            if done == len(codes):
+                return table._replace(known=known)
+            size, room = len(table.places) - 1, len(table.words)
+            larger = Table.empty(2 * size, room) if known == size else Table.empty(size, 4 * room)
+            table = larger.adding(table.words, table.places[:known], np.empty(known, np.int32))  # each keeps its code
+
+
+class Scratch(threading.local):
+    text: Array = np.empty(0, np.uint8)
+    starts: Array = np.empty(0, np.int64)
+
+
+class Words:
+    """Codes the words in UTF-8 text, by kernels, on any threads. `size` is how many distinct ones to expect."""
 
     def __init__(self, lower: bool = False, size: int = 0) -> None:
-        self._lower, self._told = lower, 0
-        self._text, self._starts = np.empty(0, np.uint8), np.empty(0, np.int64)
         size = max(FIRST_SIZE, 1 << size.bit_length())
-        self._clear(size, 16 * size)
+        self._lower, self._table = lower, Table.empty(size, 16 * size)
+        self._adding, self._scratch = threading.Lock(), Scratch()
 
     def split(self, data: Array, offsets: Array) -> tuple[Array, Array]:
         """The codes of the words in the rows `data[offsets[i]:offsets[i + 1]]`, and how many each row has."""
-        from feedline.kernels.words import SLACK, find_words
+        from feedline.kernels.words import SLACK, find_words, intern
 
-        lengths = np.empty(len(offsets) - 1, np.int64)
+        lengths, own = np.empty(len(offsets) - 1, np.int64), self._scratch
         room = int(offsets[-1] - offsets[0]) + len(lengths) + SLACK
-        if room > len(self._text):
+        if room > len(own.text):
             room += room // 4
-            self._text, self._starts = np.empty(room, np.uint8), np.empty(room // 2 + SLACK, np.int64)
+            own.text, own.starts = np.empty(room, np.uint8), np.empty(room // 2 + SLACK, np.int64)
         # numba compiles anew for an array that is writable where the last was not.
         data, offsets = data.view(), offsets.view()
         data.flags.writeable = offsets.flags.writeable = False
-        count = find_words(data, offsets, self._lower, self._text, self._starts, lengths)
-        return self._intern(self._text, self._starts[:count]), lengths
+        count = find_words(data, offsets, self._lower, own.text, own.starts, lengths)
+        codes = np.empty(count, np.int32)
+        intern(own.text, own.starts[:count], codes, False, *self._table)
+        if len(new := np.flatnonzero(codes < 0)):
+            added = np.empty(len(new), np.int32)
+            with self._adding:
+                self._table = self._table.adding(own.text, own.starts[new], added)
+            codes[new] = added
+        return codes, lengths
 
     def codes(self, text: bytes) -> Array:
         return self.split(np.frombuffer(text, np.uint8), np.array([0, len(text)]))[0]
 
-    def news(self) -> bytes:
-        """The words that have got a code since the last call, each before a space.
+    def distinct(self) -> tuple[bytes, Array | None]:
+        """The words, each before a space; and the place among them of each code, unless that is the code itself.
 
-        Two may be equal, since the kernel lowers only ASCII. Lowering words is lowering their rows: the one letter that
-        looks at its neighbours, Σ, stops at white space.
+        The kernel lowers only ASCII, and the rest is lowered here, which can make two words one. Lowering words is
+        lowering their rows: the one letter that looks at its neighbours, Σ, stops at white space.
         """
-        news, self._told = self._words[self._places[self._told] : self._places[self._known]].tobytes(), self._known
-        return news.decode(errors="surrogatepass").lower().encode(errors="surrogatepass") if self._lower else news
-
-    def _intern(self, text: Array, starts: Array) -> Array:
-        from feedline.kernels.words import intern
-
-        codes, done = np.empty(len(starts), np.int32), 0
-        while True:
-            table = self._slots, self._keys, self._places, self._words, self._known
-            count, self._known = intern(text, starts[done:], codes[done:], *table)
-            done += count
-            if done == len(codes):
-                return codes
-            listed, size, room = (self._words, self._places[: self._known]), len(self._places) - 1, len(self._words)
-            self._clear(*((2 * size, room) if self._known == size else (size, 4 * room)))
-            self._intern(*listed)  # in their order, so each keeps its code
-
-    def _clear(self, size: int, room: int) -> None:
-        self._slots = np.full(4 * size, -1, np.int32)
-        self._keys = np.zeros(2 * size + 2, np.uint64)
-        self._places = np.zeros(size + 1, np.int64)
-        self._words = np.empty(room, np.uint8)
-        self._known = 0
+        table = self._table
+        words = table.words[: table.places[table.known]].tobytes()
+        lowered = words.decode(errors="surrogatepass").lower().encode(errors="surrogatepass") if self._lower else words
+        if lowered == words:
+            return words, None
+        merged = Words(size=table.known)
+        places = merged.codes(lowered)
+        return merged.distinct()[0], places

@@ -21,8 +21,7 @@ from feedline.text.specials import BOS, EOS, Special
 
 
 class Coders(threading.local):
-    def __init__(self, outputs: int, lower: bool) -> None:
-        self.words = Words(lower)
+    def __init__(self, outputs: int) -> None:
         self.objects = [Objects() for _ in range(outputs)]
 
 
@@ -33,15 +32,15 @@ class Encoder:
         self.outputs = field._outputs
         self.described = f"the field {' and '.join(quoted(output.name) for output in self.outputs)}"
         self._tokenizer, self._pre = field._tokenizer, field._pre
-        self._lower = self._pre == [str.lower]
-        self._hooked = bool(self._pre) and not self._lower
+        lower = self._pre == [str.lower]
+        self._hooked = bool(self._pre) and not lower
         unhooked = not any(output._post for output in self.outputs)
         applied = {type(special).apply for output in self.outputs for special in _applied(output)}
         sequences = not any(isinstance(output, LabelField) for output in self.outputs)
         self._splits = self._tokenizer is str.split and unhooked and sequences and applied <= {BOS.apply, EOS.apply}
         self._copies = self._tokenizer is None and unhooked and not applied
         self.runs_user_code = self._hooked or not (self._splits or self._copies)
-        self._coders = Coders(len(self.outputs), self._lower)
+        self._words, self._coders = Words(lower), Coders(len(self.outputs))
         self.piles = [Pile(_applied(output) if self._splits else ()) for output in self.outputs]
 
     def encode(self, column: Column) -> list[Piece]:
@@ -74,10 +73,9 @@ class Encoder:
         ]
 
     def _split(self, data: Array, offsets: Array, raw: list[Any] | None) -> list[Piece]:
-        words = self._coders.words
-        codes = Spans.packed(*words.split(data, offsets))
-        news, single = words.news(), np.zeros(len(codes), bool)
-        return [Piece(words, news, codes, single, raw if field._keep_raw else None) for field in self.outputs]
+        codes = Spans.packed(*self._words.split(data, offsets))
+        single = np.zeros(len(codes), bool)
+        return [Piece(self._words, [], codes, single, raw if field._keep_raw else None) for field in self.outputs]
 
     def _prepared(self, value: Any) -> Any:
         """After the pre-tokenize hooks; None if it is missing. An empty cell is no tokens, but it is no label."""

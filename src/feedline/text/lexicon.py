@@ -16,7 +16,7 @@ from feedline.text.specials import Special
 
 @dataclass(frozen=True, eq=False)
 class Lexicon(Picklable):
-    """The token of each code: first the `objects`, then the `words`. None is a missing value.
+    """The token of each code: first the `words`, then the `objects`. None is a missing value.
 
     The words all differ, and are in UTF-8, each before a space: most are too rare for a vocabulary, and never need to
     be strings. An object may equal another token. A lexicon may hold tokens that no row has.
@@ -26,7 +26,11 @@ class Lexicon(Picklable):
     words: bytes = b""
 
     def __len__(self) -> int:
-        return len(self.objects) + len(self._edges) - 1
+        return self.word_count + len(self.objects)
+
+    @property
+    def word_count(self) -> int:
+        return len(self._edges) - 1
 
     @property
     def distinct(self) -> bool:
@@ -35,24 +39,24 @@ class Lexicon(Picklable):
 
     @cached_property
     def tokens(self) -> list[Any]:
-        return self.objects + unpacked(self.words)
+        return unpacked(self.words) + self.objects
 
     def at(self, codes: Array) -> list[Any]:
         """The tokens of these codes, without making the others."""
-        first = len(self.objects)
-        chosen = codes[codes >= first] - first
+        count = self.word_count
+        chosen = codes[codes < count]
         starts, ends = self._edges[chosen], self._edges[chosen + 1]
         words = iter(unpacked(np.frombuffer(self.words, np.uint8)[ranges(starts, ends - starts)].tobytes()))
-        return [self.objects[code] if code < first else next(words) for code in codes.tolist()]
+        return [next(words) if code < count else self.objects[code - count] for code in codes.tolist()]
 
     def numbers(self, stoi: Mapping[Any, int], unknown: int) -> Array:
         """`stoi.get(token, unknown)` for each token."""
         numbers = np.array([stoi.get(token, unknown) for token in self.objects], np.int64)
-        return np.append(numbers, self._word_numbers(stoi, unknown)) if self.words else numbers
+        return np.append(self._word_numbers(stoi, unknown), numbers) if self.words else numbers
 
     def _word_numbers(self, stoi: Mapping[Any, int], unknown: int) -> Array:
         sought = {token: number for token, number in stoi.items() if _is_word(token)}
-        count = len(self._edges) - 1
+        count = self.word_count
         coder = Words(size=count + len(sought))
         coder.codes(self.words)  # 0, 1, 2 and so on
         numbers = np.full(count + len(sought), unknown, np.int64)

@@ -56,7 +56,7 @@ class Numbering(Picklable):
             good = self.stacked([number for number in found if number is not None])
             numbers = np.zeros((len(found), *good.shape[1:]), good.dtype)
             numbers[~faulty] = good
-        if gaps := [code for code, token in enumerate(lexicon.objects) if token is None]:
+        if gaps := [code for code, token in enumerate(lexicon.objects, lexicon.word_count) if token is None]:
             numbers = numbers if numbers.dtype.kind == "f" else numbers.astype(np.asarray(field._missing_token).dtype)
             numbers[gaps], faulty[gaps] = field._missing_token, not field._allow_missing
         return Table(numbers, faulty if faulty.any() else None)
