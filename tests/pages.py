@@ -31,7 +31,7 @@ def script_of(markdown: str, *marks: str) -> str:
     """The blocks with these marks, each on the lines that it has in the page."""
     script = ""
     for block in FENCE.finditer(markdown):
-        if block["mark"] not in (PLAIN, COMPARE, ' title="fragment"'):
+        if block["mark"] not in (PLAIN, COMPARE):
             raise ValueError(f"no test runs a block marked{block['mark']}")
         if block["mark"] in marks:
             line = markdown.count("\n", 0, block.start("code"))

@@ -1,0 +1,7 @@
+from pathlib import Path
+
+import feedline as fl
+
+fl.write({"text": ["a gem", "dull"], "label": [1, 0]}, "reviews/train.jsonl.gz")
+Path("clicks").mkdir()
+Path("clicks/monday.csv").write_text("user,count\n007,3\n")
