@@ -148,8 +148,8 @@ def _folded(index: int, size: int, mode: int) -> int:
 def _repeated(values: Array, first: int, count: int, size: int) -> Array:
     """The values of `count` channels from `first`, over and over. One value stands for all channels."""
     out = np.empty(size, values.dtype)
-    for i in range(size):
-        out[i] = values[(first + i) % len(values)] if i < count else out[i - count]
+    for channel in range(count):
+        out[channel::count] = values[(first + channel) % len(values)]
     return out
 
 
