@@ -19,10 +19,10 @@ from feedline.kernels.jpeg.dct import Lanes, inverse_dct, transposed
 
 Array = NDArray[Any]
 
-# A table has three parts. By the next PEEK bits, SINGLE has the entry of one code, and SEVERAL the sum of those that
-# lie within them. LONG has the longer codes, by how far the next 16 bits are above the first of these.
+# A table has three parts. By the next PEEK bits, the first has the entry of one code, and SEVERAL the sum of those
+# within them. LONG has the longer codes, by how far the next 16 bits are above the first of these.
 PEEK = 11
-SINGLE, SEVERAL, LONG = 0, 1 << PEEK, 2 << PEEK
+SEVERAL, LONG = 1 << PEEK, 2 << PEEK
 TABLE = LONG + (256 << 15 - PEEK)
 
 # An entry's lowest byte counts the bits of the code and its value, and the next the coefficients that it moves on by.
