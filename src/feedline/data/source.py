@@ -37,6 +37,7 @@ class Traits:
     pads: Mapping[Name, Pad] = field(default_factory=dict)  # how a loader pads these columns unless it is told
     bulky: bool = False  # a row may take megabytes, as a decoded photo does
     sees_blocks: bool = False  # a user's function gets whole blocks, whose size must not depend on the workers
+    staged: bool = False  # its values are made anew for each fetch, and then copied into the batches
 
     @property
     def user_code(self) -> bool:

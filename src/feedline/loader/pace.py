@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from feedline.loader.task import Outcome
 
 TASK_BYTES = 24 << 20  # so that a task a little over it still fits 32 MiB of recycled memory
+STAGED_BYTES = 4 << 20  # values that are made and then copied should still be in the cache
 TASK_SECONDS = 0.008
 REMOTE_SECONDS = 0.02  # a hand-off to another process costs more
 MOST_BATCHES = 1024
@@ -19,6 +20,7 @@ class Pace:
     growth: int
     seconds: float = TASK_SECONDS
     busy: int = 1  # the tasks that keep every worker at work
+    most_bytes: int = TASK_BYTES
     batches: int = 1
     batch_bytes: int = 1
 
@@ -27,7 +29,7 @@ class Pace:
         if count:
             # A small batch, such as an epoch's last, must not make the next tasks huge.
             self.batch_bytes = max(1, outcome.nbytes // count, self.batch_bytes * 7 // 8)
-            by_bytes = TASK_BYTES // self.batch_bytes
+            by_bytes = self.most_bytes // self.batch_bytes
             spent = sum(outcome.clock.values())
             # A short task is mostly fixed costs, and one slow task may only have waited for a core.
             least = self.batches if spent < self.seconds else self.batches * 3 // 4

@@ -30,7 +30,7 @@ class Numbered(dataset.Dataset):
 
     def __init__(self, rows: Dataset) -> None:
         self._rows = rows
-        self._traits = Traits(functions=rows._traits.functions)
+        self._traits = Traits(functions=rows._traits.functions, staged=True)
 
     def __len__(self) -> int:
         return len(self._rows)

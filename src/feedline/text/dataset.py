@@ -242,7 +242,7 @@ class Dataset(dataset.Dataset):
             self._fetch(Request(np.zeros(0, np.int64)))
         classes: dict[Name, list[Any]] = {f.name: f.vocab.itos for f in self.fields if f.vocab is not None}
         pads: dict[Name, Any] = {column.field.name: column.pad for column in columns if column.pad is not None}
-        return Traits(functions=uncached, classes=classes, pads=pads)
+        return Traits(functions=uncached, classes=classes, pads=pads, staged=True)
 
     def _fetch(self, request: Request) -> Columns:
         data: dict[Name, Any] = {}
