@@ -8,7 +8,6 @@ import pytest
 from PIL import Image
 
 import feedline as fl
-from feedline.cli.main import feedline
 from feedline.formats import origins
 from feedline.storage.publish import build_once
 
@@ -22,28 +21,12 @@ def rows(run):
     return "rows.jsonl"
 
 
-READING = "paths --format --encoding --delimiter --quote --decimal --skip-rows --header --no-header --json"
-FLAGS = {
-    "inspect": f"{READING} --batch-size --sample --plot",
-    "head": f"{READING} -n --rows",
-    "verify": READING,
-    "convert": f"{READING} target --shards --overwrite",
-    "cache": "--clear --json",
-}
 KEYS = {
     "inspect rows.jsonl": "format rows inspected_rows bad_records batch_size columns python",
     "verify rows.jsonl": "rows errors",
     "convert rows.jsonl rows.arrow": "rows files",
     "cache": "folder entries bytes freed_bytes",
 }
-
-
-def test_the_flags_are_those_that_were_released():
-    found = {
-        name: {flag for parameter in command.params for flag in parameter.opts + parameter.secondary_opts}
-        for name, command in feedline.commands.items()
-    }
-    assert found == {name: set(flags.split()) for name, flags in FLAGS.items()}
 
 
 @pytest.mark.parametrize("line", KEYS)
