@@ -5,8 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import feedline as fl
+from feedline.torch import DistTensorData, Instance, build_nlp_test_loader, build_nlp_train_loader
 from tests.batches import plain
 
 SAMPLE = Path(__file__).parent / "samples" / "loaders-v1.pickle"
@@ -30,3 +32,16 @@ def test_pickled_loaders_go_on_from_where_they_were():
     for saved, (loader, rest) in zip(pickle.loads(SAMPLE.read_bytes()), loaders(), strict=True):
         assert list(map(str, saved.skipped)) == list(map(str, loader.skipped))
         assert plain([list(saved), list(saved)]) == plain([list(rest), list(loader)])
+
+
+def libai_loaders():
+    rows = [Instance(x=DistTensorData(torch.tensor(number), placement_idx=-1)) for number in range(5)]
+    train, _, _ = build_nlp_train_loader(rows, 4, num_workers=0, consumed_samples=3, shuffle=False)
+    return train, build_nlp_test_loader(rows, 3, num_workers=0)
+
+
+def test_pickled_libai_loaders_keep_their_place():
+    saved = pickle.loads(SAMPLE.with_name("libai-loaders-v1.pickle").read_bytes())
+    for train, test in saved, libai_loaders():
+        assert next(iter(train)).get("x").tensor.tolist() == [3, 4, 0, 1]
+        assert [batch.get("x").tensor.tolist() for batch in test] == [[0, 1, 2], [3, 4]]

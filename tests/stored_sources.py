@@ -1,0 +1,152 @@
+"""A source of every kind and format, and the samples of them in samples/every-source-v1.
+
+The folder has the data files, the cache that reading them made, a pickle of each source, and a loader's state in each.
+Its paths are relative, so it works from a copy. `python -m tests.stored_sources` writes the samples that it lacks.
+"""
+
+import gzip
+import io
+import json
+import os
+import pickle
+import tarfile
+from collections import deque
+from contextlib import chdir, contextmanager
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pyarrow as pa
+
+import feedline as fl
+from feedline import text
+from feedline.data import adapters
+from feedline.formats import origins
+
+FOLDER = Path(__file__).parent / "samples/every-source-v1"
+MODIFIED = 10**18  # a pickle holds its files' times, which git does not keep
+ROWS = [{"n": n, "ids": list(range(n, n + 1 + n % 3)), "word": "ab"[n % 2]} for n in range(9)]
+TABLE = {"a": [1, None, 3, 4, 5], "b": [0.5, 1.5, 2.5, 3.5, 4.5], "y": [["u"], ["v", "u"], [], ["u"], ["v"]]}
+FEATURES = {"n": fl.FixedLenFeature((), "int64", 0), "ids": fl.VarLenFeature("int64")}
+
+FILES = {
+    "csv": ("files/rows.csv", fl.CSV({"n": "int16"})),
+    "csv-gzip": ("files/rows.csv.gz", None),
+    "jsonl": ("files/rows.jsonl", fl.JSONL(columns=["n", "ids"])),
+    "lines": ("files/rows.csv", fl.Lines()),
+    "parquet": ("files/rows.parquet", fl.Parquet()),
+    "arrow": ("files/rows.arrow", fl.Arrow()),
+    "tfrecord": ("files/rows.tfrecord", fl.TFRecord(FEATURES)),
+    "tar": ("files/rows.tar", fl.Tar()),
+    "tokens": ("files/tokens.npy", fl.Tokens()),
+    "text-folder": ("files/classes", fl.TextFolder()),
+    "image-folder": ("files/classes", fl.ImageFolder()),
+}
+LARGE = ["csv", "csv-gzip", "jsonl", "lines", "parquet", "tfrecord", "tar"]
+
+
+def read_as_large(name):
+    with mock.patch.object(origins, "SMALL_BYTES", 0):
+        return fl.read(*FILES[name])
+
+
+def large_table():
+    with mock.patch.object(adapters, "JOINED_BYTES", 0):
+        return fl.as_dataset(pa.concat_tables([pa.Table.from_pylist(ROWS)] * 2))
+
+
+def hooked_text():
+    field = text.Field(
+        "word",
+        numericalizer=text.Vocab(specials=(text.PAD(), text.EOS(), text.MASK(), text.SEP())),
+        pretokenize_hooks=[text.preproc.RegexReplace([("a", "a c d")])],
+        posttokenize_hooks=[text.preproc.remove_stopwords(["c"])],
+    )
+    return text.TabularDataset("files/rows.csv", {"word": field}).with_index("row")
+
+
+def documents():
+    return fl.stream(*FILES["jsonl"]).keep("ids")
+
+
+SOURCES = {
+    **{f"read-{name}": lambda name=name: fl.read(*FILES[name]) for name in FILES},
+    **{f"read-large-{name}": lambda name=name: read_as_large(name) for name in LARGE},
+    **{f"stream-{name}": lambda name=name: fl.stream(*FILES[name]) for name in FILES},
+    "stream-url": lambda: fl.stream("file://files/rows.jsonl"),
+    "text-hooks": hooked_text,
+    "text-sst": lambda: text.datasets.SST("files/trees.txt"),
+    "text-imdb": lambda: text.datasets.IMDB("files/classes"),
+    "text-conllu": lambda: text.datasets.CoNLLU("files/words.conllu"),
+    "large-table": large_table,
+    "ragged-objects": lambda: fl.as_dataset([{"r": fl.Ragged([n, 1, 2], [0, 1, 3])} for n in range(5)]),
+    "table": lambda: fl.as_dataset(TABLE).fill_missing({"a": 0}).encode_labels("y").stack("x", ["a", "b"]),
+    "tuples": lambda: fl.as_dataset((np.arange(5), np.ones((5, 2)))).cache("saved"),
+    "objects": lambda: fl.as_dataset(deque(range(5))),
+    "mixed-rows": lambda: fl.as_dataset([1, "2", 3.0, "4", 5]).map(int),
+    "functions": lambda: fl.as_dataset(ROWS).map_batches(dict),
+    "random": lambda: fl.as_dataset([{"n": n} for n in range(5)]).random_map(dict.fromkeys).map(len),
+    "cache-folder": lambda: fl.as_dataset(ROWS).cache("saved"),
+    "packed-stream": lambda: documents().pack("ids", 4, split=True),
+    "mixed-stream": lambda: fl.mix([documents(), fl.as_dataset(ROWS).keep("ids")], [1, 2], length=12),
+    "chained-stream": lambda: fl.concat([documents(), documents()]).with_index("row"),
+}
+
+
+def loader_of(source):
+    return fl.DataLoader(source, 2, shuffle=True, shuffle_buffer=1)
+
+
+def plain(value):
+    """A batch or a row, as JSON gives it back."""
+    return json.loads(json.dumps(value, default=lambda item: item.hex() if type(item) is bytes else item.tolist()))
+
+
+@contextmanager
+def inside(folder):
+    for path in folder.rglob("*"):
+        os.utime(path, ns=(MODIFIED, MODIFIED))
+    with chdir(folder), mock.patch.dict(os.environ, FEEDLINE_CACHE="cache"):
+        yield
+
+
+def write_files(folder):
+    for suffix in "jsonl", "parquet", "arrow", "tfrecord":
+        fl.write(fl.as_dataset(ROWS), folder / f"rows.{suffix}")
+    table = b"n,word\n" + "".join(f"{row['n']},{row['word']}\n" for row in ROWS).encode()
+    (folder / "rows.csv").write_bytes(table)
+    (folder / "rows.csv.gz").write_bytes(gzip.compress(table))
+    np.save(folder / "tokens.npy", np.arange(18, dtype="uint16").reshape(9, 2))
+    with tarfile.open(folder / "rows.tar", "w") as archive:
+        for row in ROWS:
+            member = tarfile.TarInfo(f"{row['n']}.txt")
+            member.size = 1
+            archive.addfile(member, io.BytesIO(row["word"].encode()))
+    (folder / "trees.txt").write_text("".join(f"({n % 2 * 4} (2 word{n}) (2 .))\n" for n in range(5)))
+    (folder / "words.conllu").write_text("".join(f"1\tw{n}\tw\tNOUN\t_\t_\t0\troot\t_\t_\n\n" for n in range(5)))
+    for n in range(5):  # each is a text, and also a grey image of one pixel
+        path = folder / "classes" / ("neg", "pos")[n % 2] / f"{n}.pgm"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(b"P2 1 1 255 %d\n" % n)
+
+
+def write_sample(name):
+    with mock.patch("os.getcwd", return_value="."):  # so that every path stays relative
+        source = SOURCES[name]()
+    Path(f"{name}.pickle").write_bytes(pickle.dumps(source, protocol=5))
+    loader = loader_of(source)
+    batches = iter(loader)
+    next(batches), next(batches)
+    sample = {"rows": list(source), "state": loader.state_dict(), "rest": list(batches)}
+    Path(f"{name}.json").write_text(json.dumps(plain(sample)) + "\n")
+
+
+if __name__ == "__main__":
+    if not FOLDER.exists():
+        write_files(FOLDER / "files")
+    with inside(FOLDER):
+        for name in SOURCES:
+            if not Path(f"{name}.pickle").exists():
+                write_sample(name)
+    for lock in FOLDER.rglob("*.lock"):
+        lock.unlink()

@@ -1,0 +1,110 @@
+"""Every kind of source has a pickle and a loader state that an earlier release wrote, and every class is in a sample.
+
+The samples are never written again. If a test here fails, the code needs mending, or a migration.
+"""
+
+import importlib
+import io
+import json
+import pickle
+import pkgutil
+import shutil
+from pathlib import Path
+
+import pytest
+
+import feedline as fl
+from feedline.data import pickling, stored
+from feedline.data.pickling import Picklable
+from feedline.loader import state
+from feedline.text import vocab_file
+from tests import public
+from tests.stored_sources import FOLDER, SOURCES, inside, loader_of, plain
+
+SAMPLES = FOLDER.parent
+FORMATS = [
+    (state, ["orders", "states", "packed-states", "every-source", "torch-state", "trainer-state"]),
+    (pickling, ["sources", "packed-sources", "every-source", "text", "image-pipelines", "loaders", "libai-loaders"]),
+    (stored, ["cache"]),
+    (vocab_file, ["vocab"]),
+]
+
+# Pickled only on the way to a worker of the same release, as errors and the chunks of a stream are.
+NEVER_STORED = {"Numbered", "Parsed", "Computed", "Picked", "Undecoded", "_Fetched"}
+# A pickle of feedline.torch's loader is PyTorch's, and one of a Trainer is Hugging Face's. Their states are ours.
+NEVER_STORED |= {"DataLoader", "HuggingFaceTrainerMixin"}
+
+
+@pytest.fixture(scope="module")
+def copy(tmp_path_factory):
+    return shutil.copytree(FOLDER, tmp_path_factory.mktemp("sample"), dirs_exist_ok=True)
+
+
+@pytest.fixture(autouse=True)
+def _inside_the_copy(copy):
+    with inside(copy):
+        yield
+
+
+def sample(name):
+    return json.loads(Path(f"{name}.json").read_text())
+
+
+@pytest.mark.parametrize("name", SOURCES)
+def test_a_pickled_source_gives_its_rows(name):
+    assert plain(list(pickle.loads(Path(f"{name}.pickle").read_bytes()))) == sample(name)["rows"]
+
+
+@pytest.mark.parametrize("name", SOURCES)
+def test_a_state_resumes_in_the_same_data(name):
+    loader = loader_of(SOURCES[name]())
+    loader.load_state_dict(sample(name)["state"])
+    assert plain(list(loader)) == sample(name)["rest"] != []
+
+
+@pytest.mark.parametrize("name", SOURCES)
+def test_a_pickle_from_a_newer_release_is_refused(name, monkeypatch):
+    monkeypatch.setattr(pickling, "VERSION", 0)
+    with pytest.raises(fl.FeedlineError, match="version 1, from a newer release"):
+        pickle.loads(Path(f"{name}.pickle").read_bytes())
+
+
+def test_the_samples_are_those_of_each_format_up_to_its_present_version():
+    names = {f"{name}-v{n + 1}" for module, samples in FORMATS for name in samples for n in range(module.VERSION)}
+    assert {path.stem for path in SAMPLES.iterdir()} == names
+
+
+def classes_in(data):
+    """Also those in the pickles that it holds, as it does of functions."""
+    found = set()
+
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module, name):
+            value = super().find_class(module, name)
+            if isinstance(value, type) and public.is_ours(value):
+                found.add(value)
+            return load if value is pickle.loads else value
+
+    def load(data):
+        return Unpickler(io.BytesIO(data)).load()
+
+    load(data)
+    return found
+
+
+def subclasses(cls):
+    return {each for direct in cls.__subclasses__() for each in (direct, *subclasses(direct))}
+
+
+def test_every_class_that_can_be_in_a_stored_pickle_is_in_a_sample():
+    for module in pkgutil.walk_packages(fl.__path__, "feedline."):
+        if module.name.split(".")[1] in ("data", "formats", "loader", "image", "text", "torch"):
+            importlib.import_module(module.name)
+    picklable = set(filter(public.is_ours, subclasses(Picklable)))
+    picklable |= {value for path, value in public.names() if isinstance(value, type)}
+    for make in SOURCES.values():
+        picklable |= classes_in(pickle.dumps(make()))
+    sampled = {cls for path in SAMPLES.rglob("*.pickle") for cls in classes_in(path.read_bytes())}
+    lacking = {cls for cls in picklable if not {cls, *subclasses(cls)} & sampled and not issubclass(cls, Exception)}
+    names = {cls.__name__ for cls in lacking if not cls.__name__.startswith("_Chunk")}
+    assert names == NEVER_STORED, "add a source with the new class to tests/stored_sources.py, and run that module"
