@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 Array = NDArray[Any]
 
 SMALLEST = 1 << 16  # malloc recycles smaller blocks well enough
-KEPT = 1 << 28
+KEPT = 1 << 30  # at most, and only what was once in use
 ALIGNMENT = 64
 
 # No lock: a finaliser may run at any allocation, in any thread, and list.pop and list.append are atomic.

@@ -55,7 +55,7 @@ class DataLoader(Picklable):
             takes a thread for each core, your functions one thread, and your own dataset object the calling thread.
         executor: What the workers are: "threads", "processes" or "ray". With "auto" and `num_workers`, they are
             processes if any Python of yours runs. In a process, the global generators are seeded anew for each batch.
-        prefetch: The most tasks that are prepared ahead. A task is one batch, or up to 24 MB of batches that are cheap.
+        prefetch: The most tasks that are prepared ahead. A task is one batch, or some milliseconds' worth of them.
         output: "numpy", "torch" or "jax".
         device: Where torch or JAX should put the batches.
         on_error: "raise", or "skip" to leave bad records out, with a warning, and list them in `skipped`.

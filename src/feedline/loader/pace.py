@@ -8,6 +8,7 @@ TASK_BYTES = 24 << 20  # so that a task a little over it still fits 32 MiB of re
 STAGED_BYTES = 4 << 20  # values that are made and then copied should still be in the cache
 TASK_SECONDS = 0.008
 REMOTE_SECONDS = 0.02  # a hand-off to another process costs more
+BULKY = 4  # times the bytes and the time, for images, which sweep the interpreter out of the cache in every task
 MOST_BATCHES = 1024
 FLIGHT_BYTES = 1 << 29
 

@@ -20,7 +20,7 @@ from feedline.executors.executor import KINDS, Workers
 from feedline.loader.blocks import Blocks
 from feedline.loader.dataset_planner import DatasetPlanner
 from feedline.loader.lengths import Ruler, given_lengths
-from feedline.loader.pace import REMOTE_SECONDS, STAGED_BYTES, TASK_BYTES, TASK_SECONDS, Pace
+from feedline.loader.pace import BULKY, FLIGHT_BYTES, REMOTE_SECONDS, STAGED_BYTES, TASK_BYTES, TASK_SECONDS, Pace
 from feedline.loader.stream_planner import StreamPlanner
 from feedline.loader.task import Recipe
 from feedline.plan.batching import Batching, Tail
@@ -91,7 +91,10 @@ def pace(source: Source, recipe: Recipe, workers: Workers, prefetch: Any) -> Pac
     most_ahead = max(prefetch, busy) if prefetch and busy else 0
     seconds = REMOTE_SECONDS if workers.remote else TASK_SECONDS
     if not source._traits.user_code and recipe.collate_fn is None:
-        return Pace(most_ahead, 8, seconds, busy, STAGED_BYTES if source._traits.staged else TASK_BYTES)
+        most_bytes = STAGED_BYTES if source._traits.staged else TASK_BYTES
+        if source._traits.bulky:  # but a task for each worker has to fit in flight
+            seconds, most_bytes = BULKY * TASK_SECONDS, min(BULKY * TASK_BYTES, FLIGHT_BYTES // (busy + 1))
+        return Pace(most_ahead, 8, seconds, busy, most_bytes)
     # With nothing ahead, a user's code runs for no batch but the one that is asked for.
     return Pace(most_ahead, 2 if most_ahead else 1, seconds, busy)
 
