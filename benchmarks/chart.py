@@ -16,7 +16,6 @@ TITLES = {
     "raw-images": "Raw images",
     "jpeg": "JPEG, cropped and resized",
     "jpeg-antialias": "JPEG, with antialiasing",
-    "jpeg-cached": "JPEG, decoded once",
     "python": "Your own Dataset",
     "python-workers": "Your own Dataset, workers",
     "python-heavy": "Your own slow Dataset, workers",
