@@ -83,6 +83,13 @@ def test_a_vocabulary_that_never_sees_the_rare_words_is_the_same(monkeypatch, op
     assert read("split") == read(lambda text: text.split())
 
 
+def test_a_numericalizer_function_meets_the_words_in_the_order_of_the_rows(monkeypatch):
+    monkeypatch.setattr("feedline.data.reading.default_threads", lambda: 4)
+    rows, seen = [" ".join(map(str, range(start, start + 8))) for start in range(0, 160_000, 8)], {}
+    field = Field("text", numericalizer=lambda word: seen.setdefault(word, len(seen)))
+    assert TabularDataset({"text": rows}, [field]).column("text").values.tolist() == list(range(160_000))
+
+
 def test_words_are_looked_up_among_any_tokens():
     vocab = Vocab.from_itos([UNK(), "a b", " c", "", 7, None, "\ud800", "b", "absent", "<PAD>", PAD()])
     ds = TabularDataset({"text": ["a b c 7 <UNK> <PAD>"]}, [Field("text", numericalizer=vocab)])

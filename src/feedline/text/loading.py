@@ -45,8 +45,10 @@ def load(source: Dataset | Stream, fields: Any, classes: Classes | None = None) 
                 pieces.extend(encoder.encode(_decoded(block[name], labels[name]) if name in labels else block[name]))
         return pieces
 
-    # A user's code runs in the calling thread, and in the order of the rows.
+    # A user's code runs in the calling thread, and in the order of the rows. A numericalizer function will meet the
+    # words in the order of their codes, which threads give out as they come.
     alone = source._traits.user_code or any(encoder.runs_user_code for _, encoder in encoders)
+    alone = alone or any(field._function is not None for _, encoder in encoders for field in encoder.outputs)
     if isinstance(source, Stream):
         blocks = _streamed(source, encode, 0 if alone else default_threads())
     else:
