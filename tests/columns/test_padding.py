@@ -163,3 +163,10 @@ def test_taking_many_rows_equals_numpy_also_for_indices_that_the_kernel_refuses(
         assert np.array_equal(picked(values, own), values[own])
     with pytest.raises(IndexError):
         picked(values, np.append(rows, len(values)))
+
+
+@pytest.mark.parametrize(("dtype", "to"), [(">i4", None), (">i4", "int64"), (">i8", "int64"), ("int32", ">i8")])
+def test_integers_in_the_other_byte_order_keep_their_values(dtype, to):
+    rows = {"ids": fl.Ragged(np.array([5, 3, 8], dtype), np.array([0, 2, 3]))}
+    ids = next(iter(fl.DataLoader(rows, 2, pad={"ids": fl.Pad(1, dtype=to)})))["ids"]
+    assert (ids.tolist(), ids.dtype) == ([[5, 3], [8, 1]], np.dtype(to or "int32"))

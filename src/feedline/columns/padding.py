@@ -137,9 +137,8 @@ def pad_batches(name: Name, column: Column, how: Pad, cuts: Array) -> tuple[dict
     if limit is not None:
         spans = Spans(spans.values, spans.starts, np.minimum(spans.lengths, limit))
     dtype = spans.dtype if how.dtype is None else np.dtype(how.dtype)
-    widens = (
-        dtype != spans.dtype and spans.dtype.kind in "iu" and dtype.kind in "iu" and np.can_cast(spans.dtype, dtype)
-    )
+    integers = all(each.kind in "iu" and each.isnative for each in (spans.dtype, dtype))
+    widens = integers and dtype != spans.dtype and np.can_cast(spans.dtype, dtype)
     if not widens:  # widening integers is safe, so the kernel does it as it copies
         spans = convert(spans, dtype)
     if dtype.itemsize > 8:

@@ -35,7 +35,8 @@ class Spans:
             return column
         if isinstance(column, Ragged):
             checked = Ragged(column.values, column.offsets)  # a user may have changed it, and kernels trust it
-            return cls.packed(checked.values, checked.lengths)
+            values = np.asarray(checked.values)
+            return cls.packed(values if values.dtype.isnative else values.astype(values.dtype.name), checked.lengths)
         rows, length, *rest = column.shape
         return cls.packed(column.reshape(rows * length, *rest), np.full(rows, length))
 
