@@ -1,5 +1,6 @@
 """Errors point at their row and arrive at their batch; skipping loses only the bad records."""
 
+import copy
 import traceback
 
 import numpy as np
@@ -188,3 +189,12 @@ def test_skipped_lists_each_row_whose_error_names_the_same_file():
     loader = fl.DataLoader(small_table().map(unpack), 4, True, on_error="skip")
     assert [len(batch["x"]) for _ in range(2) for batch in loader] == [2, 2]
     assert list(map(str, loader.skipped)) == ["clips.zip: no such member"] * 2
+
+
+def test_a_copy_of_a_loader_lists_its_own_skipped_records(tmp_path):
+    (tmp_path / "rows.jsonl").write_text('{"x": 1}\n{"x": \n{"x": 3}\n')
+    loader = fl.DataLoader(fl.stream(tmp_path / "rows.jsonl"), 4, on_error="skip")
+    other = copy.copy(loader)
+    with pytest.warns(UserWarning, match="skipped a bad record"):
+        list(other)
+    assert (len(other.skipped), loader.skipped) == (1, [])

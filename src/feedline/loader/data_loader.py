@@ -248,7 +248,7 @@ class DataLoader(Picklable):
     def __getstate__(self) -> tuple[int, dict[str, Any]]:
         """A copy is where this loader is, and settles its own shard, workers and plan."""
         version, attributes = super().__getstate__()
-        return version, {**attributes, "_origin": self._passes.resumption}
+        return version, {**attributes, "_origin": self._passes.resumption, "_skipped": self._skipped.copy()}
 
     @cached_property
     def _workers(self) -> Workers:

@@ -13,6 +13,11 @@ class Skipped:
     def __init__(self) -> None:
         self.errors: dict[tuple[str, Place | None], DataError] = {}
 
+    def copy(self) -> "Skipped":
+        other = Skipped()
+        other.errors.update(self.errors)
+        return other
+
     def report(self, errors: list[DataError]) -> None:
         for error in errors:
             if self.errors.setdefault((str(error), error._row), error) is error and len(self.errors) <= WARNINGS:
