@@ -6,6 +6,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from feedline.kernels.access import pointer
+
 LANES = 32
 WIDE = 64
 
@@ -34,8 +36,7 @@ def matches(typing: Any, data: Any, at: Any, a: Any, b: Any, c: Any) -> Any:
 def _compare(context: Any, builder: Any, data: Any, args: Any, count: int) -> Any:
     byte, mask = ir.IntType(8), ir.IntType(count)
     vector = ir.VectorType(byte, count)
-    address = builder.gep(context.make_array(data)(context, builder, args[0]).data, [args[1]])
-    loaded = builder.load(builder.bitcast(address, vector.as_pointer()), align=1)
+    loaded = builder.load(pointer(context, builder, data, args[0], args[1], vector), align=1)
     found = mask(0)
     for wanted in args[2:]:
         lane = builder.insert_element(vector(None), builder.trunc(wanted, byte), mask(0))

@@ -9,6 +9,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from feedline.kernels.access import word_at
 from feedline.kernels.jit import kernel
 from feedline.kernels.prefetch import RECORDS_AHEAD, prefetch
 
@@ -63,22 +64,6 @@ def _by_instruction(typing_context: Any, crc: Any, word: Any) -> Any:
     return types.uint64(types.uint64, types.uint64), generate
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _word(typing_context: Any, data: Any, at: Any) -> Any:
-    """`data[at : at + 8]` as one number, at any alignment."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        array = context.make_array(signature.args[0])(context, builder, arguments[0])
-        if context.enable_boundscheck:
-            for index in arguments[1], builder.add(arguments[1], arguments[1].type(7)):
-                cgutils.do_boundscheck(context, builder, index, array.nitems)
-        return builder.load(
-            builder.bitcast(builder.gep(array.data, [arguments[1]]), ir.IntType(64).as_pointer()), align=1
-        )
-
-    return types.uint64(data, types.int64), generate
-
-
 @kernel
 def _step(crc: Any, word: Any) -> Any:
     if _has_instruction():
@@ -112,26 +97,26 @@ def checksum(data: Array, at: int, end: int) -> Any:
         for line in range(0, _LANE, 64):
             prefetch(data, at + 3 * (_LANE + line))  # the processor does not foresee such short lanes
             for place in range(at + line, at + line + 64, 8):
-                crc = _step(crc, _word(data, place))
-                second = _step(second, _word(data, place + _LANE))
-                third = _step(third, _word(data, place + 2 * _LANE))
+                crc = _step(crc, word_at(data, place))
+                second = _step(second, word_at(data, place + _LANE))
+                third = _step(third, word_at(data, place + 2 * _LANE))
         crc = _shifted(_shifted(crc) ^ second) ^ third
         at += 3 * _LANE
     while end - at >= 8:
-        crc = _step(crc, _word(data, at))
+        crc = _step(crc, word_at(data, at))
         at += 8
     if at < end:
         # The last bytes in one step: zeros before them leave an empty register empty.
         used, spare = np.uint64(8 * (end - at)), np.uint64(64 - 8 * (end - at))
-        crc = (crc >> used) ^ _step(np.uint64(0), ((_word(data, end - 8) >> spare) ^ crc) << spare)
+        crc = (crc >> used) ^ _step(np.uint64(0), ((word_at(data, end - 8) >> spare) ^ crc) << spare)
     return _masked(crc)
 
 
 @kernel
 def _length(data: Array, at: int) -> Any:
     """From the header at `at`: -1 if its checksum fails, and at most 2**62."""
-    length = _word(data, at)
-    if _masked(_step(np.uint64(0xFFFFFFFF), length)) != np.int64(_word(data, at + 4) >> np.uint64(32)):
+    length = word_at(data, at)
+    if _masked(_step(np.uint64(0xFFFFFFFF), length)) != np.int64(word_at(data, at + 4) >> np.uint64(32)):
         return -1
     return np.int64(min(length, np.uint64(1 << 62)))
 
@@ -170,7 +155,7 @@ def verify(data: Array, starts: Array, ends: Array, status: Array) -> None:
             status[row] = BAD_HEADER
         elif _length(data, start) != end - start - HEADER - FOOTER:
             status[row] = CUT
-        elif checksum(data, start + HEADER, end - FOOTER) != np.int64(_word(data, end - 8) >> np.uint64(32)):
+        elif checksum(data, start + HEADER, end - FOOTER) != np.int64(word_at(data, end - 8) >> np.uint64(32)):
             status[row] = BAD_DATA
         else:
             status[row] = SOUND

@@ -13,6 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from feedline.kernels.access import address, pointer, store_past_cache
 from feedline.kernels.jit import borrowing, kernel
 from feedline.kernels.prefetch import SPAN, prefetch
 
@@ -26,14 +27,10 @@ FAR = 1 << 20  # bytes of output that would leave the cache before they are read
 unsigned: Any = np.uint64  # such an index needs no check for being negative, so its loop is vectorised
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
-    return builder.gep(context.make_array(kind)(context, builder, array).data, [at])
-
-
 @intrinsic  # type: ignore[untyped-decorator]
 def _memcpy(typing: Any, out: Any, at: Any, values: Any, start: Any, size: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        target, source = _address(context, builder, out, *args[:2]), _address(context, builder, values, *args[2:4])
+        target, source = address(context, builder, out, *args[:2]), address(context, builder, values, *args[2:4])
         cgutils.raw_memcpy(builder, target, source, args[4], 1)
 
     return types.none(out, types.int64, values, types.int64, types.int64), build
@@ -44,10 +41,9 @@ def _stream_line(typing: Any, out: Any, at: Any, values: Any, start: Any) -> Any
     """Copy to an aligned line, past the cache. Taking the GIL again is the fence that such a store needs."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        line = ir.VectorType(ir.IntType(64), LINE // 8).as_pointer()
-        target, source = _address(context, builder, out, *args[:2]), _address(context, builder, values, *args[2:4])
-        store = builder.store(builder.load(builder.bitcast(source, line), align=1), builder.bitcast(target, line), LINE)
-        store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+        line = ir.VectorType(ir.IntType(64), LINE // 8)
+        loaded = builder.load(pointer(context, builder, values, args[2], args[3], line), align=1)
+        store_past_cache(builder, loaded, pointer(context, builder, out, args[0], args[1], line), LINE)
 
     return types.none(out, types.int64, values, types.int64), build
 

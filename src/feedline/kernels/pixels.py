@@ -11,6 +11,7 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from feedline.kernels.access import pointer, store_past_cache
 from feedline.kernels.jit import borrowing, kernel
 from feedline.kernels.prefetch import SPAN, prefetch
 
@@ -193,22 +194,21 @@ def _stream(typing: Any, values: Any, mean: Any, deviation: Any, out: Any, at: A
     floats = ir.VectorType(ir.FloatType(), count)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        def pointer(number: int, element: Any) -> Any:
-            data = context.make_array(signature.args[number])(context, builder, arguments[number]).data
-            return builder.bitcast(builder.gep(data, [arguments[4]]), ir.VectorType(element, count).as_pointer())
+        def lanes_of(number: int, element: Any) -> Any:
+            kind, vector = signature.args[number], ir.VectorType(element, count)
+            return pointer(context, builder, kind, arguments[number], arguments[4], vector)
 
-        pixels = builder.load(pointer(0, context.get_value_type(values.dtype)), align=1)
+        pixels = builder.load(lanes_of(0, context.get_value_type(values.dtype)), align=1)
         if isinstance(values.dtype, types.Integer):
             pixels = (builder.sitofp if values.dtype.signed else builder.uitofp)(pixels, floats)
         else:
             pixels = builder.fptrunc(pixels, floats)
-        means, deviations = (builder.load(pointer(number, ir.FloatType()), align=4) for number in (1, 2))
+        means, deviations = (builder.load(lanes_of(number, ir.FloatType()), align=4) for number in (1, 2))
         # As integers, since x86 can store a lone float past the cache only so.
         bits = builder.bitcast(
             builder.fdiv(builder.fsub(pixels, means), deviations), ir.VectorType(ir.IntType(32), count)
         )
-        store = builder.store(bits, pointer(3, ir.IntType(32)), align=min(16, 4 * count))
-        store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+        store_past_cache(builder, bits, lanes_of(3, ir.IntType(32)), min(16, 4 * count))
         return builder.add(arguments[4], arguments[4].type(count))
 
     return types.int64(values, mean, deviation, out, types.int64, lanes), generate

@@ -7,12 +7,10 @@ it is vectorised across the rows.
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
 from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from feedline.kernels.access import word_at
 from feedline.kernels.distance import WIDE, matches
 from feedline.kernels.jit import borrowing, kernel
 from feedline.kernels.prefetch import RECORDS_AHEAD, prefetch
@@ -28,17 +26,6 @@ _LENGTH, _HEAD, _HIGH, _LOW = range(4)  # the words of a cell: its first 8 bytes
 _EACH, _ALL = u(0x0101010101010101), ~u(0)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _word(typing: Any, data: Any, at: Any) -> Any:
-    """Eight bytes from `data[at]`, the first in the lowest bits."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = builder.gep(context.make_array(data)(context, builder, args[0]).data, [args[1]])
-        return builder.load(builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
-
-    return types.uint64(data, types.uint64), build
-
-
 @borrowing
 def _set_out(data: Array, at: Any, end: Any, delimiter: int, cells: Array, row: int) -> None:
     """A row with too few cells ends in an empty one, and one with too many has a delimiter in its last."""
@@ -47,8 +34,8 @@ def _set_out(data: Array, at: Any, end: Any, delimiter: int, cells: Array, row: 
         if not left:  # one look finds the ends of several cells, so none waits for the one before it
             base, found, left = at, matches(data, at, delimiter, delimiter, delimiter), _CELLS_A_LOOK
         stop = end if column == len(cells) - 1 else min(base + u(trailing_zeros(found)), end)
-        cells[column, _LENGTH, row], cells[column, _HEAD, row] = stop - at, _word(data, at)
-        cells[column, _HIGH, row], cells[column, _LOW, row] = _word(data, stop - u(16)), _word(data, stop - u(8))
+        cells[column, _LENGTH, row], cells[column, _HEAD, row] = stop - at, word_at(data, at)
+        cells[column, _HIGH, row], cells[column, _LOW, row] = word_at(data, stop - u(16)), word_at(data, stop - u(8))
         at, found, left = stop + u(1), found & (found - u(1)), left - 1
 
 

@@ -6,6 +6,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from feedline.kernels.access import address
+
 RECORDS_AHEAD = 4
 SPAN = 256  # bytes
 
@@ -24,8 +26,7 @@ def prefetch_item(typing: Any, data: Any, at: Any) -> Any:
 
 def _hints(data: Any, size: int, nearness: int) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        element = builder.gep(context.make_array(data)(context, builder, args[0]).data, [args[1]])
-        start = builder.bitcast(element, ir.IntType(8).as_pointer())
+        start = builder.bitcast(address(context, builder, data, *args), ir.IntType(8).as_pointer())
         word = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [start.type, word, word, word])
         hint = builder.module.declare_intrinsic("llvm.prefetch", [start.type], kind)

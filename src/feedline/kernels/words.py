@@ -8,6 +8,7 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from feedline.kernels.access import pointer
 from feedline.kernels.jit import kernel
 from feedline.kernels.prefetch import prefetch_item
 
@@ -28,8 +29,7 @@ _MASKS = np.tril(np.full((_KEY + 1, _KEY), 255, np.uint8), -1).reshape(-1)  # ro
 
 
 def _vector_at(context: Any, builder: Any, kind: Any, array: Any, at: Any, lanes: int) -> Any:
-    address = builder.gep(context.make_array(kind)(context, builder, array).data, [at])
-    return builder.bitcast(address, ir.VectorType(ir.IntType(8), lanes).as_pointer())
+    return pointer(context, builder, kind, array, at, ir.VectorType(ir.IntType(8), lanes))
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -14,6 +14,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from feedline.kernels.access import pointer
 from feedline.kernels.jit import borrowing, kernel
 from feedline.kernels.jpeg.dct import Lanes, inverse_dct, transposed
 
@@ -217,22 +218,13 @@ def _bits_read(reader: Any) -> Any:
     return 8 * reader[2] - reader[1]
 
 
-def _pointer(context: Any, builder: Any, kind: Any, array: Any, at: Any, to: Any, items: int) -> Any:
-    """To the `items` values from `array.flat[at]`, as the type `to`."""
-    array = context.make_array(kind)(context, builder, array)
-    if context.enable_boundscheck:
-        for index in at, builder.add(at, at.type(items - 1)):
-            cgutils.do_boundscheck(context, builder, index, array.nitems)
-    return builder.bitcast(builder.gep(array.data, [at]), to.as_pointer())
-
-
 @intrinsic  # type: ignore[untyped-decorator]
 def _big_endian(typing: Any, data: Any, at: Any) -> Any:
     """`data[at : at + 8]` as one number."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.bswap(
-            builder.load(_pointer(context, builder, data, values[0], values[1], ir.IntType(64), 8), align=1)
+            builder.load(pointer(context, builder, data, values[0], values[1], ir.IntType(64)), align=1)
         )
 
     return types.uint64(data, types.int64), generate
@@ -244,8 +236,8 @@ def _copy_plain(typing: Any, data: Any, at: Any, out: Any, place: Any) -> Any:
     kind = ir.VectorType(ir.IntType(8), 32)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        chunk = builder.load(_pointer(context, builder, data, values[0], values[1], kind, 32), align=1)
-        builder.store(chunk, _pointer(context, builder, out, values[2], values[3], kind, 32), align=1)
+        chunk = builder.load(pointer(context, builder, data, values[0], values[1], kind), align=1)
+        builder.store(chunk, pointer(context, builder, out, values[2], values[3], kind), align=1)
         found = builder.bitcast(builder.icmp_unsigned("==", chunk, kind([-1] * 32)), ir.IntType(32))
         return builder.zext(builder.cttz(found, cgutils.false_bit), ir.IntType(64))
 
@@ -263,8 +255,8 @@ def _transform(typing: Any, block: Any, steps: Any, plane: Any, top: Any, left: 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         index, lines = values[3].type, []
         for y in range(8):
-            source = _pointer(context, builder, block, values[0], index(8 * y), row, 8)
-            step = _pointer(context, builder, steps, values[1], index(8 * y), row, 8)
+            source = pointer(context, builder, block, values[0], index(8 * y), row)
+            step = pointer(context, builder, steps, values[1], index(8 * y), row)
             lines.append(Lanes(builder, builder.mul(builder.load(source, align=4), builder.load(step, align=4))))
             builder.store(row(None), source, align=4)
         halfway = inverse_dct(lines, 1 << 10, 11)
@@ -273,7 +265,7 @@ def _transform(typing: Any, block: Any, steps: Any, plane: Any, top: Any, left: 
         width = builder.extract_value(context.make_array(plane)(context, builder, values[2]).shape, 1)
         for y, line in enumerate(transposed([line.as_bytes() for line in finished])):
             at = builder.add(builder.mul(builder.add(values[3], index(y)), width), values[4])
-            builder.store(line.value, _pointer(context, builder, plane, values[2], at, samples, 8), align=1)
+            builder.store(line.value, pointer(context, builder, plane, values[2], at, samples), align=1)
         return builder.icmp_unsigned("==", builder.bitcast(spread.value, ir.IntType(256)), ir.IntType(256)(0))
 
     return types.boolean(block, steps, plane, types.int64, types.int64), generate
