@@ -4,11 +4,11 @@ import math
 import os
 import random
 from collections.abc import Callable, Iterable
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.limits import shared_out
 from benchmarks.workload import Epochs, Limit
 
 SIZE, BATCH_SIZE, CLASSES = 224, 64, 10
@@ -154,7 +154,7 @@ def decode_crops(folder: Path) -> list[Callable[[], None]]:
             assert jpeg.decode_window(data, (top, left, top + height, left + width), out)
 
     contents = [Path(path).read_bytes() for path, _ in _listed(folder)]
-    return _shared_out(run, [(data, encoded.header(data)) for data in contents])
+    return shared_out(run, [(data, encoded.header(data)) for data in contents])
 
 
 def copy_crops(folder: Path) -> list[Callable[[], None]]:
@@ -165,15 +165,11 @@ def copy_crops(folder: Path) -> list[Callable[[], None]]:
             top, left, height, width = _box(*image.shape[:2])
             image[top : top + height, left : left + width].copy()
 
-    return _shared_out(run, [simplejpeg.decode_jpeg(Path(path).read_bytes()) for path, _ in _listed(folder)])
+    return shared_out(run, [simplejpeg.decode_jpeg(Path(path).read_bytes()) for path, _ in _listed(folder)])
 
 
 DECODING = Limit("decoding the crops from memory", decode_crops)
 COPYING = Limit("copying the crops", copy_crops)
-
-
-def _shared_out(run: Callable[[list], None], items: list) -> list[Callable[[], None]]:
-    return [partial(run, items[core :: os.cpu_count()]) for core in range(os.cpu_count())]
 
 
 def _listed(folder: Path) -> list[tuple[str, int]]:
