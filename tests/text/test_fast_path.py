@@ -33,7 +33,7 @@ def random_rows(rng, count):
 @pytest.mark.parametrize("count", [0, 1, 40, 3000])
 def test_tokens_counts_and_ids_equal_plain_python(monkeypatch, count, lower):
     monkeypatch.setattr(coders, "FIRST_SIZE", 8)
-    monkeypatch.setattr("feedline.data.reading.default_threads", lambda: 3)
+    monkeypatch.setattr("feedline.data.scanning.default_threads", lambda: 3)
     rows = random_rows(random.Random(count), count)
     expected = [(row.lower() if lower else row).split() for row in rows]
     counts = Counter(word for row in expected for word in row)
@@ -70,7 +70,7 @@ def test_lone_surrogates_and_rows_from_a_map_are_split_too():
 @pytest.mark.parametrize("options", [{"max_size": 40}, {"min_freq": 3}, {"max_size": 3}, {}], ids=str)
 @pytest.mark.parametrize("missing", [[], [None]], ids=str)
 def test_a_vocabulary_that_never_sees_the_rare_words_is_the_same(monkeypatch, options, missing):
-    monkeypatch.setattr("feedline.data.reading.default_threads", lambda: 3)
+    monkeypatch.setattr("feedline.data.scanning.default_threads", lambda: 3)
     rows = random_rows(random.Random(1), 4000)
     rows[1500:1500] = ["<BOS> <UNK>", *missing]
 
@@ -84,7 +84,7 @@ def test_a_vocabulary_that_never_sees_the_rare_words_is_the_same(monkeypatch, op
 
 
 def test_a_numericalizer_function_meets_the_words_in_the_order_of_the_rows(monkeypatch):
-    monkeypatch.setattr("feedline.data.reading.default_threads", lambda: 4)
+    monkeypatch.setattr("feedline.data.scanning.default_threads", lambda: 4)
     rows, seen = [" ".join(map(str, range(start, start + 8))) for start in range(0, 160_000, 8)], {}
     field = Field("text", numericalizer=lambda word: seen.setdefault(word, len(seen)))
     assert TabularDataset({"text": rows}, [field]).column("text").values.tolist() == list(range(160_000))

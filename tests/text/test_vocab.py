@@ -99,10 +99,10 @@ def test_a_finalised_vocabulary_keeps_its_counts_only_if_asked_and_never_changes
 
 
 TIES = """
-import feedline.data.reading
+import feedline.data.scanning
 from feedline.text import Field, TabularDataset, Vocab
 for threads in 1, 4:
-    feedline.data.reading.default_threads = lambda: threads
+    feedline.data.scanning.default_threads = lambda: threads
     vocab = Vocab(max_size=3002)
     TabularDataset({"text": [f"w{row * 7919 % 6000}" for row in range(12_000)]}, [Field("t", numericalizer=vocab)])
     print(*vocab.itos[2:])

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from feedline.columns.block import Columns
 from feedline.columns.layout import Name
-from feedline.data import reading
+from feedline.data import scanning
 from feedline.data.dataset import Dataset
 from feedline.data.request import Request
 from feedline.errors import DataError
@@ -18,7 +18,7 @@ def good_blocks(dataset: Dataset, label: str, bad: Callable[[DataError], None]) 
     def work(request: Request) -> Columns:
         return dataset._fetch(request).to_columns()
 
-    return reading.scan(dataset, label, work, skip=bad)
+    return scanning.scan(dataset, label, work, skip=bad)
 
 
 def image_columns(dataset: Dataset) -> list[Name]:

@@ -9,7 +9,7 @@ from typing import Any
 from feedline.columns.block import Block, Columns
 from feedline.columns.layout import Layout, Name
 from feedline.columns.memory import Array
-from feedline.data import reading
+from feedline.data import scanning
 from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity, digest
 from feedline.data.request import Request
@@ -49,13 +49,13 @@ class Cached(Dataset):
 
 
 def cache(dataset: Dataset, folder: str | os.PathLike[str] | None, key: str | None, workers: int | None) -> Dataset:
-    reading.refuse_random(dataset, "cache")
+    scanning.refuse_random(dataset, "cache")
     if key is not None and not isinstance(key, str):
         raise TypeError(f"key must be a string, not {quoted(key)}")
     if folder is None:
         if key is not None:
             raise ValueError("key names a cache in a folder: give the folder too, or leave the key out")
-        return Cached(Table.compact(reading.whole(dataset, "caching", workers=workers)), dataset)
+        return Cached(Table.compact(scanning.whole(dataset, "caching", workers=workers)), dataset)
     if key is None and dataset._traits.user_code:
         raise ValueError(
             "these rows come from your own code, and feedline cannot see when that changes. Name its version, as in "
@@ -63,7 +63,7 @@ def cache(dataset: Dataset, folder: str | os.PathLike[str] | None, key: str | No
         )
 
     def build(path: Path) -> None:
-        blocks: Iterator[Columns] = reading.column_blocks(dataset, "caching", workers=workers)
+        blocks: Iterator[Columns] = scanning.column_blocks(dataset, "caching", workers=workers)
         first = next(blocks, None) or dataset._sample()
         write_blocks(path, chain([first], blocks), note=first.layout and _written(first.layout))
 

@@ -15,7 +15,7 @@ from feedline.columns.block import Block, Columns, naming
 from feedline.columns.column import describe, row_values
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
-from feedline.data import reading
+from feedline.data import blaming, reading, scanning
 from feedline.data.packing import Packing
 from feedline.data.request import Request
 from feedline.data.source import Source
@@ -108,7 +108,7 @@ class Dataset(Source):
         request = Request(self._checked(indices))
         if not len(request.indices):
             return self._sample().take(request.indices).to_batch()
-        with reading.pointing(self, request.indices):
+        with blaming.pointing(self, request.indices):
             return self._fetch(request).to_columns().to_batch()
 
     def column(self, name: Name) -> Any:
@@ -122,8 +122,8 @@ class Dataset(Source):
         ['a', 'b']
         """
         self._require([arguments.column_name("name", name)])
-        whole = reading.whole(self._only([name]), f"reading {name}", only=[name])
-        with reading.pointing(self, range(len(self))):
+        whole = scanning.whole(self._only([name]), f"reading {name}", only=[name])
+        with blaming.pointing(self, range(len(self))):
             return Columns({name: whole[name]}, len(whole)).to_batch()[name] if whole.data else []
 
     def select(self, indices: ArrayLike) -> "Dataset":
@@ -150,9 +150,9 @@ class Dataset(Source):
         2
         """
         arguments.function("fn", fn)
-        reading.refuse_random(self, "filter")
+        scanning.refuse_random(self, "filter")
         workers = arguments.whole_or_none("num_workers", num_workers)
-        return self._view(reading.accepted(self, fn, workers), "filter")
+        return self._view(scanning.accepted(self, fn, workers), "filter")
 
     def split(
         self, ratios: Sequence[float], *, seed: int = 0, stratify: Name | None = None, shuffle: bool = True
@@ -240,9 +240,9 @@ class Dataset(Source):
 
     def _distinct(self, name: Name) -> list[Any]:
         source = self._only([name])
-        reading.refuse_random(source, "encode_labels")
+        scanning.refuse_random(source, "encode_labels")
         with naming(name):
-            return distinct_labels(block[name] for block in reading.column_blocks(source, "finding labels", [name]))
+            return distinct_labels(block[name] for block in scanning.column_blocks(source, "finding labels", [name]))
 
     def _holds_lists(self, name: Name) -> bool:
         source = self._only([name])

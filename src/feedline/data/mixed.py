@@ -8,7 +8,7 @@ import numpy as np
 from feedline.columns.block import Block
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
-from feedline.data import reading
+from feedline.data import blaming
 from feedline.data.concat import Concat
 from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity, digest
@@ -39,7 +39,7 @@ class Mixed(Dataset):
         except Exception as error:
             position = blamed(error)
             if self._length is not None:  # only here is the epoch known, without which `_locate` cannot tell the row
-                reading.point(error, self._sources, own.indices)
+                blaming.point(error, self._sources, own.indices)
             at_row(error, position)
             raise
 

@@ -10,7 +10,7 @@ from feedline.columns.column import Column
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.columns.spans import Spans, offsets_of
-from feedline.data import reading
+from feedline.data import blaming, scanning
 from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity, digest, spread
 from feedline.data.mapped import Mapped
@@ -32,7 +32,7 @@ class Packed(Dataset):
 
     @classmethod
     def of(cls, parent: Dataset, how: Packing) -> "Packed":
-        reading.refuse_random(parent, "pack")
+        scanning.refuse_random(parent, "pack")
         parent._require(how.names)
         if problem := how.unlisted(parent._known_columns() or ()):
             raise ValueError(problem)
@@ -40,7 +40,7 @@ class Packed(Dataset):
         lengths = documents._lengths(np.arange(len(parent)))
         measured = lengths is not None
         if lengths is None or not how.fits(lengths):  # reading them finds the row at fault
-            blocks = reading.scan(documents, "measuring documents", lambda rows: how.lengths(documents._fetch(rows)))
+            blocks = scanning.scan(documents, "measuring documents", lambda rows: how.lengths(documents._fetch(rows)))
             lengths = np.concatenate([np.zeros(0, np.int64), *blocks])
         index = Cut.of(lengths, how.length, how.overlap) if how.split else Whole.of(lengths, how.length)
         return cls(documents, how, index, measured)
@@ -56,7 +56,7 @@ class Packed(Dataset):
         lengths = self._how.lengths(block)
         totals = np.diff(offsets_of(lengths)[offsets_of(pieces.counts)])
         for sequence in np.flatnonzero(totals > self._how.length)[:1]:
-            with reading.pointing(self, request.indices):
+            with blaming.pointing(self, request.indices):
                 raise blame(_changed(), sequence)
         data: dict[Name, Column] = {}
         for name, column in block.data.items():
@@ -71,12 +71,12 @@ class Packed(Dataset):
         """A row for each piece. A bad document cannot be skipped, since its sequence would take others with it."""
         own = replace(request, indices=pieces.documents, epochs=0)
         if pieces.stretches is None or self._measured:
-            with reading.pointing(self._documents, own.indices):
+            with blaming.pointing(self._documents, own.indices):
                 return self._documents._fetch(replace(own, stretches=pieces.stretches)).to_columns()
         assert isinstance(self._index, Cut)
         documents, places = np.unique(pieces.documents, return_inverse=True)  # a long one is computed once
         expected = self._index.offsets[documents + 1] - self._index.offsets[documents]
-        with reading.pointing(self._documents, documents):
+        with blaming.pointing(self._documents, documents):
             block = self._documents._fetch(own.at(documents)).to_columns()
             for row in np.flatnonzero(self._how.lengths(block) != expected)[:1]:
                 raise blame(_changed(), row)

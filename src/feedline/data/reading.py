@@ -1,63 +1,18 @@
-"""Reading a dataset: naming the row at fault, leaving bad ones out, and going through all of it."""
+"""Reading a dataset as rows."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from feedline.columns.block import Block, Columns, join
-from feedline.columns.layout import Name
-from feedline.columns.memory import Array
-from feedline.data.progress import progress
+from feedline.columns.block import Columns
+from feedline.data.blaming import attempt, pointing
 from feedline.data.request import Request
-from feedline.data.transforms.functions import call_each
-from feedline.errors import DataError, at_row, blamed
-from feedline.executors.ahead import ahead
-from feedline.executors.cores import default_threads
-from feedline.executors.executor import Workers
-from feedline.executors.seeding import seed_globals
+from feedline.data.scanning import block_rows
+from feedline.errors import DataError
 
 if TYPE_CHECKING:
     from feedline.data.dataset import Dataset
-
-T = TypeVar("T")
-Skip = Callable[[DataError], None]
-
-BLOCK = 1024  # rows; what map_batches gets under cache and filter
-BULKY_BLOCK = 32  # 1,024 decoded photos would take tens of GB
-SHARES = 64  # processes get at least this many pieces of work, since even few rows may be slow
-
-
-def block_rows(dataset: "Dataset") -> int:
-    return BULKY_BLOCK if dataset._traits.bulky else BLOCK
-
-
-@contextmanager
-def pointing(dataset: "Dataset", indices: Array | Sequence[int]) -> Iterator[None]:
-    """Make an exception that was laid on a position in `indices` say which row that is, and where it came from."""
-    try:
-        yield
-    except Exception as error:
-        point(error, dataset, indices)
-        raise
-
-
-def attempt(dataset: "Dataset", request: Request, work: Callable[[Request], T], skip: Skip | None) -> T | None:
-    """`work(request)`. With `skip`, each bad record is given to it and left out, and None means that none is left."""
-    request = request if skip is None else replace(request, again=True)
-    while len(request.indices):
-        try:
-            return work(request)
-        except Exception as error:
-            position = point(error, dataset, request.indices)
-            if skip is None or position is None or not isinstance(error, DataError):
-                raise
-            skip(error.with_traceback(None))
-            request = request.part(np.delete(np.arange(len(request.indices)), position))
-    return None
 
 
 def rows(dataset: "Dataset", request: Request) -> list[Any]:
@@ -92,112 +47,3 @@ def first_row(dataset: "Dataset") -> Columns:
     if errors:
         raise errors[0]
     return Columns({}, 0)
-
-
-def scan(
-    dataset: "Dataset",
-    label: str,
-    work: Callable[[Request], T],
-    workers: Workers | int | None = None,
-    skip: Skip | None = None,
-) -> Iterator[T]:
-    """`work` on each block of rows, in order. Unless told, built-in work takes threads, and a user's code this one.
-
-    A number of `workers` means threads.
-    """
-    size = len(dataset)
-    if workers is None:
-        workers = 0 if dataset._traits.user_code or size <= block_rows(dataset) else default_threads()
-    crew = workers if isinstance(workers, Workers) else Workers(workers)
-    step = block_rows(dataset)
-    if crew.remote and not dataset._traits.sees_blocks:
-        step = max(1, min(step, size // SHARES))
-    skips = skip is not None  # `skip` itself stays in this process
-
-    def run(start: int) -> tuple[T | None, list[DataError]]:
-        if crew.remote:
-            seed_globals(start)
-        skipped: list[DataError] = []
-        request = Request(np.arange(start, min(start + step, size)))
-        return attempt(dataset, request, work, skipped.append if skips else None), skipped
-
-    with closing(crew.start([run])) as executor, progress(label, size) as advance:
-        jobs = (
-            executor.submit(partial(run, start), f"the rows {start} to {min(start + step, size) - 1}")
-            for start in range(0, size, step)
-        )
-        for job in ahead(jobs, lambda: 2 * crew.count):
-            result, skipped = job.result()
-            advance(step)
-            if skip is not None:
-                for error in skipped:
-                    skip(error)
-            if result is not None:
-                yield result
-
-
-def column_blocks(
-    dataset: "Dataset", label: str, only: Collection[Name] | None = None, workers: int | None = None
-) -> Iterator[Columns]:
-    crew = None if workers is None else Workers.fitting(workers, dataset._traits.user_code)
-
-    def work(request: Request) -> Columns:
-        block = dataset._fetch(request).to_columns(only)
-        block = block if only is None else Columns({name: block[name] for name in only}, len(block))
-        return block.compact() if crew and crew.remote else block
-
-    return scan(dataset, label, work, crew)
-
-
-def whole(dataset: "Dataset", label: str, only: Collection[Name] | None = None, workers: int | None = None) -> Columns:
-    blocks: list[Block] = list(column_blocks(dataset, label, only, workers)) or [dataset._sample()]
-    with pointing(dataset, range(len(dataset))):
-        return join(blocks).to_columns()
-
-
-def accepted(dataset: "Dataset", predicate: Callable[[Any], object], workers: int | None) -> Array:
-    """The indices of the rows that pass."""
-
-    def work(request: Request) -> Array:
-        return request.indices[verdicts(predicate, dataset._fetch(request))]
-
-    return np.concatenate(
-        [np.zeros(0, np.int64), *scan(dataset, "filtering", work, Workers(workers or 0, "processes"))]
-    )
-
-
-def verdicts(predicate: Callable[[Any], object], block: Block) -> Array:
-    return np.array(call_each(lambda row: bool(predicate(row)), block.to_rows()), bool)
-
-
-def refuse_random(dataset: "Dataset", operation: str) -> None:
-    if dataset._traits.random:
-        way_out = f"Put that after {operation}."
-        if operation == "bucket_by":
-            way_out = "Give bucket_by an array of lengths, measured before it, such as ds.column(name).lengths."
-        raise ValueError(
-            f"{operation} reads its input once, but a random transform (or a mix with a length) before it gives other "
-            f"rows in every epoch. {way_out}"
-        )
-
-
-def point(error: Exception, dataset: "Dataset", indices: Array | Sequence[int]) -> int | None:
-    """What `pointing` does to one exception. Gives the position that it was laid on."""
-    position = blamed(error)
-    if position is None:
-        return None
-    # The position means nothing further out, as where one dataset is read inside another's map.
-    at_row(error, None)
-    index = int(indices[position])
-    place = dataset._locate(index)
-    if isinstance(error, DataError):
-        error._row = error._row or place
-        if error.path is None and error.record is None:
-            place.mark(error)
-    else:
-        own = dataset._number(index)
-        if place.path or "source" in place.unit:
-            error.add_note(f"Raised on row {own} ({place}).")
-        else:
-            error.add_note(f"Raised on row {own}{'' if place.record == own else f' ({place} of its source)'}.")
-    return position

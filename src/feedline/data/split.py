@@ -15,7 +15,7 @@ from feedline.columns.column import describe, row_values
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.columns.spans import offsets_of
-from feedline.data import reading
+from feedline.data import scanning
 from feedline.data.dataset import Dataset
 from feedline.errors import DataError, quoted
 from feedline.plan.permutation import Purpose, derive, permutation
@@ -62,10 +62,10 @@ def _labels(dataset: Dataset, name: Name) -> Array:
     """A number for each row's label, by first appearance, so that encoding the labels does not change the parts."""
     dataset._require([arguments.column_name("stratify", name)])
     source = dataset._only([name])
-    reading.refuse_random(source, "stratify")
+    scanning.refuse_random(source, "stratify")
     codes: dict[Any, int] = {}
     found = [np.zeros(0, np.int64)]
-    for block in reading.column_blocks(source, "finding labels", [name]):
+    for block in scanning.column_blocks(source, "finding labels", [name]):
         with naming(name):
             values = row_values(block[name])
             if any(isinstance(value, list | dict | np.ndarray) for value in values):

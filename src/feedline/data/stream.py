@@ -8,7 +8,7 @@ from typing import Any, Protocol, Self, cast
 
 from feedline import arguments
 from feedline.columns.layout import Name
-from feedline.data import reading
+from feedline.data import blaming
 from feedline.data.dataset import Dataset
 from feedline.data.packing import Packing
 from feedline.data.source import Source
@@ -24,7 +24,7 @@ class Run:
     epoch: int = 0
     shuffle: bool = False  # the rows may come in an order that depends on seed and epoch
     threads: bool = False  # the cursor may start threads
-    skip: reading.Skip | None = None  # takes the bad records that a filter meets; without it they raise
+    skip: blaming.Skip | None = None  # takes the bad records that a filter meets; without it they raise
     batch_rows: int = 1  # the most rows to give a user's code at once
     sources: str = ""  # which of several joined sources this is, for `Place.within`
 

@@ -12,7 +12,7 @@ from feedline.columns.block import naming
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.columns.padding import Pad, padded_lengths, refuse_unnamed
-from feedline.data import reading
+from feedline.data import blaming, scanning
 from feedline.data.dataset import Dataset
 from feedline.data.identity import digest
 from feedline.data.request import Request
@@ -50,7 +50,7 @@ class Ruler:
                     lines.append(columns.lengths(column))
             return request.indices, np.array(lines)
 
-        for rows, lines in reading.scan(
+        for rows, lines in scanning.scan(
             source, "measuring rows", work, workers, (lambda _: None) if self.skip else None
         ):
             table[:, rows] = lines
@@ -95,6 +95,6 @@ def within_budget(table: Array, batching: Batching, dataset: Dataset, name: Name
             f"{len(over) - 1} others, and the longest takes {totals.max()}. Raise max_tokens, truncate with "
             "Pad(max_length=...), or drop such rows with filter."
         )
-        with reading.pointing(dataset, over):
+        with blaming.pointing(dataset, over):
             raise blame(DataError(problem, column=name), 0)
     return Lengths(table, batching)

@@ -10,7 +10,7 @@ from feedline.columns.batches import Padding
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.columns.padding import Pad, added_names
-from feedline.data import reading
+from feedline.data import scanning
 from feedline.data.dataset import Dataset
 from feedline.data.source import Source
 from feedline.data.stream import Stream
@@ -121,7 +121,7 @@ def planner(
     cumulative = None if weights is None else _cumulative(weights, len(source))
     lengths = None
     if ruler is not None:
-        reading.refuse_random(source._only(ruler.names), "bucket_by")
+        scanning.refuse_random(source._only(ruler.names), "bucket_by")
         lengths = ruler.measure(source, workers)
     elif bucket_by is not None:
         lengths = given_lengths(bucket_by, source, how)

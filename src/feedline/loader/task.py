@@ -12,7 +12,7 @@ from feedline.columns.block import Block
 from feedline.columns.memory import Array
 from feedline.columns.padding import Pad, refuse_unnamed
 from feedline.columns.spans import offsets_of
-from feedline.data import reading
+from feedline.data import blaming
 from feedline.data.dataset import Dataset
 from feedline.data.pickling import Picklable
 from feedline.data.request import Request
@@ -98,7 +98,7 @@ class Recipe(Picklable):
             if real:  # otherwise the row is another rank's, which lists it
                 outcome.skipped.setdefault(len(outcome.batches), []).append(error)
 
-        batches = reading.attempt(dataset, request, work, skip if self.skip else None)
+        batches = blaming.attempt(dataset, request, work, skip if self.skip else None)
         return Emptied if batches is None else next(iter(batches))
 
     def _batches(self, dataset: Dataset, request: Request, cuts: Array, real: int, outcome: Outcome) -> Cut | list[Any]:

@@ -11,7 +11,7 @@ from feedline import arguments
 from feedline.columns.block import Columns, naming
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
-from feedline.data import dataset, reading
+from feedline.data import blaming, dataset, scanning
 from feedline.data.adapters import as_dataset
 from feedline.data.identity import Identity, digest, sketch, spread
 from feedline.data.request import Request
@@ -212,8 +212,8 @@ class Dataset(dataset.Dataset):
         return example_rows.examples(self._columns, self._checked([operator.index(index)]))[0]
 
     def __iter__(self) -> Iterator[Example]:
-        for start in range(0, len(self), reading.BLOCK):
-            yield from example_rows.examples(self._columns, np.arange(start, min(start + reading.BLOCK, len(self))))
+        for start in range(0, len(self), scanning.BLOCK):
+            yield from example_rows.examples(self._columns, np.arange(start, min(start + scanning.BLOCK, len(self))))
 
     @property
     def columns(self) -> list[Name]:
@@ -276,7 +276,7 @@ class Dataset(dataset.Dataset):
         return [column.take(rows) for column in self._columns.values()]
 
     def _each(self, function: Callable[[Example], Any]) -> list[Any]:
-        with reading.pointing(self, range(len(self))):
+        with blaming.pointing(self, range(len(self))):
             return call_each(function, self)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from feedline.columns.block import naming
 from feedline.columns.column import Column, row_values
 from feedline.columns.layout import Name
-from feedline.data import reading
+from feedline.data import blaming, scanning
 from feedline.data.dataset import Dataset
 from feedline.data.progress import progress
 from feedline.data.request import Request
@@ -52,8 +52,8 @@ def load(source: Dataset | Stream, fields: Any, classes: Classes | None = None) 
     if isinstance(source, Stream):
         blocks = _streamed(source, encode, 0 if alone else default_threads())
     else:
-        reading.refuse_random(source, "a text dataset")
-        blocks = reading.scan(source, LABEL, partial(encode, source), 0 if alone else None)
+        scanning.refuse_random(source, "a text dataset")
+        blocks = scanning.scan(source, LABEL, partial(encode, source), 0 if alone else None)
     piles = [pair for _, encoder in encoders for pair in zip(encoder.outputs, encoder.piles, strict=True)]
     for pieces in blocks:
         for (_, pile), piece in zip(piles, pieces, strict=True):
@@ -108,10 +108,10 @@ def _decoded(column: Column, classes: list[Any]) -> Column:
 
 def _streamed(source: Stream, encode: Any, threads: int) -> Iterator[list[Piece]]:
     def work(chunk: Dataset) -> tuple[int, Any]:
-        return len(chunk), reading.attempt(chunk, Request(np.arange(len(chunk))), partial(encode, chunk), None)
+        return len(chunk), blaming.attempt(chunk, Request(np.arange(len(chunk))), partial(encode, chunk), None)
 
     with closing(Pool(threads)) as pool, progress(LABEL, None) as advance:
-        jobs = (pool.submit(partial(work, chunk)) for chunk in source._chunks(reading.BLOCK) if len(chunk))
+        jobs = (pool.submit(partial(work, chunk)) for chunk in source._chunks(scanning.BLOCK) if len(chunk))
         for job in ahead(jobs, lambda: 2 * threads):
             count, pieces = job.result()
             advance(count)

@@ -6,7 +6,7 @@ import numpy as np
 
 from feedline.columns.block import Block, Columns, join
 from feedline.columns.memory import Array
-from feedline.data import reading
+from feedline.data import blaming, scanning
 from feedline.data.concat import Concat
 from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity
@@ -93,9 +93,9 @@ def pieces(chunk: Dataset, run: Run, keep: Callable[[Block], Array] | None = Non
         kept = np.flatnonzero(keep(block))
         return block.take(kept), request.indices[kept]
 
-    step = run.batch_rows if chunk._traits.user_code else max(run.batch_rows, reading.block_rows(chunk))
+    step = run.batch_rows if chunk._traits.user_code else max(run.batch_rows, scanning.block_rows(chunk))
     for start in range(0, len(chunk), step):
-        piece = reading.attempt(chunk, Request(np.arange(start, min(start + step, len(chunk)))), work, run.skip)
+        piece = blaming.attempt(chunk, Request(np.arange(start, min(start + step, len(chunk)))), work, run.skip)
         if piece is not None:
             yield piece
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from feedline.data import reading
+from feedline.data import scanning
 from feedline.data.dataset import Dataset
 from feedline.data.stream import Cursor, Run, Stream
 from feedline.data.streams.chunks import computed, pieces
@@ -28,7 +28,7 @@ class _Cursor:
 
     def __init__(self, inner: Cursor, predicate: Callable[[Any], object], run: Run) -> None:
         self._inner = inner
-        self._keep = partial(reading.verdicts, predicate)
+        self._keep = partial(scanning.verdicts, predicate)
         self._run = run
         self._error: Exception | None = None
         self.state, self.close = inner.state, inner.close

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from feedline.columns.block import Block
-from feedline.data import reading
+from feedline.data import scanning
 from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity
 from feedline.data.request import Request
@@ -53,7 +53,7 @@ class _Chunk(View):
 
 
 class _Cursor:
-    stride = reading.BLOCK
+    stride = scanning.BLOCK
 
     def __init__(self, dataset: Dataset, run: Run, position: int) -> None:
         self._dataset = dataset

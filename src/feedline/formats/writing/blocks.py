@@ -6,7 +6,7 @@ from contextlib import closing
 import numpy as np
 
 from feedline.columns.block import Columns, join
-from feedline.data import reading
+from feedline.data import blaming, scanning
 from feedline.data.dataset import Dataset
 from feedline.data.request import Request
 from feedline.data.stream import Run, Stream
@@ -38,12 +38,12 @@ def blocks(rows: Dataset | Stream, advance: Callable[[int], None]) -> Generator[
 
 def _pieces(rows: Stream) -> Generator[Columns, None, None]:
     """They grow from one row, since a row may be an image."""
-    count, most = 1, reading.BLOCK if rows._traits.user_code else 16 * reading.BLOCK
-    with closing(rows._open(Run(batch_rows=reading.BLOCK), None)) as cursor:
+    count, most = 1, scanning.BLOCK if rows._traits.user_code else 16 * scanning.BLOCK
+    with closing(rows._open(Run(batch_rows=scanning.BLOCK), None)) as cursor:
         while (chunk := cursor.read(count)) is not None:
             count = min(most, 4 * count)
             if len(indices := np.arange(len(chunk))):
-                with reading.pointing(chunk, indices):
+                with blaming.pointing(chunk, indices):
                     piece = chunk._fetch(Request(indices)).to_columns()
                 count = max(1, min(count, PIECE_BYTES * len(piece) // max(1, piece.nbytes)))
                 yield piece
