@@ -13,10 +13,8 @@ from benchmarks.run import Run
 from tests.pages import ROOT
 from tools import reference
 
-NO_RUN = pytest.mark.skipif(not (ROOT / "docs/speed.json").exists(), reason="no run of the benchmark is saved")
 
-
-@pytest.mark.parametrize("writer", [reference, pytest.param(publish, marks=NO_RUN)], ids=["reference", "figures"])
+@pytest.mark.parametrize("writer", [reference, publish], ids=["reference", "figures"])
 def test_committed_pages_are_fresh(writer):
     stale = [path.name for path, text in writer.outputs(ROOT).items() if path.read_text("utf-8") != text]
     assert not stale, "run `make docs`"

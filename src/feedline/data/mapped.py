@@ -44,7 +44,7 @@ class Mapped(Dataset):
         loose = self._transform._loose
         block = self._parent._fetch(request if request.loose == loose else replace(request, loose=loose))
         started = perf_counter()
-        own = request if self._arrival is None else self._arrival.part(request.indices)
+        own = self._arrival.part(request.indices) if self._arrival and self._transform._knows_rows else request
         if self._transform._random:
             # Counted among random transforms only, so that adding a plain one changes no random number.
             own = Request(own.indices, derive(own.seed, Purpose.TRANSFORM, self._traits.random), own.epochs)

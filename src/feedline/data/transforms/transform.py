@@ -34,6 +34,11 @@ class Transform(Picklable, ABC):
         return False
 
     @property
+    def _knows_rows(self) -> bool:
+        """Whether it looks at the request, to learn which rows it has."""
+        return self._random or self._numbers_rows or self._runs_user_code
+
+    @property
     def _reads(self) -> tuple[Name, ...]:
         """The columns that must exist."""
         return ()

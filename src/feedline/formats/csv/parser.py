@@ -18,7 +18,7 @@ from feedline.formats.records.parser import Fault, Faults, Parser, Records, Tall
 from feedline.formats.records.text import checked_strings, copy_spans, strings
 from feedline.kernels.kinds import NO_BYTE
 
-PLAIN_BYTES = 1 << 15  # for less text than this, compiling another kernel would never pay
+PLAIN_BYTES = 1 << 18  # for less text than this, compiling another kernel would never pay
 PLAIN_SYNTAX = re.compile(r"""[,;\t| ]["']?\.""")  # a delimiter, a quote and a decimal mark that no number holds
 QUOTES_ARE_TEXT = 'If quotes are plain text in this file, pass quote="".'
 WHICH_QUOTING = 'Pass quote=\'"\' if quotes wrap cells in this file, or quote="" if they are plain text.'

@@ -91,9 +91,11 @@ class Undecoded(Dataset):
 
     def _fetch(self, request: Request) -> Columns:
         indices = request.indices
-        block = self._decoder(
-            self._records[indices], self._numbers[indices], lambda row: self._locate(indices[row]), request.loose
-        )
+        held, several = self._records, len(self._decoder.parsers) > 1
+        # Lines, and with one parser files, matter only to `_locate`, so they are not gathered.
+        records = Records(held.data, held.starts.take(indices), held.ends.take(indices), indices)
+        numbers = self._numbers[indices] if several else indices
+        block = self._decoder(records, numbers, lambda row: self._locate(indices[row]), request.loose)
         types = self._decoder.types
         matrices = (block[name] for name, each in types.items() if each.width and each.kind not in ("bytes", "str"))
         if request.several and not all(isinstance(column, np.ndarray) for column in matrices):
