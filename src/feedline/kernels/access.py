@@ -27,9 +27,18 @@ def pointer(context: Any, builder: Any, kind: Any, array: Any, at: Any, to: Any)
 
 
 def store_past_cache(builder: Any, value: Any, target: Any, align: int) -> None:
-    """Other threads may see it late, until this one passes a fence."""
+    """Other threads may see it late, until the kernel calls `finish_stores`."""
     store = builder.store(value, target, align)
     store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def finish_stores(typing: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.fence("seq_cst")
+        return context.get_dummy_value()
+
+    return types.none(), build
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from feedline.kernels.access import address, pointer, store_past_cache
+from feedline.kernels.access import address, finish_stores, pointer, store_past_cache
 from feedline.kernels.jit import borrowing, kernel
 from feedline.kernels.prefetch import SPAN, prefetch
 
@@ -38,7 +38,7 @@ def _memcpy(typing: Any, out: Any, at: Any, values: Any, start: Any, size: Any) 
 
 @intrinsic  # type: ignore[untyped-decorator]
 def _stream_line(typing: Any, out: Any, at: Any, values: Any, start: Any) -> Any:
-    """Copy to an aligned line, past the cache. Taking the GIL again is the fence that such a store needs."""
+    """Copy to an aligned line, past the cache."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         line = ir.VectorType(ir.IntType(64), LINE // 8)
@@ -114,6 +114,7 @@ def pad(
             at += width
     while done < len(out):
         done = _flush(window, filler, out, done)
+    finish_stores()
 
 
 def bits(array: Array) -> Array:

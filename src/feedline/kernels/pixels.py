@@ -11,7 +11,7 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from feedline.kernels.access import pointer, store_past_cache
+from feedline.kernels.access import finish_stores, pointer, store_past_cache
 from feedline.kernels.jit import borrowing, kernel
 from feedline.kernels.prefetch import SPAN, prefetch
 
@@ -50,7 +50,7 @@ def place(
             bounds = y_from, y_to, before, after
             target = out[places[image] + plane * height * size :][: height * size].reshape(height, size)
             _place_plane(source, rows, bounds, spare, padding, scaling, scales, uncached, target)
-    _finish_stores()
+    finish_stores()
 
 
 @borrowing
@@ -212,14 +212,3 @@ def _stream(typing: Any, values: Any, mean: Any, deviation: Any, out: Any, at: A
         return builder.add(arguments[4], arguments[4].type(count))
 
     return types.int64(values, mean, deviation, out, types.int64, lanes), generate
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _finish_stores(typing: Any) -> Any:
-    """Other threads may otherwise see stores past the cache late."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        builder.fence("seq_cst")
-        return context.get_dummy_value()
-
-    return types.none(), generate
