@@ -2,7 +2,7 @@ PYTHON ?= python3
 # The tests start many interpreters, each of which would compile feedline anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test bench compare docs clean
+.PHONY: demo test released bench compare docs clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/demo.py $(if $(DATA),"$(DATA)")
@@ -14,6 +14,9 @@ test: .venv-test/ready
 	.venv-test/bin/mypy
 	.venv-test/bin/lint-imports
 	.venv-test/bin/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+released: .venv-test/ready
+	.venv-test/bin/python -m tools.released -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks $(ARGS)

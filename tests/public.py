@@ -5,6 +5,7 @@ import dataclasses
 import importlib
 import inspect
 from functools import cached_property
+from itertools import zip_longest
 
 import click
 
@@ -17,6 +18,36 @@ SPECIAL = {f"__{name}__" for name in PROTOCOLS.split()}
 
 def listing():
     return [*(line for path, value in names() for line in described(path, value)), *commands()]
+
+
+def keeps(old, new):
+    """Whether every use of the line `old` works with the line `new`, which may add arguments or choices."""
+    if old.startswith("$"):
+        words = zip_longest(old.split(), new.split(), fillvalue="")
+        return all(set(before.split("|")) <= set(after.split("|")) for before, after in words)
+    (path, _, before), (new_path, _, after) = old.partition("("), new.partition("(")
+    if path != new_path or before == after or not (before and after):
+        return path == new_path and (before == after or (not before and keeps(f"{old}()", new)))
+    (places, keywords), (new_places, new_keywords) = _parameters(before), _parameters(after)
+    rest = new_places[len(places) :] + new_keywords
+    added = [each for each in rest if each not in keywords]
+    kept = new_places[: len(places)] == places and set(keywords) <= set(rest)
+    return kept and all("=" in each or each.startswith("*") for each in added)
+
+
+def _parameters(text):
+    """Those that can be given by their place, and the others."""
+    found = ast.parse(f"def f({text}: pass").body[0].args
+    places = [each.arg for each in found.posonlyargs + found.args]
+    defaults = [None] * (len(places) - len(found.defaults)) + found.defaults
+
+    def written(names, defaults):
+        return [n if d is None else f"{n}={ast.unparse(d)}" for n, d in zip(names, defaults, strict=True)]
+
+    return (
+        written(places, defaults) + ["*args"] * bool(found.vararg),
+        written([each.arg for each in found.kwonlyargs], found.kw_defaults) + ["**options"] * bool(found.kwarg),
+    )
 
 
 def names():

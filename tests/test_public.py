@@ -25,6 +25,28 @@ def test_the_public_api_is_the_one_that_is_listed():
         pytest.fail("\n".join([RULE, *changes]), pytrace=False)
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "kept"),
+    [
+        ("f(a, b=1, *, c=2)", "f(a, b=1, d=0, *, e=3, c=2)", True),
+        ("f(a, *, c=2)", "f(a, c=2)", True),
+        ("Class", "Class(a=None)", True),
+        ("$ feedline head --format csv|tar", "$ feedline head --format csv|npy|tar", True),
+        ("f(a, b=1)", "f(a, d=0, b=1)", False),
+        ("f(a, b=1)", "f(a, b=2)", False),
+        ("f(a, b=1)", "f(a, *, b=1)", False),
+        ("f(a, b=1)", "f(a)", False),
+        ("f(a)", "f(a, *, b)", False),
+        ("f(a)", "g(a)", False),
+        ("Class.method()", "Class.method", False),
+        ("$ feedline head --format csv|tar", "$ feedline head --format csv", False),
+        ("$ feedline head -n VALUE = 5", "$ feedline head -n VALUE = 10", False),
+    ],
+)
+def test_a_release_is_kept_by_additions_alone(old, new, kept):
+    assert public.keeps(old, new) == kept
+
+
 def documented():
     for name in fl.__all__:
         value = getattr(fl, name)

@@ -3,6 +3,7 @@
 The files in samples/ are never written again. If a test here fails, the code needs mending, or a migration.
 """
 
+import hashlib
 import json
 import pickle
 import shutil
@@ -103,3 +104,15 @@ def test_a_pickle_of_version_1_opens():
     rows, stream = pickle.loads((SAMPLES / "sources-v1.pickle").read_bytes())
     np.testing.assert_equal([list(rows), list(stream)], [list(source) for source in pickled_sources()])
     assert rows.classes == {"label": ["u", "v"]}
+
+
+def test_no_sample_has_been_written_again():
+    """samples.sha256 gains a line for each new sample. No line of it ever changes."""
+    found = {}
+    for sample in SAMPLES.iterdir():
+        total = hashlib.sha256()
+        for name, path in sorted((path.relative_to(SAMPLES).as_posix(), path) for path in [sample, *sample.rglob("*")]):
+            if path.is_file():
+                total.update(name.encode() + path.read_bytes())
+        found[sample.name] = total.hexdigest()
+    assert found == dict(line.split()[::-1] for line in SAMPLES.with_suffix(".sha256").read_text().splitlines())

@@ -25,7 +25,7 @@ SAMPLES = FOLDER.parent
 FORMATS = [
     (state, ["orders", "states", "packed-states", "every-source", "torch-state", "trainer-state"]),
     (pickling, ["sources", "packed-sources", "every-source", "text", "image-pipelines", "loaders", "libai-loaders"]),
-    (stored, ["cache"]),
+    (stored, ["cache", "names"]),
     (vocab_file, ["vocab"]),
 ]
 
