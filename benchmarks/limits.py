@@ -26,7 +26,7 @@ def decoding(pattern: str, format: str) -> Limit:
 def _copy_rows(batch_size: int, folder: Path) -> list[Callable[[], None]]:
     from feedline import Pad
     from feedline.columns.padding import pad_batches
-    from feedline.columns.spans import Spans
+    from feedline.columns.ragged import Spans
 
     ids, offsets, labels = Sentences.load(folder)
     rows = Spans.packed(ids, np.diff(offsets))

@@ -20,8 +20,8 @@ import pyarrow as pa
 
 import feedline as fl
 from feedline import text
-from feedline.data import adapters
-from feedline.formats import origins
+from feedline.data.datasets import adapters
+from feedline.formats import decoded
 
 FOLDER = Path(__file__).parent / "samples/every-source-v1"
 MODIFIED = 10**18  # a pickle holds its files' times, which git does not keep
@@ -46,7 +46,7 @@ LARGE = ["csv", "csv-gzip", "jsonl", "lines", "parquet", "tfrecord", "tar"]
 
 
 def read_as_large(name):
-    with mock.patch.object(origins, "SMALL_BYTES", 0):
+    with mock.patch.object(decoded, "SMALL_BYTES", 0):
         return fl.read(*FILES[name])
 
 

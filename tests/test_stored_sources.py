@@ -14,10 +14,11 @@ from pathlib import Path
 import pytest
 
 import feedline as fl
-from feedline.data import pickling, stored
+from feedline.data import pickling
+from feedline.data.datasets import stored
 from feedline.data.pickling import Picklable
 from feedline.loader import state
-from feedline.text import vocab_file
+from feedline.text import vocab
 from tests import public
 from tests.stored_sources import FOLDER, SOURCES, inside, loader_of, plain
 
@@ -25,8 +26,9 @@ SAMPLES = FOLDER.parent
 FORMATS = [
     (state, ["orders", "states", "packed-states", "every-source", "torch-state", "trainer-state"]),
     (pickling, ["sources", "packed-sources", "every-source", "text", "image-pipelines", "loaders", "libai-loaders"]),
+    (pickling, ["pickled-names"]),
     (stored, ["cache", "names"]),
-    (vocab_file, ["vocab"]),
+    (vocab, ["vocab"]),
 ]
 
 # Pickled only on the way to a worker of the same release, as errors and the chunks of a stream are.
@@ -106,5 +108,5 @@ def test_every_class_that_can_be_in_a_stored_pickle_is_in_a_sample():
         picklable |= classes_in(pickle.dumps(make()))
     sampled = {cls for path in SAMPLES.rglob("*.pickle") for cls in classes_in(path.read_bytes())}
     lacking = {cls for cls in picklable if not {cls, *subclasses(cls)} & sampled and not issubclass(cls, Exception)}
-    names = {cls.__name__ for cls in lacking if not cls.__name__.startswith("_Chunk")}
+    names = {cls.__name__ for cls in lacking if "Chunk" not in cls.__name__}
     assert names == NEVER_STORED, "add a source with the new class to tests/stored_sources.py, and run that module"

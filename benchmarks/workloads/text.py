@@ -134,7 +134,7 @@ def kernels_alone(folder: Path) -> list[Callable[[], object]]:
     """Each core splits, codes and counts its share of the reviews, which are in memory already."""
     import pyarrow.csv
 
-    from feedline.kernels.codes import count
+    from feedline.kernels.words import count
     from feedline.text.coders import Words
 
     texts = [text.encode() for text in pyarrow.csv.read_csv(folder / "reviews.csv")["text"].to_pylist()]

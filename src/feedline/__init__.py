@@ -1,9 +1,10 @@
 """Shuffled, padded training batches for NumPy, PyTorch and JAX, from the files that you already have."""
 
+from feedline import compat as compat  # first, since its import hook has to see the other modules load
 from feedline.columns.padding import Pad, pad
 from feedline.columns.ragged import Ragged
-from feedline.data.adapters import as_dataset
 from feedline.data.dataset import Dataset
+from feedline.data.datasets.adapters import as_dataset
 from feedline.data.joining import concat, mix
 from feedline.data.stream import Stream
 from feedline.errors import DataError, FeedlineError, StateError
@@ -17,7 +18,7 @@ from feedline.formats.sources import read, stream
 from feedline.formats.tar import Tar
 from feedline.formats.tfrecord.features import FixedLenFeature, VarLenFeature
 from feedline.formats.tfrecord.format import TFRecord
-from feedline.formats.tokens.format import Tokens
+from feedline.formats.tokens import Tokens
 from feedline.formats.writing.write import write
 from feedline.loader.data_loader import DataLoader
 

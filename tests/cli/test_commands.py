@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import feedline as fl
-from feedline.formats import origins
+from feedline.formats import decoded
 from feedline.storage.publish import build_once
 
 LENGTHS = [1 + row * 7 % 40 for row in range(200)]
@@ -117,7 +117,7 @@ def test_cache_counts_an_upload_that_is_being_made_and_leaves_it_alone(report, t
 
 
 def test_cache_clears_its_own_files_but_not_others_or_one_being_built(rows, report, monkeypatch):
-    monkeypatch.setattr(origins, "SMALL_BYTES", 0)
+    monkeypatch.setattr(decoded, "SMALL_BYTES", 0)
     folder = Path(os.environ["FEEDLINE_CACHE"])
     fl.read(rows)
     (folder / "thesis.txt").write_text("mine")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.columns.spans import picked
+from feedline.columns.ragged import picked
 
 SEQUENCES = [[5, 3, 8], [2, 9], [7]]
 

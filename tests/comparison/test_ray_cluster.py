@@ -15,7 +15,7 @@ import pytest
 
 import feedline as fl
 from feedline.executors.ray import head
-from feedline.formats import origins
+from feedline.formats import decoded
 from tests.batches import plain
 
 
@@ -56,7 +56,7 @@ def epochs(source, **options):
 
 
 def test_batches_equal_the_local_ones(tmp_path, monkeypatch):
-    monkeypatch.setattr(origins, "SMALL_BYTES", 0)
+    monkeypatch.setattr(decoded, "SMALL_BYTES", 0)
     (path,) = fl.write(documents(), tmp_path / "a.jsonl")
     for source in noisy(documents()), noisy(fl.stream(path)), fl.read(path), documents().cache(tmp_path / "cache"):
         assert epochs(source, executor="ray") == epochs(source, num_workers=0)
@@ -152,7 +152,7 @@ def test_what_has_no_pickle_is_explained():
 @pytest.mark.parametrize("kind", ["indexed", "folder", "tokens", "cache", "index"])
 def test_a_file_that_a_node_cannot_see(tmp_path, monkeypatch, kind):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(origins, "SMALL_BYTES", 0)
+    monkeypatch.setattr(decoded, "SMALL_BYTES", 0)
     here = Path("/proc/self/cwd/only-here")
     (here / "class").mkdir(parents=True)
     (here / "class/a.txt").write_text("a\n")

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import feedline as fl
-from feedline.data import adapters
+from feedline.data.datasets import adapters
 from tests.batches import plain
 
 COLUMNS = {"x": [0.5, None, 2.0], "n": [1, 2, 3], "text": ["a", None, "c"], "ids": [[1], [], [2, 3]]}

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import feedline as fl
-from feedline.data import stored
+from feedline.data.datasets import stored
 from tests.batches import plain
 
 

@@ -10,15 +10,15 @@ from pathlib import Path
 import pytest
 
 import feedline as fl
-from feedline.formats import origins
+from feedline.formats import decoded
 
 ROWS = 60_000
 TEXT = "".join(f"{row},word {row}\n" for row in range(ROWS)).join(["n,text\n", ""]).encode()
 
 PRELUDE = """
 import os, signal, sys, feedline as fl
-from feedline.formats import origins
-origins.SMALL_BYTES = 0
+from feedline.formats import decoded
+decoded.SMALL_BYTES = 0
 os.chdir(sys.argv[1])
 """
 JOBS = {
@@ -32,7 +32,7 @@ posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX sig
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(origins, "SMALL_BYTES", 0)
+    monkeypatch.setattr(decoded, "SMALL_BYTES", 0)
     monkeypatch.chdir(tmp_path)
     Path("a.csv").write_bytes(TEXT)
     Path("a.csv.gz").write_bytes(gzip.compress(TEXT, 1))
@@ -79,9 +79,9 @@ def test_a_job_that_stops_while_writing_publishes_nothing_and_blocks_no_other(jo
 def test_eight_ranks_open_one_new_file_and_compile_one_kernel_at_once(folder):
     code = """
 import pathlib, time
-from feedline.formats.records import loading
-survey = loading.survey
-loading.survey = lambda *arguments: (print("surveyed", file=sys.stderr), survey(*arguments))[1]
+from feedline.formats.records import format as record_format
+survey = record_format.survey
+record_format.survey = lambda *arguments: (print("surveyed", file=sys.stderr), survey(*arguments))[1]
 pathlib.Path(f"ready-{os.environ['RANK']}").touch()
 while len(list(pathlib.Path().glob("ready-*"))) < 8:
     time.sleep(0.01)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.formats import origins
+from feedline.formats import decoded
 from feedline.formats.records import reader
 
 
@@ -22,7 +22,7 @@ def write(tmp_path):
 @pytest.fixture
 def large(monkeypatch):
     """Treats every file as too large for memory, and reads it in chunks that cut its records."""
-    monkeypatch.setattr(origins, "SMALL_BYTES", 0)
+    monkeypatch.setattr(decoded, "SMALL_BYTES", 0)
     monkeypatch.setattr(reader, "CHUNK_BYTES", 97)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.formats.folders import listing
+from feedline.formats.folders import dataset as listing
 from tests.batches import plain, run_ranks
 
 PNG = b"\x89PNG\r\n\x1a\n"

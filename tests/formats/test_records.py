@@ -13,8 +13,9 @@ import psutil
 import pytest
 
 import feedline as fl
-from feedline.formats import origins
-from feedline.formats.records import loading, reader
+from feedline.formats import decoded
+from feedline.formats.records import format as record_format
+from feedline.formats.records import reader
 
 NUMBERS = "n,text\n" + "".join(f'{n},"row\n{n}"\n' for n in range(500))
 
@@ -59,14 +60,14 @@ def test_small_files_and_streams_write_nothing(write):
 
 
 def test_a_small_file_that_unpacks_to_a_large_one_goes_into_the_cache(write, monkeypatch):
-    monkeypatch.setattr(origins, "SMALL_BYTES", 4000)
+    monkeypatch.setattr(decoded, "SMALL_BYTES", 4000)
     dataset = fl.read(write("a.csv.gz", gzip.compress(NUMBERS.encode())))
     assert (dataset[499]["n"], len(cached())) == (499, 1)
 
 
 def test_the_identity_does_not_depend_on_where_or_how_the_rows_are_kept(write, monkeypatch):
     identity = fl.read(write("a.csv", NUMBERS))._identity()
-    monkeypatch.setattr(origins, "SMALL_BYTES", 0)
+    monkeypatch.setattr(decoded, "SMALL_BYTES", 0)
     assert fl.read(write("other/b.csv", NUMBERS))._identity() == identity
     assert fl.read(write("c.csv", NUMBERS.replace("499", "498")))._identity() != identity
 
@@ -93,8 +94,8 @@ class TestLargeFiles:
 
     @pytest.mark.parametrize("pack", [bytes, gzip.compress])
     def test_it_is_built_once_and_again_if_damaged_or_out_of_date(self, pack, write, monkeypatch):
-        surveys, survey = [], loading.survey
-        monkeypatch.setattr(loading, "survey", lambda *arguments: surveys.append(1) or survey(*arguments))
+        surveys, survey = [], record_format.survey
+        monkeypatch.setattr(record_format, "survey", lambda *arguments: surveys.append(1) or survey(*arguments))
         path = write("a.csv", pack(NUMBERS.encode()))
         with ThreadPoolExecutor(4) as pool:
             assert list(pool.map(lambda _: fl.read(path)[3]["n"], range(4))) == [3] * 4

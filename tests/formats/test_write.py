@@ -11,7 +11,7 @@ import pyarrow.parquet
 import pytest
 
 import feedline as fl
-from feedline.formats.writing import blocks
+from feedline.formats.writing import write as blocks
 from tests.examples import listed, random_features, unframed, values_of
 
 SUFFIXES = ["tfrecord", "parquet", "arrow", "jsonl"]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.formats import origins
+from feedline.formats import decoded
 from feedline.image import CenterCrop, Decode, DecodeRaw, Pipeline, RandomResizedCrop
 from tests.image.pictures import encode, photo, same
 
@@ -82,7 +82,7 @@ def test_a_bad_image_in_a_tfrecord_is_named_or_skipped(tmp_path, source, good, d
 @pytest.mark.parametrize("source", [fl.read, fl.stream])
 @pytest.mark.parametrize("dtype", ["uint8", "int16"])
 def test_pixels_read_in_place_equal_those_in_memory(tmp_path, monkeypatch, source, dtype):
-    monkeypatch.setattr(origins, "SMALL_BYTES", 0)
+    monkeypatch.setattr(decoded, "SMALL_BYTES", 0)
     images = np.arange(9 * 24).astype(dtype).reshape(9, 4, 2, 3)
     notes = [b"x" * n for n in range(9)]  # which put the images at odd places
     fl.write({"a": notes, "image": [image.tobytes() for image in images]}, tmp_path / "images.tfrecord")

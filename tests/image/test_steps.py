@@ -21,7 +21,7 @@ from feedline.image import (
     RandomResizedCrop,
     Resize,
 )
-from feedline.kernels.pixels import UNCACHED_BYTES
+from feedline.kernels.image.pixels import UNCACHED_BYTES
 from tests.image.pictures import noise, same, through
 
 

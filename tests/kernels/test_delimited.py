@@ -4,8 +4,8 @@ import random
 
 import numpy as np
 
-from feedline.kernels.delimited import copy_text, scan_lines, split_cells
-from feedline.kernels.kinds import NO_BYTE
+from feedline.kernels.parse.delimited import copy_text, scan_lines, split_cells
+from feedline.kernels.parse.kinds import NO_BYTE
 
 COMMA, QUOTE = b',"'
 

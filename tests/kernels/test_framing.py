@@ -1,6 +1,6 @@
 import numpy as np
 
-from feedline.kernels import framing
+from feedline.kernels.parse import framing
 from tests.examples import frame, masked
 
 

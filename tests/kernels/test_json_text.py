@@ -3,8 +3,8 @@ import random
 
 import numpy as np
 
-from feedline.kernels import kinds as k
-from feedline.kernels.json_text import scan_objects, split_fields, unescape_strings
+from feedline.kernels.parse import kinds as k
+from feedline.kernels.parse.json_text import scan_objects, split_fields, unescape_strings
 
 
 def array(data):

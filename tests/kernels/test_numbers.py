@@ -7,8 +7,8 @@ from decimal import Decimal
 import numpy as np
 import pytest
 
-from feedline.kernels import kinds as k
-from feedline.kernels.numbers import parse_numbers
+from feedline.kernels.parse import kinds as k
+from feedline.kernels.parse.numbers import parse_numbers
 
 
 def parse(cells, decimal="."):

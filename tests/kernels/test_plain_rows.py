@@ -6,7 +6,7 @@ import pytest
 
 import feedline as fl
 from feedline.formats.csv import parser
-from feedline.kernels.plain_rows import parse_plain_rows
+from feedline.kernels.parse.plain_rows import parse_plain_rows
 from tests.batches import plain
 
 ODD = [

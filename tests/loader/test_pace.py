@@ -1,35 +1,35 @@
-from feedline.loader.pace import FLIGHT_BYTES, TASK_BYTES, Pace
-from feedline.loader.task import Outcome
+from feedline.loader.sizing import FLIGHT_BYTES, TASK_BYTES, TaskSizer
+from feedline.loader.task import TaskResult
 
 
 def run(pace, batch_bytes, seconds=1e-6, batches=None):
     count = batches or pace.batches
-    pace.learn(Outcome([None] * count, nbytes=count * batch_bytes, clock={"read": count * seconds}))
+    pace.learn(TaskResult([None] * count, nbytes=count * batch_bytes, clock={"read": count * seconds}))
     return pace.batches
 
 
 def test_tasks_grow_to_their_bytes_and_a_short_last_batch_does_not_inflate_them():
-    pace = Pace(4, growth=8)
+    pace = TaskSizer(4, growth=8)
     assert [run(pace, TASK_BYTES // 20) for _ in range(3)] == [8, 20, 20]
     assert run(pace, 100, batches=1) <= 23
 
 
 def test_one_slow_task_shrinks_them_a_little_and_many_to_one_batch():
-    pace = Pace(4, growth=8, batches=100)
+    pace = TaskSizer(4, growth=8, batches=100)
     assert run(pace, 10, seconds=1) == 75
     assert [run(pace, 10, seconds=1) for _ in range(20)][-1] == 1
 
 
 def test_huge_batches_are_fewer_in_flight():
-    pace = Pace(4, growth=8)
+    pace = TaskSizer(4, growth=8)
     assert (run(pace, FLIGHT_BYTES // 2), pace.depth()) == (1, 2)
 
 
 def test_a_short_task_with_its_fixed_costs_does_not_shrink_them():
-    assert run(Pace(4, growth=8, batches=100), 10, seconds=0.001, batches=2) == 100
+    assert run(TaskSizer(4, growth=8, batches=100), 10, seconds=0.001, batches=2) == 100
 
 
 def test_full_tasks_of_many_batches_are_two_in_flight_or_one_for_each_worker():
     full = {"growth": 8, "batches": 16, "batch_bytes": TASK_BYTES // 16}
-    assert [Pace(4, busy=busy, **full).depth() for busy in (1, 3)] == [2, 3]
-    assert Pace(4, growth=8, batch_bytes=TASK_BYTES).depth() == 4
+    assert [TaskSizer(4, busy=busy, **full).depth() for busy in (1, 3)] == [2, 3]
+    assert TaskSizer(4, growth=8, batch_bytes=TASK_BYTES).depth() == 4

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.data.streams import packed, steady
+from feedline.data.streams import cursors, packed
 from tests.batches import plain, run_ranks
 
 SHAPES = ["mix", "mix to a length", "whole", "cut", "mix of cut", "whole of a mix"]
@@ -20,7 +20,7 @@ pytestmark = [pytest.mark.parametrize("kind", KINDS), pytest.mark.parametrize("s
 @pytest.fixture(autouse=True)
 def _small_windows(monkeypatch):
     """So that a few rows cross the edges of many reads and windows."""
-    monkeypatch.setattr(steady, "ROWS", 5)
+    monkeypatch.setattr(cursors, "FIXED_READ_ROWS", 5)
     monkeypatch.setattr(packed, "WINDOW", 3)
 
 

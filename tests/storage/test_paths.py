@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 from feedline.errors import DataError
-from feedline.storage.file import File, content_digest
-from feedline.storage.names import data_suffix
+from feedline.storage.file import File, content_digest, data_suffix
 from feedline.storage.paths import find_files
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import feedline as fl
-from feedline.data.streams.walked import Walked
+from feedline.data.streams.sources import DatasetStream
 from feedline.text import BOS, Dataset, Field, LabelField, TabularDataset, Vocab, concat
 
 ROWS = [("A gem", "good"), ("dull , dull", "bad"), ("a mess", "bad")]
@@ -185,7 +185,7 @@ class TestInTheLoader:
 
     def test_packed_rows_are_not_cut_to_the_fields_fixed_length(self):
         ds = reviews(fixed_length=1).keep("text")
-        for source in ds, Walked(ds):
+        for source in ds, DatasetStream(ds):
             (got,) = fl.DataLoader(source.pack(["text"], 4, split=True), 2)
             assert got["text"].tolist() == [[3, 4, 2, 5], [2, 6, 7, 1]]
 

@@ -1,18 +1,176 @@
 """`feedline inspect`."""
 
+import math
+import warnings
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 import click
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from feedline.cli import plot
-from feedline.cli.records import good_blocks, image_columns
-from feedline.cli.source import Source, with_source
-from feedline.cli.summary import Summary
+from feedline.cli.source import SourceOptions, good_blocks, image_columns, with_source
 from feedline.cli.terminal import command, count, say, show_json, show_table
+from feedline.columns import arrow
+from feedline.columns.column import Column, describe
+from feedline.columns.layout import Name
+from feedline.columns.memory import Array
+from feedline.columns.ragged import Spans
 from feedline.data.dataset import Dataset
 from feedline.data.preview import shown
 from feedline.errors import DataError
+from feedline.loader.data_loader import DataLoader
+from feedline.plan.buckets import bucket_order
+from feedline.plan.permutation import derive, permutation
+
+MOST_LABELS = 30
+BINS = 10
+
+
+@dataclass
+class Summary:
+    """`labels` is None once a column has too many distinct values to be labels. `unit` is what `lengths` count."""
+
+    type: str
+    rows: int = 0
+    missing: int = 0
+    extremes: list[Any] = field(default_factory=list)
+    labels: Counter[Any] | None = field(default_factory=Counter)
+    lengths: list[Array] = field(default_factory=list)
+    unit: str = "items"
+
+    @classmethod
+    def of(cls, column: Column) -> "Summary":
+        return cls(describe(column))
+
+    def add(self, column: Column) -> None:
+        self.rows += len(column)
+        if isinstance(column, Spans):
+            self.lengths.append(column.lengths)
+            return
+        if isinstance(column, np.ndarray) and column.ndim > 1:
+            self.missing += int(np.isnan(column).any(axis=tuple(range(1, column.ndim))).sum())
+            return
+        if isinstance(column, list):
+            self.missing += sum(value is None for value in column)
+            return
+        array = column if isinstance(column, pa.Array) else pa.array(column, from_pandas=True)
+        present = array.drop_null()
+        self.missing += len(array) - len(present)
+        self._add_present(present)
+
+    def _add_present(self, array: pa.Array) -> None:
+        kind = array.type
+        if arrow.is_list(kind):
+            self.lengths.append(arrow.list_lengths(array))
+        elif arrow.is_text(kind):
+            self.unit = "words"
+            words = pc.list_value_length(pc.utf8_split_whitespace(trimmed := pc.utf8_trim_whitespace(array)))
+            written = pc.binary_length(trimmed).to_numpy() > 0
+            self.lengths.append(words.to_numpy()[written])
+            self.missing += int((~written).sum())
+        elif arrow.is_number(kind) and not pa.types.is_boolean(kind) and len(array):
+            values = array.to_numpy(zero_copy_only=False)
+            found = [values.min().item(), values.max().item(), *self.extremes]
+            self.extremes = [min(found), max(found)]
+        if self.labels is not None and (arrow.is_text(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
+            self.labels.update(value for value in array.to_pylist() if value != "")
+            if len(self.labels) > MOST_LABELS:
+                self.labels = None
+
+    def report(self, classes: list[Any] | None, batch_size: int) -> dict[str, Any]:
+        """As JSON."""
+        report: dict[str, Any] = {"type": self.type, "missing": self.missing}
+        if self.extremes and classes is None:
+            report["range"] = self.extremes
+        if self.labels and (classes is not None or 2 * len(self.labels) <= self.rows - self.missing):
+            report["labels"] = {classes[label] if classes else label: n for label, n in self.labels.most_common()}
+        elif self.lengths and (lengths := np.concatenate(self.lengths)).size and lengths.min() < lengths.max():
+            report["lengths"] = _lengths(lengths, self.unit, batch_size)
+        return report
+
+
+def _lengths(lengths: Array, unit: str, batch_size: int) -> dict[str, Any]:
+    least, most = int(lengths.min()), int(lengths.max())
+    # The last bin takes the longest hundredth, which would otherwise leave the other bins empty.
+    step = max(1, -(-(int(np.percentile(lengths, 99)) - least + 1) // BINS))
+    counts = np.bincount(np.minimum((lengths - least) // step, BINS)).tolist()
+    bins = [[least + i * step, least + (i + 1) * step - 1, rows] for i, rows in enumerate(counts)]
+    bins[-1][1] = most
+    shuffled = lengths[permutation(len(lengths), derive(0))]
+    bucketed = shuffled[bucket_order(shuffled, batch_size, 0, None)]
+    return {
+        "unit": unit,
+        "min": least,
+        "median": int(np.median(lengths)),
+        "max": most,
+        "histogram": bins,
+        "padding": {"shuffled": _padding(shuffled, batch_size), "bucketed": _padding(bucketed, batch_size)},
+    }
+
+
+def _padding(lengths: Array, batch_size: int) -> float:
+    starts = np.arange(0, len(lengths), batch_size)
+    cells = np.maximum.reduceat(lengths, starts) @ np.diff(starts, append=len(lengths))
+    return round(float(1 - lengths.sum() / cells), 4)
+
+
+IMAGES = 16
+CHARTS = 12
+AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
+
+
+def span(low: int, high: int) -> str:
+    return f"{low:,}" if low == high else f"{low:,}-{high:,}"
+
+
+def histograms(columns: dict[Any, dict[str, Any]], path: str) -> None:
+    """A bar chart of the labels or the lengths of each of these columns' reports."""
+    if not columns:
+        raise ValueError("there is nothing to plot: no column holds labels, images, or sequences of differing lengths.")
+    try:
+        from matplotlib.figure import Figure
+    except ImportError:
+        raise ImportError('--plot needs matplotlib, which the "plot" extra of feedline installs.') from None
+    if len(columns) > CHARTS:
+        warnings.warn(f"the plot shows the first {CHARTS} of {len(columns)} histograms.", stacklevel=1)
+    charts = list(islice(columns.items(), CHARTS))
+    across = min(3, len(charts))
+    down = math.ceil(len(charts) / across)
+    figure = Figure((4.5 * across, 3.4 * down), layout="constrained")
+    for number, (name, column) in enumerate(charts, 1):
+        if "labels" in column:
+            title, bars = shown(name, 40), [(shown(label, 24), rows) for label, rows in column["labels"].items()][:15]
+        else:
+            title = f"{shown(name, 30)}: length in {column['lengths']['unit']}"
+            bars = [(span(low, high), rows) for low, high, rows in column["lengths"]["histogram"]]
+        axes = figure.add_subplot(down, across, number)
+        axes.bar_label(axes.barh(range(len(bars)), [rows for _, rows in bars]), fmt="{:,.0f}", padding=2, fontsize=8)
+        axes.set_yticks(range(len(bars)), [label for label, _ in bars], **AS_TEXT)
+        axes.invert_yaxis()
+        axes.margins(x=0.15)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.set_xlabel("rows")
+        axes.set_title(title, **AS_TEXT)
+    figure.savefig(path)
+
+
+def image_grid(dataset: Dataset, column: Name, label: Name | None, path: str) -> None:
+    """A grid of images from all over the dataset."""
+    from feedline.image import Decode, Pipeline, show
+
+    decoded = dataset.map(Pipeline(str(column), Decode()))
+    with DataLoader(decoded, 1, True, collate_fn=list, on_error="skip", shard=False, num_workers=0) as loader:
+        rows = [row for (row,) in islice(loader, IMAGES)]
+    captions = None
+    if label is not None:
+        classes = dataset.classes.get(label)
+        captions = [shown(classes[row[label]] if classes else row[label], 24) for row in rows]
+    show([row[column] for row in rows], captions, path)
+
 
 BAR = 40
 SHOWN_LABELS = 10
@@ -24,7 +182,7 @@ SEQUENCE = 8  # a median of fewer words is a name or a code, which nobody pads
 @click.option("--batch-size", type=click.IntRange(1), default=32, show_default=True, help="For the share of padding.")
 @click.option("--sample", type=click.IntRange(1), help="Look at only this many rows, evenly spread.")
 @click.option("--plot", "picture", type=click.Path(dir_okay=False), help="Draw the histograms, or some images, here.")
-def inspect(source: Source, batch_size: int, sample: int | None, picture: str | None, as_json: bool) -> None:
+def inspect(source: SourceOptions, batch_size: int, sample: int | None, picture: str | None, as_json: bool) -> None:
     """Show the columns, their types, gaps, labels and lengths.
 
     A blank text counts as missing. Text is measured in words.
@@ -59,9 +217,9 @@ def inspect(source: Source, batch_size: int, sample: int | None, picture: str | 
 def _draw(dataset: Dataset, columns: dict[Any, dict[str, Any]], path: str) -> None:
     if images := image_columns(dataset):
         labels = [name for name, column in columns.items() if "labels" in column]
-        plot.images(dataset, images[0], "label" if "label" in columns else next(iter(labels), None), path)
+        image_grid(dataset, images[0], "label" if "label" in columns else next(iter(labels), None), path)
     else:
-        plot.histograms({name: column for name, column in columns.items() if _charted(column)}, path)
+        histograms({name: column for name, column in columns.items() if _charted(column)}, path)
 
 
 def _charted(column: dict[str, Any]) -> bool:
@@ -101,7 +259,7 @@ def _values(column: dict[str, Any]) -> str:
 
 def _show_lengths(name: Any, lengths: dict[str, Any], batch_size: int) -> None:
     say(f"Lengths of {shown(name)}, in {lengths['unit']}")
-    bins = {plot.span(low, high): rows for low, high, rows in lengths["histogram"]}
+    bins = {span(low, high): rows for low, high, rows in lengths["histogram"]}
     width, tallest = max(map(len, bins)), max(bins.values())
     for span, rows in bins.items():
         say(f"  {span:>{width}}  {'#' * -(-rows * BAR // tallest):<{BAR}}  {rows:,}")

@@ -2,11 +2,8 @@
 
 import click
 
-from feedline.cli.cache import cache
-from feedline.cli.convert import convert
-from feedline.cli.head import head
+from feedline.cli.commands import cache, convert, head, verify
 from feedline.cli.inspect import inspect
-from feedline.cli.verify import verify
 
 
 @click.group(commands=[inspect, head, verify, convert, cache], context_settings={"help_option_names": ["-h", "--help"]})

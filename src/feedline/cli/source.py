@@ -1,6 +1,7 @@
-"""The paths and format options that the commands share."""
+"""The paths and format options that the commands share, and going through every record that they name."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from functools import wraps
 from typing import Any
@@ -9,7 +10,13 @@ import click
 
 import feedline as fl
 from feedline.cli.terminal import FORMAT_OPTIONS, flag
-from feedline.errors import printable
+from feedline.columns.block import Columns
+from feedline.columns.layout import Name
+from feedline.data import scanning
+from feedline.data.dataset import Dataset
+from feedline.data.request import Request
+from feedline.errors import DataError, printable
+from feedline.formats.folders.format import IMAGE_BYTES
 from feedline.formats.sources import chosen_format
 from feedline.storage.remote.address import Address, is_url
 
@@ -28,7 +35,7 @@ PARAMETERS = (
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceOptions:
     """`options` are those of the format that the user gave, or None if nothing about the format was given."""
 
     paths: str | list[str]
@@ -75,11 +82,30 @@ def _shown(path: str) -> str:
     return Address.parse(path, None).name if is_url(path) else path  # without credentials
 
 
-def _source(paths: str | list[str], name: str | None, options: dict[str, Any]) -> Source:
+def _source(paths: str | list[str], name: str | None, options: dict[str, Any]) -> SourceOptions:
     format: Any = chosen_format(paths) if name is None else getattr(fl, name)()
     if foreign := options.keys() - {field.name for field in fields(format)}:
         raise click.UsageError(f"{flag(min(foreign))} does not apply to {type(format).__name__}. See --format.")
     try:
-        return Source(paths, replace(format, **options), options if options or name else None)
+        return SourceOptions(paths, replace(format, **options), options if options or name else None)
     except (ValueError, TypeError) as error:
         raise click.UsageError(printable(str(error))) from None
+
+
+SAMPLED = 32
+
+
+def good_blocks(dataset: Dataset, label: str, bad: Callable[[DataError], None]) -> Iterator[Columns]:
+    def work(request: Request) -> Columns:
+        return dataset._fetch(request).to_columns()
+
+    return scanning.scan(dataset, label, work, skip=bad)
+
+
+def image_columns(dataset: Dataset) -> list[Name]:
+    """Those in which most of the first rows begin as an image file does."""
+    images: Counter[Name] = Counter()
+    rows = [row for block in good_blocks(dataset[:SAMPLED], "", lambda _: None) for row in block.to_rows()]
+    for row in rows:
+        images.update(name for name, value in row.items() if isinstance(value, bytes) and IMAGE_BYTES.match(value))
+    return [name for name, count in images.items() if 2 * count > len(rows)]

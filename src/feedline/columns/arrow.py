@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedline.columns.memory import Array
-from feedline.columns.spans import Spans, holder, offsets_of
+from feedline.columns.ragged import Spans, holder, offsets_of
 
 JSON = pa.json_(pa.large_string())
 

@@ -14,14 +14,13 @@ from feedline.columns.block import Columns, naming
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.columns.padding import Pad, pad_batches
-from feedline.columns.ragged import Ragged, unchecked
-from feedline.columns.spans import Spans
+from feedline.columns.ragged import Ragged, Spans, unchecked
 
 Padding = Mapping[Name, Pad] | Pad | None
 
 
 @dataclass(frozen=True, eq=False)
-class Cut:
+class LazyBatches:
     """Finished batches, to be walked once, whose dicts and views are made only then.
 
     Those are much of a small batch's cost, and half as dear when made one by one in memory that is in the cache.
@@ -49,7 +48,7 @@ def _dicts(width: int) -> Callable[[tuple[Name, ...], Iterable[tuple[Any, ...]]]
     return eval(f"lambda names, rows: ({{{entries}}} for [{targets}] in rows)")  # type: ignore[no-any-return]
 
 
-def cut(block: Columns, cuts: Array, padding: Padding) -> tuple[Cut | list[Any], int]:
+def cut(block: Columns, cuts: Array, padding: Padding) -> tuple[LazyBatches | list[Any], int]:
     """The batches, of which batch `b` has the rows `cuts[b]:cuts[b + 1]`, and about how many bytes they take.
 
     A batch is the same whichever others are cut with it. A single Pad is for every ragged column.
@@ -72,7 +71,7 @@ def cut(block: Columns, cuts: Array, padding: Padding) -> tuple[Cut | list[Any],
                 size += nbytes
                 pieces[name] = padded.pop(name)
                 added |= padded
-    batches = Cut(pieces | added, len(cuts) - 1)
+    batches = LazyBatches(pieces | added, len(cuts) - 1)
     return batches if block.layout is None else list(map(block.layout.build, batches)), size
 
 

@@ -14,7 +14,7 @@ from feedline.columns.collate import collate
 from feedline.columns.column import Column
 from feedline.columns.layout import Layout, Name
 from feedline.columns.memory import Array
-from feedline.columns.spans import Spans
+from feedline.columns.ragged import Spans
 from feedline.errors import DataError, quoted
 
 

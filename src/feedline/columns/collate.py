@@ -12,7 +12,7 @@ from feedline.columns import arrow
 from feedline.columns.layout import odd_one_out
 from feedline.columns.memory import Array
 from feedline.columns.numbers import common_dtype, convert
-from feedline.columns.spans import Spans
+from feedline.columns.ragged import Spans
 from feedline.errors import DataError, blame, quoted
 
 NUMBERS = (bool, int, float, complex, np.bool_, np.number)

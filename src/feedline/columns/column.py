@@ -4,6 +4,7 @@ Inside feedline a column is a NumPy array, Spans, an Arrow array (text, bytes, n
 or a list of objects. Users see an array, a Ragged or a list.
 """
 
+import json
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,10 +16,25 @@ import pyarrow as pa
 from feedline.columns import arrow, memory
 from feedline.columns.collate import as_array, collate, is_array_type
 from feedline.columns.memory import Array
-from feedline.columns.ragged import Ragged
-from feedline.columns.spans import Spans, picked
-from feedline.columns.uneven import Uneven
+from feedline.columns.ragged import Ragged, Spans, picked
 from feedline.errors import DataError, blame, quoted
+
+
+class Uneven(list[Array]):
+    """An array for each row. Rows can show them as they are, but a batch only those of one shape."""
+
+    def stacked(self) -> Array:
+        first = self[0]
+        for image in self:
+            if (image.shape, image.dtype) != (first.shape, first.dtype):
+                # No row is blamed: the images are sound, so on_error="skip" must not drop them.
+                raise DataError(
+                    f"a batch needs images of one size, but found {first.dtype}{list(first.shape)} beside "
+                    f"{image.dtype}{list(image.shape)}. End the Pipeline with a step that sets the size, such as "
+                    "Resize((224, 224)), CenterCrop or CropOrPad, or batch them yourself with collate_fn."
+                )
+        return np.stack(self, out=memory.empty((len(self), *first.shape), first.dtype))
+
 
 Column: TypeAlias = "Array | Spans | pa.Array | list[Any]"
 
@@ -208,3 +224,40 @@ def _describe_leaf(kind: pa.DataType) -> str:
     if pa.types.is_large_binary(kind) or pa.types.is_binary(kind):
         return "bytes"
     return "json" if isinstance(kind, pa.JsonType) else "dict" if pa.types.is_struct(kind) else str(kind)
+
+
+def storable(
+    column: Column, advice: str = "cannot be written. Turn such values into numbers, text, bytes or JSON."
+) -> pa.Array:
+    if isinstance(column, pa.Array):
+        return column
+    if not isinstance(column, list):
+        try:
+            return arrow.to_arrow(column)
+        except pa.ArrowException:
+            raise DataError(f"{column.dtype} {advice}") from None
+    kinds = set(map(type, column)) - {type(None)}
+    if not kinds:
+        return pa.nulls(len(column))
+    if kinds in ({str}, {bytes}):
+        with suppress(UnicodeError):  # JSON can hold lone surrogates, as in some file names
+            return pa.array(column, pa.large_string() if str in kinds else pa.large_binary())
+    if all(map(_is_json, column)):
+        texts = [None if value is None else json.dumps(value) for value in column]
+        return pa.ExtensionArray.from_storage(arrow.JSON, pa.array(texts, pa.large_string()))
+    try:
+        array = pa.array(column)  # dates, decimals, lists of bytes and the like
+        if array.to_pylist() == column:
+            return array
+    except (pa.ArrowException, TypeError, ValueError, OverflowError):
+        pass
+    raise DataError(f"{quoted(next(value for value in column if not _is_json(value)))} {advice}")
+
+
+def _is_json(value: Any) -> bool:
+    """Whether it comes back from JSON as it is."""
+    if type(value) is dict:
+        return all(type(key) is str and _is_json(item) for key, item in value.items())
+    if type(value) is list:
+        return all(map(_is_json, value))
+    return value is None or type(value) in (str, int, float, bool)

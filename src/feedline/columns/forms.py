@@ -8,10 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from feedline.columns import arrow
-from feedline.columns.column import Column, row_values
+from feedline.columns.column import Column, Uneven, row_values
 from feedline.columns.numbers import common_dtype, convert
-from feedline.columns.spans import Spans
-from feedline.columns.uneven import Uneven
+from feedline.columns.ragged import Spans
 from feedline.errors import DataError
 
 

@@ -22,6 +22,8 @@ class Layout:
     parts: tuple["Layout", ...] = ()
     name: Name = 0
 
+    _spelling = "Layout(kind, keys, parts, name)"
+
     @classmethod
     def of(cls, row: Any) -> "Layout":
         return _layout(row, (), set())

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from feedline.columns.memory import Array
-from feedline.columns.spans import Spans, holder
+from feedline.columns.ragged import Spans, holder
 from feedline.errors import DataError, blame, blamed, quoted
 
 

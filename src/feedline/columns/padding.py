@@ -18,8 +18,7 @@ from feedline.columns.column import Column
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.columns.numbers import convert, misfits, scalar
-from feedline.columns.ragged import Ragged
-from feedline.columns.spans import Spans, offsets_of
+from feedline.columns.ragged import Ragged, Spans, offsets_of
 from feedline.errors import DataError, blame, quoted
 
 MAX_BATCH_BYTES = 8 << 30  # of one padded column; beyond it, a stray long row is the likely cause

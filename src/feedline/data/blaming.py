@@ -1,5 +1,6 @@
 """Naming the row at fault, and leaving bad ones out."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,7 +10,7 @@ import numpy as np
 
 from feedline.columns.memory import Array
 from feedline.data.request import Request
-from feedline.errors import DataError, at_row, blamed
+from feedline.errors import DataError, Place, at_row, blamed
 
 if TYPE_CHECKING:
     from feedline.data.dataset import Dataset
@@ -63,3 +64,24 @@ def point(error: Exception, dataset: "Dataset", indices: Array | Sequence[int]) 
         else:
             error.add_note(f"Raised on row {own}{'' if place.record == own else f' ({place} of its source)'}.")
     return position
+
+
+WARNINGS = 10
+
+
+class SkippedRecords:
+    """Lists each record once, however many epochs meet it, and warns of the first few."""
+
+    def __init__(self) -> None:
+        self.errors: dict[tuple[str, Place | None], DataError] = {}
+
+    def copy(self) -> "SkippedRecords":
+        other = SkippedRecords()
+        other.errors.update(self.errors)
+        return other
+
+    def report(self, errors: list[DataError]) -> None:
+        for error in errors:
+            if self.errors.setdefault((str(error), error._row), error) is error and len(self.errors) <= WARNINGS:
+                rest = " Further ones get no warning." if len(self.errors) == WARNINGS else ""
+                warnings.warn(f"skipped a bad record; loader.skipped lists them.{rest} {error}", stacklevel=5)

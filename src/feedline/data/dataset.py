@@ -15,11 +15,11 @@ from feedline.columns.block import Block, Columns, naming
 from feedline.columns.column import describe, row_values
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
-from feedline.data import blaming, reading, scanning
-from feedline.data.packing import Packing
+from feedline.data import blaming, scanning
 from feedline.data.request import Request
 from feedline.data.source import Source
 from feedline.data.transforms.labels import distinct_labels
+from feedline.data.transforms.packing import Packing
 from feedline.data.transforms.transform import Transform
 from feedline.errors import DataError, Place, quoted
 
@@ -88,10 +88,10 @@ class Dataset(Source):
             raise TypeError(f"a Dataset is indexed by row. For a column, use ds.column({quoted(index)})")
         if np.ndim(index):
             raise TypeError("for several rows use ds.take(indices), a batch, or ds.select(indices), a Dataset")
-        return reading.rows(self, Request(self._checked([operator.index(index)])))[0]
+        return scanning.rows(self, Request(self._checked([operator.index(index)])))[0]
 
     def __iter__(self) -> Iterator[Any]:
-        return reading.each_row(self)
+        return scanning.each_row(self)
 
     def take(self, indices: ArrayLike) -> Any:
         """The rows at `indices`, as a batch.
@@ -169,7 +169,7 @@ class Dataset(Source):
         >>> [len(part) for part in fl.as_dataset(range(10)).split([5, 3, 2])]
         [5, 3, 2]
         """
-        from feedline.data.split import split
+        from feedline.data.datasets.view import split
 
         return tuple(self._view(rows, "split") for rows in split(self, ratios, seed, stratify, shuffle))
 
@@ -189,7 +189,7 @@ class Dataset(Source):
         >>> fl.as_dataset(range(3)).map(lambda i: {"square": i * i}).cache("squares", key="v1").column("square")
         array([0, 1, 4])
         """
-        from feedline.data.cache import cache
+        from feedline.data.datasets.cache import cache
 
         return cache(self, folder, key, arguments.whole_or_none("num_workers", num_workers))
 
@@ -222,19 +222,19 @@ class Dataset(Source):
         """Enough rows to show the columns: none, unless a user's code makes them."""
         if not self._traits.user_code:
             return self._fetch(Request(np.zeros(0, np.int64))).to_columns()
-        return reading.first_row(self)
+        return scanning.first_row(self)
 
     def _known_columns(self) -> list[Name] | None:
         return None if self._traits.user_code else self.columns or None
 
     def _then(self, transform: Transform) -> Self:
-        from feedline.data.mapped import Mapped
+        from feedline.data.datasets.mapped import Mapped
 
         self._require(transform._reads)
         return cast(Self, Mapped.checked(self, transform))
 
     def _packed(self, how: Packing) -> Self:
-        from feedline.data.packed import Packed
+        from feedline.data.datasets.packed import Packed
 
         return cast(Self, Packed.of(self, how))
 
@@ -248,11 +248,11 @@ class Dataset(Source):
         source = self._only([name])
         if not source._traits.user_code:
             with suppress(DataError):  # it comes again when the rows are used
-                return any(isinstance(value, list) for value in row_values(reading.first_row(source)[name]))
+                return any(isinstance(value, list) for value in row_values(scanning.first_row(source)[name]))
         return False
 
     def _view(self, rows: range | Array, kind: str = "select") -> "Dataset":
-        from feedline.data.view import View
+        from feedline.data.datasets.view import View
 
         return View(self, rows, kind)
 

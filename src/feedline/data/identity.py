@@ -1,5 +1,10 @@
-"""Telling one source of rows from another. Loader states store these digests, so their recipes never change."""
+"""Telling one source of rows from another.
 
+An *identity* goes into loader states, and a *signature* names a saved cache. Users keep both, so the text that goes
+into their digests never changes: it is spelled out here and in each `_spelling`, and never taken from a class's name.
+"""
+
+import dataclasses
 import hashlib
 import io
 import pickle
@@ -26,6 +31,45 @@ class Identity(NamedTuple):
     def then(self, kind: str, *detail: Any) -> "Identity":
         return Identity(digest(self.content, *detail) if detail else self.content, (*self.kinds, kind))
 
+    def __str__(self) -> str:
+        return f"Identity(content={self.content!r}, kinds={self.kinds!r})"
+
+
+def spelled(value: Any) -> str:
+    """The text that stands for a value in a signature. It is the `repr`, but for feedline's own classes.
+
+    Such a class sets `_spelling = "Name(field, field)"` to the name and fields that it was first released with.
+    """
+    if hasattr(type(value), "_spelling"):
+        first, later = spelled_fields(value)
+        return f"{label(value)}({', '.join([*(f'{name}={text}' for name, text in first.items()), *later])})"
+    if type(value) is dict:
+        return f"{{{', '.join(f'{spelled(key)}: {spelled(item)}' for key, item in value.items())}}}"
+    if type(value) is tuple:
+        return f"({', '.join(map(spelled, value))}{',' * (len(value) == 1)})"
+    return repr(value)
+
+
+def label(value: Any) -> str:
+    """The name in its `_spelling`."""
+    name: str = value._spelling.partition("(")[0]
+    return name
+
+
+def spelled_fields(value: Any) -> tuple[dict[str, str], list[str]]:
+    """The fields in its `_spelling`, by name; and as `name=value`, those of its other fields that have been set.
+
+    So a new option changes no signature while it has its default. A field with `repr=False` is no option.
+    """
+    names = [name for name in value._spelling.partition("(")[2].removesuffix(")").split(", ") if name]
+    if dataclasses.is_dataclass(value):
+        defaults = {field.name: field.default for field in dataclasses.fields(value) if field.repr}
+    else:
+        defaults = value._field_defaults
+    texts = {name: spelled(getattr(value, name)) for name in dict.fromkeys([*names, *defaults])}
+    later = [name for name in defaults if name not in names and texts[name] != spelled(defaults[name])]
+    return {name: texts[name] for name in names}, [f"{name}={texts[name]}" for name in later]
+
 
 def digest(*parts: Any) -> str:
     """A short hash of arrays, bytes, and values with a stable `str`."""
@@ -46,13 +90,13 @@ def exact(value: Any) -> bytes | str:
         return repr(value)
     written = io.BytesIO()
     try:
-        _Steady(written, protocol=5).dump(value)
+        _StablePickler(written, protocol=5).dump(value)
     except (TypeError, pickle.PicklingError):
         return type(value).__qualname__
     return written.getvalue()
 
 
-class _Steady(pickle.Pickler):
+class _StablePickler(pickle.Pickler):
     """Without what differs between runs: a tensor's pickle holds an address, and a local class cannot be found."""
 
     def reducer_override(self, obj: Any) -> Any:

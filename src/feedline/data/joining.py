@@ -7,15 +7,13 @@ from typing import Any, overload
 import numpy as np
 
 from feedline import arguments
-from feedline.data.adapters import as_dataset
-from feedline.data.concat import Concat
 from feedline.data.dataset import Dataset
-from feedline.data.mixed import Mixed
+from feedline.data.datasets.adapters import as_dataset
+from feedline.data.datasets.concat import Concat, Mixed
 from feedline.data.source import Source
 from feedline.data.stream import Stream
-from feedline.data.streams.chained import Chained
-from feedline.data.streams.mixed import MixedStream
-from feedline.data.streams.walked import Walked
+from feedline.data.streams.mixed import ConcatStream, MixedStream
+from feedline.data.streams.sources import DatasetStream
 from feedline.errors import quoted
 from feedline.plan.blend import Blend
 
@@ -37,7 +35,7 @@ def concat(sources: Iterable[Any]) -> Dataset | Stream:
     parts = _parts(sources, "concat")
     datasets = [part for part in parts if isinstance(part, Dataset)]
     if len(datasets) < len(parts):
-        return Chained([Walked(part) if isinstance(part, Dataset) else part for part in parts])
+        return ConcatStream([DatasetStream(part) if isinstance(part, Dataset) else part for part in parts])
     return Concat.checked(datasets)
 
 
@@ -74,7 +72,7 @@ def mix(
             raise ValueError(f"source {number} has no rows, so it cannot give its share. Give it a weight of 0.")
     datasets = [part for part in parts if isinstance(part, Dataset)]
     if len(datasets) < len(parts):
-        streams = [Walked(part) if isinstance(part, Dataset) else part for part in parts]
+        streams = [DatasetStream(part) if isinstance(part, Dataset) else part for part in parts]
         return MixedStream(streams, Blend.of(shares), length, seed)
     return Mixed(Concat.checked(datasets), Blend.of(shares), length, seed)
 

@@ -3,13 +3,14 @@
 from functools import cached_property
 from typing import Any
 
+from feedline import compat
 from feedline.errors import FeedlineError
 
 VERSION = 1
 
 
 class Picklable:
-    """A pickle holds the module, the name and the attributes of such a class, so changing one needs a migration."""
+    """A pickle holds the module, name and attributes of such a class, so renaming one needs a line in `compat`."""
 
     def __getstate__(self) -> tuple[int, dict[str, Any]]:
         attributes = {}
@@ -21,8 +22,8 @@ class Picklable:
     def __setstate__(self, state: tuple[int, dict[str, Any]]) -> None:
         version, attributes = state
         _check(version)
-        for name, value in attributes.items():
-            vars(self)[name] = value.function if isinstance(value, _ByValue) else value  # as from copy.copy
+        # copy.copy hands the state over without pickling it, so its functions are still wrapped.
+        compat.restore(self, {name: v.function if isinstance(v, _ByValue) else v for name, v in attributes.items()})
 
     def _made_again(self, *arguments: Any) -> tuple[Any, ...]:
         """What `__reduce__` gives for a class that is pickled as its arguments, such as one that maps files."""

@@ -1,4 +1,4 @@
-"""Going through all of a dataset once, in blocks."""
+"""Reading a dataset: row by row, or all of it once in blocks."""
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing
@@ -119,3 +119,37 @@ def refuse_random(dataset: "Dataset", operation: str) -> None:
             f"{operation} reads its input once, but a random transform (or a mix with a length) before it gives other "
             f"rows in every epoch. {way_out}"
         )
+
+
+def rows(dataset: "Dataset", request: Request) -> list[Any]:
+    with pointing(dataset, request.indices):
+        return dataset._fetch(request).to_rows()
+
+
+def each_row(dataset: "Dataset") -> Iterator[Any]:
+    """One at a time where a user's code makes them, so that none is made unasked; in blocks otherwise."""
+    most = 1 if dataset._traits.user_code else block_rows(dataset)
+    start, count = 0, 1
+    while start < len(dataset):
+        stop = min(start + count, len(dataset))
+        try:
+            block = rows(dataset, Request(np.arange(start, stop)))
+        except DataError:
+            if count == 1:
+                raise
+            count = 1  # the rows before the bad one come first
+            continue
+        yield from block
+        start, count = stop, min(most, 2 * count)
+
+
+def first_row(dataset: "Dataset") -> Columns:
+    """The first row that is not a bad record, as columns; or no columns."""
+    errors: list[DataError] = []
+    for index in range(min(len(dataset), 100)):
+        found = attempt(dataset, Request(np.array([index])), lambda r: dataset._fetch(r).to_columns(), errors.append)
+        if found is not None:
+            return found
+    if errors:
+        raise errors[0]
+    return Columns({}, 0)

@@ -12,18 +12,43 @@ from feedline import arguments
 from feedline.columns.block import no_such_column
 from feedline.columns.layout import Name
 from feedline.columns.padding import Pad
-from feedline.data import habits
 from feedline.data.identity import Identity
-from feedline.data.packing import Packing
 from feedline.data.pickling import Picklable
-from feedline.data.transforms.cast import Cast
-from feedline.data.transforms.fill_missing import FillMissing
 from feedline.data.transforms.functions import Map, MapBatches, RandomMap
 from feedline.data.transforms.labels import EncodeLabels
 from feedline.data.transforms.names import Keep, Rename, WithIndex
-from feedline.data.transforms.stack import Stack
+from feedline.data.transforms.packing import Packing
 from feedline.data.transforms.transform import Classes, Transform
+from feedline.data.transforms.values import Cast, FillMissing, Stack
 from feedline.errors import quoted
+
+_OF_ANY_SOURCE = {
+    "shuffle shuffled": "The loader shuffles: fl.DataLoader(source, batch_size, shuffle=True).",
+    "batch batched": "The loader makes the batches: fl.DataLoader(source, batch_size).",
+    "padded_batch": "The loader pads: fl.DataLoader(source, batch_size, pad=0).",
+    "shard": 'The loader shards: fl.DataLoader(source, batch_size, shard="auto").',
+    "prefetch": "The loader prefetches unasked.",
+    "set_format with_format": 'The loader converts: fl.DataLoader(source, batch_size, output="torch").',
+    "drop remove_columns select_columns": "Name the columns to keep: keep(*names).",
+    "rename_column rename_columns": "Use rename({old: new}).",
+    "column_names": "Use columns.",
+}
+_OF_A_DATASET = {
+    "limit head skip": "Take a slice, such as ds[:100].",
+    "repeat": "Each pass over a loader is the next epoch, and DataLoader(steps=...) runs on across epochs.",
+    "train_test_split": "Use split([0.9, 0.1]).",
+}
+_OF_A_STREAM = {
+    "take head": "For the first rows, use limit(n).",
+    "cache column select split train_test_split": "That needs rows by index, which fl.read gives.",
+}
+
+
+def absent(source: Any, name: str, kind: str) -> AttributeError:
+    """`kind` is "Dataset" or "Stream", since the source's own class is one that the user has never heard of."""
+    known = _OF_ANY_SOURCE | (_OF_A_DATASET if kind == "Dataset" else _OF_A_STREAM)
+    advice = [text for names, text in known.items() if name in names.split()]
+    return AttributeError(" ".join([f"a {kind} has no attribute {name!r}.", *advice]), name=name, obj=source)
 
 
 @dataclass(frozen=True)
@@ -81,7 +106,7 @@ class Source(Picklable, ABC):
         def __getattr__(self, name):
             if hasattr(type(self), name):  # a property has raised an AttributeError, which Python has discarded
                 return object.__getattribute__(self, name)
-            raise habits.absent(self, name, self._kind_name)
+            raise absent(self, name, self._kind_name)
 
     @abstractmethod
     def _identity(self) -> Identity: ...

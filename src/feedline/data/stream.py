@@ -10,8 +10,8 @@ from feedline import arguments
 from feedline.columns.layout import Name
 from feedline.data import blaming
 from feedline.data.dataset import Dataset
-from feedline.data.packing import Packing
 from feedline.data.source import Source
+from feedline.data.transforms.packing import Packing
 from feedline.data.transforms.transform import Transform
 from feedline.errors import in_source
 
@@ -84,9 +84,9 @@ class Stream(Source):
         >>> list(Stream.from_generator(lambda letter: letter * 2, seeds="ab"))
         ['a', 'b', 'a', 'b']
         """
-        from feedline.data.streams.generated import Generated
+        from feedline.data.streams.sources import GeneratorStream
 
-        return Generated(arguments.function("make", make), seeds)
+        return GeneratorStream(arguments.function("make", make), seeds)
 
     def filter(self, fn: Callable[[Any], object]) -> "Stream":
         """The rows for which `fn(row)` is true. Every rank runs it, and all that comes before it, on every row.
@@ -97,7 +97,7 @@ class Stream(Source):
         >>> list(Stream.from_generator(lambda seed: "a1b").filter(str.isalpha))
         ['a', 'b']
         """
-        from feedline.data.streams.filtered import Filtered
+        from feedline.data.streams.derived import Filtered
 
         return Filtered(self, arguments.function("fn", fn))
 
@@ -110,7 +110,7 @@ class Stream(Source):
         >>> list(Stream.from_generator(lambda seed: "abc").limit(2))
         ['a', 'b']
         """
-        from feedline.data.streams.limited import Limited
+        from feedline.data.streams.derived import Limited
 
         return Limited(self, arguments.whole("n", n))
 
@@ -123,7 +123,7 @@ class Stream(Source):
         >>> list(Stream.from_generator(lambda seed: "ab").repeat().limit(5))
         ['a', 'b', 'a', 'b', 'a']
         """
-        from feedline.data.streams.repeated import Repeated
+        from feedline.data.streams.derived import Repeated
 
         return Repeated(self, arguments.whole_or_none("times", times))
 
@@ -153,7 +153,7 @@ class Stream(Source):
                 yield chunk
 
     def _then(self, transform: Transform) -> Self:
-        from feedline.data.streams.transformed import Transformed
+        from feedline.data.streams.derived import Transformed
 
         return cast(Self, Transformed(self, transform))
 

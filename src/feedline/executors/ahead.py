@@ -1,4 +1,4 @@
-"""Iterators that run a bounded way ahead of their consumer."""
+"""Work that runs a bounded way ahead of its consumer."""
 
 import threading
 from collections import deque
@@ -6,7 +6,8 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from itertools import islice
 from typing import Generic, TypeVar
 
-from feedline.executors.threads import finish, start
+from feedline.executors.executor import Pending
+from feedline.executors.threads import Job, Pool, finish, start
 
 T = TypeVar("T")
 
@@ -85,3 +86,27 @@ class Background(Generic[T]):
         with self._changed:
             self._ended = True
             self._changed.notify_all()
+
+
+class ResultThread(Generic[T]):
+    """Applies `finish` to each result, in order, on a thread. Close the executor first, which ends any wait."""
+
+    def __init__(self, finish: Callable[[T], T]) -> None:
+        self._finish = finish
+        self._pool = Pool(1)
+        self.close = self._pool.close
+
+    def after(self, pending: Pending[T]) -> Job[T]:
+        relayed: Job[T] = Job()
+
+        def relay() -> None:
+            try:
+                value = self._finish(pending.result())
+            except Exception as error:
+                relayed.settle(None, error)
+            else:
+                relayed.nbytes = pending.nbytes
+                relayed.settle(value, None)
+
+        self._pool.submit(relay)
+        return relayed

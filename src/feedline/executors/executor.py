@@ -51,9 +51,9 @@ class Workers:
         if not self.remote:
             return Pool(self.count)
         if self.kind == "ray":
-            from feedline.executors.ray.tasks import Tasks
+            from feedline.executors.ray.tasks import RayExecutor
 
-            return Tasks(self, self.count, resident)
+            return RayExecutor(self, self.count, resident)
         from feedline.executors.processes.pool import Processes
 
         return Processes(self.count, resident)

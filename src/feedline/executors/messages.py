@@ -3,12 +3,109 @@
 import io
 import pickle
 import sys
+import traceback
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import reduce
 from typing import Any
 
 import cloudpickle
 
-from feedline.executors import reducers
+MAIN = ("__main__", "__mp_main__")
+
+
+class WorkerTraceback(Exception):
+    """The traceback of an exception in a worker, as text. It is the cause of that exception's copy."""
+
+
+def tensor(value: Any) -> Any:
+    """As an array, since torch's own pickle goes through `torch.save`."""
+    torch = sys.modules["torch"]
+    plain = value.is_cpu and value.layout == torch.strided and not (value.is_nested or value.is_quantized)
+    if not plain or value.requires_grad or vars(value):
+        return NotImplemented
+    back = None
+    if not value.is_contiguous():  # channels_last, for one, has to stay so
+        axes = sorted(range(value.ndim), key=value.stride, reverse=True)
+        value, back = value.permute(axes).contiguous(), [axes.index(axis) for axis in range(value.ndim)]
+    try:
+        return _tensor, (value.numpy(force=True), None, back)
+    except TypeError:  # NumPy has no bfloat16
+        bits = getattr(torch, f"int{8 * value.element_size()}")
+        return _tensor, (value.view(bits).numpy(), value.dtype, back)
+
+
+def _tensor(array: Any, dtype: Any, axes: list[int] | None) -> Any:
+    import torch
+
+    value = torch.from_numpy(array)
+    value = value if dtype is None else value.view(dtype)
+    return value if axes is None else value.permute(axes)
+
+
+def exception(error: BaseException, codec: "Codec") -> Any:
+    """With its type, attributes and traceback, even if its `__init__` does not take its `args`."""
+    text = "".join(traceback.format_exception(error)).rstrip() if error.__traceback__ else None
+
+    def sendable(value: object) -> object:
+        try:
+            codec.dumps(value)
+        except Exception:
+            return repr(value)
+        return value
+
+    state = {name: sendable(value) for name, value in vars(error).items() if value is not error}
+    return _exception, (type(error), tuple(map(sendable, _arguments(error))), state, text)
+
+
+def _builtin(kind: type[BaseException]) -> Any:
+    return next(base for base in kind.__mro__ if base.__module__ == "builtins")
+
+
+def _arguments(error: BaseException) -> tuple[Any, ...]:
+    """An OSError keeps its file's name out of `args`."""
+    arguments: tuple[Any, ...] = _builtin(type(error)).__reduce__(error)[1]
+    return arguments
+
+
+def _exception(kind: Any, arguments: tuple[Any, ...], state: dict[str, Any], text: str | None) -> BaseException:
+    error: BaseException = _builtin(kind).__new__(kind, *arguments)
+    error.args = error.args or arguments
+    with suppress(TypeError):
+        _builtin(kind).__init__(error, *arguments)
+    vars(error).update(state)
+    if text is not None:
+        error.__cause__ = WorkerTraceback(f"in a worker process:\n{text}")
+    return error
+
+
+def known_class(kind: type) -> Any:
+    """A class from a function or a notebook, as a way to find the other side's own: a copy would fail `isinstance`."""
+    if kind.__module__ == "builtins" or (
+        kind.__module__ not in MAIN and _named(kind.__module__, kind.__qualname__) is kind
+    ):
+        return NotImplemented
+    return _class, (kind.__base__, kind.__module__, kind.__qualname__, id(kind))
+
+
+def _named(module: str, name: str) -> Any:
+    return reduce(lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(module))
+
+
+def _class(base: type, module: str, name: str, address: int) -> type:
+    modules = MAIN if module in MAIN else (module,)
+    short = name.rpartition(".")[2]  # cloudpickle's copy of a local class has lost the rest
+    heirs: list[type] = type.__subclasses__(base)
+    found = [kind for kind in heirs if kind.__name__ == short and kind.__module__ in modules]
+    if not found:
+        raise pickle.UnpicklingError(
+            f"the class {name} exists in only one process, so its objects cannot travel between a worker and the "
+            "main process. Define it before the loader starts."
+        )
+    # A fork keeps addresses. Failing that, the class that has the name now, or the newest.
+    named = _named(module, name)
+    return max(reversed(found), key=lambda kind: (id(kind) == address, kind is named))
+
 
 APART = 1 << 16  # an array of this many bytes stays out of the pickle, which saves two copies
 
@@ -22,7 +119,7 @@ class Codec:
     def __init__(self, resident: Sequence[object], by_value: bool = False) -> None:
         self._resident = resident
         self._places = {id(item): place for place, item in enumerate(resident)}
-        self._pickler = _ByValue if by_value else _ByName
+        self._pickler = _ValuePickler if by_value else _NamePickler
 
     def dumps(self, value: object) -> bytes:
         return self._dump(value, None).getvalue()
@@ -69,20 +166,20 @@ def _reduced(value: Any, places: dict[int, int]) -> Any:
     if id(value) in places:
         return _resident, (places[id(value)],)
     if type(value) is getattr(sys.modules.get("torch"), "Tensor", None):
-        return reducers.tensor(value)
+        return tensor(value)
     if isinstance(value, BaseException):
-        return reducers.exception(value, Codec(()))
+        return exception(value, Codec(()))
     return NotImplemented
 
 
-class _ByName(pickle.Pickler):
+class _NamePickler(pickle.Pickler):
     places: dict[int, int]
 
     def reducer_override(self, value: Any) -> Any:
-        return reducers.known_class(value) if isinstance(value, type) else _reduced(value, self.places)
+        return known_class(value) if isinstance(value, type) else _reduced(value, self.places)
 
 
-class _ByValue(cloudpickle.Pickler):  # type: ignore[misc]
+class _ValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
     places: dict[int, int]
 
     def reducer_override(self, value: Any) -> Any:

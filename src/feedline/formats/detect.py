@@ -13,10 +13,9 @@ from feedline.formats.jsonl.format import JSONL
 from feedline.formats.lines import Lines
 from feedline.formats.tar import Tar
 from feedline.formats.tfrecord.format import TFRecord
-from feedline.formats.tokens.format import Tokens, partner
+from feedline.formats.tokens import Tokens, partner
 from feedline.storage.compression import PlainBytes, is_record_header
-from feedline.storage.file import File
-from feedline.storage.names import data_suffix
+from feedline.storage.file import File, data_suffix
 
 FORMATS: tuple[type[Format], ...] = (CSV, JSONL, Parquet, Arrow, Lines, TFRecord, Tar)
 BY_SUFFIX = {suffix: format for format in FORMATS for suffix in format._suffixes}

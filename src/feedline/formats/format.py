@@ -4,10 +4,10 @@ import sys
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import fields
 from typing import Any, ClassVar, Protocol
 
 from feedline.data.dataset import Dataset
+from feedline.data.identity import spelled_fields
 from feedline.storage.compression import compression_of, is_utf8
 from feedline.storage.file import File
 
@@ -58,7 +58,9 @@ class Format(ABC):
     @property
     def _options(self) -> str:
         """Differs whenever the rows might. A schema counts by its checked form, since a class's repr is only a name."""
-        return repr([getattr(self, field.name) for field in fields(self) if field.name != "schema"])  # type: ignore[arg-type]
+        first, later = spelled_fields(self)
+        options = [*first.values(), *(option for option in later if not option.startswith("schema="))]
+        return f"[{', '.join(options)}]"
 
     def _seeks(self, file: File) -> bool:
         """Whether a stream can continue in this file without reading it again from its start."""

@@ -22,7 +22,7 @@ class _Slot:
 
 
 @dataclass(eq=False)
-class _Share:
+class _Taken:
     pieces: list[Any] = field(default_factory=list)
     rows: int = 0
     error: Exception | None = None
@@ -85,8 +85,8 @@ class Interleave:
                 slot.reader.close()
                 slot.reader = None
 
-    def _take(self, slot: _Slot, count: int) -> _Share:
-        share = _Share()
+    def _take(self, slot: _Slot, count: int) -> _Taken:
+        share = _Taken()
         try:
             slot.reader = slot.reader or self._opener.open(slot.number, slot.start)
             while share.rows < count and (piece := slot.reader.read(count - share.rows)) is not None:

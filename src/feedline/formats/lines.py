@@ -10,14 +10,14 @@ from feedline.errors import Place
 from feedline.formats.records.format import RecordFormat
 from feedline.formats.records.parser import ColumnType, Faults, Parser, Records, Start, Tally, Types
 from feedline.formats.records.text import check_encoding, checked_strings, copy_spans, read_head
-from feedline.kernels.kinds import NO_BYTE
+from feedline.kernels.parse.kinds import NO_BYTE
 from feedline.storage.file import File
 
 
 @dataclass(frozen=True)
 class LineParser(Parser):
     def scan(self, data: Array, final: bool, found: Array) -> tuple[int, int, int]:
-        from feedline.kernels.delimited import scan_lines
+        from feedline.kernels.parse.delimited import scan_lines
 
         result: tuple[int, int, int] = scan_lines(data, final, NO_BYTE, NO_BYTE, False, True, found)
         return result
@@ -53,6 +53,7 @@ class Lines(RecordFormat):
 
     _suffixes: ClassVar[tuple[str, ...]] = (".txt", ".text")
     _parser_type: ClassVar[type[Parser]] = LineParser
+    _spelling = "Lines(encoding)"
 
     def __post_init__(self) -> None:
         check_encoding(self.encoding)

@@ -8,22 +8,22 @@ from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity
 from feedline.data.progress import progress
 from feedline.data.stream import Cursor, Run, Stream
-from feedline.data.streams.walked import Walked
+from feedline.data.streams.sources import DatasetStream
 from feedline.errors import DataError, quoted
 from feedline.executors.cores import default_threads
+from feedline.formats.decoded import Fingerprint
 from feedline.formats.detect import BY_SUFFIX, detect
 from feedline.formats.folders.format import FolderFormat, ImageFolder, holds_images
 from feedline.formats.format import Format, Opener, warn
 from feedline.formats.interleave import MOST_OPEN, Interleave
-from feedline.formats.origins import Fingerprint
 from feedline.plan.permutation import Purpose, derive, permutation
 from feedline.storage.file import File, sampled
-from feedline.storage.paths import Source, find_files, items_of
+from feedline.storage.paths import PathSpec, find_files, items_of
 from feedline.storage.remote.address import Address, checked_options, is_url
 
 
 def read(
-    source: Source, format: Format | FolderFormat | None = None, *, storage_options: Mapping[str, Any] | None = None
+    source: PathSpec, format: Format | FolderFormat | None = None, *, storage_options: Mapping[str, Any] | None = None
 ) -> Dataset:
     r"""The rows of some files, by index.
 
@@ -51,7 +51,7 @@ def read(
 
 
 def stream(
-    source: Source, format: Format | FolderFormat | None = None, *, storage_options: Mapping[str, Any] | None = None
+    source: PathSpec, format: Format | FolderFormat | None = None, *, storage_options: Mapping[str, Any] | None = None
 ) -> Stream:
     r"""The rows of some files, as they arrive: in constant memory, with nothing written.
 
@@ -69,11 +69,11 @@ def stream(
     """
     options = checked_options(storage_options)
     if isinstance(format, FolderFormat) or (format is None and holds_images(source, BY_SUFFIX, options)):
-        return Walked(read(source, format, storage_options=options))
+        return DatasetStream(read(source, format, storage_options=options))
     return FileStream(_listed(source, format, options), format)
 
 
-def chosen_format(source: Source) -> Format | FolderFormat:
+def chosen_format(source: PathSpec) -> Format | FolderFormat:
     """What `read` and `stream` take the source for, when they are given no format."""
     return ImageFolder() if holds_images(source, BY_SUFFIX, {}) else detect(_listed(source, None, {}))
 
@@ -117,7 +117,7 @@ class FileStream(Stream):
         return [file.refreshed() for file in self._files]
 
 
-def _listed(source: Source, format: object, options: Mapping[str, Any]) -> list[File]:
+def _listed(source: PathSpec, format: object, options: Mapping[str, Any]) -> list[File]:
     if format is not None and not isinstance(format, Format):
         known = isinstance(format, type) and issubclass(format, Format | FolderFormat)
         hint = f"{format.__name__}()" if known else "CSV() or JSONL()"  # type: ignore[attr-defined]
@@ -128,7 +128,7 @@ def _listed(source: Source, format: object, options: Mapping[str, Any]) -> list[
 def _local_files(files: list[File]) -> list[File]:
     if not any(is_url(file.path) for file in files):
         return files
-    from feedline.storage.remote.download import download
+    from feedline.storage.remote.file import download
 
     return download(files, progress)
 
@@ -136,6 +136,6 @@ def _local_files(files: list[File]) -> list[File]:
 def _local_folders(item: str, options: Mapping[str, Any]) -> list[str]:
     if not is_url(item):
         return [item]
-    from feedline.storage.remote.folders import copied
+    from feedline.storage.remote.listing import copied
 
     return copied(Address.parse(item, options), progress)

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from feedline.columns.column import Column
 from feedline.columns.memory import Array
-from feedline.columns.spans import Spans
+from feedline.columns.ragged import Spans
 from feedline.errors import DataError, Place, quoted
 from feedline.formats.records.format import RecordFormat
 from feedline.formats.records.parser import ColumnType, Fault, Faults, Parser, Records, Start, Tally, Types
@@ -31,7 +31,7 @@ class _Samples:
     """The files of some records. `by_suffix` has the numbers of the files with each suffix, one a row at most."""
 
     def __init__(self, records: Records) -> None:
-        from feedline.kernels import tar
+        from feedline.kernels.parse import tar
 
         self._data, self._size = records.data, len(records)
         starts, ends = np.ascontiguousarray(records.starts), np.ascontiguousarray(records.ends)
@@ -103,7 +103,7 @@ class TarParser(Parser):
     text: ClassVar[bool] = False
 
     def scan(self, data: Array, final: bool, found: Array) -> tuple[int, int, int]:
-        from feedline.kernels.tar import scan_samples
+        from feedline.kernels.parse.tar import scan_samples
 
         result: tuple[int, int, int] = scan_samples(data, final, found)
         return result
@@ -149,6 +149,7 @@ class Tar(RecordFormat):
 
     _suffixes: ClassVar[tuple[str, ...]] = (".tar", ".tgz")
     _parser_type: ClassVar[type[Parser]] = TarParser
+    _spelling = "Tar()"
 
     def _tally(self, whole: bool) -> Tally:
         return TarTally()

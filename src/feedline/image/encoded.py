@@ -1,19 +1,101 @@
-"""One encoded image: its size from its header, and later its pixels. libjpeg-turbo reads JPEG, and Pillow the rest."""
+"""One encoded image: its size from its header, and later its pixels, upright and as a viewer shows them.
+
+Pillow takes longer to parse that data than a small JPEG takes to decode, and holds the GIL, so one tag is read here.
+"""
 
 import io
 import re
+import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
+import numpy as np
 import simplejpeg
 from PIL import Image, UnidentifiedImageError
 
 from feedline.columns.memory import Array
 from feedline.errors import DataError, quoted
-from feedline.image import orientation
-from feedline.image.colours import converted
-from feedline.image.jpeg import decode_window
+from feedline.image.jpeg import APP1, decode_window, segments
+
+
+def converted(image: Image.Image, mode: str) -> Array:
+    """Height x width x channels."""
+    if image.mode.startswith("I") or image.mode == "F":
+        image = _eight_bits(image)  # Pillow's own conversion clips at 255
+    elif image.mode == "CMYK":
+        image = _inks_to_rgb(image)
+    if image.has_transparency_data and mode != "RGBA":
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    pixels = np.asarray(image if image.mode == mode else image.convert(mode))
+    return pixels.reshape(image.height, image.width, len(mode))
+
+
+def _eight_bits(image: Image.Image) -> Image.Image:
+    values = np.asarray(image)
+    # Mode "I" is 16 bits only in these formats.
+    if not image.mode.startswith("I;16") and (image.mode, image.format) not in (("I", "PNG"), ("I", "PPM")):
+        raise DataError(
+            f"the image holds {values.dtype} measurements, which have no one look in 8 bits. Read it into an array in "
+            "a map, and give that to a Pipeline without Decode."
+        )
+    grey = Image.fromarray((values >> 8).astype(np.uint8))
+    if "transparency" in image.info:
+        grey.putalpha(Image.fromarray(values != image.info["transparency"]).convert("L"))
+    return grey
+
+
+def _inks_to_rgb(image: Image.Image) -> Image.Image:
+    """What inks look like depends on the press, which the file's profile describes."""
+    from PIL import ImageCms
+
+    if profile := image.info.get("icc_profile"):
+        image.load()
+        with suppress(ImageCms.PyCMSError):  # viewers pass over a damaged profile too
+            srgb = ImageCms.createProfile("sRGB")
+            return ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
+    return image
+
+
+EXIF = b"Exif\0\0"
+ORIENTATION = 0x0112
+
+
+def of_jpeg(data: bytes | memoryview) -> int:
+    for marker, start, end in segments(data):
+        if marker == APP1 and data[start : start + len(EXIF)] == EXIF:
+            return of_exif(data[start:end])
+    return 1
+
+
+def of_exif(exif: bytes | memoryview) -> int:
+    """From 1, upright, to 8. Viewers take data that is absent or damaged as 1."""
+    tiff = exif[len(EXIF) :] if exif[: len(EXIF)] == EXIF else exif
+    order = "<" if tiff[:2] == b"II" else ">"
+    try:
+        (start,) = struct.unpack_from(order + "I", tiff, 4)
+        (count,) = struct.unpack_from(order + "H", tiff, start)
+        for entry in range(start + 2, start + 2 + 12 * count, 12):
+            tag, kind, _, short = struct.unpack_from(order + "HHIH", tiff, entry)
+            if tag == ORIENTATION:
+                value: int = short if kind == 3 else struct.unpack_from(order + "I", tiff, entry + 8)[0]
+                return value if 1 <= value <= 8 else 1
+    except struct.error:
+        pass
+    return 1
+
+
+def upright(image: Array, orientation: int) -> Array:
+    if orientation == 1:
+        return image
+    from feedline.kernels.image.pixels import gather_tiles
+
+    view = image.swapaxes(0, 1) if orientation > 4 else image
+    view = view[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
+    out = np.empty(view.shape, view.dtype)
+    gather_tiles(view, out)
+    return out
+
 
 Bytes = bytes | memoryview
 
@@ -42,14 +124,14 @@ def header(data: Bytes) -> Header:
     if data[:2] == b"\xff\xd8":
         with suppress(ValueError, KeyError):  # a rare subsampling, or damage: Pillow can tell which
             height, width, _, _ = simplejpeg.decode_jpeg_header(data, strict=False)
-            return Header(int(height), int(width), orientation.of_jpeg(data), True)
+            return Header(int(height), int(width), of_jpeg(data), True)
     with _opened(data) as image:
         return header_of(image)
 
 
 def header_of(image: Image.Image) -> Header:
     exif = image.info.get("exif")  # absent from a TIFF, which Pillow turns itself
-    return Header(image.height, image.width, orientation.of_exif(exif) if isinstance(exif, bytes) else 1, False)
+    return Header(image.height, image.width, of_exif(exif) if isinstance(exif, bytes) else 1, False)
 
 
 def decode(data: Bytes | Image.Image, found: Header, mode: str, window: Sequence[int], scratch: Array) -> Array:
@@ -64,7 +146,7 @@ def decode(data: Bytes | Image.Image, found: Header, mode: str, window: Sequence
         pixels = jpeg
     if pixels.shape != (found.height, found.width, len(mode)):  # kernels trust the size
         raise DataError(f"the image does not have the size that its header gave. {ADVICE}")
-    return orientation.upright(pixels, found.orientation)
+    return upright(pixels, found.orientation)
 
 
 def _jpeg(data: Bytes, found: Header, mode: str, window: Sequence[int], scratch: Array) -> Array | None:

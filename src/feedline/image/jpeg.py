@@ -37,8 +37,7 @@ def decode_window(data: bytes | memoryview, window: Sequence[int], out: Array) -
 
     libjpeg must have accepted the headers.
     """
-    from feedline.kernels.jpeg.blocks import decode_blocks
-    from feedline.kernels.jpeg.colours import to_rgb
+    from feedline.kernels.image.jpeg import decode_blocks, to_rgb
 
     height, width, _ = out.shape
     headers, end = [], 0
@@ -75,7 +74,7 @@ class _Coding:
 
 @lru_cache(16)
 def _coding(headers: tuple[tuple[int, bytes], ...]) -> _Coding | None:
-    from feedline.kernels.jpeg.blocks import TABLE, ZIGZAG, fill_table
+    from feedline.kernels.image.jpeg import TABLE, ZIGZAG, fill_table
 
     last = dict(headers)
     if not {BASELINE, SCAN} <= last.keys() <= {BASELINE, SCAN, HUFFMAN, QUANTISERS, RESTARTS, ADOBE}:

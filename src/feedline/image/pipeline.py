@@ -1,5 +1,6 @@
 """The transform that runs image steps on one column."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -8,6 +9,7 @@ from feedline import arguments
 from feedline.columns.block import Block, Columns, naming
 from feedline.columns.layout import Layout, Name
 from feedline.columns.memory import Array
+from feedline.data.identity import spelled
 from feedline.data.request import Request
 from feedline.data.transforms.transform import Transform
 from feedline.errors import quoted
@@ -54,8 +56,14 @@ class Pipeline(Transform):
         self._steps = tuple(step for step in steps if isinstance(step, Step))
 
     def __repr__(self) -> str:
+        return self._written(repr)
+
+    def _signature(self) -> str:
+        return self._written(spelled)
+
+    def _written(self, show: Callable[[object], str]) -> str:
         parts = [self._column, *filter(None, [self._decoder]), *self._steps]
-        return f"Pipeline({', '.join(map(repr, parts))}, layout={self._layout!r})"
+        return f"Pipeline({', '.join(map(show, parts))}, layout={self._layout!r})"
 
     @property
     def _random(self) -> bool:

@@ -11,7 +11,7 @@ from feedline.columns import column as columns
 from feedline.columns.collate import as_array, is_array_type
 from feedline.columns.column import Column
 from feedline.columns.memory import Array
-from feedline.columns.spans import LooseBytes, Spans
+from feedline.columns.ragged import BorrowedBytes, Spans
 from feedline.errors import DataError, blame, quoted
 
 MAX_PIXELS = 1 << 27
@@ -56,7 +56,7 @@ def from_arrays(column: Column) -> Pixels:
         starts = np.arange(len(column)) * (height * width * channels)
         shapes = np.tile(np.array([height, width, channels], np.int64), (len(column), 1))
         return in_memory(column.ravel(), starts, shapes, (height, width, channels))
-    if isinstance(column, LooseBytes):
+    if isinstance(column, BorrowedBytes):
         raise DataError(_no_image("bytes"))
     if isinstance(column, pa.Array) and column.type in (pa.large_binary(), pa.large_string()):
         raise DataError(_no_image(columns.describe(column)))
@@ -79,7 +79,7 @@ def byte_spans(column: Column) -> Spans | None:
         _, ends, data = column.buffers()
         offsets = np.frombuffer(ends, np.int64, len(column) + 1, 8 * column.offset)
         return Spans(np.frombuffer(data or b"", np.uint8), offsets[:-1], offsets[1:] - offsets[:-1])
-    return column if isinstance(column, LooseBytes) else None
+    return column if isinstance(column, BorrowedBytes) else None
 
 
 def not_an_image(expected: str, value: Any, row: int) -> DataError:

@@ -1,4 +1,4 @@
-"""Gathering ragged rows, back to back or into padded batches.
+"""Gathering rows: single items, and ragged rows back to back or into padded batches.
 
 Rows are `values[starts[i] : starts[i] + lengths[i]]`, counted in elements. Batch `b` holds the rows from `cuts[b]`
 to `cuts[b + 1]`, each `widths[b]` wide, and the batches lie one after another in `out`.
@@ -13,9 +13,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from feedline.kernels.access import address, finish_stores, pointer, store_past_cache
+from feedline.kernels.intrinsics import SPAN, address, finish_stores, pointer, prefetch, prefetch_item, store_past_cache
 from feedline.kernels.jit import borrowing, kernel
-from feedline.kernels.prefetch import SPAN, prefetch
 
 Array = NDArray[Any]
 
@@ -120,3 +119,18 @@ def pad(
 def bits(array: Array) -> Array:
     """A flat view as unsigned integers, so that one compiled kernel moves every type of that size."""
     return array.reshape(-1).view(np.dtype(f"u{min(array.itemsize, 8)}"))
+
+
+ITEMS_AHEAD = 64
+
+
+@borrowing
+def take_items(values: NDArray[Any], indices: NDArray[np.int64], out: NDArray[Any]) -> bool:
+    """Gives False, and stops, at an index that is negative or too large."""
+    for i in range(len(indices)):
+        prefetch_item(values, indices[np.uint64(min(i + ITEMS_AHEAD, len(indices) - 1))])
+        index = np.uint64(indices[i])
+        if index >= np.uint64(len(values)):
+            return False
+        out[i] = values[index]
+    return True

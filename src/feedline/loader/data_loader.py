@@ -12,23 +12,22 @@ from feedline.columns import memory
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.columns.padding import Pad
-from feedline.data.adapters import as_dataset
+from feedline.data.blaming import SkippedRecords
+from feedline.data.datasets.adapters import as_dataset
 from feedline.data.identity import digest
 from feedline.data.pickling import Picklable
 from feedline.data.stream import Stream
 from feedline.errors import DataError
 from feedline.executors.executor import Workers
 from feedline.loader import ranks, setup, state
-from feedline.loader.crew import Crew
-from feedline.loader.dataset_planner import DatasetPlanner
-from feedline.loader.feed import Delivery, Feed
 from feedline.loader.output import converter, staged
-from feedline.loader.pace import Pace
-from feedline.loader.passes import Passes
-from feedline.loader.position import Position
-from feedline.loader.skipped import Skipped
+from feedline.loader.passes import EpochTracker
+from feedline.loader.planners.dataset import DatasetPlanner
+from feedline.loader.planners.stream import StreamPlanner
+from feedline.loader.prefetch import Delivery, Prefetcher, TaskRunner
+from feedline.loader.sizing import TaskSizer
+from feedline.loader.state import Position
 from feedline.loader.stats import Stats
-from feedline.loader.stream_planner import StreamPlanner
 from feedline.plan.batching import Shard
 from feedline.plan.permutation import derive
 
@@ -102,7 +101,7 @@ class DataLoader(Picklable):
         self._asked_shard = ranks.checked(shard)
         self._output = (output, device)
         self._origin = Position()  # of the first pass
-        self._skipped = Skipped()
+        self._skipped = SkippedRecords()
 
         # What follows from the arguments is in no pickle, but is made now, so that a wrong one is an error now.
         converter(output, device)
@@ -255,7 +254,7 @@ class DataLoader(Picklable):
         return setup.workers(self._source, self._recipe, *self._asked_workers)
 
     @cached_property
-    def _pace(self) -> Pace:
+    def _pace(self) -> TaskSizer:
         return setup.pace(self._source, self._recipe, self._workers, self._prefetch)
 
     @cached_property
@@ -263,10 +262,12 @@ class DataLoader(Picklable):
         return setup.planner(self._source, self._batching, self._recipe, self._workers, *self._asked_order)
 
     @cached_property
-    def _passes(self) -> Passes:
+    def _passes(self) -> EpochTracker:
         # A stream that cannot seek stays open between passes of `steps`: each would read it again from its start.
         source = self._source
-        return Passes(self._origin, self._batching.steps, lambda: isinstance(source, Stream) and not source._seeks)
+        return EpochTracker(
+            self._origin, self._batching.steps, lambda: isinstance(source, Stream) and not source._seeks
+        )
 
     @cached_property
     def _shard(self) -> Shard:
@@ -296,12 +297,12 @@ class DataLoader(Picklable):
     def _start(self, epoch: int) -> Position:
         return Position(epoch) if self._batching.steps is None else self._planner.start(epoch, self._shard)
 
-    def _open_feed(self, origin: Position) -> Feed:
+    def _open_feed(self, origin: Position) -> Prefetcher:
         tasks = self._planner.tasks(origin, self._shard, self._pace)
         background = self._workers.count > 0 and isinstance(self._source, Stream)
         output = staged(*self._output)
         delivery = Delivery(output.convert, self._skipped.report, self._shard.world > 1)
         # With `steps`, positions run on across passes, so they tell the batches apart without the epoch.
         key = derive(self._batching.seed, 0 if self._batching.steps else origin.epoch)
-        crew = Crew(self._workers, self._source, self._recipe, key, output.ahead)
-        return Feed(origin, tasks, crew, self._pace, background, delivery)
+        crew = TaskRunner(self._workers, self._source, self._recipe, key, output.ahead)
+        return Prefetcher(origin, tasks, crew, self._pace, background, delivery)

@@ -19,12 +19,12 @@ from feedline.data.request import Request
 from feedline.errors import DataError, blame, quoted
 from feedline.executors.cores import default_threads
 from feedline.executors.executor import Workers
-from feedline.plan.arrangement import Lengths
 from feedline.plan.batching import Batching
+from feedline.plan.buckets import Lengths
 
 
 @dataclass(frozen=True)
-class Ruler:
+class RowLengths:
     """Measures rows as they will be padded."""
 
     names: tuple[Name, ...]
@@ -68,7 +68,7 @@ class Ruler:
 
 
 @dataclass(frozen=True, eq=False)
-class Windowed:
+class WindowedLengths:
     """Given lengths, and how many batches are sorted together: what a text iterator passes as `bucket_by`."""
 
     lengths: Array
@@ -76,7 +76,7 @@ class Windowed:
 
 
 def given_lengths(lengths: Any, dataset: Dataset, batching: Batching) -> Lengths:
-    if isinstance(lengths, Windowed):
+    if isinstance(lengths, WindowedLengths):
         return replace(given_lengths(lengths.lengths, dataset, batching), window=lengths.window)
     table = np.array(lengths)
     if table.shape != (len(dataset),) or (table.size and (table.dtype.kind not in "iu" or table.min() < 0)):

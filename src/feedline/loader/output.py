@@ -1,4 +1,4 @@
-"""Handing batches over as the arrays of a framework."""
+"""Handing batches over as the arrays of a framework, on its device."""
 
 import copy
 import dataclasses
@@ -14,29 +14,70 @@ from feedline.columns.memory import Array
 from feedline.columns.numbers import misfits
 from feedline.columns.ragged import Ragged, unchecked
 from feedline.errors import DataError, quoted
-from feedline.loader.upload import Upload
+
+Walk = Callable[[Any, Callable[[Any], Any]], Any]  # applies a function to each array of a batch
+
+
+class PendingCopy(NamedTuple):
+    """A batch whose `tensors` are whole once `event` has happened."""
+
+    batch: Any
+    tensors: list[Any]
+    event: Any
+
+
+class CudaCopier:
+    """A copy overlaps the model's kernels only if it is from pinned memory, and on a stream of its own."""
+
+    def __init__(self, torch: Any, device: Any, walk: Walk) -> None:
+        self._torch, self._cuda, self._walk = torch, torch.cuda, walk
+        # Settled here, since each thread has its own current device.
+        self._device = device if device.index is not None else torch.device("cuda", self._cuda.current_device())
+        self._stream = self._cuda.Stream(self._device)
+
+    def send(self, batch: Any) -> PendingCopy:
+        """On any thread. torch's allocator reuses pinned memory only once the copy from it is done."""
+        tensors = []
+
+        def leaf(value: Any) -> Any:
+            if isinstance(value, self._torch.Tensor):
+                value = (value.pin_memory() if value.is_cpu else value).to(self._device, non_blocking=True)
+                tensors.append(value)
+            return value
+
+        with self._cuda.device(self._device), self._cuda.stream(self._stream):
+            return PendingCopy(self._walk(batch, leaf), tensors, self._stream.record_event())
+
+    def receive(self, sent: PendingCopy) -> Any:
+        """In the loop's thread. The GPU waits for the copy, and the CPU does not."""
+        stream = self._cuda.current_stream(self._device)
+        stream.wait_event(sent.event)
+        for tensor in sent.tensors:
+            tensor.record_stream(stream)  # or the next copy could take its memory while kernels still read it
+        return sent.batch
+
 
 Convert = Callable[[Any], Any]
 
 
-class Output(NamedTuple):
+class OutputStages(NamedTuple):
     """A batch goes through `ahead` as soon as it is made, on any thread, and through `convert` as it is handed out."""
 
     convert: Convert | None = None
     ahead: Convert | None = None
 
 
-def staged(output: str, device: Any) -> Output:
+def staged(output: str, device: Any) -> OutputStages:
     """As `converter`, but a copy to a GPU begins ahead. Call it for each pass, when a rank has chosen its GPU."""
     convert = converter(output, device)
     if output != "torch" or device is None:
-        return Output(convert)
+        return OutputStages(convert)
     torch = importlib.import_module("torch")
     if (target := torch.device(device)).type != "cuda":
-        return Output(convert)
+        return OutputStages(convert)
     tensor = _to_torch(torch, None)
-    upload = Upload(torch, target, lambda batch, send: _walk(batch, lambda value: send(tensor(value))))
-    return Output(upload.receive, upload.send)
+    upload = CudaCopier(torch, target, lambda batch, send: _walk(batch, lambda value: send(tensor(value))))
+    return OutputStages(upload.receive, upload.send)
 
 
 def converter(output: str, device: Any) -> Convert | None:

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import Any
 
-from feedline.loader.feed import Feed
-from feedline.loader.position import Position
+from feedline.loader.prefetch import Prefetcher
+from feedline.loader.state import Position
 from feedline.loader.stats import Stats
 
 
-class Passes:
+class EpochTracker:
     """`steps` is the length of a pass that runs on across epochs.
 
     Where `keeps_feed()`, such a pass leaves its feed open for the next.
@@ -20,7 +20,7 @@ class Passes:
         self.origin = origin  # where the current epoch's pass began, or will
         self._steps, self._keeps_feed = steps, keeps_feed
         self._left: Position | None = None  # where a pass was abandoned
-        self._feed: Feed | None = None  # of the running pass, or kept from the last one
+        self._feed: Prefetcher | None = None  # of the running pass, or kept from the last one
         self._token: object | None = None  # of the running pass
         self._stats, self._began = Stats(), 0.0
 
@@ -43,7 +43,7 @@ class Passes:
             self._stats.elapsed = perf_counter() - self._began
         return self._stats
 
-    def run(self, open_feed: Callable[[Position], Feed], sharded: Callable[[], bool]) -> Iterator[Any]:
+    def run(self, open_feed: Callable[[Position], Prefetcher], sharded: Callable[[], bool]) -> Iterator[Any]:
         """One pass, which begins at its first `next`."""
         feed = self._begin(open_feed, sharded())
         self._token = token = object()
@@ -89,7 +89,7 @@ class Passes:
         """The start of the next pass: with `steps`, at the very next row."""
         return position._replace(epoch=position.epoch + 1, step=0) if self._steps else Position(position.epoch + 1)
 
-    def _begin(self, open_feed: Callable[[Position], Feed], sharded: bool) -> Feed:
+    def _begin(self, open_feed: Callable[[Position], Prefetcher], sharded: bool) -> Prefetcher:
         if self.running:
             self._end()
         if self._left is not None:

@@ -17,12 +17,19 @@ from feedline.data.stream import Stream
 from feedline.errors import quoted
 from feedline.executors.cores import default_threads
 from feedline.executors.executor import KINDS, Workers
-from feedline.loader.blocks import Blocks
-from feedline.loader.dataset_planner import DatasetPlanner
-from feedline.loader.lengths import Ruler, given_lengths
-from feedline.loader.pace import BULKY, FLIGHT_BYTES, REMOTE_SECONDS, STAGED_BYTES, TASK_BYTES, TASK_SECONDS, Pace
-from feedline.loader.stream_planner import StreamPlanner
-from feedline.loader.task import Recipe
+from feedline.loader.lengths import RowLengths, given_lengths
+from feedline.loader.planners.dataset import DatasetPlanner
+from feedline.loader.planners.stream import StreamPlanner, WindowReader
+from feedline.loader.sizing import (
+    BULKY,
+    FLIGHT_BYTES,
+    REMOTE_SECONDS,
+    STAGED_BYTES,
+    TASK_BYTES,
+    TASK_SECONDS,
+    TaskSizer,
+)
+from feedline.loader.task import BatchBuilder
 from feedline.plan.batching import Batching, Tail
 from feedline.plan.epochs import Epochs
 
@@ -47,7 +54,7 @@ def batching(
 
 def recipe(
     source: Source, how: Batching, pad: Any, collate_fn: Callable[..., Any] | None, fill_last: Any, on_error: Any
-) -> Recipe:
+) -> BatchBuilder:
     if collate_fn is not None:
         arguments.function("collate_fn", collate_fn)
         if pad is not None:
@@ -64,10 +71,10 @@ def recipe(
         if made.count(name) > 1 or name == fill_last:
             raise ValueError(f"pad and fill_last would make the column {quoted(name)} twice. Give each its own name")
     skip = arguments.one_of("on_error", on_error, "raise", "skip") == "skip"
-    return Recipe(padding, collate_fn, fill_last, None if fill_last is None else how.fixed_size, skip)
+    return BatchBuilder(padding, collate_fn, fill_last, None if fill_last is None else how.fixed_size, skip)
 
 
-def workers(source: Source, recipe: Recipe, num_workers: Any, executor: Any) -> Workers:
+def workers(source: Source, recipe: BatchBuilder, num_workers: Any, executor: Any) -> Workers:
     arguments.one_of("executor", executor, "auto", *KINDS)
     count = arguments.whole_or_none("num_workers", num_workers)
     user_code = source._traits.user_code or recipe.collate_fn is not None
@@ -84,7 +91,7 @@ def workers(source: Source, recipe: Recipe, num_workers: Any, executor: Any) -> 
     return Workers(1 if user_code else default_threads())
 
 
-def pace(source: Source, recipe: Recipe, workers: Workers, prefetch: Any) -> Pace:
+def pace(source: Source, recipe: BatchBuilder, workers: Workers, prefetch: Any) -> TaskSizer:
     prefetch = arguments.whole("prefetch", prefetch)
     # A remote worker needs its next task at hand, since asking for one takes a while.
     busy = workers.count * (2 if workers.remote else 1)
@@ -94,25 +101,31 @@ def pace(source: Source, recipe: Recipe, workers: Workers, prefetch: Any) -> Pac
         most_bytes = STAGED_BYTES if source._traits.staged else TASK_BYTES
         if source._traits.bulky:  # but a task for each worker has to fit in flight
             seconds, most_bytes = BULKY * TASK_SECONDS, min(BULKY * TASK_BYTES, FLIGHT_BYTES // (busy + 1))
-        return Pace(most_ahead, 8, seconds, busy, most_bytes)
+        return TaskSizer(most_ahead, 8, seconds, busy, most_bytes)
     # With nothing ahead, a user's code runs for no batch but the one that is asked for.
-    return Pace(most_ahead, 2 if most_ahead else 1, seconds, busy)
+    return TaskSizer(most_ahead, 2 if most_ahead else 1, seconds, busy)
 
 
 def planner(
-    source: Dataset | Stream, how: Batching, recipe: Recipe, workers: Workers, bucket_by: Any, weights: Any, buffer: Any
+    source: Dataset | Stream,
+    how: Batching,
+    recipe: BatchBuilder,
+    workers: Workers,
+    bucket_by: Any,
+    weights: Any,
+    buffer: Any,
 ) -> DatasetPlanner | StreamPlanner:
     buffer = arguments.whole("shuffle_buffer", buffer, least=1)
     if how.max_tokens is not None and bucket_by is None:
         raise ValueError("max_tokens needs bucket_by, to say which columns' lengths count")
     names = _bucket_names(source, bucket_by)
-    ruler = None if names is None else Ruler(names, recipe.padding, how, recipe.skip)
+    ruler = None if names is None else RowLengths(names, recipe.padding, how, recipe.skip)
     if isinstance(source, Stream):
         if weights is not None:
             raise ValueError("weights draws rows by index, which a Stream cannot give. Use fl.read")
         if bucket_by is not None and ruler is None:
             raise ValueError("on a Stream, bucket_by must name columns")
-        return StreamPlanner(Blocks(source, how, buffer, ruler), workers.count > 0, recipe.skip)
+        return StreamPlanner(WindowReader(source, how, buffer, ruler), workers.count > 0, recipe.skip)
 
     if how.steps is not None and not len(source):
         raise ValueError(f"the dataset has no rows, so it cannot fill steps={how.steps}")

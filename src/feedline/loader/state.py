@@ -1,12 +1,25 @@
-"""A loader's position as JSON, with enough about its data and order to refuse a loader that differs."""
+"""A loader's position, and that as JSON, with enough about its data and order to refuse a loader that differs."""
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from feedline.data.identity import digest
 from feedline.errors import StateError, quoted
-from feedline.loader.position import Position
+
+
+class Position(NamedTuple):
+    """`step` batches of the pass `epoch` have been handed out.
+
+    `row` counts the rows that all ranks have consumed: in this epoch, or ever if the loader has `steps`.
+    For a Stream, `block` says how to read again the block that holds that row; None is its start.
+    """
+
+    epoch: int = 0
+    step: int = 0
+    row: int = 0
+    block: dict[str, Any] | None = None
+
 
 VERSION = 1
 MARK = "feedline_state"

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from feedline.columns.batches import Cut, Padding, cut
+from feedline.columns.batches import LazyBatches, Padding, cut
 from feedline.columns.block import Block
 from feedline.columns.memory import Array
 from feedline.columns.padding import Pad, refuse_unnamed
-from feedline.columns.spans import offsets_of
+from feedline.columns.ragged import offsets_of
 from feedline.data import blaming
 from feedline.data.dataset import Dataset
 from feedline.data.pickling import Picklable
@@ -40,10 +40,10 @@ class Task:
 
 
 @dataclass(eq=False)
-class Outcome:
+class TaskResult:
     """The batches that a task finished, then the error that stopped it, if any."""
 
-    batches: Cut | list[Any] = field(default_factory=list)
+    batches: LazyBatches | list[Any] = field(default_factory=list)
     error: Exception | None = None
     skipped: dict[int, list[DataError]] = field(default_factory=dict)  # by batch
     nbytes: int = 0
@@ -51,7 +51,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Recipe(Picklable):
+class BatchBuilder(Picklable):
     """How rows become batches. `fill_to` is the size to which `fill_last` fills them."""
 
     padding: Padding = None
@@ -60,9 +60,9 @@ class Recipe(Picklable):
     fill_to: int | None = None
     skip: bool = False
 
-    def run(self, task: Task, key: int | None = None) -> Outcome:
+    def run(self, task: Task, key: int | None = None) -> TaskResult:
         """With a `key`, the global generators are seeded for each batch: so never in the user's own process."""
-        outcome = Outcome(clock=task.request.clock)
+        outcome = TaskResult(clock=task.request.clock)
         cuts = offsets_of(task.sizes)
         full = self.fill_last is None or bool((task.real == (self.fill_to or task.sizes)).all())
         # A user's code sees a batch at a time, since the shapes and types of its results may depend on their company.
@@ -89,8 +89,8 @@ class Recipe(Picklable):
         """Which of a batch's `count` rows stands at each of its places."""
         return np.arange(max(count, self.fill_to or 0)) % count
 
-    def _one(self, dataset: Dataset, request: Request, real: bool, outcome: Outcome) -> Any:
-        def work(request: Request) -> Cut | list[Any]:
+    def _one(self, dataset: Dataset, request: Request, real: bool, outcome: TaskResult) -> Any:
+        def work(request: Request) -> LazyBatches | list[Any]:
             count = len(request.indices)
             return self._batches(dataset, request, np.array([0, count]), count if real else 0, outcome)
 
@@ -101,7 +101,9 @@ class Recipe(Picklable):
         batches = blaming.attempt(dataset, request, work, skip if self.skip else None)
         return Emptied if batches is None else next(iter(batches))
 
-    def _batches(self, dataset: Dataset, request: Request, cuts: Array, real: int, outcome: Outcome) -> Cut | list[Any]:
+    def _batches(
+        self, dataset: Dataset, request: Request, cuts: Array, real: int, outcome: TaskResult
+    ) -> LazyBatches | list[Any]:
         """The first `real` rows are no repeats."""
         clock = outcome.clock
         started, counted = perf_counter(), sum(clock.values())
@@ -114,7 +116,7 @@ class Recipe(Picklable):
             block = block.take(self.filled(count))
             cuts = np.array([0, len(block)])
         marks = None if self.fill_last is None else np.arange(len(block)) < real
-        batches: Cut | list[Any]
+        batches: LazyBatches | list[Any]
         if self.collate_fn is not None:
             batches = [self._collated(block, marks, request)]
         else:
@@ -146,3 +148,15 @@ class Recipe(Picklable):
             batch[self.fill_last] = marks
             return batch
         return (*batch, marks) if type(batch) in (tuple, list) else (batch, marks)
+
+
+@dataclass(frozen=True, eq=False)
+class PlannedTask:
+    """A task, and where its steps leave the loader."""
+
+    task: Task
+    ends: Array  # the count of rows consumed after each step
+    block: Callable[[int], dict[str, Any] | None] = lambda row: None  # for the Position at such a count
+    last: bool = False  # its last step ends the epoch
+    skipped: list[DataError] = field(default_factory=list)  # found while planning it
+    seconds: float = 0.0

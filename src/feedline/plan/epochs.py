@@ -10,8 +10,8 @@ import numpy as np
 
 from feedline.columns.memory import Array
 from feedline.plan import schedule
-from feedline.plan.arrangement import Lengths
 from feedline.plan.batching import Batching
+from feedline.plan.buckets import Lengths
 from feedline.plan.permutation import Purpose, derive, draws, permutation
 from feedline.plan.schedule import Schedule
 

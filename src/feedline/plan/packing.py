@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from feedline.columns.memory import Array
-from feedline.columns.spans import offsets_of, ranges
+from feedline.columns.ragged import offsets_of, ranges
 
 
-class Pieces(NamedTuple):
+class Segments(NamedTuple):
     """Some sequences, each made of `counts` pieces. A piece is a document, or its stretch of (start, length)."""
 
     documents: Array
@@ -18,14 +18,14 @@ class Pieces(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Whole:
+class BestFitIndex:
     """Sequence `i` is the documents `members[offsets[i]:offsets[i + 1]]`."""
 
     members: Array
     offsets: Array
 
     @classmethod
-    def of(cls, lengths: Array, capacity: int) -> "Whole":
+    def of(cls, lengths: Array, capacity: int) -> "BestFitIndex":
         """Best fit, longest first. No length may be over the capacity."""
         from feedline.kernels.packing import best_fit, list_members
 
@@ -39,10 +39,10 @@ class Whole:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
-    def pieces(self, sequences: Array) -> Pieces:
+    def pieces(self, sequences: Array) -> Segments:
         starts = self.offsets[sequences]
         counts = self.offsets[sequences + 1] - starts
-        return Pieces(self.members[ranges(starts, counts)], counts)
+        return Segments(self.members[ranges(starts, counts)], counts)
 
     @property
     def arrays(self) -> tuple[Array, ...]:
@@ -50,7 +50,7 @@ class Whole:
 
 
 @dataclass(frozen=True, eq=False)
-class Cut:
+class SplitIndex:
     """The documents, joined at `offsets`, cut into `count` runs of `length` tokens that begin `step` apart."""
 
     offsets: Array
@@ -60,7 +60,7 @@ class Cut:
     first: int = 0  # the token at which the first begins
 
     @classmethod
-    def of(cls, lengths: Array, length: int, overlap: int) -> "Cut":
+    def of(cls, lengths: Array, length: int, overlap: int) -> "SplitIndex":
         """Every token. The last sequence may be short, and is there only if it has a token that no other has."""
         offsets, step = offsets_of(lengths), length - overlap
         total = int(offsets[-1])
@@ -69,7 +69,7 @@ class Cut:
     def __len__(self) -> int:
         return self.count
 
-    def pieces(self, sequences: Array) -> Pieces:
+    def pieces(self, sequences: Array) -> Segments:
         offsets = self.offsets
         starts = self.first + sequences * self.step
         stops = np.minimum(starts + self.length, offsets[-1])
@@ -80,7 +80,7 @@ class Cut:
         lengths = np.minimum(offsets[documents + 1], stops[owners]) - begins
         kept = lengths > 0
         stretches = np.stack([begins - offsets[documents], lengths], axis=1)
-        return Pieces(documents[kept], np.bincount(owners[kept], minlength=len(sequences)), stretches[kept])
+        return Segments(documents[kept], np.bincount(owners[kept], minlength=len(sequences)), stretches[kept])
 
     @property
     def arrays(self) -> tuple[Array, ...]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from feedline.columns.memory import Array
-from feedline.columns.spans import offsets_of, ranges
+from feedline.columns.ragged import offsets_of, ranges
 from feedline.errors import TailError
 from feedline.plan.batching import Shard, Tail
 

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import re
 import stat
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,41 @@ from numpy.typing import NDArray
 
 from feedline.errors import DataError
 from feedline.storage.remote.address import is_url
-from feedline.storage.remote.parallel import each
+from feedline.storage.remote.retries import each
+
+SHARD = r"-\d+-of-\d+"
+COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zlib": "zlib", ".zz": "zlib", ".zst": "zstd", ".zstd": "zstd"}
+COMPRESSIONS |= {".bz2": "bz2", ".xz": "xz"}
+COMPRESSION = "|".join(map(re.escape, COMPRESSIONS))
+
+# What comes with a download, and the marks of Spark's jobs, such as _SUCCESS.
+_STRAY = re.compile(r"(readme|licen[cs]e)(\.\w+)?|thumbs\.db|desktop\.ini|~\$.*|_[^.]*", re.IGNORECASE)
+
+
+def data_suffix(name: str) -> str:
+    """In lower case, and without that of the compression or a shard's number: ".csv" for "A.CSV.gz"."""
+    return Path(re.sub(rf"({SHARD})?({COMPRESSION})?$", "", name.lower())).suffix
+
+
+def named_compression(name: str) -> str | None:
+    return COMPRESSIONS.get(Path(name).suffix.lower())
+
+
+def is_data_name(name: str) -> bool:
+    """Whether it is read when its folder is."""
+    return not name.startswith((".", "_")) and not _STRAY.fullmatch(name)
+
+
+def is_stray(name: str, pattern: str) -> bool:
+    """Whether a glob matched this file only by taking all in its folder, and it is no data."""
+    return Path(pattern).name in ("*", "**", "*.*") and _STRAY.fullmatch(name) is not None
+
+
+def of_format(names: list[str], suffixes: Sequence[str]) -> list[str]:
+    """Of a folder's files, those that have one of `suffixes`, or else all."""
+    shards = {name for name in names if re.search(SHARD, Path(name).name) and not data_suffix(name)}
+    return [name for name in names if data_suffix(name) in suffixes or name in shards] or names
+
 
 _SAMPLED_FILES = 32
 _SAMPLE_BYTES = 4096
@@ -29,6 +64,8 @@ class File:
     path: str
     size: int
     modified: int
+
+    _spelling = "File(name, path, size, modified)"
 
     @classmethod
     def at(cls, name: str, path: str | None = None) -> "File":

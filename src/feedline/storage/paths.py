@@ -8,15 +8,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from feedline.storage.file import File
-from feedline.storage.names import is_data_name, is_stray, of_format
+from feedline.storage.file import File, is_data_name, is_stray, of_format
 from feedline.storage.remote.address import Address, is_url
-from feedline.storage.remote.parallel import each
+from feedline.storage.remote.retries import each
 
-Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+PathSpec = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
-def find_files(source: Source, suffixes: Sequence[str] = (), options: Mapping[str, Any] | None = None) -> list[File]:
+def find_files(source: PathSpec, suffixes: Sequence[str] = (), options: Mapping[str, Any] | None = None) -> list[File]:
     """The files of a path, URL, glob or folder, each sorted by name, or of a list of those, in its order.
 
     If any file in a folder has one of `suffixes`, its other files are left out. `options` are fsspec's.
@@ -33,12 +32,12 @@ def find_files(source: Source, suffixes: Sequence[str] = (), options: Mapping[st
     return [file for found in (each if any(map(is_url, items)) else map)(files, items) for file in found]
 
 
-def find_paths(source: Source) -> list[str]:
+def find_paths(source: PathSpec) -> list[str]:
     """The files and folders that a source names, without looking into the folders."""
     return [match for item in items_of(source) for match in _matches(item)]
 
 
-def items_of(source: Source) -> list[str]:
+def items_of(source: PathSpec) -> list[str]:
     """Its paths and URLs. No message shows the source, since a URL may hold a password."""
     several = isinstance(source, Iterable) and not isinstance(source, str | bytes | dict | io.IOBase)
     items = list(source) if several else [source]  # type: ignore[arg-type]

@@ -60,7 +60,7 @@ class Objects(dict[Any, int]):
         return code
 
 
-class Table(NamedTuple):
+class WordTable(NamedTuple):
     """The words that have a code, as the kernel `intern` keeps them."""
 
     slots: Array
@@ -70,12 +70,12 @@ class Table(NamedTuple):
     known: int
 
     @classmethod
-    def empty(cls, size: int, room: int) -> "Table":
+    def empty(cls, size: int, room: int) -> "WordTable":
         """For `size` words, a power of two, of `room` bytes in all."""
         keys, places = np.zeros(2 * size + 2, np.uint64), np.zeros(size + 1, np.int64)
         return cls(np.full(4 * size, -1, np.int32), keys, places, np.empty(room, np.uint8), 0)
 
-    def adding(self, text: Array, starts: Array, codes: Array) -> "Table":
+    def adding(self, text: Array, starts: Array, codes: Array) -> "WordTable":
         """Fill in `codes`. This table stays valid for the words that it knew."""
         from feedline.kernels.words import intern
 
@@ -86,7 +86,7 @@ class Table(NamedTuple):
             if done == len(codes):
                 return table._replace(known=known)
             size, room = len(table.places) - 1, len(table.words)
-            larger = Table.empty(2 * size, room) if known == size else Table.empty(size, 4 * room)
+            larger = WordTable.empty(2 * size, room) if known == size else WordTable.empty(size, 4 * room)
             table = larger.adding(table.words, table.places[:known], np.empty(known, np.int32))  # each keeps its code
 
 
@@ -100,7 +100,7 @@ class Words:
 
     def __init__(self, lower: bool = False, size: int = 0) -> None:
         size = max(FIRST_SIZE, 1 << size.bit_length())
-        self._lower, self._table = lower, Table.empty(size, 16 * size)
+        self._lower, self._table = lower, WordTable.empty(size, 16 * size)
         self._adding, self._scratch = threading.Lock(), Scratch()
 
     def split(self, data: Array, offsets: Array) -> tuple[Array, Array]:

@@ -1,22 +1,117 @@
 """A field with its tokens, and how those become a column of numbers."""
 
+import threading
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from numbers import Real
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedline.columns.column import Column
 from feedline.columns.memory import Array
 from feedline.columns.padding import Pad
-from feedline.columns.spans import Spans, holder
+from feedline.columns.ragged import Spans, holder
 from feedline.data.pickling import Picklable
 from feedline.data.transforms.functions import call_each
 from feedline.errors import DataError, at_row, blame, quoted
-from feedline.text.field import Field
-from feedline.text.labels import LabelField, MultilabelField
-from feedline.text.numbering import Numbering
+from feedline.text.coders import key_of
+from feedline.text.encoding import missing
+from feedline.text.field import Field, LabelField, MultilabelField
 from feedline.text.specials import PAD
-from feedline.text.tokens import Tokens
+from feedline.text.tokens import Lexicon, TokenRows
+from feedline.text.vocab import unknown
+
+_NUMBERING = threading.RLock()
+
+
+class IdTable(NamedTuple):
+    """The number of each code. Those that have none are `faulty`, which is an error only in a row that is read."""
+
+    numbers: Array
+    faulty: Array | None
+
+
+@dataclass(frozen=True, eq=False)
+class Numbering(Picklable):
+    """A field's numbers for one lexicon, shared by all datasets that were cut from one."""
+
+    field: Field
+    lexicon: Lexicon
+
+    @cached_property
+    def numeric(self) -> bool:
+        """Whether batches hold numbers. Without a numericalizer they do if the tokens are numbers."""
+        if self.field.vocab is not None or self.field._function is not None:
+            return True
+        kinds = set(map(type, self.lexicon.tokens)) - {type(None)}
+        given = self.field._padding_token is not None
+        return all(issubclass(kind, Real) for kind in kinds) and (given or bool(kinds))
+
+    @cached_property
+    def table(self) -> IdTable:
+        field, lexicon = self.field, self.lexicon
+        if field.vocab is not None:
+            numbers = field.vocab._table(lexicon)
+            faulty = numbers < 0
+        else:
+            with _NUMBERING:
+                found = list(map(self._tried, lexicon.tokens))
+            faulty = np.array([number is None for number in found], bool)
+            good = self.stacked([number for number in found if number is not None])
+            numbers = np.zeros((len(found), *good.shape[1:]), good.dtype)
+            numbers[~faulty] = good
+        if gaps := [code for code, token in enumerate(lexicon.objects, lexicon.word_count) if token is None]:
+            numbers = numbers if numbers.dtype.kind == "f" else numbers.astype(np.asarray(field._missing_token).dtype)
+            numbers[gaps], faulty[gaps] = field._missing_token, not field._allow_missing
+        return IdTable(numbers, faulty if faulty.any() else None)
+
+    def number(self, token: Any) -> Any:
+        """What the numericalizer gives for one token, now."""
+        field = self.field
+        if token is None:
+            if not field._allow_missing:
+                raise DataError(missing(field))
+            return field._missing_token
+        if field.vocab is not None:
+            if (known := field.vocab._table(Lexicon([token]))[0]) < 0:
+                raise DataError(f"in the field {quoted(field.name)}, {unknown(token)}")
+            return known
+        try:
+            number = token if field._function is None else field._function(token)
+        except Exception as error:
+            error.add_note(f"Raised by the numericalizer of the field {quoted(field.name)}, on {quoted(token)}.")
+            raise
+        if type(number) is not int and np.asarray(number).dtype.kind not in "biuf":
+            raise DataError(
+                f"the numericalizer of the field {quoted(field.name)} must give a number, but gave {quoted(number)} "
+                f"for {quoted(token)}."
+            )
+        return number
+
+    def stacked(self, numbers: list[Any]) -> Array:
+        try:
+            array = np.array(numbers) if numbers else np.zeros(0, np.int64)
+        except ValueError:
+            array = np.array(None)
+        if array.dtype.kind not in "biuf":
+            raise DataError(
+                f"the numericalizer of the field {quoted(self.field.name)} must give every token a number of at most "
+                "64 bits, or every token a vector of one size."
+            )
+        return array
+
+    def _tried(self, token: Any) -> Any:
+        """None where it fails: the token may be only in rows that were filtered out."""
+        if token is None:
+            return None
+        known, key = self.field._numbered, key_of(token)
+        if key not in known:
+            try:
+                known[key] = self.number(token)
+            except Exception:
+                return None
+        return known[key]
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,12 +119,12 @@ class FieldColumn(Picklable):
     """Where it is `flat`, each row has one token that is in no list."""
 
     field: Field
-    tokens: Tokens
+    tokens: TokenRows
     numbering: Numbering
     flat: bool
 
     @classmethod
-    def of(cls, field: Field, tokens: Tokens) -> "FieldColumn":
+    def of(cls, field: Field, tokens: TokenRows) -> "FieldColumn":
         shaped = isinstance(field, MultilabelField) or field._fixed_length is not None
         singles = bool(tokens.single.all()) and any(token is not None for token in tokens.lexicon.tokens)
         flat = isinstance(field, LabelField) or (singles and not shaped)

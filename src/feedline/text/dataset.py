@@ -1,8 +1,10 @@
 """A dataset whose columns are fields."""
 
 import operator
+import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -12,22 +14,67 @@ from feedline.columns.block import Columns, naming
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.data import blaming, dataset, scanning
-from feedline.data.adapters import as_dataset
+from feedline.data.datasets.adapters import as_dataset
+from feedline.data.datasets.table import Table
+from feedline.data.datasets.view import split
 from feedline.data.identity import Identity, digest, sketch, spread
 from feedline.data.request import Request
 from feedline.data.source import Traits
-from feedline.data.split import split
 from feedline.data.transforms.functions import call_each
 from feedline.errors import quoted
 from feedline.plan.permutation import Purpose, derive, permutation
-from feedline.text import rows as example_rows
-from feedline.text.candidates import Candidate
+from feedline.text import loading as example_rows
+from feedline.text.coders import Objects
 from feedline.text.columns import FieldColumn
+from feedline.text.counting import Candidate
 from feedline.text.example import Example, listing, outline
 from feedline.text.field import Field
-from feedline.text.finalizing import count_eagerly, finalize
-from feedline.text.loading import load
-from feedline.text.split import first_target, ratios_of, strata
+from feedline.text.loading import load, outputs_of
+from feedline.text.tokens import CodedBlock, TokenMerger, TokenRows
+
+
+def ratios_of(split_ratio: Any) -> Any:
+    if not isinstance(split_ratio, Real):
+        return split_ratio
+    if not 0 < float(split_ratio) < 1:
+        raise ValueError(f"split_ratio must lie between 0 and 1, or be a list such as [5, 3, 2], not {split_ratio}")
+    return [split_ratio, round(1 - float(split_ratio), 15)]
+
+
+def first_target(columns: Mapping[str, FieldColumn]) -> str:
+    for name, column in columns.items():
+        if column.field._is_target:
+            return name
+    raise ValueError("no field is a target, so a stratified split needs strata_field_name")
+
+
+def strata(column: FieldColumn) -> Table:
+    """A number for each row's tokens, which needs no vocabulary: that may have to wait for the split."""
+    values = column.tokens.values(np.arange(len(column.tokens)))
+    codes = Objects().codes([[tuple(value) if isinstance(value, list) else value for value in values]])
+    return Table(Columns({column.field.name: codes}, len(codes)))
+
+
+def finalize(field: Field, datasets: Sequence[Sequence[FieldColumn]], chosen: bool) -> None:
+    """If the user has `chosen` the datasets, it matters that they come too late to be counted."""
+    if (vocab := field.vocab) is None:
+        return
+    if not vocab._finalized:
+        if not any(column.field.vocab is vocab for columns in datasets for column in columns):
+            raise ValueError(f"none of these datasets uses the vocabulary of the field {quoted(field.name)}")
+        vocab._finish(datasets)
+    elif chosen and vocab._by_use:
+        warnings.warn(
+            f"the vocabulary of the field {quoted(field.name)} was finalised at its first use, so these datasets are "
+            "not counted. Call finalize_fields earlier.",
+            stacklevel=3,
+        )
+
+
+def count_eagerly(columns: Sequence[FieldColumn]) -> None:
+    for vocab in {id(column.field.vocab): column.field.vocab for column in columns}.values():
+        if vocab is not None and vocab._eager and not vocab._finalized:
+            vocab._count(columns)
 
 
 class Dataset(dataset.Dataset):
@@ -284,3 +331,82 @@ def made_of(columns: Sequence[FieldColumn], candidate: Candidate | None) -> Data
     made = Dataset.__new__(Dataset)
     made._columns, made._candidate = {column.field.name: column for column in columns}, candidate
     return made
+
+
+def concat(
+    datasets: Iterable[Dataset], field_overrides: Mapping[str, Field] | Iterable[Field] | None = None
+) -> Dataset:
+    """The rows of several text datasets, one after another, with the fields whose names they all have.
+
+    Args:
+        datasets: The datasets. Their vocabularies must be equal, except in the fields that are overridden.
+        field_overrides: `{name: field}`, or a list of fields. Each counts and numbers the tokens of all the datasets,
+            as they are: its own tokenizer and hooks do not run.
+
+    >>> from feedline.text import TabularDataset, Vocab
+    >>> parts = [TabularDataset({"text": [text]}, [Field("text", numericalizer=Vocab())]) for text in ("a b", "b c")]
+    >>> concat(parts, [Field("text", numericalizer=Vocab())]).column("text").tolist()
+    [[3, 2], [2, 4]]
+    """
+    parts = [datasets] if isinstance(datasets, Dataset) else list(datasets)
+    if not parts or not all(isinstance(part, Dataset) for part in parts):
+        raise TypeError("concat takes a list of one or more text datasets. For other datasets, use fl.concat")
+    names = [name for name in parts[0]._columns if all(name in part._columns for part in parts)]
+    if not names:
+        raise ValueError(f"no field is in all of the datasets: they have {quoted([p.columns for p in parts], 400)}")
+    overrides = _overrides(field_overrides, names)
+    for name in names:
+        if name not in overrides:
+            _require_equal(name, [part._columns[name] for part in parts])
+    fields = outputs_of([overrides.get(name, parts[0].field(name)) for name in names])
+    columns = [
+        FieldColumn.of(field, _joined([part._columns[name].tokens for part in parts]))
+        for name, field in zip(names, fields, strict=True)
+    ]
+    count_eagerly([column for name, column in zip(names, columns, strict=True) if name in overrides])
+    sources = [part._candidate for part in parts if part._candidate is not None]
+    ancestors = tuple(ancestor for source in sources for ancestor in (*source.ancestors, source))
+    candidate = Candidate(columns, any(source.known for source in sources), ancestors)
+    return made_of(columns, candidate.offer(whole=len(sources) == len(parts)))
+
+
+def _overrides(given: Any, names: list[str]) -> dict[str, Field]:
+    fields = list(given.values() if isinstance(given, Mapping) else given or ())
+    if not all(isinstance(field, Field) for field in fields):
+        raise TypeError(f"field_overrides must be a dict or a list of Fields, not {quoted(given)}")
+    overrides = dict(given) if isinstance(given, Mapping) else {field.name: field for field in fields}
+    for name in overrides:
+        if name not in names:
+            raise ValueError(f"field_overrides names {quoted(name)}, but the datasets share only {quoted(names, 400)}")
+    return overrides
+
+
+def _require_equal(name: str, columns: Sequence[FieldColumn]) -> None:
+    first = columns[0].field.vocab
+    for number, column in enumerate(columns):
+        own = column.field.vocab
+        if own == first:
+            continue
+        detail = "only one has a vocabulary"
+        if own is not None and first is not None:
+            detail = f"they have {len(first):,} and {len(own):,} entries"
+            lexicon = column.tokens.lexicon
+            here, there = own._table(lexicon), first._table(lexicon)
+            if found := column.tokens.first_with(np.arange(len(column.tokens)), here != there):
+                row, code = found
+                numbers = ["no number" if table[code] < 0 else table[code] for table in (here, there)]
+                detail = (
+                    f"in row {row} of dataset {number}, {quoted(lexicon.tokens[code])} is {numbers[0]}, but in "
+                    f"dataset 0 it would be {numbers[1]}"
+                )
+        raise ValueError(
+            f"datasets 0 and {number} number the field {quoted(name)} differently: {detail}. Load them with one "
+            f"vocabulary, or give a new one with field_overrides={{{quoted(name)}: Field(...)}}"
+        )
+
+
+def _joined(parts: Sequence[TokenRows]) -> TokenRows:
+    pile = TokenMerger()
+    for part in parts:
+        pile.add(CodedBlock(object(), part.lexicon.tokens, part.codes, part.single, part.raw))
+    return pile.finish()

@@ -10,14 +10,13 @@ import pyarrow as pa
 
 from feedline.columns.column import Column, is_instance, row_values
 from feedline.columns.memory import Array
-from feedline.columns.spans import Spans, offsets_of
+from feedline.columns.ragged import Spans, offsets_of
 from feedline.data.transforms.functions import call_each
 from feedline.errors import DataError, quoted
 from feedline.text.coders import Objects, Words
-from feedline.text.field import Field, Splitting
-from feedline.text.labels import LabelField
-from feedline.text.pile import Piece, Pile, piece_of
+from feedline.text.field import Field, LabelField, Splitting
 from feedline.text.specials import BOS, EOS, Special
+from feedline.text.tokens import CodedBlock, TokenMerger, piece_of
 
 
 class Coders(threading.local):
@@ -25,7 +24,7 @@ class Coders(threading.local):
         self.objects = [Objects() for _ in range(outputs)]
 
 
-class Encoder:
+class FieldEncoder:
     """Encodes the blocks of one column, on any threads, for the outputs of one field."""
 
     def __init__(self, field: Splitting) -> None:
@@ -41,9 +40,9 @@ class Encoder:
         self._copies = self._tokenizer is None and unhooked and not applied
         self.runs_user_code = self._hooked or not (self._splits or self._copies)
         self._words, self._coders = Words(lower), Coders(len(self.outputs))
-        self.piles = [Pile(_applied(output) if self._splits else ()) for output in self.outputs]
+        self.piles = [TokenMerger(_applied(output) if self._splits else ()) for output in self.outputs]
 
-    def encode(self, column: Column) -> list[Piece]:
+    def encode(self, column: Column) -> list[CodedBlock]:
         """A piece for each output, to be added to its pile in the order of the rows."""
         try:
             return self._encode(column)
@@ -52,7 +51,7 @@ class Encoder:
                 error.add_note(f"Raised by a hook or the tokenizer of {self.described}.")
             raise
 
-    def _encode(self, column: Column) -> list[Piece]:
+    def _encode(self, column: Column) -> list[CodedBlock]:
         is_text = isinstance(column, pa.Array) and column.type == pa.large_string() and not column.null_count
         if is_text and self._splits and not self._hooked and not any(field._keep_raw for field in self.outputs):
             return self._split(*_buffers(column), None)
@@ -72,10 +71,10 @@ class Encoder:
             for (field, coder), rows in zip(outputs, by_output, strict=True)
         ]
 
-    def _split(self, data: Array, offsets: Array, raw: list[Any] | None) -> list[Piece]:
+    def _split(self, data: Array, offsets: Array, raw: list[Any] | None) -> list[CodedBlock]:
         codes = Spans.packed(*self._words.split(data, offsets))
         single = np.zeros(len(codes), bool)
-        return [Piece(self._words, [], codes, single, raw if field._keep_raw else None) for field in self.outputs]
+        return [CodedBlock(self._words, [], codes, single, raw if field._keep_raw else None) for field in self.outputs]
 
     def _prepared(self, value: Any) -> Any:
         """After the pre-tokenize hooks; None if it is missing. An empty cell is no tokens, but it is no label."""

@@ -1,15 +1,76 @@
-"""How a column becomes tokens, and the tokens numbers."""
+"""Fields: how a column becomes tokens, and the tokens numbers."""
 
+import importlib
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache, partial
 from numbers import Real
 from typing import Any
 
 from feedline import arguments
+from feedline.columns.column import is_instance
 from feedline.data.pickling import Picklable
 from feedline.errors import quoted
-from feedline.text import tokenizers
-from feedline.text.example import outline
+from feedline.text.example import listing, outline
 from feedline.text.vocab import Vocab
+
+Tokenizer = Callable[[Any], Any]
+
+
+def resolve(tokenizer: Any) -> Tokenizer | None:
+    if tokenizer is None:
+        return None
+    if isinstance(tokenizer, str):
+        kind, _, detail = tokenizer.partition("-")
+        if kind == "split" and (detail or tokenizer == kind):
+            return partial(str.split, sep=detail) if detail else str.split
+        if kind == "spacy":
+            _spacy_pipeline(model := detail or "en_core_web_sm")  # so that a missing one is an error now
+            return SpacyWords(model)
+        raise ValueError(
+            f'tokenizer must be "split", "split-SEPARATOR", "spacy", "spacy-MODEL", a function or None, not '
+            f"{quoted(tokenizer)}"
+        )
+    if is_instance(tokenizer, "tokenizers", "Tokenizer"):
+        return partial(_encoded_tokens, tokenizer)
+    if hasattr(tokenizer, "convert_tokens_to_ids"):  # from transformers: calling it would give ids and masks
+        tokenizer = tokenizer.tokenize
+    if not callable(tokenizer):
+        raise TypeError(f'tokenizer must be a function, a name such as "split", or None, not {quoted(tokenizer)}')
+    function: Tokenizer = tokenizer
+    return function
+
+
+@dataclass(frozen=True)
+class SpacyWords:
+    """Pickles as the model's name."""
+
+    model: str
+
+    def __call__(self, text: str) -> list[str]:
+        return [token.text for token in _spacy_pipeline(self.model).tokenizer(text)]
+
+
+def spacy() -> Any:
+    try:
+        return importlib.import_module("spacy")
+    except ImportError as error:
+        error.add_note("This needs spaCy: pip install spacy")
+        raise
+
+
+@cache
+def _spacy_pipeline(model: str) -> Any:
+    try:
+        return spacy().blank(model) if len(model) == 2 else spacy().load(model)
+    except OSError as error:
+        error.add_note('Install the model with "python -m spacy download", or name a language, as in "spacy-en".')
+        raise
+
+
+def _encoded_tokens(tokenizer: Any, text: str) -> Any:
+    return tokenizer.encode(text).tokens
+
 
 Hook = Callable[..., Any]
 GivenHooks = Hook | Iterable[Hook] | None
@@ -34,7 +95,7 @@ class Splitting(Picklable):
     """The first half of a field's work: from a raw value to its tokens."""
 
     def __init__(self, tokenizer: Any, pretokenize_hooks: GivenHooks) -> None:
-        self._tokenizer = tokenizers.resolve(tokenizer)
+        self._tokenizer = resolve(tokenizer)
         self._pre = Hooks.of("pretokenize_hooks", pretokenize_hooks)
 
     def add_pretokenize_hook(self, hook: Hook) -> None:
@@ -154,3 +215,142 @@ class Field(Splitting):
     @property
     def _outputs(self) -> tuple["Field", ...]:
         return (self,)
+
+
+class LabelField(Field):
+    """A field with one label a row, which is not tokenized.
+
+    Args:
+        name: What examples and batches call it.
+        numericalizer: A function such as `int`, or a `Vocab` without specials. By default it is a new one, so the
+            commonest label is 0.
+        is_target: As in `Field`.
+        allow_missing_data: As in `Field`. An empty string is missing too.
+        disable_numericalize_caching: As in `Field`.
+        missing_data_token: As in `Field`.
+        pretokenize_hooks: Functions `label -> label`, run in turn.
+
+    >>> from feedline.text import TabularDataset
+    >>> TabularDataset({"y": ["b", "a", "a"]}, {"y": LabelField("label")}).column("label")
+    array([1, 0, 0])
+    """
+
+    def __init__(
+        self,
+        name: str,
+        numericalizer: Numericalizer = None,
+        *,
+        is_target: bool = True,
+        allow_missing_data: bool = False,
+        disable_numericalize_caching: bool = False,
+        missing_data_token: float = -1,
+        pretokenize_hooks: GivenHooks = None,
+    ) -> None:
+        super().__init__(
+            name,
+            tokenizer=None,
+            numericalizer=_for_labels(numericalizer),
+            is_target=is_target,
+            allow_missing_data=allow_missing_data,
+            disable_numericalize_caching=disable_numericalize_caching,
+            missing_data_token=missing_data_token,
+            pretokenize_hooks=pretokenize_hooks,
+        )
+
+
+class MultilabelField(Field):
+    """A field with any number of labels a row, which a batch holds as a row of 0s and 1s.
+
+    Args:
+        name: What examples and batches call it.
+        tokenizer: As in `Field`. By default each value is a list of labels already.
+        numericalizer: As in `LabelField`.
+        num_of_classes: The width of a batch's rows; by default, the size of the vocabulary.
+        is_target: As in `Field`.
+        allow_missing_data: As in `Field`.
+        disable_numericalize_caching: As in `Field`.
+        missing_data_token: The number that fills a missing row.
+        pretokenize_hooks: As in `Field`.
+        posttokenize_hooks: As in `Field`.
+
+    >>> from feedline.text import TabularDataset
+    >>> TabularDataset({"tags": ["a,b", "b"]}, {"tags": MultilabelField("tags", "split-,")}).column("tags").tolist()
+    [[1, 1], [1, 0]]
+    """
+
+    def __init__(
+        self,
+        name: str,
+        tokenizer: Any = None,
+        numericalizer: Numericalizer = None,
+        num_of_classes: int | None = None,
+        *,
+        is_target: bool = True,
+        allow_missing_data: bool = False,
+        disable_numericalize_caching: bool = False,
+        missing_data_token: float = -1,
+        pretokenize_hooks: GivenHooks = None,
+        posttokenize_hooks: GivenHooks = None,
+    ) -> None:
+        super().__init__(
+            name,
+            tokenizer,
+            numericalizer=_for_labels(numericalizer),
+            is_target=is_target,
+            allow_missing_data=allow_missing_data,
+            disable_numericalize_caching=disable_numericalize_caching,
+            missing_data_token=missing_data_token,
+            pretokenize_hooks=pretokenize_hooks,
+            posttokenize_hooks=posttokenize_hooks,
+        )
+        self._classes = arguments.whole_or_none("num_of_classes", num_of_classes, least=1)
+        if self._classes is None and self._vocab is None:
+            raise ValueError("a MultilabelField whose numericalizer is a function needs num_of_classes")
+
+
+def _for_labels(numericalizer: Numericalizer) -> Numericalizer:
+    if isinstance(numericalizer, Vocab) and numericalizer._specials:
+        raise ValueError("labels have no special tokens. Give the field Vocab(specials=()), or no numericalizer")
+    return Vocab(specials=()) if numericalizer is None else numericalizer
+
+
+class MultioutputField(Splitting):
+    """Tokenizes a column once for several fields, whose own tokenizers and pre-tokenize hooks are not used.
+
+    Args:
+        output_fields: The fields. Each runs its post-tokenize hooks on the tokens, and numbers them in its own way.
+        tokenizer: As in `Field`.
+        pretokenize_hooks: As in `Field`.
+        pretokenization_hooks: The name that Podium's manual has for `pretokenize_hooks`.
+
+    >>> from feedline.text import TabularDataset
+    >>> size = Field("size", posttokenize_hooks=[lambda raw, tokens: (raw, [len(token) for token in tokens])])
+    >>> TabularDataset({"text": ["a gem"]}, {"text": MultioutputField([Field("word"), size])})[0]
+    Example({
+        word: (None, ['a', 'gem']),
+        size: (None, [1, 3])
+    })
+    """
+
+    def __init__(
+        self,
+        output_fields: Iterable[Field],
+        tokenizer: Any = "split",
+        pretokenize_hooks: GivenHooks = None,
+        *,
+        pretokenization_hooks: GivenHooks = None,
+    ) -> None:
+        if pretokenize_hooks is not None and pretokenization_hooks is not None:
+            raise ValueError("pretokenize_hooks and pretokenization_hooks are one argument: give one of the two")
+        super().__init__(tokenizer, pretokenization_hooks if pretokenize_hooks is None else pretokenize_hooks)
+        self._fields = tuple(output_fields)
+        for field in self._fields:
+            if not isinstance(field, Field):
+                raise TypeError(f"the outputs of a MultioutputField must be Fields, not {quoted(field)}")
+
+    def __repr__(self) -> str:
+        return outline(self, {"fields": listing(self._fields)})
+
+    @property
+    def _outputs(self) -> tuple[Field, ...]:
+        return self._fields

@@ -1,10 +1,12 @@
-"""The lines of text files, for readers that parse them in Python and must point at the one at fault."""
+"""The lines of text files, for readers that parse them in Python and must name the line at fault."""
 
 import os
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from feedline.columns.block import Columns
 from feedline.data.dataset import Dataset
+from feedline.data.datasets.table import Table
 from feedline.errors import DataError, Place
 from feedline.formats.lines import Lines
 from feedline.formats.records.text import NAME_THE_ENCODING
@@ -32,3 +34,14 @@ def lines_of(
     except DataError as error:
         error.args, error.column = (error.args[0].replace(NAME_THE_ENCODING, if_not_text),), None
         raise
+
+
+class ParsedLines(Table):
+    """Its errors name the line on which a row begins."""
+
+    def __init__(self, columns: dict[Any, Any], places: list[Place]) -> None:
+        super().__init__(Columns(columns, len(places)))
+        self._places = places
+
+    def _locate(self, index: int) -> Place:
+        return self._places[index]

@@ -1,4 +1,4 @@
-"""From the rows of a source to the tokens of its fields, in one pass."""
+"""From the rows of a source, or from examples, to the tokens of their fields."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
@@ -10,20 +10,23 @@ import numpy as np
 from feedline.columns.block import naming
 from feedline.columns.column import Column, row_values
 from feedline.columns.layout import Name
+from feedline.columns.memory import Array
 from feedline.data import blaming, scanning
 from feedline.data.dataset import Dataset
 from feedline.data.progress import progress
 from feedline.data.request import Request
 from feedline.data.stream import Stream
 from feedline.data.transforms.transform import Classes
-from feedline.errors import DataError, blame, quoted
+from feedline.errors import DataError, Place, blame, quoted
 from feedline.executors.ahead import ahead
 from feedline.executors.cores import default_threads
 from feedline.executors.threads import Pool
+from feedline.text.coders import Objects
 from feedline.text.columns import FieldColumn
-from feedline.text.encoding import Encoder
+from feedline.text.encoding import FieldEncoder, listed, missing
+from feedline.text.example import Example
 from feedline.text.field import Field, Splitting
-from feedline.text.pile import Piece
+from feedline.text.tokens import CodedBlock, TokenMerger, piece_of
 
 LABEL = "tokenizing"
 
@@ -32,12 +35,12 @@ def load(source: Dataset | Stream, fields: Any, classes: Classes | None = None) 
     """`classes` names the labels that the source has as numbers, in place of its own names."""
     readers = by_column(fields, lambda: source.columns)
     outputs_of(readers)
-    encoders = [(name, Encoder(field)) for name, several in readers.items() for field in several]
+    encoders = [(name, FieldEncoder(field)) for name, several in readers.items() for field in several]
     labels = classes or source._traits.classes
 
-    def encode(rows: Dataset, request: Request) -> list[Piece]:
+    def encode(rows: Dataset, request: Request) -> list[CodedBlock]:
         block = rows._fetch(request).to_columns(readers)
-        pieces: list[Piece] = []
+        pieces: list[CodedBlock] = []
         for name, encoder in encoders:
             with naming(name):
                 if name not in block.data:
@@ -106,7 +109,7 @@ def _decoded(column: Column, classes: list[Any]) -> Column:
     return [[classes[n] for n in row] if isinstance(row, np.ndarray) else classes[row] for row in row_values(column)]
 
 
-def _streamed(source: Stream, encode: Any, threads: int) -> Iterator[list[Piece]]:
+def _streamed(source: Stream, encode: Any, threads: int) -> Iterator[list[CodedBlock]]:
     def work(chunk: Dataset) -> tuple[int, Any]:
         return len(chunk), blaming.attempt(chunk, Request(np.arange(len(chunk))), partial(encode, chunk), None)
 
@@ -116,3 +119,31 @@ def _streamed(source: Stream, encode: Any, threads: int) -> Iterator[list[Piece]
             count, pieces = job.result()
             advance(count)
             yield pieces
+
+
+def examples(columns: Mapping[str, FieldColumn], rows: Array) -> list[Example]:
+    pairs = []
+    for column in columns.values():
+        kept = column.tokens.raw
+        raw = [None] * len(rows) if kept is None else [kept[row] for row in rows.tolist()]
+        pairs.append(zip(raw, column.tokens.values(rows), strict=True))
+    return [Example(zip(columns, row, strict=True)) for row in zip(*pairs, strict=True)]
+
+
+def columns_of(given: Iterable[Mapping[str, Any]], fields: Any) -> list[FieldColumn]:
+    rows, columns = list(given), []
+    for field in outputs_of(fields):
+        pairs: list[Any] = [row.get(field.name) if isinstance(row, Mapping) else None for row in rows]
+        for number, pair in enumerate(pairs):
+            if not isinstance(pair, tuple) or len(pair) != 2:
+                raise Place(None, "row", number).error(
+                    f"an example needs (raw, tokens) for the field {quoted(field.name)}, but this one is "
+                    f"{quoted(rows[number], 100)}. To tokenize text, use TabularDataset."
+                )
+            if pair[1] is None and not field._allow_missing:
+                raise Place(None, "row", number).error(missing(field))
+        raw = [raw for raw, _ in pairs] if any(raw is not None for raw, _ in pairs) else None
+        pile = TokenMerger()
+        pile.add(piece_of(Objects(), [listed(tokens) for _, tokens in pairs], raw))
+        columns.append(FieldColumn.of(field, pile.finish()))
+    return columns

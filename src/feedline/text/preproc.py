@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from feedline.errors import quoted
-from feedline.text.tokenizers import spacy
+from feedline.text.field import spacy
 
 __all__ = ["RegexReplace", "remove_stopwords"]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from feedline import arguments
 from feedline.data import dataset
-from feedline.data.adapters import as_dataset
+from feedline.data.datasets.adapters import as_dataset
 from feedline.data.stream import Stream
 from feedline.errors import quoted
 from feedline.formats.csv.format import CSV

@@ -1,15 +1,78 @@
 """The tokens of one field in every row, stored as ragged codes."""
 
+import array
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedline.columns import memory
 from feedline.columns.memory import Array
-from feedline.columns.spans import Spans, holder, offsets_of
+from feedline.columns.ragged import Spans, holder, offsets_of, ranges
 from feedline.data.pickling import Picklable
-from feedline.text.lexicon import Lexicon
+from feedline.text.coders import Objects, Words, packed, unpacked
+from feedline.text.specials import Special
+
+
+@dataclass(frozen=True, eq=False)
+class Lexicon(Picklable):
+    """The token of each code: first the `words`, then the `objects`. None is a missing value.
+
+    The words all differ, and are in UTF-8, each before a space: most are too rare for a vocabulary, and never need to
+    be strings. An object may equal another token. A lexicon may hold tokens that no row has.
+    """
+
+    objects: list[Any]
+    words: bytes = b""
+
+    def __len__(self) -> int:
+        return self.word_count + len(self.objects)
+
+    @property
+    def word_count(self) -> int:
+        return len(self._edges) - 1
+
+    @property
+    def distinct(self) -> bool:
+        """Whether no two tokens can be equal."""
+        return bool(self.words) and all(isinstance(token, Special) for token in self.objects)
+
+    @cached_property
+    def tokens(self) -> list[Any]:
+        return unpacked(self.words) + self.objects
+
+    def at(self, codes: Array) -> list[Any]:
+        """The tokens of these codes, without making the others."""
+        count = self.word_count
+        chosen = codes[codes < count]
+        starts, ends = self._edges[chosen], self._edges[chosen + 1]
+        words = iter(unpacked(np.frombuffer(self.words, np.uint8)[ranges(starts, ends - starts)].tobytes()))
+        return [next(words) if code < count else self.objects[code - count] for code in codes.tolist()]
+
+    def numbers(self, stoi: Mapping[Any, int], unknown: int) -> Array:
+        """`stoi.get(token, unknown)` for each token."""
+        numbers = np.array([stoi.get(token, unknown) for token in self.objects], np.int64)
+        return np.append(self._word_numbers(stoi, unknown), numbers) if self.words else numbers
+
+    def _word_numbers(self, stoi: Mapping[Any, int], unknown: int) -> Array:
+        sought = {token: number for token, number in stoi.items() if _is_word(token)}
+        count = self.word_count
+        coder = Words(size=count + len(sought))
+        coder.codes(self.words)  # 0, 1, 2 and so on
+        numbers = np.full(count + len(sought), unknown, np.int64)
+        numbers[coder.codes(packed(sought))] = np.fromiter(sought.values(), np.int64)
+        return numbers[:count]
+
+    @cached_property
+    def _edges(self) -> Array:
+        return np.append(0, 1 + np.flatnonzero(np.frombuffer(self.words, np.uint8) == ord(" ")))
+
+
+def _is_word(token: Any) -> bool:
+    return isinstance(token, str) and not isinstance(token, Special) and token.split() == [token]
 
 
 class Counted(NamedTuple):
@@ -21,7 +84,7 @@ class Counted(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Tokens(Picklable):
+class TokenRows(Picklable):
     """Row `i` has the lexicon's tokens for its `codes`; where it is `single`, one that is in no list."""
 
     lexicon: Lexicon
@@ -32,7 +95,7 @@ class Tokens(Picklable):
     def __len__(self) -> int:
         return len(self.single)
 
-    def take(self, rows: Array) -> "Tokens":
+    def take(self, rows: Array) -> "TokenRows":
         raw = None if self.raw is None else [self.raw[row] for row in rows.tolist()]
         return replace(self, codes=self.codes[rows], single=self.single[rows], raw=raw)
 
@@ -47,7 +110,7 @@ class Tokens(Picklable):
 
     def looked_up(self, rows: Array, table: Array) -> Spans:
         """`table[code]` for the codes of these rows."""
-        from feedline.kernels.codes import look_up
+        from feedline.kernels.words import look_up
 
         spans = self.codes[rows]
         if table.ndim > 1 or table.dtype not in (np.int64, np.float64):
@@ -65,8 +128,102 @@ class Tokens(Picklable):
         return (holder(spans.lengths, found[0]), int(codes[found[0]])) if len(found) else None
 
     def counted(self) -> Counted:
-        from feedline.kernels.codes import count
+        from feedline.kernels.words import count
 
         counts, order, rows = np.zeros((3, len(self.lexicon)), np.int64)
         found = count(self.codes.values, self.codes.starts, self.codes.lengths, counts, order, rows)
         return Counted(order[:found], rows[:found], counts[order[:found]])
+
+
+class CodedBlock(NamedTuple):
+    """A block of rows in the codes of `coder`. Unless that is `Words`, `news` are the tokens that it first met here."""
+
+    coder: object
+    news: list[Any]
+    codes: Spans
+    single: Array
+    raw: list[Any] | None
+
+
+def piece_of(coder: Objects, rows: list[Any], raw: list[Any] | None) -> CodedBlock:
+    """From rows that are each a list of tokens, or a single one."""
+    if list in set(map(type, rows)):
+        single = np.array([type(row) is not list for row in rows], bool)
+        lists = [row if type(row) is list else [row] for row in rows]
+        lengths = np.array(list(map(len, lists)), np.int64)
+    else:
+        single, lists, lengths = np.ones(len(rows), bool), [rows], np.ones(len(rows), np.int64)
+    codes = Spans.packed(coder.codes(lists), lengths)
+    return CodedBlock(coder, coder.news(), codes, single, raw)
+
+
+class TokenMerger:
+    """Takes pieces in the order of their rows. The `specials`, which may only begin or end a row, are put in here."""
+
+    def __init__(self, specials: Sequence[Special] = ()) -> None:
+        frame: list[Any] = [None]
+        for special in specials:
+            frame = special.apply(frame)
+        self._before, self._around = frame.index(None), len(frame) - 1
+        self._objects = [token for token in frame if token is not None]
+        self._words: Words | None = None
+        # For each other coder, by its id: the place among the objects of each of its codes.
+        self._places: defaultdict[int, array.array[int]] = defaultdict(lambda: array.array("i"))
+        self._codes, self._used = np.empty(0, np.int32), 0
+        self._pieces: list[CodedBlock] = []
+
+    def add(self, piece: CodedBlock) -> None:
+        from feedline.kernels.words import look_up, spread
+
+        rows, framed = piece.codes, ~piece.single
+        offsets = self._used + offsets_of(rows.lengths + framed * self._around)
+        places = offsets[:-1] + framed * self._before
+        self._make_room(int(offsets[-1]))
+        if isinstance(piece.coder, Words):
+            self._words = piece.coder
+            spread(rows.values, rows.starts, rows.lengths, places, self._codes)
+        else:
+            look_up(rows.values, rows.starts, rows.lengths, self._learn(piece), places, self._codes)
+        self._pieces.append(piece._replace(news=[], codes=Spans(np.empty(0, np.int32), places, rows.lengths)))
+
+    def finish(self) -> TokenRows:
+        self._codes.resize(self._used, refcheck=False)  # no view of it exists yet
+        pieces, raw = self._pieces, None
+        lexicon = self._merged()
+        single = np.concatenate([np.zeros(0, bool), *(piece.single for piece in pieces)])
+        lengths = np.concatenate([np.zeros(0, np.int64), *(piece.codes.lengths for piece in pieces)])
+        rows = Spans.packed(self._codes, lengths + ~single * self._around)
+        for special in range(self._around):
+            edges = rows.starts if special < self._before else rows.starts + lengths
+            self._codes[edges[~single] + special] = lexicon.word_count + special
+        if any(piece.raw is not None for piece in pieces):
+            raw = [value for piece in pieces for value in piece.raw or [None] * len(piece.single)]
+        return TokenRows(lexicon, rows, single, raw)
+
+    def _merged(self) -> Lexicon:
+        """The one lexicon, to which the codes are changed where it differs from their coder's."""
+        from feedline.kernels.words import look_up
+
+        if self._words is None:
+            return Lexicon(self._objects)
+        words, word_places = self._words.distinct()
+        lexicon = Lexicon(self._objects, words)
+        object_places = np.arange(lexicon.word_count, len(lexicon), dtype=np.int32)
+        for coder, _, rows, _, _ in self._pieces:
+            if (table := word_places if coder is self._words else object_places) is not None:
+                look_up(self._codes, rows.starts, rows.lengths, table, rows.starts, self._codes)
+        return lexicon
+
+    def _learn(self, piece: CodedBlock) -> Array:
+        """Returns the place among the objects of each code of the piece's coder."""
+        places = self._places[id(piece.coder)]
+        places.extend(range(len(self._objects), len(self._objects) + len(piece.news)))
+        self._objects += piece.news
+        return np.frombuffer(places, np.int32)
+
+    def _make_room(self, size: int) -> None:
+        if size > len(self._codes):
+            # Generously, since pages that are never written cost nothing. Resizing would lose NumPy's huge pages.
+            old, self._codes = self._codes, np.empty(4 * size, np.int32)
+            self._codes[: self._used] = old[: self._used]
+        self._used = size

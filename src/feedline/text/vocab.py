@@ -1,10 +1,12 @@
-"""The numbering of tokens."""
+"""The numbering of tokens, and its JSON file."""
 
+import json
 import operator
 import os
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -13,13 +15,79 @@ from feedline import arguments
 from feedline.columns.memory import Array
 from feedline.data.pickling import Picklable
 from feedline.errors import DataError, FeedlineError, quoted
-from feedline.text import frequencies, vocab_file
-from feedline.text.candidates import Candidate, training_columns
-from feedline.text.lexicon import Lexicon
+from feedline.text import counting, specials
+from feedline.text.counting import Candidate, training_columns
 from feedline.text.specials import BOS, EOS, MASK, PAD, SEP, UNK, Special
+from feedline.text.tokens import Lexicon
 
 if TYPE_CHECKING:
     from feedline.text.columns import FieldColumn
+
+VERSION = 1
+MARK = "feedline_vocab"
+
+
+def write(path: str | os.PathLike[str], itos: list[Any], freqs: dict[Any, int] | None) -> None:
+    counts = None if freqs is None else [[_encoded(token), count] for token, count in freqs.items()]
+    text = json.dumps({MARK: VERSION, "itos": list(map(_encoded, itos)), "freqs": counts}, indent=0)
+    target = Path(path).expanduser()
+    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")  # every rank may save at once
+    try:
+        partial.write_text(text + "\n", "utf-8")
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read(path: str | os.PathLike[str]) -> tuple[list[Any], dict[Any, int] | None]:
+    try:
+        saved = json.loads(Path(path).expanduser().read_bytes())
+        if saved[MARK] > VERSION:
+            raise DataError(f"it has format version {saved[MARK]}, from a newer release. Upgrade feedline.")
+        freqs = None if saved["freqs"] is None else {_decoded(token): count for token, count in saved["freqs"]}
+        return list(map(_decoded, saved["itos"])), freqs
+    except DataError as error:
+        error.path = os.fspath(path)
+        raise
+    except (ValueError, TypeError, KeyError) as error:
+        problem = (
+            f"this is no file that Vocab.save wrote, or it is damaged ({quoted(error, 100)}). For another library's "
+            "vocabulary, use Vocab.from_itos or Vocab.from_stoi."
+        )
+        raise DataError(problem, path=os.fspath(path)) from None
+
+
+def _encoded(token: Any) -> Any:
+    if isinstance(token, Special):
+        return {"special": _name(type(token)), "token": str(token)}
+    if token is not None and not isinstance(token, str | int | float):
+        raise TypeError(f"JSON holds tokens that are text or numbers, not {quoted(token)}. Pickle this vocabulary")
+    return token
+
+
+def _decoded(entry: Any) -> Any:
+    if not isinstance(entry, dict):
+        return _encoded(entry)
+    name = entry["special"]
+    classes = list(_classes(Special))
+    # A class that was saved from __main__ is often loaded from a module, so its bare name counts too.
+    own = str(name).rpartition(".")[2]
+    alike = [kind for kind in classes if kind.__name__ == own and kind.__module__ != specials.__name__]
+    found = [kind for kind in classes if _name(kind) == name] or (alike if len(set(map(_name, alike))) == 1 else [])
+    if not found:
+        raise DataError(f"it has a special token of the class {quoted(name, 200)}. Define or import that class first.")
+    return found[-1](entry["token"])  # the latest, where a notebook's cell ran twice
+
+
+def _name(kind: type) -> str:
+    return kind.__name__ if kind.__module__ == specials.__name__ else f"{kind.__module__}.{kind.__qualname__}"
+
+
+def _classes(kind: type[Special]) -> Iterator[type[Special]]:
+    yield kind
+    for subclass in kind.__subclasses__():
+        yield from _classes(subclass)
+
 
 __all__ = ["BOS", "EOS", "MASK", "PAD", "SEP", "UNK", "Special", "Vocab"]
 
@@ -59,7 +127,7 @@ class Vocab(Picklable):
         self._min_freq = arguments.whole("min_freq", min_freq)
         self._keep_freqs = arguments.flag("keep_freqs", keep_freqs)
         self._eager = arguments.flag("eager", eager)
-        self._freqs: frequencies.Frequencies = {}
+        self._freqs: counting.Frequencies = {}
         self._candidates: list[Candidate] = []
         self._itos: list[Any] = list(self._specials)
         self._stoi: dict[Any, int] = {token: index for index, token in enumerate(self._itos)}
@@ -98,7 +166,7 @@ class Vocab(Picklable):
 
         >>> Vocab.from_itos([UNK(), "a"]).save("vocab.json")
         """
-        vocab_file.write(path, self.itos, self._freqs if self._keep_freqs else None)
+        write(path, self.itos, self._freqs if self._keep_freqs else None)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -108,7 +176,7 @@ class Vocab(Picklable):
         >>> Vocab.load("vocab.json").itos
         ['<UNK>', 'a']
         """
-        itos, freqs = vocab_file.read(path)
+        itos, freqs = read(path)
         vocab = cls.from_itos(itos)
         vocab._freqs, vocab._keep_freqs = freqs or {}, freqs is not None
         return vocab
@@ -195,7 +263,7 @@ class Vocab(Picklable):
     def __iadd__(self, tokens: Iterable[Any]) -> Self:
         if self._finalized:
             raise FeedlineError("this vocabulary is finalised, and cannot change. Add tokens before its first use.")
-        frequencies.add(self._freqs, Counter(_listed("what is added to a Vocab", tokens)).items())
+        counting.add(self._freqs, Counter(_listed("what is added to a Vocab", tokens)).items())
         self._drop_specials()
         return self
 
@@ -225,8 +293,8 @@ class Vocab(Picklable):
         """The number of each of its tokens, with -1 for an unknown one if there is no UNK."""
         return lexicon.numbers(self.stoi, self.stoi.get(UNK(), -1))
 
-    def _count(self, columns: Sequence["FieldColumn"], cut: frequencies.Cut | None = None) -> None:
-        frequencies.add_columns(self._freqs, [column for column in columns if column.field.vocab is self], cut)
+    def _count(self, columns: Sequence["FieldColumn"], cut: counting.VocabLimits | None = None) -> None:
+        counting.add_columns(self._freqs, [column for column in columns if column.field.vocab is self], cut)
         self._drop_specials()
 
     def _drop_specials(self) -> None:
@@ -234,7 +302,7 @@ class Vocab(Picklable):
             self._freqs.pop(token, None)
 
     def _finish(self, datasets: Sequence[Sequence["FieldColumn"]]) -> None:
-        cut = frequencies.Cut(self._min_freq, self._max_size)
+        cut = counting.VocabLimits(self._min_freq, self._max_size)
         alone = len(datasets) == 1 and not self._freqs and not self._keep_freqs
         for columns in () if self._eager and self._freqs else datasets:
             self._count(columns, cut if alone else None)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import feedline as fl
-from feedline.formats import origins
+from feedline.formats import decoded
 from feedline.storage.paths import find_files
 
 SECRET = "hunter2hunter2"
@@ -36,7 +36,7 @@ def guarded(request, web):
 
 @pytest.mark.parametrize("source", [fl.read, fl.stream])
 def test_nothing_that_is_shown_or_saved_holds_one(web, guarded, source, monkeypatch, recwarn):
-    monkeypatch.setattr(origins, "SMALL_BYTES", 0)
+    monkeypatch.setattr(decoded, "SMALL_BYTES", 0)
     (web.folder / "a.csv").write_text("a,b\n1,2\n3\n4,5\n")
     rows = source(**guarded("*.csv"))
     loader = fl.DataLoader(rows, 1, on_error="skip")

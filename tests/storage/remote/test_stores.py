@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import feedline as fl
-from feedline.formats import origins
+from feedline.formats import decoded
 from feedline.storage.paths import find_files
 from feedline.storage.remote.upload import Upload
 
@@ -93,7 +93,7 @@ def test_a_state_moves_between_remote_files_and_their_local_copies(store, tmp_pa
 
 
 def test_a_large_file_is_indexed_and_its_errors_name_the_url(store, monkeypatch):
-    monkeypatch.setattr(origins, "SMALL_BYTES", 0)
+    monkeypatch.setattr(decoded, "SMALL_BYTES", 0)
     store.put("a.csv", b"a,b\n1,2\n3\n4,5\n")
     with pytest.warns(UserWarning, match="1 of 3 records"):
         ds = fl.read(f"{store.url}/a.csv", storage_options=store.options)

@@ -7,14 +7,14 @@ import numpy as np
 from feedline.columns.block import Block, Columns, join
 from feedline.columns.memory import Array
 from feedline.data import blaming, scanning
-from feedline.data.concat import Concat
 from feedline.data.dataset import Dataset
+from feedline.data.datasets.concat import Concat
+from feedline.data.datasets.mapped import Mapped
+from feedline.data.datasets.table import holding
+from feedline.data.datasets.view import View
 from feedline.data.identity import Identity
-from feedline.data.mapped import Mapped
 from feedline.data.request import Request
 from feedline.data.stream import Run
-from feedline.data.table import holding
-from feedline.data.view import View
 from feedline.errors import Place
 
 

@@ -7,16 +7,16 @@ import numpy as np
 
 from feedline.columns.block import Block, Columns
 from feedline.columns.memory import Array
-from feedline.data.concat import Concat
 from feedline.data.dataset import Dataset
+from feedline.data.datasets.concat import Concat
+from feedline.data.datasets.mapped import Mapped
+from feedline.data.datasets.table import holding
 from feedline.data.identity import Identity
-from feedline.data.mapped import Mapped
 from feedline.data.request import Request
 from feedline.data.source import Source
 from feedline.data.stream import Stream
-from feedline.data.streams import walked
+from feedline.data.streams import sources
 from feedline.data.streams.chunks import Picked
-from feedline.data.table import holding
 from feedline.data.transforms.transform import Transform
 from feedline.errors import Place, at_row, blamed
 
@@ -36,7 +36,7 @@ def excerpt(chunk: Dataset, indices: Array) -> Dataset:
         return Mapped(excerpt(chunk._parent, indices), chunk._transform, chunk._arrival.part(indices))
     if isinstance(chunk, Picked):
         return excerpt(chunk._parent, chunk._in_parent(indices))
-    if isinstance(chunk, walked._Chunk):
+    if isinstance(chunk, sources._DatasetChunk):
         narrowed = copy(chunk)
         narrowed._rows = chunk._in_parent(indices)
         return narrowed

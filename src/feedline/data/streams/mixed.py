@@ -1,4 +1,4 @@
-"""Streams that take turns."""
+"""Streams that are joined: by `concat`, or by `mix`."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -11,13 +11,78 @@ from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity, digest
 from feedline.data.source import Traits
 from feedline.data.stream import Cursor, Run, Stream
-from feedline.data.streams import steady
+from feedline.data.streams import cursors
 from feedline.data.streams.chunks import Picked, joined
-from feedline.data.streams.repeated import Repeated
-from feedline.data.streams.steady import Steady
+from feedline.data.streams.cursors import FixedReadCursor
+from feedline.data.streams.derived import Repeated
 from feedline.errors import DataError
 from feedline.plan.blend import Blend
 from feedline.plan.permutation import Purpose, derive
+
+
+class ConcatStream(Stream):
+    def __init__(self, parts: Sequence[Stream]) -> None:
+        self._parts = tuple(parts)
+        self._traits = Traits.joined([part._traits for part in parts])
+
+    @property
+    def _seeks(self) -> bool:
+        return all(part._seeks for part in self._parts)
+
+    def _open(self, run: Run, state: Any | None) -> Cursor:
+        return _ConcatCursor(self._parts, run, state)
+
+    def _identity(self) -> Identity:
+        return Identity(digest(*(tuple(part._identity()) for part in self._parts)), ("concat",))
+
+    def _describe(self) -> str:
+        return f"concat({', '.join(part._describe() for part in self._parts)})"
+
+
+class _ConcatCursor:
+    """Its state lists the parts that have not ended, in the order of their turns, each with its own state."""
+
+    def __init__(self, parts: Sequence[Stream], run: Run, state: Any | None) -> None:
+        self._parts = parts
+        self._run = run
+        self._waiting: dict[int, Any] = dict.fromkeys(range(len(parts))) if state is None else dict(state)
+        self._open: dict[int, Cursor] = {}
+
+    def _cursor(self, part: int) -> Cursor:
+        if part not in self._open:
+            run = self._run.of_source(part, derive(self._run.seed, Purpose.PART, part))
+            self._open[part] = self._parts[part]._open(run, self._waiting[part])
+        return self._open[part]
+
+    @property
+    def stride(self) -> int | None:
+        return self._cursor(next(iter(self._waiting))).stride if self._waiting else None
+
+    def read(self, count: int) -> Dataset | None:
+        chunks: list[Dataset] = []
+        while self._waiting and not chunks:
+            turns = list(self._waiting)[: count if self._run.shuffle else 1]
+            for turn, part in enumerate(turns):
+                chunk = self._cursor(part).read(count // len(turns) + (turn < count % len(turns)))
+                if chunk is None:
+                    self._open.pop(part).close()
+                    del self._waiting[part]
+                    continue
+                chunks.append(chunk)
+                if self._run.shuffle:
+                    self._waiting[part] = self._waiting.pop(part)
+        return joined(chunks) if chunks else None
+
+    def state(self) -> Any:
+        return [
+            [part, self._open[part].state() if part in self._open else held] for part, held in self._waiting.items()
+        ]
+
+    def close(self) -> None:
+        with ExitStack() as stack:
+            for cursor in self._open.values():
+                stack.callback(cursor.close)
+
 
 COUNTED_EPOCHS = 1 << 32  # a later one is a hash, from `repeat`, and has no epochs before it to follow on from
 
@@ -35,7 +100,7 @@ class MixedStream(Stream):
         return all(part._seeks for part in self._parts)
 
     def _open(self, run: Run, state: Any | None) -> Cursor:
-        return _Cursor(self, run, state)
+        return _MixCursor(self, run, state)
 
     def _identity(self) -> Identity:
         parts = (tuple(part._identity()) for part in self._parts)
@@ -45,7 +110,7 @@ class MixedStream(Stream):
         return f"mix({', '.join(part._describe() for part in self._parts)})"
 
 
-class _Cursor:
+class _MixCursor:
     """Its state is the count of rows in this epoch, whether a source has run out, and each source's state."""
 
     def __init__(self, mix: MixedStream, run: Run, state: Any | None) -> None:
@@ -60,7 +125,7 @@ class _Cursor:
 
     @property
     def stride(self) -> int | None:
-        return None if self._mix._traits.user_code else steady.ROWS
+        return None if self._mix._traits.user_code else cursors.FIXED_READ_ROWS
 
     def read(self, count: int) -> Dataset | None:
         if self._error is not None:
@@ -105,7 +170,9 @@ class _Cursor:
             else:
                 run = replace(run, shuffle=True, epoch=0 if run.epoch < COUNTED_EPOCHS else run.epoch)
                 state = state or _after(part, run, mix._blend.counts(self._first)[owner])
-                self._open[owner] = Steady(Repeated(part, None)._open(run, Steady.inner_state(state)), state)
+                self._open[owner] = FixedReadCursor(
+                    Repeated(part, None)._open(run, FixedReadCursor.inner_state(state)), state
+                )
         return self._open[owner]
 
     def state(self) -> Any:
@@ -124,7 +191,7 @@ def _after(stream: Stream, run: Run, rows: int) -> Any:
     with closing(Repeated(stream, 1)._open(run, None)) as lap:
         while passed < rows:
             before = lap.state()
-            if (chunk := lap.read(steady.ROWS)) is None:
+            if (chunk := lap.read(cursors.FIXED_READ_ROWS)) is None:
                 laps, rest = divmod(rows, passed) if passed else (0, 0)
                 return [rest, Repeated.start_of(laps)]
             if passed + len(chunk) >= rows:

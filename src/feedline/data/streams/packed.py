@@ -6,18 +6,18 @@ import numpy as np
 
 from feedline.columns.block import Block
 from feedline.columns.memory import Array
-from feedline.columns.spans import offsets_of
+from feedline.columns.ragged import offsets_of
 from feedline.data.dataset import Dataset
-from feedline.data.mapped import Mapped
-from feedline.data.packed import Packed
-from feedline.data.packing import Packing
+from feedline.data.datasets.mapped import Mapped
+from feedline.data.datasets.packed import Packed
 from feedline.data.stream import Cursor, Run, Stream
-from feedline.data.streams import steady
+from feedline.data.streams import cursors
 from feedline.data.streams.chunks import computed, joined, pieces
+from feedline.data.streams.cursors import FixedReadCursor
 from feedline.data.streams.derived import Derived
-from feedline.data.streams.steady import Steady
+from feedline.data.transforms.packing import Packing
 from feedline.errors import Place
-from feedline.plan.packing import Cut, Whole
+from feedline.plan.packing import BestFitIndex, SplitIndex
 
 # Whole documents are packed in windows of at least this many sequences' worth of tokens. It never changes.
 WINDOW = 256
@@ -30,8 +30,8 @@ class PackedStream(Derived):
         self._traits = parent._traits.repacked()
 
     def _open(self, run: Run, state: Any | None) -> Cursor:
-        count, first, origin = Steady.inner_state(state) or (0, 0, None)
-        return Steady(_Windows(self._parent._open(run, origin), self._how, run, count, first), state)
+        count, first, origin = FixedReadCursor.inner_state(state) or (0, 0, None)
+        return FixedReadCursor(_PackCursor(self._parent._open(run, origin), self._how, run, count, first), state)
 
 
 class _Read(NamedTuple):
@@ -43,8 +43,10 @@ class _Read(NamedTuple):
     origin: Any
 
 
-class _Chunk(Packed):
-    def __init__(self, documents: Dataset, how: Packing, index: Whole | Cut, first: int, sources: str) -> None:
+class _PackedChunk(Packed):
+    def __init__(
+        self, documents: Dataset, how: Packing, index: BestFitIndex | SplitIndex, first: int, sources: str
+    ) -> None:
         super().__init__(documents, how, index, measured=True)
         self._first, self._sources = first, sources
 
@@ -55,7 +57,7 @@ class _Chunk(Packed):
         return Place(None, "sequence", self._number(index)).within(self._sources)
 
 
-class _Windows:
+class _PackCursor:
     """Gives the sequences of one window at a time, whatever count is asked for.
 
     Its state is the count of sequences so far, how many tokens of the held reads they have passed, and the place of
@@ -80,14 +82,16 @@ class _Windows:
         how = self._how
         self._fill(how.length if how.split else WINDOW * how.length)
         lengths = np.concatenate([np.zeros(0, np.int64), *(read.lengths for read in self._held)])
-        index = self._cut(lengths) if how.split else Whole.of(lengths, how.length)
+        index = self._cut(lengths) if how.split else BestFitIndex.of(lengths, how.length)
         if not len(index):
             if self._error is not None:
                 raise self._error
             return None
-        chunk = _Chunk(joined([read.documents for read in self._held]), how, index, self._count, self._run.sources)
+        chunk = _PackedChunk(
+            joined([read.documents for read in self._held]), how, index, self._count, self._run.sources
+        )
         self._count += len(index)
-        self._first += len(index) * index.step if isinstance(index, Cut) else int(lengths.sum())
+        self._first += len(index) * index.step if isinstance(index, SplitIndex) else int(lengths.sum())
         while self._held and self._first >= self._held[0].tokens:
             self._first -= self._held.pop(0).tokens
         return chunk
@@ -95,7 +99,7 @@ class _Windows:
     def state(self) -> Any:
         return [self._count, self._first, self._held[0].origin if self._held else self._inner.state()]
 
-    def _cut(self, lengths: Array) -> Cut:
+    def _cut(self, lengths: Array) -> SplitIndex:
         """The full sequences; and at the end a short one, if it has a token that no other has."""
         length, overlap = self._how.length, self._how.overlap
         offsets = offsets_of(lengths)
@@ -104,7 +108,7 @@ class _Windows:
             count = (tokens - overlap) // (length - overlap)
         else:
             count = int(self._error is None and tokens > (overlap if self._count else 0))
-        return Cut(offsets, length, length - overlap, count, self._first)
+        return SplitIndex(offsets, length, length - overlap, count, self._first)
 
     def _fill(self, wanted: int) -> None:
         """Hold that many tokens that are in no sequence yet, unless the stream ends or fails first."""
@@ -112,7 +116,7 @@ class _Windows:
         while tokens < wanted and not self._ended:
             origin = self._inner.state()
             try:
-                chunk = self._inner.read(steady.ROWS)
+                chunk = self._inner.read(cursors.FIXED_READ_ROWS)
                 if chunk is None:
                     self._ended = True
                     return

@@ -12,7 +12,7 @@ from feedline.columns import arrow
 from feedline.columns.block import Block, naming
 from feedline.columns.column import Column
 from feedline.columns.layout import Name
-from feedline.columns.spans import Spans
+from feedline.columns.ragged import Spans
 from feedline.data.request import Request
 from feedline.data.transforms.transform import Classes, Transform
 from feedline.errors import DataError, blame, quoted
@@ -27,6 +27,7 @@ class EncodeLabels(Transform):
     listed: bool = field(default=False, repr=False)  # the rows hold lists, which no rows of JSON or objects can show
 
     _kind = "encode_labels"
+    _spelling = "EncodeLabels(name, labels)"
 
     @property
     def _reads(self) -> tuple[Name, ...]:

@@ -17,6 +17,7 @@ class Keep(Transform):
 
     _kind = "keep"
     _itemwise = True
+    _spelling = "Keep(names)"
 
     @property
     def _reads(self) -> tuple[Name, ...]:
@@ -40,6 +41,7 @@ class Rename(Transform):
 
     _kind = "rename"
     _itemwise = True
+    _spelling = "Rename(names)"
 
     @property
     def _reads(self) -> tuple[Name, ...]:
@@ -67,6 +69,7 @@ class WithIndex(Transform):
 
     _kind = "with_index"
     _numbers_rows = True
+    _spelling = "WithIndex(name)"
 
     @property
     def _writes(self) -> tuple[Name, ...]:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, TypeVar
 
 from feedline.columns.block import Block
 from feedline.columns.layout import Name
+from feedline.data.identity import spelled
 from feedline.data.pickling import Picklable
 from feedline.data.request import Request
 
@@ -62,4 +63,4 @@ class Transform(Picklable, ABC):
 
     def _signature(self) -> str:
         """Its visible settings, for the name of a saved cache."""
-        return self._kind if self._runs_user_code else repr(self)
+        return self._kind if self._runs_user_code else spelled(self)

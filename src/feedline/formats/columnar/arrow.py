@@ -28,6 +28,7 @@ class Arrow(ColumnarFormat):
     """
 
     _suffixes: ClassVar[tuple[str, ...]] = (".arrow", ".arrows", ".feather", ".ipc")
+    _spelling = "Arrow(columns)"
 
     def _seeks(self, file: File) -> bool:
         if not super()._seeks(file):

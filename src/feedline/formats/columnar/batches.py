@@ -24,7 +24,7 @@ class BatchFile(Protocol):
 
 
 @dataclass(frozen=True)
-class Piece:
+class BatchSlice:
     """`first` is the index of its first row in the file."""
 
     batch: pa.RecordBatch
@@ -63,7 +63,7 @@ class BatchReader:
             self._source.close()
             raise
 
-    def read(self, count: int) -> Piece | None:
+    def read(self, count: int) -> BatchSlice | None:
         with self._explained():
             while not self._waiting:
                 mark, batch = next(self._batches, (0, None))
@@ -83,7 +83,7 @@ class BatchReader:
             arrays = [a if a.type == kind else a.cast(kind) for a, kind in zip(arrays, self.schema.types, strict=True)]
         self._since += len(batch)
         self._row += len(batch)
-        return Piece(pa.RecordBatch.from_arrays(arrays, schema=self.schema), self._row - len(batch))
+        return BatchSlice(pa.RecordBatch.from_arrays(arrays, schema=self.schema), self._row - len(batch))
 
     def state(self) -> list[int]:
         return [self._mark, self._since, self._row]

@@ -1,7 +1,8 @@
 """What Parquet and Arrow share: batches that Arrow decodes, as a Dataset or as a stream."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -12,22 +13,103 @@ import pyarrow as pa
 
 from feedline.columns import arrow
 from feedline.columns.block import Columns, join
+from feedline.columns.ragged import Spans
 from feedline.data.dataset import Dataset
+from feedline.data.datasets.stored import Stored, is_whole, write_blocks
+from feedline.data.datasets.table import Table
 from feedline.data.progress import progress
-from feedline.data.stored import Stored, is_whole, write_blocks
-from feedline.data.table import Table
 from feedline.errors import Place
-from feedline.formats import origins
-from feedline.formats.cells.schema import checked_names
-from feedline.formats.columnar.batches import BatchFile, BatchReader, common_schema
-from feedline.formats.columnar.shapes import as_columns, list_shapes
-from feedline.formats.columnar.stream import BatchOpener
-from feedline.formats.decoded import Decoded
-from feedline.formats.format import Format, Opener
-from feedline.formats.origins import Fingerprint, Origins, TooLarge
-from feedline.formats.records.index import IndexWriter, read_notes
+from feedline.formats import decoded
+from feedline.formats.cells import checked_names
+from feedline.formats.columnar.batches import BatchFile, BatchReader, BatchSlice, common_schema
+from feedline.formats.decoded import Decoded, FileOffsets, Fingerprint, TooLarge
+from feedline.formats.format import SAMPLE_BYTES, SAMPLE_FILES, SAMPLE_ROWS, STRIDE_BYTES, Format, Opener
+from feedline.formats.records.undecoded import IndexWriter, read_notes
 from feedline.storage.file import File
 from feedline.storage.publish import build_once
+
+Shapes = dict[str, tuple[int | None, ...]]
+
+
+def list_shapes(batches: Iterable[pa.RecordBatch]) -> Shapes:
+    """For each column of lists of numbers, their length at each depth, or None where it varies."""
+    lengths: defaultdict[str, defaultdict[int, set[int]]] = defaultdict(lambda: defaultdict(set))
+    for batch in batches:
+        for name, array in zip(batch.schema.names, batch.columns, strict=True):
+            if arrow.is_number(arrow.leaf_type(array.type)):
+                for depth in range(len(arrow.shape_of(array.type))):
+                    array = array.flatten() if depth else array
+                    found = arrow.list_lengths(array)
+                    lengths[name][depth].update((int(found.min()), int(found.max())) if len(found) else ())
+        if lengths and all(len(seen) > 1 for depths in lengths.values() for seen in depths.values()):
+            break
+    return {name: tuple(_only(seen) for seen in depths.values()) for name, depths in lengths.items()}
+
+
+def as_columns(batch: pa.RecordBatch | pa.Table, shapes: Shapes) -> Columns:
+    """A stream's shapes come from its first rows, so a batch may not have them."""
+    block = Columns({}, len(batch))
+    for name, array in zip(batch.schema.names, batch.columns, strict=True):
+        length, *inner = shapes.get(name, (None,))
+        column = arrow.from_arrow(array, square=False)
+        if inner and None not in inner and isinstance(column, pa.Array):
+            with suppress(pa.ArrowInvalid):
+                items = column.flatten().cast(arrow.shaped_type(arrow.leaf_type(column.type), inner))
+                column = arrow.from_arrow(arrow.with_values(column, items), square=False)
+        if isinstance(column, Spans) and length and (column.lengths == length).all():
+            column = column.values.reshape(len(column), length, *column.values.shape[1:])
+        block.data[name] = column
+    return block
+
+
+def _only(lengths: set[int]) -> int | None:
+    return max(lengths) or None if len(lengths) == 1 else None
+
+
+_MOST_ROWS = 1 << 15
+
+
+class BatchOpener(Opener):
+    def __init__(self, files: Sequence[File], reader: Callable[..., BatchReader]) -> None:
+        self._files, self._reader = files, reader
+        self._schema: pa.Schema | None = None
+        sample: list[pa.RecordBatch] = []
+        rows = size = 0
+        for file in files[:SAMPLE_FILES]:
+            if rows >= SAMPLE_ROWS or size >= SAMPLE_BYTES:
+                break
+            with closing(reader(file, self._schema)) as opened:
+                self._schema = opened.schema
+                while rows < SAMPLE_ROWS and size < SAMPLE_BYTES and (piece := opened.read(SAMPLE_ROWS - rows)):
+                    sample.append(piece.batch)
+                    rows, size = rows + len(piece), size + piece.batch.nbytes
+        self._shapes = list_shapes(sample)
+        self.stride = max(1, min(_MOST_ROWS, STRIDE_BYTES * rows // max(1, size)))
+
+    def open(self, number: int, state: list[int] | None) -> BatchReader:
+        return self._reader(self._files[number], self._schema, state)
+
+    def join(self, pieces: Sequence[tuple[int, BatchSlice]], first: int) -> Dataset:
+        batches = [piece.batch for _, piece in pieces]
+        if all(batch.schema == batches[0].schema for batch in batches):
+            block = as_columns(pa.Table.from_batches(batches), self._shapes)
+        else:
+            block = join([as_columns(batch, self._shapes) for batch in batches]).to_columns()
+        origins = FileOffsets.of([self._files[number] for number, _ in pieces], [len(batch) for batch in batches])
+        return _BatchChunk(block, origins, [piece.first for _, piece in pieces], first)
+
+
+class _BatchChunk(Table):
+    def __init__(self, block: Columns, pieces: FileOffsets, rows: list[int], first: int) -> None:
+        super().__init__(block)
+        self._pieces, self._rows, self._first = pieces, rows, first
+
+    def _locate(self, index: int) -> Place:
+        file, row = self._pieces.find(index)
+        return Place(file.name, "row", self._rows[int(self._pieces.numbers(index))] + row)
+
+    def _number(self, index: int) -> int:
+        return self._first + index
 
 
 @dataclass(frozen=True)
@@ -48,20 +130,22 @@ class ColumnarFormat(Format):
 
     def _read(self, files: Sequence[File]) -> Dataset:
         fingerprint = Fingerprint.of(self, files)
-        if sum(file.size for file in files) <= origins.SMALL_BYTES and not fingerprint.is_cached():
+        if sum(file.size for file in files) <= decoded.SMALL_BYTES and not fingerprint.is_cached():
             with suppress(TooLarge):
                 counts: list[int] = []
                 batches = list(_small(self._batches(files, self._schema(files), counts)))
                 shapes = list_shapes(batches)
                 rows = Table(join([as_columns(batch, shapes) for batch in batches]).to_columns())
-                return Decoded(rows, partial(_place, Origins.of(files, counts)), {}, fingerprint)
+                return Decoded(rows, partial(_place, FileOffsets.of(files, counts)), {}, fingerprint)
 
         folder = fingerprint.cache
         build_once(
             folder, partial(self._build, files), lambda at: bool(read_notes(at / "index")) and is_whole(at / "rows")
         )
         notes: Any = read_notes(folder / "index")
-        return Decoded(Stored(folder / "rows"), partial(_place, Origins.of(files, notes["counts"])), {}, fingerprint)
+        return Decoded(
+            Stored(folder / "rows"), partial(_place, FileOffsets.of(files, notes["counts"])), {}, fingerprint
+        )
 
     def _build(self, files: Sequence[File], folder: Path) -> None:
         folder.mkdir()
@@ -100,11 +184,11 @@ def _small(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     with closing(batches):  # type: ignore[type-var]
         for batch in batches:
             size += batch.nbytes
-            if size > origins.SMALL_BYTES:
+            if size > decoded.SMALL_BYTES:
                 raise TooLarge
             yield batch
 
 
-def _place(rows: Origins, index: int) -> Place:
+def _place(rows: FileOffsets, index: int) -> Place:
     file, row = rows.find(index)
     return Place(file.name, "row", row)

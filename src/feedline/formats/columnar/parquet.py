@@ -24,6 +24,7 @@ class Parquet(ColumnarFormat):
     """
 
     _suffixes: ClassVar[tuple[str, ...]] = (".parquet", ".pq", ".parq")
+    _spelling = "Parquet(columns)"
 
     def _batch_file(self, source: pa.NativeFile) -> BatchFile:
         return _ParquetFile(source)

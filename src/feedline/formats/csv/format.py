@@ -8,19 +8,16 @@ from typing import Any, ClassVar
 from feedline import arguments
 from feedline.columns.block import no_such_column
 from feedline.errors import DataError, quoted
-from feedline.formats.cells.schema import Schema, checked_names
-from feedline.formats.cells.tally import CellTally
+from feedline.formats.cells import CellTally, Schema, checked_names
 from feedline.formats.csv import dialect
-from feedline.formats.csv.header import column_names, count_titles, is_data, is_numbered
+from feedline.formats.csv.dialect import MAX_COLUMNS, Row, column_names, count_titles, is_data, is_numbered, sample_rows
 from feedline.formats.csv.parser import CsvParser
-from feedline.formats.csv.sample import MAX_COLUMNS, Row, sample_rows
 from feedline.formats.format import SAMPLE_BYTES
 from feedline.formats.records.format import RecordFormat
 from feedline.formats.records.parser import Parser, Start, Tally
 from feedline.formats.records.reader import MAX_RECORD_BYTES
 from feedline.formats.records.text import check_encoding, encoding_fault, read_head
-from feedline.storage.file import File
-from feedline.storage.names import data_suffix
+from feedline.storage.file import File, data_suffix
 
 _HEAD_BYTES = 1 << 16
 _HEAD_LINES = 20
@@ -73,6 +70,7 @@ class CSV(RecordFormat):
 
     _suffixes: ClassVar[tuple[str, ...]] = (".csv", ".tsv", ".tab", ".psv")
     _parser_type: ClassVar[type[Parser]] = CsvParser
+    _spelling = "CSV(columns, header, delimiter, quote, decimal, encoding, skip_rows, _schema)"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "columns", checked_names("columns", self.columns))

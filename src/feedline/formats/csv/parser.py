@@ -12,11 +12,10 @@ from feedline.columns import memory
 from feedline.columns.column import Column
 from feedline.columns.memory import Array
 from feedline.errors import Place, quoted
-from feedline.formats.cells.tally import CellTally
-from feedline.formats.cells.values import GAP, Values, add_misfits, column_major, is_number, to_dates, with_gaps
+from feedline.formats.cells import GAP, CellTally, Values, add_misfits, column_major, is_number, to_dates, with_gaps
 from feedline.formats.records.parser import Fault, Faults, Parser, Records, Tally, Types
 from feedline.formats.records.text import checked_strings, copy_spans, strings
-from feedline.kernels.kinds import NO_BYTE
+from feedline.kernels.parse.kinds import NO_BYTE
 
 PLAIN_BYTES = 1 << 18  # for less text than this, compiling another kernel would never pay
 PLAIN_SYNTAX = re.compile(r"""[,;\t| ]["']?\.""")  # a delimiter, a quote and a decimal mark that no number holds
@@ -48,7 +47,7 @@ class CsvParser(Parser):
     names: tuple[str, ...] = ()
 
     def scan(self, data: Array, final: bool, found: Array) -> tuple[int, int, int]:
-        from feedline.kernels.delimited import scan_lines
+        from feedline.kernels.parse.delimited import scan_lines
 
         result: tuple[int, int, int] = scan_lines(data, final, *self._syntax, False, found)
         return result
@@ -59,7 +58,7 @@ class CsvParser(Parser):
         return None
 
     def split(self, records: Records, width: int) -> Cells:
-        from feedline.kernels.delimited import split_cells
+        from feedline.kernels.parse.delimited import split_cells
 
         shape = (len(records), width)
         starts, ends = memory.empty((2, *shape), np.int64)
@@ -93,7 +92,7 @@ class CsvParser(Parser):
         numbers = set(kinds) <= {"float64", "int64"}
         if len(records.data) < PLAIN_BYTES or not numbers or not PLAIN_SYNTAX.fullmatch(syntax):
             return None
-        from feedline.kernels.plain_rows import parse_plain_rows
+        from feedline.kernels.parse.plain_rows import parse_plain_rows
 
         whole = np.array([kind == "int64" for kind in kinds])
         floats, unusual = column_major(len(kinds), len(records), np.float64), np.empty(len(records) // 16 + 2, np.int64)

@@ -1,9 +1,15 @@
-"""A dataset whose rows are files, read when they are fetched."""
+"""A dataset whose rows are the files of class folders, read when they are fetched."""
 
+import errno
 import io
 import os
-from collections.abc import Callable, Collection, Iterator
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,19 +19,129 @@ from feedline.columns.block import Columns, naming
 from feedline.columns.column import Column
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
-from feedline.columns.spans import offsets_of
+from feedline.columns.ragged import offsets_of
 from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity, digest, spread
+from feedline.data.progress import progress
 from feedline.data.request import Request
 from feedline.data.source import Traits
-from feedline.errors import DataError, Place, blame
-from feedline.formats.folders.listing import Listing
+from feedline.errors import DataError, Place, blame, quoted
+from feedline.formats.format import warn
 from feedline.formats.records.text import strings
+
+Wanted = Callable[[str], bool]  # takes a file's path
+
+# Not all that begins with "_", since cameras name photos so.
+_HIDDEN = re.compile(r"\.|__MACOSX$|@eaDir$")
+_NAMES_AT_ONCE = 1 << 14
+
+
+class Folder(NamedTuple):
+    """`name` is for messages; `path` survives a change of working folder. Both end in a separator."""
+
+    name: str
+    path: str
+
+
+@dataclass(frozen=True, eq=False)
+class Listing:
+    """Folder `i` has the label `labels[i]`, and the files from `firsts[i]`, whose `names` are relative to it."""
+
+    folders: Sequence[Folder]
+    firsts: Array
+    labels: Array
+    names: pa.Array
+    classes: list[str] | None
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def owners(self, indices: Array) -> Array:
+        return np.searchsorted(self.firsts, indices, side="right") - 1
+
+    def files(self, indices: Array) -> Iterator[tuple[Folder, str]]:
+        for index, owner in zip(indices.tolist(), self.owners(indices).tolist(), strict=True):
+            yield self.folders[owner], os.fsdecode(self.names[index].as_py())
+
+
+def list_classes(paths: Sequence[str], classes: Sequence[str] | None, wanted: Wanted, what: str) -> Listing:
+    """`paths` are folders of class folders, or else files, whose class is the folder that they lie in."""
+    groups = [group for path in paths if Path(path).is_dir() for group in _groups(path, wanted)]
+    groups += _by_parent(path for path in paths if not Path(path).is_dir() and wanted(path))
+    found = sorted({label for label, _, _ in groups if label is not None})
+    flat = [folder.name for label, folder, _ in groups if label is None]
+    if flat and (found or classes is not None):
+        raise DataError("expected a folder for each class in it, found none.", path=flat[0])
+    if classes is not None and (absent := [name for name in classes if name not in found]):
+        problem = f"classes lists {quoted(absent, 200)}, but the class folders are {quoted(found, 200)}."
+        if len(absent) == len(classes):
+            raise DataError(problem, path=paths[0])
+        warn([f"{paths[0]}: {problem}"])
+    order = found if classes is None else list(classes)
+    numbers = {name: number for number, name in enumerate([None] if flat else order)}
+    groups = [group for group in groups if group[0] in numbers]
+    with progress(f"listing {paths[0]}", None) as advance:
+        names = [_sorted(files, advance) for _, _, files in groups]
+    if not any(map(len, names)):
+        raise FileNotFoundError(errno.ENOENT, f"No {what} in", paths[0])
+    return Listing(
+        [folder for _, folder, _ in groups],
+        offsets_of([len(part) for part in names]),
+        np.array([numbers[label] for label, _, _ in groups], np.int64),
+        pa.concat_arrays(names),
+        None if flat else order,
+    )
+
+
+def visible(folder: str) -> Iterator[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        yield from (entry for entry in entries if not _HIDDEN.match(entry.name))
+
+
+def walk(folder: str, wanted: Wanted, above: tuple[str, ...] = ()) -> Iterator[str]:
+    """The files at any depth, as relative paths with "/", so that they sort alike on every system."""
+    real = os.path.realpath(folder)
+    if real in above:  # a link that leads in a circle
+        return
+    for entry in visible(folder):
+        if entry.is_dir():
+            yield from (f"{entry.name}/{name}" for name in walk(entry.path, wanted, (*above, real)))
+        elif wanted(entry.path):
+            yield entry.name
+
+
+def _groups(root: str, wanted: Wanted) -> list[tuple[str | None, Folder, Iterable[str]]]:
+    classes = sorted((entry.name, entry.path) for entry in visible(root) if entry.is_dir())
+    if not classes:
+        return [(None, _folder(root), walk(root, wanted))]
+    return [(name, _folder(path), walk(path, wanted, (os.path.realpath(root),))) for name, path in classes]
+
+
+def _by_parent(files: Iterable[str]) -> list[tuple[str | None, Folder, Iterable[str]]]:
+    parents: dict[Path, list[str]] = {}
+    for file in map(Path, files):
+        parents.setdefault(file.parent, []).append(file.name)
+    return [(parent.absolute().name, _folder(str(parent)), names) for parent, names in parents.items()]
+
+
+def _folder(name: str) -> Folder:
+    return Folder(f"{Path(name)}{os.sep}", f"{Path(name).absolute()}{os.sep}")
+
+
+def _sorted(names: Iterable[str], advance: Callable[[int], None]) -> pa.Array:
+    encoded = map(os.fsencode, names)
+    parts = [strings(np.empty(0, np.uint8), np.zeros(1, np.int64), binary=True)]
+    while some := list(islice(encoded, _NAMES_AT_ONCE)):
+        offsets = offsets_of([len(name) for name in some])
+        parts.append(strings(np.frombuffer(b"".join(some), np.uint8), offsets, binary=True))
+        advance(len(some))
+    return pa.concat_arrays(parts).sort()
+
 
 _SAMPLE_BYTES = 4096
 
 
-class Files(Dataset):
+class FolderDataset(Dataset):
     """`convert` makes the column `name` from the files' bytes. Without a name, no file is read."""
 
     def __init__(self, listing: Listing, name: str | None, convert: Callable[[pa.Array], Column], options: str) -> None:
@@ -46,7 +162,7 @@ class Files(Dataset):
 
     def _only(self, names: Collection[Name]) -> Dataset:
         needed = self._name is None or self._name in names
-        return self if needed else Files(self._listing, None, self._convert, self._options)
+        return self if needed else FolderDataset(self._listing, None, self._convert, self._options)
 
     def _locate(self, index: int) -> Place:
         ((folder, name),) = self._listing.files(np.array([index]))

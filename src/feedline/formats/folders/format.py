@@ -14,15 +14,15 @@ import numpy as np
 import pyarrow as pa
 
 from feedline.columns.column import Column
-from feedline.columns.spans import offsets_of
+from feedline.columns.ragged import offsets_of
 from feedline.data.dataset import Dataset
+from feedline.data.identity import spelled
 from feedline.errors import DataError, blame, quoted
-from feedline.formats.folders.dataset import Files
-from feedline.formats.folders.listing import list_classes, visible, walk
+from feedline.formats.folders.dataset import FolderDataset, list_classes, visible, walk
 from feedline.formats.format import warn
 from feedline.formats.records.text import NAME_THE_ENCODING, check_encoding, strings
-from feedline.storage.names import data_suffix
-from feedline.storage.paths import Source, find_paths, items_of
+from feedline.storage.file import data_suffix
+from feedline.storage.paths import PathSpec, find_paths, items_of
 from feedline.storage.remote.address import Address, is_url
 
 _IMAGE_SUFFIXES = {"jpg", "jpeg", "jpe", "jfif", "png", "webp", "gif", "bmp", "tif", "tiff", "ppm", "pgm", "pbm"}
@@ -55,9 +55,9 @@ class FolderFormat(ABC):
     def _convert(self, contents: pa.Array) -> Column:
         return contents
 
-    def _dataset(self, source: Source) -> Dataset:
+    def _dataset(self, source: PathSpec) -> Dataset:
         listing = list_classes(find_paths(source), self.classes, self._wanted, f"{self._column} files")
-        return Files(listing, self._column, self._convert, repr(self))
+        return FolderDataset(listing, self._column, self._convert, spelled(self))
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,7 @@ class ImageFolder(FolderFormat):
     """
 
     _column: ClassVar[str] = "image"
+    _spelling = "ImageFolder(classes)"
 
     def _wanted(self, path: str) -> bool:
         if _named_as_image(path):
@@ -89,7 +90,7 @@ class ImageFolder(FolderFormat):
         with io.FileIO(path) as handle:
             return IMAGE_BYTES.match(handle.read(12)) is not None
 
-    def _dataset(self, source: Source) -> Dataset:
+    def _dataset(self, source: PathSpec) -> Dataset:
         dataset = super()._dataset(source)
         for root in find_paths(source) if dataset.classes and self.classes is None else ():
             entries = visible(root) if Path(root).is_dir() else ()
@@ -121,6 +122,7 @@ class TextFolder(FolderFormat):
     encoding: str = "utf-8"
 
     _column: ClassVar[str] = "text"
+    _spelling = "TextFolder(classes, encoding)"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -144,14 +146,14 @@ class TextFolder(FolderFormat):
         return strings(np.frombuffer(b"".join(texts), np.uint8), offsets_of([len(text) for text in texts]))
 
 
-def holds_images(source: Source, others: Iterable[str], options: Mapping[str, Any]) -> bool:
+def holds_images(source: PathSpec, others: Iterable[str], options: Mapping[str, Any]) -> bool:
     """Whether it is a folder of mostly images, with no file of the `others` suffixes beside the class folders."""
     if not isinstance(source, str | os.PathLike):
         return False
     top: Iterable[str]
     (root,) = items_of(source)
     if is_url(root):
-        from feedline.storage.remote.folders import glance
+        from feedline.storage.remote.listing import glance
 
         address = Address.parse(root, options)
         top, names = ([], iter(())) if data_suffix(address.name) in others else glance(address)

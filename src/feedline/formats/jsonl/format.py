@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar
 
-from feedline.formats.cells.schema import Schema, checked_names
-from feedline.formats.jsonl.parser import JsonParser
-from feedline.formats.jsonl.tally import JsonTally
+from feedline.formats.cells import Schema, checked_names
+from feedline.formats.jsonl.parser import JsonParser, JsonTally
 from feedline.formats.records.format import RecordFormat
 from feedline.formats.records.parser import Parser, Start, Tally
 from feedline.formats.records.text import check_encoding, read_head
@@ -38,6 +37,7 @@ class JSONL(RecordFormat):
 
     _suffixes: ClassVar[tuple[str, ...]] = (".jsonl", ".ndjson", ".jsonlines", ".json")
     _parser_type: ClassVar[type[Parser]] = JsonParser
+    _spelling = "JSONL(columns, encoding, _schema)"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "columns", checked_names("columns", self.columns))

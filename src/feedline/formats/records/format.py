@@ -1,18 +1,151 @@
-"""A format of records, and the stream that is built from its parsers."""
+"""A format of records, as a Dataset (decoded into memory or the cache, or indexed in place) and as a stream."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import ClassVar
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import astuple
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar
 
+import numpy as np
+
+from feedline.columns.block import Columns, join
+from feedline.columns.memory import Array
 from feedline.data.dataset import Dataset
-from feedline.formats.format import STRIDE_BYTES, Format, Opener
-from feedline.formats.records.loading import load
-from feedline.formats.records.parser import MOST_CELLS, Parser, Records, Start, Tally
+from feedline.data.datasets.stored import Stored, is_whole, write_blocks
+from feedline.data.datasets.table import Table
+from feedline.data.progress import progress
+from feedline.errors import DataError
+from feedline.formats import decoded
+from feedline.formats.decoded import Decoded, FileOffsets, Fingerprint, TooLarge
+from feedline.formats.format import STRIDE_BYTES, Format, Opener, warn
+from feedline.formats.records.parser import MOST_CELLS, ColumnType, Fault, Faults, Parser, Records, Start, Tally
 from feedline.formats.records.reader import CHUNK_RECORDS, RecordReader
-from feedline.formats.records.survey import survey
-from feedline.formats.records.undecoded import Undecoded
+from feedline.formats.records.survey import Findings, survey
+from feedline.formats.records.undecoded import (
+    Index,
+    Indexed,
+    IndexWriter,
+    Positions,
+    RecordDecoder,
+    Undecoded,
+    decode,
+    entries_of,
+    open_index,
+    read_notes,
+)
+from feedline.storage.compression import compression_of, is_utf8
 from feedline.storage.file import File
+from feedline.storage.publish import build_once
 from feedline.storage.remote.address import is_url
+
+
+def load(format: "RecordFormat", files: Sequence[File]) -> Dataset:
+    fingerprint = Fingerprint.of(format, files)
+    in_place = is_utf8(format._encoding) and not any(map(compression_of, files))
+    if sum(file.size for file in files) <= decoded.SMALL_BYTES and (in_place or not fingerprint.is_cached()):
+        with suppress(TooLarge):
+            return _in_memory(format, files, fingerprint)
+    return (_indexed if in_place else _cached)(format, files, fingerprint)
+
+
+def _in_memory(format: "RecordFormat", files: Sequence[File], fingerprint: Fingerprint) -> Dataset:
+    entries: list[Array] = []
+    findings = _survey_all(format, files, entries.append, decoded.SMALL_BYTES)
+    faults: Faults = {}
+    rows = Table(join(list(_blocks(format, files, findings, faults))).to_columns())
+    warn(findings.warnings)
+    positions = Positions(FileOffsets.of(files, findings.counts), Index(np.concatenate(entries)), format._parser_type)
+    return Decoded(rows, positions, faults, fingerprint)
+
+
+def _indexed(format: "RecordFormat", files: Sequence[File], fingerprint: Fingerprint) -> Dataset:
+    def build(path: Path) -> None:
+        with path.open("wb") as handle:
+            writer = IndexWriter(handle)
+            writer.finish(_notes(_survey_all(format, files, writer.add)))
+
+    path = fingerprint.cache.with_suffix(".index")
+    notes = _built(path, build, read_notes)
+    parsers = [format._parser_type.from_json(fields) for fields in notes["parsers"]]
+    types = {name: ColumnType(*fields) for name, fields in notes["types"].items()}
+    decoder = RecordDecoder(parsers, np.array(notes["groups"]), types)
+    return Indexed(_positions(format, files, path, notes), decoder, fingerprint)
+
+
+def _cached(format: "RecordFormat", files: Sequence[File], fingerprint: Fingerprint) -> Dataset:
+    def build(folder: Path) -> None:
+        folder.mkdir()
+        with (folder / "index").open("wb") as handle:
+            writer, faults = IndexWriter(handle), Faults()
+            findings = _survey_all(format, files, writer.add)
+            write_blocks(folder / "rows", _blocks(format, files, findings, faults))
+            writer.finish(_notes(findings) | {"faults": list(faults.items())})
+
+    folder = fingerprint.cache
+    notes = _built(folder, build, lambda folder: read_notes(folder / "index") if is_whole(folder / "rows") else None)
+    faults = {index: Fault(*fault) for index, fault in notes["faults"]}
+    return Decoded(Stored(folder / "rows"), _positions(format, files, folder / "index", notes), faults, fingerprint)
+
+
+def _built(path: Path, build: Callable[[Path], None], check: Callable[[Path], dict[str, Any] | None]) -> dict[str, Any]:
+    notes = check(path)
+    if notes is None:
+        build_once(path, build, lambda path: check(path) is not None)
+        notes = check(path)
+    if notes is None:
+        raise DataError("this cache was damaged or deleted as soon as it was built. Check the disk.", path=str(path))
+    warn(notes["warnings"])
+    return notes
+
+
+def _notes(findings: Findings) -> dict[str, Any]:
+    decoder = RecordDecoder.of([start.parser for start in findings.starts], findings.types)
+    return {
+        "counts": findings.counts,
+        "parsers": [astuple(parser) for parser in decoder.parsers],  # type: ignore[call-overload]
+        "groups": decoder.groups.tolist(),
+        "types": findings.types,
+        "warnings": findings.warnings,
+    }
+
+
+def _positions(format: "RecordFormat", files: Sequence[File], path: Path, notes: dict[str, Any]) -> Positions:
+    index = open_index(path, sum(notes["counts"]))
+    return Positions(FileOffsets.of(files, notes["counts"]), index, format._parser_type)
+
+
+def _survey_all(
+    format: "RecordFormat", files: Sequence[File], keep: Callable[[Array], None], limit: float = float("inf")
+) -> Findings:
+    size = 0
+
+    def each(advance: Callable[[int], None], records: Records, offset: int, first: int) -> None:
+        nonlocal size
+        size += len(records.extent)
+        if size > limit:
+            raise TooLarge
+        keep(entries_of(records, offset, first))
+        advance(len(records.extent))
+
+    total = None if compression_of(files[0]) else sum(file.size for file in files)
+    with progress(f"scanning {files[0].name}", total) as advance:
+        return survey(format, files, partial(each, advance))
+
+
+def _blocks(format: "RecordFormat", files: Sequence[File], findings: Findings, faults: Faults) -> Iterator[Columns]:
+    """Every record, decoded. The bad ones are added to `faults`."""
+    done = 0
+    with progress(f"reading {files[0].name}", sum(findings.counts)) as advance:
+        for file, start in zip(files, findings.starts, strict=True):
+            with RecordReader(file, format._encoding, start) as reader:
+                while (records := reader.read(max(1, MOST_CELLS // len(findings.types)))) is not None:
+                    block, found = decode(start.parser, records, findings.types)
+                    faults.update({done + row: fault for row, fault in found.items()})
+                    done += len(block)
+                    advance(len(block))
+                    yield block
 
 
 class RecordFormat(Format):

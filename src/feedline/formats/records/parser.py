@@ -61,6 +61,10 @@ class ColumnType(NamedTuple):
     width: int | None = None
     loose: bool = False
 
+    @property
+    def _spelling(self) -> str:
+        return "ColumnType(kind, listed, declared, width, loose)"
+
 
 Types = dict[str, ColumnType]
 

@@ -11,7 +11,7 @@ from feedline.columns.memory import Array
 from feedline.errors import DataError, quoted
 from feedline.formats.records.parser import Fault, Faults, Records
 from feedline.formats.records.reader import MAX_RECORD_BYTES
-from feedline.kernels.kinds import NO_BYTE
+from feedline.kernels.parse.kinds import NO_BYTE
 from feedline.storage.compression import PlainBytes
 from feedline.storage.file import File
 
@@ -63,7 +63,7 @@ def copy_spans(
     data: Array, starts: Array, ends: Array, styles: Array | None = None, quote: int = NO_BYTE
 ) -> tuple[Array, Array]:
     """The spans' bytes end to end, and their offsets."""
-    from feedline.kernels.delimited import copy_text
+    from feedline.kernels.parse.delimited import copy_text
 
     starts, ends = np.ascontiguousarray(starts), np.ascontiguousarray(ends)
     styles = np.zeros(len(starts), np.uint8) if styles is None else np.ascontiguousarray(styles)

@@ -1,24 +1,102 @@
-"""Datasets that decode their records when they are fetched: from a stream's block, or from an indexed file."""
+"""Datasets that decode their records when they are fetched: from a stream's chunk, or from an indexed file."""
 
+import json
+import struct
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
+import pyarrow as pa
 
 from feedline.columns import memory
 from feedline.columns.block import Columns, join
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
-from feedline.columns.spans import offsets_of
+from feedline.columns.ragged import offsets_of
 from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity
 from feedline.data.request import Apart, Request
-from feedline.errors import Place, blame
-from feedline.formats.origins import Fingerprint, Origins
-from feedline.formats.records.index import Index
+from feedline.errors import DataError, Place, blame
+from feedline.formats.decoded import FileOffsets, Fingerprint
 from feedline.formats.records.parser import Faults, Parser, Records, Types
 from feedline.formats.records.text import encoding_fault
 from feedline.storage.file import File
+
+# `lead` is the record's line less its index in the file, which stays small where the line would not.
+ENTRY = np.dtype([("start", "<i8"), ("length", "<u4"), ("lead", "<u4")])
+_TAIL = struct.Struct("<QI")
+
+
+def entries_of(records: Records, offset: int, first: int) -> Array:
+    entries = np.empty(len(records), ENTRY)
+    entries["start"] = records.starts + offset
+    entries["length"] = records.ends - records.starts
+    entries["lead"] = records.lines - np.arange(first, first + len(records))
+    return entries
+
+
+class IndexWriter:
+    def __init__(self, handle: BinaryIO) -> None:
+        self._handle = handle
+        self._checksum = 0
+
+    def add(self, entries: Array) -> None:
+        self._write(entries.tobytes())
+
+    def finish(self, notes: dict[str, Any]) -> None:
+        text = json.dumps(notes, separators=(",", ":")).encode()
+        self._write(text)
+        self._handle.write(_TAIL.pack(len(text), self._checksum))
+
+    def _write(self, data: bytes) -> None:
+        self._checksum = zlib.crc32(data, self._checksum)
+        self._handle.write(data)
+
+
+@dataclass(frozen=True, eq=False)
+class Index:
+    """The entries: in memory, or mapped from `path`, and then pickled as that path."""
+
+    entries: Array
+    path: Path | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (Index, (self.entries,)) if self.path is None else (_reopen, (self.path, len(self.entries)))
+
+
+def read_notes(path: Path) -> dict[str, Any] | None:
+    """None if the index is absent or damaged."""
+    try:
+        with path.open("rb") as handle:
+            size = handle.seek(-_TAIL.size, 2)
+            length, expected = _TAIL.unpack(handle.read())
+            handle.seek(0)
+            checksum = 0
+            for done in range(0, size, 1 << 20):
+                checksum = zlib.crc32(handle.read(min(1 << 20, size - done)), checksum)
+            if checksum != expected or length > size:
+                return None
+            handle.seek(size - length)
+            notes = json.loads(handle.read(length))
+    except (OSError, ValueError):
+        return None
+    return notes if isinstance(notes, dict) else None
+
+
+def open_index(path: Path, count: int) -> Index:
+    with pa.memory_map(str(path)) as mapped:  # unlike Python's, Arrow's map outlives its file handle
+        return Index(np.frombuffer(mapped.read_buffer(), ENTRY, count), path)
+
+
+def _reopen(path: Path, count: int) -> Index:
+    try:
+        return open_index(path, count)
+    except (OSError, ValueError):
+        raise DataError("this index was deleted or cut while it was in use. Call read again.", path=str(path)) from None
+
 
 _GAP_BYTES = 512  # reading this much more is cheaper than another call
 
@@ -32,7 +110,7 @@ def decode(parser: Parser, records: Records, types: Types) -> tuple[Columns, Fau
 
 
 @dataclass(frozen=True, eq=False)
-class Decoder:
+class RecordDecoder:
     """Decodes records from any of some files. `groups[i]` is the place in `parsers` of file `i`'s parser."""
 
     parsers: Sequence[Parser]
@@ -40,7 +118,7 @@ class Decoder:
     types: Types
 
     @classmethod
-    def of(cls, parsers: Sequence[Parser], types: Types) -> "Decoder":
+    def of(cls, parsers: Sequence[Parser], types: Types) -> "RecordDecoder":
         places = {parser: place for place, parser in enumerate(dict.fromkeys(parsers))}
         return cls(list(places), np.array([places[parser] for parser in parsers]), types)
 
@@ -69,7 +147,7 @@ class Undecoded(Dataset):
     def __init__(self, pieces: Sequence[tuple[File, Parser, Records]], types: Types, first: int) -> None:
         self._first, self._types = first, types
         self._files, parsers, parts = zip(*pieces, strict=True)
-        self._decoder = Decoder.of(parsers, types)
+        self._decoder = RecordDecoder.of(parsers, types)
         self._numbers = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
         self._records: Records = parts[0]
         self._offsets = np.array([part.offset for part in parts])  # of the buffer, in each piece's file
@@ -118,7 +196,7 @@ class Undecoded(Dataset):
 class Positions:
     """The file and line of each row."""
 
-    origins: Origins
+    origins: FileOffsets
     index: Index
     parser: type[Parser]
 
@@ -131,7 +209,7 @@ class Positions:
 class Indexed(Dataset):
     """Large files, read in place."""
 
-    def __init__(self, positions: Positions, decoder: Decoder, fingerprint: Fingerprint) -> None:
+    def __init__(self, positions: Positions, decoder: RecordDecoder, fingerprint: Fingerprint) -> None:
         self._positions, self._decoder, self._fingerprint = positions, decoder, fingerprint
 
     def __len__(self) -> int:

@@ -7,17 +7,16 @@ import pyarrow as pa
 
 from feedline.columns import arrow, memory
 from feedline.columns.block import Columns, naming
-from feedline.columns.column import describe
+from feedline.columns.column import describe, storable
 from feedline.columns.memory import Array
 from feedline.columns.numbers import misfits
-from feedline.columns.spans import Spans, holder, offsets_of
-from feedline.columns.storable import storable
+from feedline.columns.ragged import Spans, holder, offsets_of
 from feedline.errors import DataError, blame, blamed, quoted
 from feedline.formats.records.reader import MAX_RECORD_BYTES
 from feedline.formats.tfrecord.columns import KINDS
 from feedline.formats.tfrecord.features import Feature
-from feedline.kernels import encoding, framing
-from feedline.kernels.examples import BYTES, FLOATS, INTS, KINDLESS
+from feedline.kernels.parse import examples, framing
+from feedline.kernels.parse.examples import BYTES, FLOATS, INTS, KINDLESS
 
 Message = list[Spans]
 
@@ -126,7 +125,7 @@ def _present(array: pa.Array) -> Array:
 
 def _varints(numbers: Array) -> tuple[Array, Array]:
     data, offsets = memory.empty(10 * len(numbers), np.uint8), np.empty(len(numbers) + 1, np.int64)
-    encoding.varints(numbers.view(np.uint64), data, offsets)
+    examples.varints(numbers.view(np.uint64), data, offsets)
     return data[: offsets[-1]].copy(), offsets
 
 
@@ -163,5 +162,5 @@ def _joined(message: Message) -> tuple[Array, Array]:
     offsets = offsets_of(_sizes(message))
     out, places = memory.empty(int(offsets[-1]), np.uint8), offsets[:-1].copy()
     for part in message:
-        encoding.append(part.values, np.ascontiguousarray(part.starts), np.ascontiguousarray(part.lengths), places, out)
+        examples.append(part.values, np.ascontiguousarray(part.starts), np.ascontiguousarray(part.lengths), places, out)
     return out, offsets

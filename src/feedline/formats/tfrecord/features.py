@@ -33,6 +33,8 @@ class FixedLenFeature:
     dtype: Any
     default_value: Any = None
 
+    _spelling = "FixedLenFeature(shape, dtype, default_value)"
+
     def __post_init__(self) -> None:
         sizes = self.shape if isinstance(self.shape, Iterable) else [self.shape]
         object.__setattr__(self, "shape", tuple(arguments.whole("each size in shape", size) for size in sizes))
@@ -53,6 +55,8 @@ class VarLenFeature:
     """
 
     dtype: Any
+
+    _spelling = "VarLenFeature(dtype)"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "dtype", _dtype(self.dtype))

@@ -1,9 +1,15 @@
 """How each format turns blocks of rows into bytes."""
 
+import bz2
+import io
 import json
+import lzma
+import os
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,15 +17,50 @@ import pyarrow as pa
 
 from feedline.columns import arrow
 from feedline.columns.block import Columns, naming
-from feedline.columns.column import describe
-from feedline.columns.storable import storable
+from feedline.columns.column import describe, storable
 from feedline.errors import DataError, at_row, blame, blamed, quoted
 from feedline.formats.columnar.format import ColumnarFormat
 from feedline.formats.columnar.parquet import Parquet
 from feedline.formats.jsonl.format import JSONL
 from feedline.formats.records.parser import MOST_CELLS
 from feedline.formats.tfrecord.format import TFRecord
-from feedline.formats.writing.output import Output
+
+# These may be packed a piece at a time, so that no shard holds a compressor of many MB. TensorFlow's two may not.
+_PIECEWISE: dict[str | None, Callable[[Any], Any]] = {
+    "zstd": lambda data: pa.compress(data, "zstd"),
+    "bz2": bz2.compress,
+    "xz": lzma.compress,
+}
+
+
+class OutputFile(io.RawIOBase):
+    def __init__(self, path: Path, compression: str | None) -> None:
+        path.touch()
+        self._path, self._compression = path, compression
+        self._deflater: Any = None
+        self._waiting: list[Any] = []
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self._waiting.append(data)
+        return memoryview(data).nbytes
+
+    def spill(self, last: bool = False) -> None:
+        pieces, self._waiting = self._waiting, []
+        if self._compression in _PIECEWISE:
+            pieces = [_PIECEWISE[self._compression](b"".join(pieces))]
+        elif self._compression:
+            self._deflater = self._deflater or zlib.compressobj(wbits=31 if self._compression == "gzip" else 15)
+            pieces = [self._deflater.compress(piece) for piece in pieces] + ([self._deflater.flush()] if last else [])
+        with self._path.open("r+b") as handle:  # "ab" would begin a file anew that somebody has deleted
+            handle.seek(0, os.SEEK_END)
+            handle.writelines(pieces)
+            if last:
+                self._deflater = None
+                handle.flush()
+                os.fsync(handle.fileno())  # the bytes before the name, in case of a power cut
 
 
 class Encoder(ABC):
@@ -29,9 +70,9 @@ class Encoder(ABC):
         """Called with each block before its rows are dealt to shards."""
 
     @abstractmethod
-    def add(self, block: Columns, output: Output) -> None: ...
+    def add(self, block: Columns, output: OutputFile) -> None: ...
 
-    def finish(self, output: Output) -> None:  # noqa: B027
+    def finish(self, output: OutputFile) -> None:  # noqa: B027
         """Write what ends the file."""
 
     def close(self) -> None:  # noqa: B027
@@ -42,7 +83,7 @@ class ExampleEncoder(Encoder):
     def __init__(self, format: TFRecord) -> None:
         self._features = format.features
 
-    def add(self, block: Columns, output: Output) -> None:
+    def add(self, block: Columns, output: OutputFile) -> None:
         from feedline.formats.tfrecord.encoding import encode
 
         for first, part in _parts(block, MOST_CELLS // 16):
@@ -56,7 +97,7 @@ class JsonEncoder(Encoder):
             raise ValueError("write takes no schema or encoding: it writes the columns' own types, in UTF-8")
         self._dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=_plain).encode
 
-    def add(self, block: Columns, output: Output) -> None:
+    def add(self, block: Columns, output: OutputFile) -> None:
         for first, part in _parts(Columns(block.data, len(block)), MOST_CELLS // 256):
             with shifted(first):
                 output.write(b"".join(self._line(row, number) for number, row in enumerate(part.to_rows())))
@@ -82,19 +123,19 @@ class BatchEncoder(Encoder):
     def __init__(self, format: ColumnarFormat, varying: bool) -> None:
         self._parquet, self._varying = isinstance(format, Parquet), varying
         self._schema: pa.Schema | None = None
-        self._writers: dict[Output, Any] = {}
+        self._writers: dict[OutputFile, Any] = {}
 
     def see(self, block: Columns) -> None:
         if self._schema is None:
             types = {name: array.type for name, array in _arrays(block).items()}
             self._schema = pa.schema({str(name): _ragged(t) if self._varying else t for name, t in types.items()})
 
-    def add(self, block: Columns, output: Output) -> None:
+    def add(self, block: Columns, output: OutputFile) -> None:
         assert self._schema is not None
         arrays = [_as(array, self._schema.field(str(name)).type, name) for name, array in _arrays(block).items()]
         self._writer(output).write_batch(pa.RecordBatch.from_arrays(arrays, schema=self._schema))
 
-    def finish(self, output: Output) -> None:
+    def finish(self, output: OutputFile) -> None:
         self._writer(output).close()
         del self._writers[output]
 
@@ -102,7 +143,7 @@ class BatchEncoder(Encoder):
         for writer in self._writers.values():
             writer.close()
 
-    def _writer(self, output: Output) -> Any:
+    def _writer(self, output: OutputFile) -> Any:
         if output not in self._writers and self._parquet:
             import pyarrow.parquet
 

@@ -1,25 +1,138 @@
 """`write`: from rows to files, which appear together or not at all."""
 
+import errno
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
+from itertools import accumulate, pairwise
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from feedline import arguments
-from feedline.data.adapters import as_dataset
-from feedline.data.stream import Stream
-from feedline.errors import quoted
+from feedline.columns.block import Columns, join
+from feedline.data import blaming, scanning
+from feedline.data.dataset import Dataset
+from feedline.data.datasets.adapters import as_dataset
+from feedline.data.progress import progress
+from feedline.data.request import Request
+from feedline.data.stream import Run, Stream
+from feedline.data.streams.sources import DatasetStream
+from feedline.errors import DataError, Place, at_row, blamed, quoted
 from feedline.formats.columnar.format import ColumnarFormat
 from feedline.formats.detect import BY_SUFFIX
 from feedline.formats.format import Format
 from feedline.formats.jsonl.format import JSONL
 from feedline.formats.tfrecord.format import TFRecord
-from feedline.formats.writing.encoders import BatchEncoder, Encoder, ExampleEncoder, JsonEncoder
-from feedline.formats.writing.output import Output
-from feedline.formats.writing.shards import deal, shard_names
-from feedline.storage.destination import destination_of
-from feedline.storage.names import data_suffix, named_compression
+from feedline.formats.writing.encoders import (
+    BatchEncoder,
+    Encoder,
+    ExampleEncoder,
+    JsonEncoder,
+    OutputFile,
+    rows_of,
+    shifted,
+)
+from feedline.storage.destination import Destination, destination_of
+from feedline.storage.file import SHARD, data_suffix, named_compression
 from feedline.storage.remote.address import checked_options
+
+PIECE_BYTES = 1 << 22  # fetched at once
+BLOCK_BYTES = 1 << 25  # encoded at once, and so a row group of Parquet
+
+
+def blocks(rows: Dataset | Stream, advance: Callable[[int], None]) -> Generator[Columns, None, None]:
+    waiting: list[Columns] = []
+    names, size = None, 0
+    with closing(_pieces(DatasetStream(rows) if isinstance(rows, Dataset) else rows)) as pieces:
+        for piece in pieces:
+            names = names or list(piece.data)
+            if piece.data.keys() != set(names):
+                found = f"{quoted(names, 200)}, but later ones have {quoted(list(piece.data), 200)}"
+                raise DataError(f"the first rows have the columns {found}. Give all the same, with None for a gap.")
+            waiting.append(Columns({name: piece.data[name] for name in names}, len(piece)))
+            size += piece.nbytes
+            advance(len(piece))
+            if size >= BLOCK_BYTES:
+                block, waiting, size = join(waiting).to_columns(), [], 0
+                yield block
+    if waiting:
+        yield join(waiting).to_columns()
+
+
+def _pieces(rows: Stream) -> Generator[Columns, None, None]:
+    """They grow from one row, since a row may be an image."""
+    count, most = 1, scanning.BLOCK if rows._traits.user_code else 16 * scanning.BLOCK
+    with closing(rows._open(Run(batch_rows=scanning.BLOCK), None)) as cursor:
+        while (chunk := cursor.read(count)) is not None:
+            count = min(most, 4 * count)
+            if len(indices := np.arange(len(chunk))):
+                with blaming.pointing(chunk, indices):
+                    piece = chunk._fetch(Request(indices)).to_columns()
+                count = max(1, min(count, PIECE_BYTES * len(piece) // max(1, piece.nbytes)))
+                yield piece
+
+
+def shard_names(destination: Destination, shards: int) -> list[str]:
+    name, entries = destination.name, destination.entries
+    if name in ("", "..") or entries.get(name):
+        raise IsADirectoryError(errno.EISDIR, "Name a file in this folder", destination.shown(name))
+    stem = Path(name).stem if named_compression(name) else name
+    if (suffix := data_suffix(name)) in BY_SUFFIX:
+        stem = name[: name.lower().rfind(suffix)]
+    ending = name.removeprefix(stem)
+    names = [name] if shards == 1 else [f"{stem}-{number:05}-of-{shards:05}{ending}" for number in range(shards)]
+    pattern = re.compile(re.escape(stem) + SHARD + re.escape(ending))
+    if stale := set(filter(pattern.fullmatch, entries)) - set(names):
+        problem = "Shards of another count are there, and would be read with the new files. Delete those like"
+        raise FileExistsError(errno.EEXIST, problem, destination.shown(min(stale)))
+    return names
+
+
+def deal(rows: Dataset | Stream, encoder: Encoder, outputs: list[OutputFile], name: str) -> None:
+    total = len(rows) if isinstance(rows, Dataset) else None
+    done = finished = 0
+
+    def finish(stop: int) -> int:
+        for output in outputs[finished:stop]:
+            encoder.finish(output)
+            output.spill(last=True)
+        return max(finished, stop)
+
+    with progress(f"writing {name}", total) as advance, closing(blocks(rows, advance)) as source:
+        for block in source:
+            encoder.see(block)
+            for number, (start, stop) in enumerate(pairwise(_edges(done, len(block), total, len(outputs)))):
+                if start < stop:
+                    finished = finished if total is None else finish(number)
+                    try:
+                        with shifted(done + start):
+                            encoder.add(rows_of(block, start, stop), outputs[number])
+                    except DataError as error:
+                        raise _pointed(error, rows) from None
+                    outputs[number].spill()
+            done += len(block)
+    if done < len(outputs):
+        found = f"only {done:,} rows for {len(outputs):,} shards. Ask for fewer" if done else "no rows"
+        raise DataError(f"nothing was written, since the source has {found}.", path=name)
+    finish(len(outputs))
+
+
+def _edges(done: int, count: int, total: int | None, shards: int) -> list[int]:
+    """Where to cut the next `count` rows. With no total, each shard gets as many as if they were dealt one by one."""
+    if total is not None:
+        return [min(count, max(0, number * total // shards - done)) for number in range(shards + 1)]
+    shares = (len(range(number, done + count, shards)) - len(range(number, done, shards)) for number in range(shards))
+    return list(accumulate(shares, initial=0))
+
+
+def _pointed(error: DataError, rows: Dataset | Stream) -> DataError:
+    if (index := blamed(error)) is None:
+        return error
+    return (rows._locate(index) if isinstance(rows, Dataset) else Place(None, "row", index)).mark(at_row(error, None))
+
 
 Writable = TFRecord | JSONL | ColumnarFormat
 
@@ -62,7 +175,7 @@ def write(
     compression = _compression(shown, format)
     names = shard_names(destination, arguments.whole("shards", shards, least=1))
     with destination.staged(names) as folder, closing(encoder):
-        deal(rows, encoder, [Output(folder / name, compression) for name in names], shown)
+        deal(rows, encoder, [OutputFile(folder / name, compression) for name in names], shown)
     return [destination.shown(name) for name in names]
 
 

@@ -1,19 +1,20 @@
-"""From a URL to its files. Not by fsspec's `glob` or `find`, which leave out a folder whose listing fails."""
+"""From a URL to its files."""
 
 import errno
 import glob
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from feedline.storage.names import is_data_name, is_stray, of_format
+from feedline.storage.file import is_data_name, is_stray, of_format
+from feedline.storage.remote import listing
 from feedline.storage.remote.address import Address
 from feedline.storage.remote.drivers import Facts, driver
-from feedline.storage.remote.file import RemoteFile, describe
-from feedline.storage.remote.parallel import each
-from feedline.storage.remote.retries import retried
+from feedline.storage.remote.file import Progress, RemoteFile, describe, mirror
+from feedline.storage.remote.retries import each, retried
 
 _DEEPEST = 64  # links on index pages may lead in a circle
 
@@ -105,3 +106,33 @@ def children(folders: Sequence[Entry]) -> list[Entry]:
         return [Entry(address.child(name), facts) for name, facts in listed.items() if name not in ("", ".", "..")]
 
     return [entry for entries in each(of, folders) for entry in entries]
+
+
+def copied(address: Address, progress: Progress) -> list[str]:
+    """The local paths of the folders or files that it names."""
+    named = listing.matches(address)
+    inside = listing.below([entry for entry in named if entry.facts.folder], lambda name: not name.startswith("."))
+    entries = [entry for entry in named + inside if not entry.facts.folder]
+    if not entries:
+        raise listing.no_files(address)
+    folder = mirror(dict(zip((entry.parts for entry in entries), listing.files(entries), strict=True)), progress)
+    return [str(path) for entry in named if (path := folder.joinpath(*entry.parts)).exists()]
+
+
+def glance(address: Address) -> tuple[list[str], Iterator[str]]:
+    """The names of the files that lie in a folder itself, and, listed as they are needed, of those at any depth."""
+    with suppress(FileNotFoundError):
+        if listing.first_wildcard(address) is None and (root := listing.matches(address)[0]).facts.folder:
+            top = listing.children([root])
+            return [entry.base for entry in top if not entry.facts.folder], _names(top, 8)
+    return [], iter(())
+
+
+def _names(entries: list[Entry], depth: int) -> Iterator[str]:
+    for entry in entries:
+        if entry.base.startswith("."):
+            continue
+        if not entry.facts.folder:
+            yield entry.base
+        elif depth:
+            yield from _names(listing.children([entry]), depth - 1)

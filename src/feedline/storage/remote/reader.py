@@ -3,15 +3,74 @@
 import io
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from feedline.errors import DataError
 from feedline.executors.threads import Job, Pool
 from feedline.storage.remote.address import Address
-from feedline.storage.remote.drivers import Facts
-from feedline.storage.remote.transfer import Transfer
+from feedline.storage.remote.drivers import Body, Driver, Facts, driver
+from feedline.storage.remote.retries import retried
+
+_CHUNK_BYTES = 1 << 20
+
+
+class Transfer:
+    """For one thread at a time. Setting `stop` makes that thread give up."""
+
+    def __init__(self, address: Address, facts: Facts, stop: threading.Event) -> None:
+        self._address, self._facts, self._stop = address, facts, stop
+        self._driver: Driver | None = None
+        self._body: Body | None = None
+        self._at = 0  # the byte that the body gives next
+
+    def chunks(self, start: int, end: int | None) -> Iterator[bytes]:
+        """Without `end`, a file of unknown size to its end. Every chunk that arrives earns a new round of retries."""
+        while end is None or start < end:
+            chunk = retried(self._address.name, lambda: self._next(start, end), self._stop, known=True)  # noqa: B023
+            if not chunk:
+                return
+            start += len(chunk)
+            yield chunk
+
+    def close(self) -> None:
+        body, self._body = self._body, None
+        if body is not None:
+            body.close()
+
+    def _next(self, start: int, end: int | None) -> bytes:
+        try:
+            body = self._reaching(start, end)
+            while True:
+                before = self._at
+                chunk = body.read(min(_CHUNK_BYTES, start - before or (end or start + _CHUNK_BYTES) - start))
+                self._at += len(chunk)
+                if not chunk and end is not None:
+                    raise ConnectionResetError
+                if before == start or not chunk:
+                    return chunk
+        except BaseException:
+            self.close()
+            raise
+
+    def _reaching(self, start: int, end: int | None) -> Body:
+        """A server that ignores ranges sends the whole file, so its response serves all the later reads too."""
+        body = self._body
+        if body is not None and (self._at <= start if body.end is None else self._at == start < body.end):
+            return body
+        self.close()
+        self._driver = self._driver or driver(self._address, self._stop)
+        body = self._body = self._driver.request(start, end, self._facts.size)
+        self._at = body.start
+        if body.facts.contradict(self._facts):
+            problem = "the file changed since it was listed. Wait until it is written, then call read or stream again."
+            raise DataError(problem, path=self._address.name)
+        if body.start > start:
+            raise ConnectionResetError
+        return body
+
 
 FIRST_BYTES = 1 << 16
 MOST_BYTES = 1 << 22
@@ -19,7 +78,7 @@ _HELD_BYTES = 3 * MOST_BYTES
 
 
 @dataclass(eq=False)
-class _Window:
+class _ReadAhead:
     """`run` is the number of bytes that were read in order before it."""
 
     start: int
@@ -28,7 +87,7 @@ class _Window:
     data: Job[bytes]
 
 
-class Reader(io.RawIOBase):
+class RemoteReader(io.RawIOBase):
     """It holds several windows, since Parquet reads its columns in turns. `head()` gives the first FIRST_BYTES."""
 
     def __init__(self, address: Address, size: int, version: str, head: Callable[[], bytes]) -> None:
@@ -37,7 +96,7 @@ class Reader(io.RawIOBase):
         self._stop = threading.Event()
         self._transfer = Transfer(address, Facts(False, size, version), self._stop)
         self._pool = Pool(1)
-        self._windows: list[_Window] = []
+        self._windows: list[_ReadAhead] = []
 
     def readable(self) -> bool:
         return True
@@ -71,7 +130,7 @@ class Reader(io.RawIOBase):
         self._windows.clear()
         super().close()
 
-    def _window(self, wanted: int) -> _Window:
+    def _window(self, wanted: int) -> _ReadAhead:
         position = self._position
         before = next((window for window in self._windows if window.end == position), None)
         if before is not None:
@@ -82,13 +141,13 @@ class Reader(io.RawIOBase):
             self._ask(window.end, 0, window)
         return window
 
-    def _holding(self, position: int) -> _Window | None:
+    def _holding(self, position: int) -> _ReadAhead | None:
         return next((window for window in self._windows if window.start <= position < window.end), None)
 
-    def _ask(self, start: int, wanted: int, before: _Window | None) -> _Window:
+    def _ask(self, start: int, wanted: int, before: _ReadAhead | None) -> _ReadAhead:
         run = before.run + before.end - before.start if before else 0
         end = min(self._size, start + min(MOST_BYTES, max(FIRST_BYTES, wanted, run)))
-        window = _Window(start, end, run, self._pool.submit(partial(_whole, self._transfer, start, end)))
+        window = _ReadAhead(start, end, run, self._pool.submit(partial(_whole, self._transfer, start, end)))
         self._windows.append(window)
         while sum(held.end - held.start for held in self._windows) > _HELD_BYTES:
             del self._windows[0]

@@ -1,4 +1,4 @@
-"""Trying a request again, and saying why it failed.
+"""Making requests: many at once, again after a failure, and saying why one failed.
 
 A driver's own messages quote URLs, headers and signatures, so none of their text is passed on, nor the exceptions.
 """
@@ -8,10 +8,14 @@ import os
 import random
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from feedline.errors import FeedlineError
+from feedline.executors.ahead import ahead
+from feedline.executors.threads import Pool
 
 T = TypeVar("T")
 
@@ -100,3 +104,19 @@ def _status(error: BaseException) -> int:
 def _retry_after(error: BaseException) -> float:
     seconds = str((getattr(error, "headers", None) or {}).get("Retry-After", ""))
     return float(seconds) if seconds.isdecimal() else 0.0
+
+
+R = TypeVar("R")
+
+THREADS = 8
+
+
+def each(call: Callable[[T], R], items: Iterable[T], stop: threading.Event | None = None) -> list[R]:
+    """In order. `stop` is set when the calls that are under way should give up."""
+    with closing(Pool(THREADS)) as pool:
+        try:
+            jobs = (pool.submit(partial(call, item)) for item in items)
+            return [job.result() for job in ahead(jobs, lambda: 32 * THREADS)]
+        finally:
+            if stop is not None:
+                stop.set()

@@ -10,8 +10,7 @@ from pathlib import Path
 from feedline.storage.publish import cache_folder, cache_name, scratch
 from feedline.storage.remote.address import Address
 from feedline.storage.remote.drivers import driver
-from feedline.storage.remote.parallel import each
-from feedline.storage.remote.retries import retried
+from feedline.storage.remote.retries import each, retried
 
 
 class Upload:

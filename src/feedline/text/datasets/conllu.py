@@ -8,9 +8,8 @@ from typing import Any
 
 from feedline.errors import DataError, Place, quoted
 from feedline.text.dataset import Dataset
-from feedline.text.datasets.parsed import Parsed
 from feedline.text.field import Field
-from feedline.text.lines import Line, lines_of
+from feedline.text.lines import Line, ParsedLines, lines_of
 from feedline.text.loading import load
 from feedline.text.vocab import Vocab
 
@@ -43,7 +42,7 @@ class CoNLLU(Dataset):
         if not found:
             raise DataError("it has no sentences. Expected a line for each word.", path=os.fspath(file_path))
         columns = {name: [[word[at] for word in words] for _, words in found] for at, name in enumerate(COLUMNS)}
-        rows = Parsed(columns, [place for place, _ in found])
+        rows = ParsedLines(columns, [place for place, _ in found])
         self._loaded(load(rows, fields or list(map(_default_field, COLUMNS))))
 
 

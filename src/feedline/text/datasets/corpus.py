@@ -9,8 +9,7 @@ from pathlib import Path
 from feedline.data.progress import progress
 from feedline.errors import FeedlineError
 from feedline.storage.publish import build_once, cache_folder
-from feedline.text.field import Field
-from feedline.text.labels import LabelField
+from feedline.text.field import Field, LabelField
 from feedline.text.vocab import Vocab
 
 

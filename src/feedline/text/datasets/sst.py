@@ -8,8 +8,7 @@ from feedline import arguments
 from feedline.errors import quoted
 from feedline.text.dataset import Dataset
 from feedline.text.datasets.corpus import Corpus, sentiment_fields
-from feedline.text.datasets.parsed import Parsed
-from feedline.text.lines import lines_of
+from feedline.text.lines import ParsedLines, lines_of
 from feedline.text.loading import load
 
 CORPUS = Corpus(
@@ -80,7 +79,7 @@ class SST(Dataset):
                     texts.append(" ".join(words[start:end]))
                     labels.append(names[label])
                     places.append(place)
-        return self._loaded(load(Parsed({"text": texts, "label": labels}, places), fields), training)
+        return self._loaded(load(ParsedLines({"text": texts, "label": labels}, places), fields), training)
 
 
 def _tree(line: str) -> tuple[list[str], list[list[int]]]:

@@ -1,21 +1,107 @@
 """PyTorch's DataLoader, with feedline's workers and a state."""
 
-from collections.abc import Mapping, Sized
+import warnings
+import weakref
+from collections.abc import Callable, Mapping, Sized
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
+import torch
 from torch.utils import data
+from torch.utils.data._utils.pin_memory import pin_memory
 
 from feedline.errors import StateError
 from feedline.loader import state
-from feedline.loader.position import Position
-from feedline.torch.drop_in import generators
-from feedline.torch.drop_in.batches import Batches, inline
+from feedline.loader.state import Position
+from feedline.torch.drop_in import order as generators
 from feedline.torch.drop_in.fetching import Fetching
-from feedline.torch.drop_in.lanes import Lanes
 from feedline.torch.drop_in.order import Order
-from feedline.torch.drop_in.pinning import pinner
-from feedline.torch.drop_in.team import Team
+from feedline.torch.drop_in.workers import Failed, RoundRobin, WorkerPool
+
+
+def pinner(loader: Any) -> Callable[[Any], Any] | None:
+    """What pins a batch for the calling thread's device, on any thread; None if there is nothing to pin for."""
+    if not loader.pin_memory:
+        return None
+    backend: Any = next((each for each in (torch.cuda, torch.xpu) if each.is_available()), None)
+    if backend is None:
+        warnings.warn("pin_memory is set, but no CUDA or XPU device was found, so no memory is pinned.", stacklevel=3)
+        return None
+    device = backend.current_device()
+
+    def pin(batch: Any) -> Any:
+        with backend.device(device):  # a new thread's is the first, on which every rank would then take memory
+            return pin_memory(batch)  # type: ignore[no-untyped-call]
+
+    return pin
+
+
+def inline(order: Order, make: Callable[[Any], Any], pin: Callable[[Any], Any] | None) -> Callable[[], tuple[Any, Any]]:
+    def fetch() -> tuple[Any, Any]:
+        item = order.next()
+        try:
+            batch = make(item)
+            return batch if pin is None else pin(batch), item
+        except Exception as error:
+            return Failed(error), item
+
+    return fetch
+
+
+class Batches:
+    """The iterator. Its workers end when its pass does, unless they persist, or when it is dropped."""
+
+    def __init__(self, team: WorkerPool | None) -> None:
+        self._team = team
+        self._close: Callable[[], Any] = (lambda: None) if team is None else weakref.finalize(self, team.close)
+
+    def _serving(self, loader: Any, order: Order, fetch: Callable[[], tuple[Any, Any]]) -> Self:
+        self._pass = _Pass(order, fetch, None if loader.persistent_workers else self._close, loader)
+        return self
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        running = self._pass
+        del self  # or a traceback that is kept, as a notebook keeps one, would keep the workers
+        return running.next()
+
+    def __len__(self) -> int:
+        return len(self._pass.order.sampler)
+
+
+class _Pass:
+    """Counts the batches on their way out."""
+
+    def __init__(
+        self, order: Order, fetch: Callable[[], tuple[Any, Any]], close: Callable[[], Any] | None, loader: Any
+    ) -> None:
+        self.order, self._fetch, self._close = order, fetch, close
+        self._taken = order.step  # with those that failed
+        self._promised: int | None = loader._IterableDataset_len_called
+
+    def next(self) -> Any:
+        order = self.order
+        try:
+            batch, indices = self._fetch()
+        except StopIteration:
+            order.touched = order.ended = True
+            if self._close is not None:
+                self._close()
+            raise
+        self._taken += 1
+        if type(batch) is Failed:
+            raise batch.error
+        order.touched, order.step, order.last = True, self._taken, indices
+        if self._promised is not None and self._taken == self._promised + 1:
+            warnings.warn(
+                f"the IterableDataset gave its length as {self._promised}, but has yielded more batches than that. "
+                "With workers, each must yield only its own share: see torch.utils.data.get_worker_info.",
+                stacklevel=3,
+            )
+        return batch
+
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -63,11 +149,11 @@ class DataLoader(data.DataLoader[T_co]):
             return Batches(None)._serving(self, order, inline(order, fetching.maker(), pin))
         self.check_worker_number_rationality()
         if batches is None or team is None:
-            team = Team(self, fetching, pin)
+            team = WorkerPool(self, fetching, pin)
             batches = Batches(team)
         if self.persistent_workers:
             self._iterator = batches
-        return batches._serving(self, order, Lanes(self, team, order, fetching.iterable).next)
+        return batches._serving(self, order, RoundRobin(self, team, order, fetching.iterable).next)
 
     def state_dict(self) -> dict[str, Any]:
         """The position in the latest pass, as JSON. It counts only batches that were handed out.

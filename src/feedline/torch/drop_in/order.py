@@ -3,21 +3,83 @@
 A sampler is the user's, so the only way to its middle is to put its generators back and to run it again.
 """
 
-from collections.abc import Callable, Iterator, Sized
+import base64
+import random
+from collections.abc import Callable, Iterator, Mapping, Sized
 from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils import data
 
 from feedline.data.identity import digest, sketch
 from feedline.errors import StateError
-from feedline.loader.position import Position
-from feedline.torch.drop_in import generators
+from feedline.loader.state import Position
 from feedline.torch.drop_in.fetching import Fetching
-from feedline.torch.drop_in.generators import States, restore, states
+
+States = dict[str, Any]
+
+_KINDS = (torch.Generator, random.Random, np.random.Generator, np.random.RandomState)
+
+
+def global_generators() -> dict[str, Any]:
+    return {"random": random, "numpy": np.random, "torch": torch.default_generator}
+
+
+def own_generators(loader: Any) -> dict[str, Any]:
+    """Those that the loader and its samplers hold, by the way that leads to each."""
+    found: dict[int, tuple[str, Any]] = {}
+    for path, holder in holders(loader):
+        for name, value in getattr(holder, "__dict__", {}).items():
+            if isinstance(value, _KINDS) and not isinstance(value, random.SystemRandom):  # which has no state
+                found.setdefault(id(value), (f"{path}.{name}", value))
+    found.pop(id(torch.default_generator), None)
+    return dict(found.values())
+
+
+def holders(holder: Any, path: str = "loader") -> Iterator[tuple[str, Any]]:
+    """It, and the samplers that it wraps."""
+    yield path, holder
+    for name in ("sampler", "batch_sampler"):
+        inner = getattr(holder, "__dict__", {}).get(name)
+        if inner is not None and inner is not holder:
+            yield from holders(inner, f"{path}.{name}")
+
+
+def states(generators: Mapping[str, Any]) -> States:
+    return {name: _state(generator) for name, generator in generators.items()}
+
+
+def restore(generators: Mapping[str, Any], saved: States) -> None:
+    for name, state in saved.items():
+        if name not in generators:
+            raise StateError(f"this state was saved with a generator at {name}. Build the loader as it was.")
+        generator = generators[name]
+        if isinstance(generator, torch.Generator):
+            generator.set_state(torch.frombuffer(bytearray(base64.b64decode(state)), dtype=torch.uint8))
+        elif isinstance(generator, np.random.Generator):
+            generator.bit_generator.state = state
+        elif hasattr(generator, "setstate"):
+            generator.setstate((state[0], tuple(state[1]), state[2]))
+        else:
+            generator.set_state(state)
+
+
+def _state(generator: Any) -> Any:
+    if isinstance(generator, torch.Generator):
+        return base64.b64encode(generator.get_state().numpy().tobytes()).decode()
+    if isinstance(generator, np.random.Generator):
+        return _plain(generator.bit_generator.state)
+    return generator.getstate() if hasattr(generator, "getstate") else _plain(generator.get_state(legacy=False))
+
+
+def _plain(state: Any) -> Any:
+    if isinstance(state, dict):
+        return {key: _plain(value) for key, value in state.items()}
+    return state.tolist() if isinstance(state, np.ndarray) else state
 
 
 class Order:
@@ -33,9 +95,9 @@ class Order:
         self.last: Any = None  # the indices of the latest batch that was handed out
         self.sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
         self._start, self._persistent = start, loader.persistent_workers
-        self._own, self._globals = generators.own_generators(loader), generators.global_generators()
+        self._own, self._globals = own_generators(loader), global_generators()
         self._all = self._own | self._globals
-        self._timed = {path: each for path, each in generators.holders(loader) if _has_epoch(each)}
+        self._timed = {path: each for path, each in holders(loader) if _has_epoch(each)}
         self._iterable, inline = fetching.iterable, not loader.num_workers
         self._marks: list[States] = []  # what to restore before `iter`, and before the first `next`
         self._items: Iterator[Any]

@@ -9,7 +9,7 @@ from torch.distributed.device_mesh import DeviceMesh
 
 from feedline import arguments
 from feedline.errors import DataError, quoted
-from feedline.torch.libai import mesh as meshes
+from feedline.torch.libai import placement as meshes
 from feedline.torch.libai.dist_tensor import DistTensorData
 from feedline.torch.libai.instance import Instance
 from feedline.torch.libai.placement import place

@@ -8,7 +8,7 @@ import torch
 
 from feedline.columns.block import naming
 from feedline.errors import DataError, quoted
-from feedline.torch.libai.stacking import stacked
+from feedline.torch.libai.dist_tensor import stacked
 
 
 class Instance:

@@ -8,8 +8,47 @@ import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 
-from feedline.errors import DataError
-from feedline.torch.libai import mesh as meshes
+from feedline.errors import DataError, quoted
+
+DIMENSIONS = ("pp", "dp", "tp")
+
+
+def names(mesh: Any) -> tuple[str, ...]:
+    """The names of its dimensions, after checking that it is such a mesh."""
+    if not isinstance(mesh, DeviceMesh):
+        raise TypeError(f"mesh must be a DeviceMesh or None, not {quoted(mesh)}")
+    found = mesh.mesh_dim_names
+    if not found or not set(found) <= set(DIMENSIONS):
+        raise ValueError(
+            f'the dimensions of mesh must be named from "pp", "dp" and "tp", not {quoted(found)}. For example: '
+            'init_device_mesh("cuda", (2, 4), mesh_dim_names=("pp", "dp"))'
+        )
+    if mesh.get_coordinate() is None:
+        raise ValueError("this rank is not in the mesh. Give the whole mesh, with every pipeline stage")
+    return found
+
+
+def coordinate(mesh: DeviceMesh, name: str) -> tuple[int, int]:
+    """This rank's place along a dimension, and its size. One that the mesh lacks has size 1."""
+    found = names(mesh)
+    return (mesh.get_local_rank(name), mesh.size(found.index(name))) if name in found else (0, 1)
+
+
+def stage_mesh(mesh: DeviceMesh, index: int) -> DeviceMesh:
+    """The ranks of one pipeline stage, which need not be this rank's. It takes no communication."""
+    found = names(mesh)
+    if "pp" not in found:
+        return mesh
+    rest = tuple(name for name in found if name != "pp")
+    own, stages = coordinate(mesh, "pp")
+    if rest and own == index % stages:
+        return mesh[rest]  # what the stage's parameters are on, and operations refuse any other
+    ranks = mesh.mesh.select(found.index("pp"), index)
+    # This rank has nobody to talk to in it, and making process groups would be a collective of the whole job.
+    return DeviceMesh(
+        mesh.device_type, ranks if rest else ranks[None], mesh_dim_names=rest or found, _init_backend=False
+    )
+
 
 Shape = list[int]
 
@@ -41,7 +80,7 @@ def _shapes(tensors: Mapping[str, Local], mesh: DeviceMesh) -> dict[str, list[Sh
     own = torch.tensor([0, *sizes], device=mesh.device_type)  # never empty
     for name in ("pp", "tp"):
         own = _from_first(own, list(own.shape), mesh, name)
-    replicas = [torch.empty_like(own) for _ in range(meshes.coordinate(mesh, "dp")[1])]
+    replicas = [torch.empty_like(own) for _ in range(coordinate(mesh, "dp")[1])]
     if len(replicas) > 1:
         dist.all_gather(replicas, own, mesh.get_group("dp"))
     table = torch.stack(replicas).tolist() if len(replicas) > 1 else [own.tolist()]
@@ -68,15 +107,15 @@ def _whole(name: str, local: Local, shapes: list[Shape]) -> Shape:
 def _global(local: Local, shapes: list[Shape], whole: Shape, mesh: DeviceMesh) -> torch.Tensor:
     from torch.distributed.tensor import DTensor, Replicate, Shard  # slow to import, and of no use without a mesh
 
-    stage = meshes.stage(mesh, local.stage)
+    stage = stage_mesh(mesh, local.stage)
     names = stage.mesh_dim_names or ()
 
     def placements(**axes: int | None) -> list[Any]:
         return [Replicate() if (axis := axes.get(name)) is None else Shard(axis) for name in names]
 
     # A replica's first rank speaks for it. Otherwise random masks or mixup would differ between inputs and labels.
-    tensor, shape = local.tensor, shapes[meshes.coordinate(mesh, "dp")[0]]
-    if local.stage and meshes.coordinate(mesh, "tp")[0] == 0:
+    tensor, shape = local.tensor, shapes[coordinate(mesh, "dp")[0]]
+    if local.stage and coordinate(mesh, "tp")[0] == 0:
         tensor = _from_first(tensor, shape, mesh, "pp")
     form: dict[str, Any] = {"shape": torch.Size(whole), "stride": torch.empty(whole, device="meta").stride()}
     wanted = placements(dp=local.dp, tp=local.tp)
@@ -95,7 +134,7 @@ def _global(local: Local, shapes: list[Shape], whole: Shape, mesh: DeviceMesh) -
 
 def _from_first(tensor: torch.Tensor, shape: Shape, mesh: DeviceMesh, name: str) -> torch.Tensor:
     """The tensor of the first rank along a dimension, which has `shape`."""
-    own, size = meshes.coordinate(mesh, name)
+    own, size = coordinate(mesh, name)
     if size == 1:
         return tensor
     tensor = tensor.new_empty(shape, device=mesh.device_type) if own else tensor.to(mesh.device_type).contiguous()
@@ -117,11 +156,11 @@ def _chunk(total: int, rank: int, world: int) -> slice:
 
 
 def _own_chunk(total: int, mesh: DeviceMesh) -> slice:
-    return _chunk(total, *meshes.coordinate(mesh, "dp"))
+    return _chunk(total, *coordinate(mesh, "dp"))
 
 
 def _gathered(value: Any, mesh: DeviceMesh) -> list[Any]:
-    values: list[Any] = [None] * meshes.coordinate(mesh, "dp")[1]
+    values: list[Any] = [None] * coordinate(mesh, "dp")[1]
     dist.all_gather_object(values, value, mesh.get_group("dp"))
     return values
 

@@ -1,0 +1,145 @@
+"""The small commands: `feedline head`, `verify`, `convert` and `cache`."""
+
+import re
+import warnings
+from collections import deque
+from itertools import chain
+from pathlib import Path
+
+import click
+from rich.filesize import decimal
+
+from feedline.cli.source import SourceOptions, good_blocks, image_columns, with_source
+from feedline.cli.terminal import command, count, error_json, say, show_json, show_table
+from feedline.columns.layout import cells
+from feedline.data.dataset import Dataset
+from feedline.data.preview import shown
+from feedline.errors import DataError
+from feedline.formats.writing.write import shard_names, write
+from feedline.storage.destination import destination_of
+from feedline.storage.publish import cache_folder, discard
+
+SIDE_BY_SIDE = 100  # characters; wider rows are shown a column a line
+
+
+@command
+@with_source
+@click.option("-n", "--rows", "most", type=click.IntRange(1), default=5, show_default=True, help="How many rows.")
+def head(source: SourceOptions, most: int, as_json: bool) -> None:
+    """Show the first rows, without reading the rest."""
+    rows = [cells(row) for row in source.stream().limit(most)]
+    if as_json:
+        show_json(rows)
+        return
+    if not rows:
+        say("There are no rows.")
+        return
+    header = [shown(name) for name in rows[0]]
+    lines = [[shown(value) for value in row.values()] for row in rows]
+    if sum(max(map(len, column)) + 2 for column in zip(header, *lines, strict=True)) <= SIDE_BY_SIDE:
+        show_table(header, lines)
+        return
+    numbered = (
+        ("" if place else str(row), *cell)
+        for row, line in enumerate(lines)
+        for place, cell in enumerate(zip(header, line, strict=True))
+    )
+    show_table(("row", "column", "value"), numbered)
+
+
+@command
+@with_source
+def verify(source: SourceOptions, as_json: bool) -> None:
+    """Read every record, and list the bad ones.
+
+    Images are decoded too. The exit status is 1 if any record is bad.
+    """
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* records (is|are) bad")
+        dataset = _decoding_images(source.read())
+    bad: list[DataError] = []
+    deque(good_blocks(dataset, "verifying", bad.append), maxlen=0)
+    if as_json:
+        show_json({"rows": len(dataset), "errors": [error_json(error) for error in bad]})
+    else:
+        for error in bad:
+            say(str(error))
+        say(f"{count(len(dataset), 'record')}, {f'{len(bad):,} bad' if bad else 'all good'}.")
+    if bad:
+        raise click.exceptions.Exit(1)
+
+
+def _decoding_images(dataset: Dataset) -> Dataset:
+    for column in image_columns(dataset):
+        try:
+            from feedline.image import CropOrPad, Decode, Pipeline
+
+            # Cut down to one pixel, so that images of any sizes make a small block.
+            dataset = dataset.map(Pipeline(str(column), Decode(), CropOrPad(1, 1)))
+        except ImportError:
+            warnings.warn('images are not decoded, since the "image" extra of feedline is not installed.', stacklevel=1)
+    return dataset
+
+
+@command
+@with_source
+@click.argument("target", type=click.Path(dir_okay=False))
+@click.option("--shards", type=click.IntRange(1), default=1, show_default=True, help="How many files to make.")
+@click.option("--overwrite", is_flag=True, help="Replace files that exist.")
+def convert(source: SourceOptions, target: str, shards: int, overwrite: bool, as_json: bool) -> None:
+    """Save the rows in another format.
+
+    TARGET is a path or URL that ends in .parquet, .arrow, .jsonl or .tfrecord; a further .gz, .zst, .bz2 or .xz
+    compresses it. The format options describe PATH. Nothing is written unless every row is.
+    """
+    destination = destination_of(target, {})
+    for name in shard_names(destination, shards):
+        if name in destination.entries and not overwrite:
+            raise FileExistsError(f"{destination.shown(name)} exists. Give --overwrite to replace it.")
+    dataset = source.read()
+    files = write(dataset, target, shards=shards)
+    if as_json:
+        show_json({"rows": len(dataset), "files": files})
+    else:
+        others = f" and {len(files) - 1:,} more" if len(files) > 1 else ""
+        say(f"Wrote {count(len(dataset), 'row')} to {files[0]}{others}.")
+
+
+# FEEDLINE_CACHE may name a folder that holds other things, so only what bears one of our names is touched.
+OURS = re.compile(r"(?P<half>\.)?(?P<name>[0-9a-f]{24}(\.(?!lock|partial)\w+)?)(?(half)\.partial)")
+
+
+@command
+@click.option("--clear", is_flag=True, help="Delete them. They are built again when they are needed.")
+def cache(clear: bool, as_json: bool) -> None:
+    """Show the cache folder and its size, or clear it.
+
+    It holds indexes, converted files and copies of remote ones.
+    The environment variable FEEDLINE_CACHE chooses the folder. Downloaded text corpora, in its folder "datasets", are
+    neither counted nor deleted.
+    """
+    folder = cache_folder()
+    before = _entries(folder)
+    if clear:
+        for path in before:
+            discard(path)
+    left = _entries(folder) if clear else before
+    size, freed = sum(left.values()), sum(before.values()) - sum(left.values())
+    if as_json:
+        show_json({"folder": str(folder), "entries": len(left), "bytes": size, "freed_bytes": freed})
+        return
+    say(f"{folder}: {count(len(left), 'item')}, {decimal(size)}")
+    if clear:
+        say(f"Freed {decimal(freed)}." + (" What is left is being built by a running job." if left else ""))
+
+
+def _entries(folder: Path) -> dict[Path, int]:
+    """The bytes of each, half-built ones included."""
+    sizes: dict[Path, int] = {}
+    for path in chain.from_iterable(folder.glob(pattern) for pattern in ("*", "remote/*")):
+        if match := OURS.fullmatch(path.name):
+            files = path.rglob("*") if path.is_dir() else [path]
+            size = sum(file.stat().st_size for file in files if file.is_file())
+            entry = path.with_name(match["name"])
+            sizes[entry] = sizes.get(entry, 0) + size
+    return sizes

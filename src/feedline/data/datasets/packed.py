@@ -1,0 +1,98 @@
+"""Sequences packed from the documents of a dataset: an index over it, which copies no token until one is asked for."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from feedline.columns import memory
+from feedline.columns.block import Columns
+from feedline.columns.column import Column
+from feedline.columns.layout import Name
+from feedline.columns.memory import Array
+from feedline.columns.ragged import Spans, offsets_of
+from feedline.data import blaming, scanning
+from feedline.data.dataset import Dataset
+from feedline.data.datasets.mapped import Mapped
+from feedline.data.identity import Identity, digest, spread
+from feedline.data.request import Request
+from feedline.data.transforms.packing import POSITIONS, SEGMENTS, Packing
+from feedline.errors import DataError, blame
+from feedline.plan.packing import BestFitIndex, Segments, SplitIndex
+
+
+class Packed(Dataset):
+    """`measured` says that `documents` knows its lengths, and so can be asked for a part of a row."""
+
+    def __init__(self, documents: Dataset, how: Packing, index: BestFitIndex | SplitIndex, measured: bool) -> None:
+        self._documents = documents
+        self._how = how
+        self._index = index
+        self._measured = measured
+        self._traits = documents._traits.repacked()
+
+    @classmethod
+    def of(cls, parent: Dataset, how: Packing) -> "Packed":
+        scanning.refuse_random(parent, "pack")
+        parent._require(how.names)
+        if problem := how.unlisted(parent._known_columns() or ()):
+            raise ValueError(problem)
+        documents = Mapped(parent, how)
+        lengths = documents._lengths(np.arange(len(parent)))
+        measured = lengths is not None
+        if lengths is None or not how.fits(lengths):  # reading them finds the row at fault
+            blocks = scanning.scan(documents, "measuring documents", lambda rows: how.lengths(documents._fetch(rows)))
+            lengths = np.concatenate([np.zeros(0, np.int64), *blocks])
+        index = SplitIndex.of(lengths, how.length, how.overlap) if how.split else BestFitIndex.of(lengths, how.length)
+        return cls(documents, how, index, measured)
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    def _fetch(self, request: Request) -> Columns:
+        from feedline.kernels.packing import number_tokens
+
+        pieces = self._index.pieces(request.indices)
+        block = self._read(pieces, request)
+        lengths = self._how.lengths(block)
+        totals = np.diff(offsets_of(lengths)[offsets_of(pieces.counts)])
+        for sequence in np.flatnonzero(totals > self._how.length)[:1]:
+            with blaming.pointing(self, request.indices):
+                raise blame(_changed(), sequence)
+        data: dict[Name, Column] = {}
+        for name, column in block.data.items():
+            assert isinstance(column, Spans)
+            data[name] = Spans.packed(column.gathered().values, totals)
+        positions, segments = (memory.empty(int(totals.sum()), np.int64) for _ in range(2))
+        number_tokens(np.ascontiguousarray(lengths), pieces.counts, positions, segments)
+        data[POSITIONS], data[SEGMENTS] = Spans.packed(positions, totals), Spans.packed(segments, totals)
+        return Columns(data, len(totals))
+
+    def _read(self, pieces: Segments, request: Request) -> Columns:
+        """A row for each piece. A bad document cannot be skipped, since its sequence would take others with it."""
+        own = replace(request, indices=pieces.documents, epochs=0)
+        if pieces.stretches is None or self._measured:
+            with blaming.pointing(self._documents, own.indices):
+                return self._documents._fetch(replace(own, stretches=pieces.stretches)).to_columns()
+        assert isinstance(self._index, SplitIndex)
+        documents, places = np.unique(pieces.documents, return_inverse=True)  # a long one is computed once
+        expected = self._index.offsets[documents + 1] - self._index.offsets[documents]
+        with blaming.pointing(self._documents, documents):
+            block = self._documents._fetch(own.at(documents)).to_columns()
+            for row in np.flatnonzero(self._how.lengths(block) != expected)[:1]:
+                raise blame(_changed(), row)
+        return block.take(places).narrowed(pieces.stretches)
+
+    def _identity(self) -> Identity:
+        samples: list[Array] = [array[spread(len(array))] for array in self._index.arrays]
+        content, kinds = self._documents._identity()
+        return Identity(digest(content, self._how.settings, len(self), *samples), kinds)
+
+    def _signature(self) -> str:
+        return self._documents._signature()
+
+
+def _changed() -> DataError:
+    return DataError(
+        "a document's length has changed since pack measured it. The functions before pack must give the same rows "
+        "each time: call cache() before pack, or move what is random after it."
+    )

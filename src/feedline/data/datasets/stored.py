@@ -1,0 +1,158 @@
+"""Rows saved in a folder of Arrow files, and memory-mapped. Opening one runs no code from it."""
+
+import json
+import zlib
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from feedline.columns import arrow
+from feedline.columns.block import Columns, join, naming
+from feedline.columns.column import storable
+from feedline.columns.layout import Layout, Name
+from feedline.columns.memory import Array
+from feedline.data.dataset import Dataset
+from feedline.data.datasets.concat import ChunkedTable
+from feedline.data.datasets.table import Table
+from feedline.data.identity import Identity
+from feedline.data.request import Request
+from feedline.errors import DataError
+
+VERSION = 1
+MANIFEST = "manifest.json"
+DAMAGE = (OSError, ValueError, KeyError, TypeError, pa.ArrowException)
+CHECKED_BYTES = 1 << 30  # in a larger folder, only parts that were written to since are read whole on opening
+PART_BYTES = 1 << 27  # writing holds about twice this; a fetch does some Python work for each part that it touches
+_UNSAVED = "cannot be saved in a folder. Turn such values into numbers, text, bytes or JSON, or cache in memory."
+
+
+def write_blocks(path: Path, blocks: Iterable[Columns], note: Any = None) -> None:
+    """Make the folder `path`. Give at least one block, if only an empty one. `note` is JSON for `read_note`."""
+    path.mkdir()
+    parts = []
+    for number, block in enumerate(_parts(blocks)):
+        file = path / f"part-{number:05}.arrow"
+        arrays = []
+        for name, column in block.data.items():
+            with naming(name):
+                arrays.append(storable(column, _UNSAVED))
+        batch = pa.RecordBatch.from_arrays(arrays, names=[str(name) for name in block.data])
+        with pa.OSFile(str(file), "wb") as sink, pa.ipc.new_file(sink, batch.schema) as writer:
+            writer.write_batch(batch)
+        objects = [name for name, column in block.data.items() if isinstance(column, list)]
+        stat = file.stat()
+        seal = {"bytes": stat.st_size, "modified": stat.st_mtime_ns, "crc32": _checksum(file)}
+        parts.append({"file": file.name, **seal, "columns": list(block.data), "objects": objects})
+    manifest = {"version": VERSION, "parts": parts, "note": note}
+    (path / MANIFEST).write_text(json.dumps({**manifest, "crc32": _seal(manifest)}, indent=1), encoding="utf-8")
+
+
+def read_note(path: Path) -> Any:
+    return _manifest(path)["note"]
+
+
+def is_whole(path: Path) -> bool:
+    """Whether the folder is sound. One that a newer release wrote is an error, so that it is not written over."""
+    try:
+        parts = _manifest(path)["parts"]
+        small = sum(part["bytes"] for part in parts) <= CHECKED_BYTES
+        suspects = (part for part in parts if small or _file(path, part).stat().st_mtime_ns != part["modified"])
+        return all(_checksum(_file(path, part)) == part["crc32"] for part in suspects) and bool(_open(path))
+    except DAMAGE:
+        return False
+
+
+class Stored(Dataset):
+    """The rows of a folder that `write_blocks` made."""
+
+    def __init__(self, path: Path, layout: Layout | None = None) -> None:
+        self._path = Path(path).absolute()
+        self._layout = layout
+        try:
+            tables = [Table(Columns(block.data, len(block), layout)) for block in _open(self._path)]
+        except DAMAGE as error:
+            problem = f"this cache was deleted or damaged while it was in use ({error}). Build the dataset again."
+            raise DataError(problem, path=str(path)) from None
+        self._rows = tables[0] if len(tables) == 1 else ChunkedTable(tables)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._made_again(self._path, self._layout)
+
+    def _files_in_use(self) -> list[Path]:
+        return [self._path]
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def _fetch(self, request: Request) -> Columns:
+        return self._rows._fetch(request).to_columns()
+
+    def _only(self, names: Collection[Name]) -> Dataset:
+        return self._rows._only(names)
+
+    def _lengths(self, indices: Array) -> Array | None:
+        return self._rows._lengths(indices)
+
+    def _identity(self) -> Identity:
+        return self._rows._identity()
+
+
+def _manifest(path: Path) -> Any:
+    manifest = json.loads((path / MANIFEST).read_text(encoding="utf-8"))
+    if manifest["version"] > VERSION:
+        problem = f"this cache has format version {manifest['version']}, from a newer release. Upgrade feedline."
+        raise DataError(problem, path=str(path))
+    if manifest.pop("crc32") != _seal(manifest):
+        raise ValueError(f"{MANIFEST} is damaged")
+    return manifest
+
+
+def _seal(manifest: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(manifest).encode())
+
+
+def _file(path: Path, part: dict[str, Any]) -> Path:
+    return path / Path(part["file"]).name
+
+
+def _checksum(file: Path) -> int:
+    checksum = 0
+    with file.open("rb") as handle:
+        while data := handle.read(1 << 20):
+            checksum = zlib.crc32(data, checksum)
+    return checksum
+
+
+def _open(path: Path) -> list[Columns]:
+    blocks = []
+    for part in _manifest(path)["parts"]:
+        # The mapping outlives the handle, for as long as an array points into it.
+        with pa.memory_map(str(_file(path, part))) as source:
+            if source.size() != part["bytes"]:
+                raise ValueError(f"{part['file']} has {source.size()} bytes instead of {part['bytes']}")
+            batch = pa.ipc.open_file(source).get_batch(0)
+        batch.validate()
+        for array in batch.columns:
+            if arrow.is_list(array.type) and (arrow.list_lengths(array) < 0).any():  # kernels trust the offsets
+                raise ValueError(f"{part['file']} is damaged")
+        data = {
+            name: array if name in part["objects"] else arrow.from_arrow(array, square=False)
+            for name, array in zip(part["columns"], batch.columns, strict=True)
+        }
+        blocks.append(Columns(data, len(batch)))
+    return blocks
+
+
+def _parts(blocks: Iterable[Columns]) -> Iterator[Columns]:
+    waiting: list[Columns] = []
+    size = 0
+    for block in blocks:
+        waiting.append(block)
+        size += block.nbytes
+        if size >= PART_BYTES:
+            yield join(waiting).to_columns()
+            waiting, size = [], 0
+    if waiting:
+        yield join(waiting).to_columns()

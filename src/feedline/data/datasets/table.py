@@ -1,0 +1,109 @@
+"""Datasets whose rows are in memory."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from feedline.columns.block import Block, Columns, Rows
+from feedline.columns.column import copied, row_values, take
+from feedline.columns.layout import Name
+from feedline.columns.memory import Array
+from feedline.columns.ragged import Spans
+from feedline.data.dataset import Dataset
+from feedline.data.identity import Identity, digest, exact, sketch, spelled, spread
+from feedline.data.request import Request
+from feedline.data.source import Traits
+
+
+class Table(Dataset):
+    """Columns, in memory or memory-mapped."""
+
+    def __init__(self, block: Columns) -> None:
+        self._block = block
+
+    @classmethod
+    def compact(cls, block: Columns) -> "Table":
+        """With text in Arrow: a fraction of the memory, and no reference counts for forked workers to write to."""
+        data = dict(block.data)
+        for name, column in block.data.items():
+            if isinstance(column, list) and set(map(type, column)) - {type(None)} == {str}:
+                with suppress(UnicodeError):  # lone surrogates, as in some file names
+                    data[name] = pa.array(column, pa.large_string())
+        return cls(block.having(data))
+
+    def __len__(self) -> int:
+        return len(self._block)
+
+    def _fetch(self, request: Request) -> Columns:
+        block = self._block.take(request.indices, request.loose).narrowed(request.stretches)
+        objects = {name: copied(column) for name, column in block.data.items() if type(column) is list}
+        return block.having(objects) if objects else block
+
+    def _only(self, names: Collection[Name]) -> Dataset:
+        if not set(names) <= self._block.data.keys():
+            return self
+        return Table(Columns({name: self._block[name] for name in names}, len(self)))
+
+    def _lengths(self, indices: Array) -> Array | None:
+        known = [column.lengths[indices] for column in self._block.data.values() if isinstance(column, Spans)]
+        if not known or len(known) < len(self._block.data):
+            return None
+        return known[0] if all(np.array_equal(other, known[0]) for other in known[1:]) else None
+
+    def _identity(self) -> Identity:
+        rows = spread(len(self))
+        sample = {name: row_values(take(column, rows)) for name, column in self._block.data.items()}
+        return Identity(digest(len(self), *(sketch([name, values]) for name, values in sample.items())))
+
+    def _signature(self) -> str:
+        parts: list[Any] = []
+        for name, column in self._block.data.items():
+            if isinstance(column, Spans):
+                parts += [name, column.dtype, column.values.shape[1:], digest(column.lengths, column.gathered().values)]
+            elif isinstance(column, np.ndarray):
+                parts += [name, column.dtype, column.shape, digest(column)]
+            else:
+                parts += [name, digest(*map(exact, row_values(column)))]
+        return digest(spelled(self._block.layout), *parts)
+
+
+class RowList(Dataset):
+    """Rows that stay the objects that they are, and are collated a batch at a time."""
+
+    _traits = Traits(functions=True)
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def _fetch(self, request: Request) -> Rows:
+        rows = self._rows.take(request.indices)
+        return Rows(copied(rows.rows), rows.origin) if request.again else rows
+
+    def _identity(self) -> Identity:
+        return Identity(digest(len(self), sketch(self._rows.take(spread(len(self))).rows)))
+
+
+class Range(Dataset):
+    """The integers of a range, which take no memory."""
+
+    def __init__(self, numbers: range) -> None:
+        self._numbers = numbers
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def _fetch(self, request: Request) -> Columns:
+        return Columns.adopt(self._numbers.start + self._numbers.step * request.indices)
+
+    def _identity(self) -> Identity:
+        return Identity(digest("range", self._numbers.start, self._numbers.step, len(self)))
+
+
+def holding(block: Block) -> Dataset:
+    return Table(block) if isinstance(block, Columns) else RowList(block)

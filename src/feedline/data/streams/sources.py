@@ -1,0 +1,184 @@
+"""Streams of rows that come from no file: from users' generators, or from a Dataset."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from feedline.columns.block import Block, Rows
+from feedline.data import scanning
+from feedline.data.dataset import Dataset
+from feedline.data.datasets.table import RowList
+from feedline.data.datasets.view import View
+from feedline.data.identity import Identity, digest, sketch
+from feedline.data.request import Request
+from feedline.data.source import Traits
+from feedline.data.stream import Cursor, Run, Stream
+from feedline.errors import Place, StateError, quoted
+from feedline.executors.ahead import Background
+from feedline.plan.permutation import Purpose, derive, permutation
+
+
+class GeneratorStream(Stream):
+    _traits = Traits(functions=True)
+
+    def __init__(self, make: Callable[[Any], Iterable[Any]], seeds: Iterable[Any]) -> None:
+        if isinstance(seeds, set | frozenset) or not isinstance(seeds, Iterable):
+            raise TypeError(f"seeds must be a list, such as range(4), not {quoted(seeds)}")
+        self._make = make
+        self._seeds = tuple(seeds)
+        if not self._seeds:
+            raise ValueError("seeds is empty, so there would be no generator to run")
+
+    def _open(self, run: Run, state: Any | None) -> Cursor:
+        return _GeneratorCursor(self, run, state)
+
+    def _identity(self) -> Identity:
+        # Text may be a path, and the same files in another folder are the same data.
+        return Identity(digest("generator", [None if isinstance(seed, str) else sketch(seed) for seed in self._seeds]))
+
+    def _describe(self) -> str:
+        return f"{len(self._seeds)} generator{'s' if len(self._seeds) > 1 else ''}"
+
+
+class _GeneratorChunk(RowList):
+    def __init__(self, rows: list[Any], first: int, sources: str) -> None:
+        super().__init__(Rows(rows))
+        self._first, self._sources = first, sources
+
+    def _number(self, index: int) -> int:
+        return self._first + index
+
+    def _locate(self, index: int) -> Place:
+        return Place(None, "row", self._number(index)).within(self._sources)
+
+
+class _GeneratorCursor:
+    """Takes one row from each generator in turn. Its state is the count so far, and that of each one still running."""
+
+    stride = None
+
+    def __init__(self, stream: GeneratorStream, run: Run, state: Any | None) -> None:
+        self._sources = run.sources
+        self._total: int = 0 if state is None else state[0]
+        lanes = [[copy, 0] for copy in range(len(stream._seeds))] if state is None else state[1]
+        self._turns: deque[list[int]] = deque(list(lane) for lane in lanes)
+        self._error: Exception | None = None
+        self._copies: dict[int, Generator[Any, None, None] | Background[Any]] = {}
+        for copy, count in self._turns:
+            rows = _rows(stream._make, stream._seeds[copy], count)
+            # One copy alone needs no thread of its own: the cursor is read in the background already.
+            self._copies[copy] = Background(rows, lambda: run.batch_rows) if run.threads and len(lanes) > 1 else rows
+
+    def read(self, count: int) -> Dataset | None:
+        rows: list[Any] = []
+        try:
+            while self._turns and len(rows) < count and self._error is None:
+                lane = self._turns[0]
+                before = len(rows)
+                rows.extend(islice(self._copies[lane[0]], 1 if len(self._turns) > 1 else count - before))
+                lane[1] += len(rows) - before
+                if len(rows) == before:
+                    self._turns.popleft()
+                else:
+                    self._turns.rotate(-1)
+        except Exception as error:
+            self._error = error  # the rows before it come first
+        if not rows and self._error is not None:
+            raise self._error
+        self._total += len(rows)
+        return _GeneratorChunk(rows, self._total - len(rows), self._sources) if rows else None
+
+    def state(self) -> Any:
+        return [self._total, [list(lane) for lane in self._turns]]
+
+    def close(self) -> None:
+        for rows in self._copies.values():
+            if isinstance(rows, Background):
+                rows.stop()
+        for rows in self._copies.values():
+            rows.close()
+
+
+def _rows(make: Callable[[Any], Iterable[Any]], seed: Any, skipped: int) -> Generator[Any, None, None]:
+    count = 0
+    rows: Iterator[Any] = iter(())
+    try:
+        rows = iter(make(seed))
+        for row in rows:
+            count += 1
+            if count > skipped:
+                yield row.copy() if type(row) is dict else row  # some generators yield one dict, changed each time
+    except Exception as error:
+        error.add_note(f"Raised on row {count} of the generator with the seed {quoted(seed)}.")
+        raise
+    finally:
+        if isinstance(rows, Generator):
+            rows.close()
+    if count < skipped:
+        raise StateError(
+            f"the state is at row {skipped} of the generator with the seed {quoted(seed)}, which now yields only "
+            f"{count}. To resume, a generator must yield the same rows each time it is called."
+        )
+
+
+class DatasetStream(Stream):
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset = dataset
+        self._traits = dataset._traits
+
+    @property
+    def _seeks(self) -> bool:
+        return True
+
+    def _open(self, run: Run, state: Any | None) -> Cursor:
+        return _DatasetCursor(self._dataset, run, state or 0)
+
+    def _identity(self) -> Identity:
+        return self._dataset._identity()
+
+    def _describe(self) -> str:
+        return f"{len(self._dataset):,} rows"
+
+
+class _DatasetChunk(View):
+    """Rows whose random transforms see the run's seed and epoch, whoever fetches them."""
+
+    def __init__(self, parent: Dataset, rows: Any, run: Run) -> None:
+        super().__init__(parent, rows, "select")
+        self._seed, self._epoch, self._sources = run.seed, run.epoch, run.sources
+
+    def _fetch(self, request: Request) -> Block:
+        return super()._fetch(replace(request, seed=self._seed, epochs=self._epoch))
+
+    def _locate(self, index: int) -> Place:
+        return super()._locate(index).within(self._sources)
+
+    def _number(self, index: int) -> int:
+        return int(self._rows[index])
+
+
+class _DatasetCursor:
+    stride = scanning.BLOCK
+
+    def __init__(self, dataset: Dataset, run: Run, position: int) -> None:
+        self._dataset = dataset
+        self._run = run
+        self._position = position
+
+    def read(self, count: int) -> Dataset | None:
+        size, run = len(self._dataset), self._run
+        rows = np.arange(self._position, min(self._position + count, size))
+        self._position += len(rows)
+        if run.shuffle:
+            rows = permutation(size, derive(run.seed, run.epoch, Purpose.ROWS), rows)
+        return _DatasetChunk(self._dataset, rows, run) if len(rows) else None
+
+    def state(self) -> Any:
+        return self._position
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,117 @@
+"""The arguments of `pack`, and what it asks of the rows that it is given."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from feedline import arguments
+from feedline.columns import column as columns
+from feedline.columns.block import Block, Columns, naming
+from feedline.columns.column import Column
+from feedline.columns.layout import Name
+from feedline.columns.memory import Array
+from feedline.columns.ragged import Spans
+from feedline.data.request import Request
+from feedline.data.transforms.transform import Transform
+from feedline.errors import DataError, blame, quoted
+
+POSITIONS, SEGMENTS = "position_ids", "segment_ids"
+
+
+@dataclass(frozen=True)
+class Packing(Transform):
+    """As a transform, it checks documents, and makes each of their columns Spans."""
+
+    names: tuple[Name, ...]
+    length: int
+    split: bool
+    overlap: int
+
+    _kind = "pack"
+    _itemwise = True
+    _spelling = "Packing(names, length, split, overlap)"
+
+    @classmethod
+    def checked(cls, names: Any, length: Any, split: Any, overlap: Any) -> "Packing":
+        how = cls(
+            arguments.column_names("columns", names),
+            arguments.whole("length", length, least=1),
+            arguments.flag("split", split),
+            arguments.whole("overlap", overlap),
+        )
+        if how.overlap and not how.split:
+            raise ValueError("overlap repeats tokens where documents are cut, so it needs split=True")
+        if how.overlap >= how.length:
+            raise ValueError(f"overlap must be less than length, which is {how.length}, not {how.overlap}")
+        for added in {POSITIONS, SEGMENTS}.intersection(how.names):
+            raise ValueError(f"pack makes the column {quoted(added)} itself. Rename yours, or leave it out with keep")
+        return how
+
+    @property
+    def settings(self) -> tuple[int, ...]:
+        return self.length, self.split, self.overlap
+
+    def unlisted(self, found: Collection[Name]) -> str | None:
+        """What is wrong, if packing rows of these columns would lose one."""
+        others = [name for name in found if name not in self.names]
+        if not others:
+            return None
+        return (
+            f"pack was not given the columns {quoted(others, 200)}, and would lose them. List those that have a value "
+            f"for each token, and drop the rest first, as with keep({', '.join(map(quoted, self.names))})."
+        )
+
+    def fits(self, lengths: Array) -> bool:
+        return self.split or int(lengths.max(initial=0)) <= self.length
+
+    def _apply(self, block: Block, request: Request) -> Columns:
+        given = block.to_columns()
+        if not len(given) and not given.data:
+            given = Columns({name: [] for name in self.names}, 0)
+        given.require(self.names)
+        if problem := self.unlisted(given.data):
+            raise DataError(problem)
+        data = {}
+        for name in self.names:
+            with naming(name):
+                data[name] = _sequences(given[name])
+        lengths = data[self.names[0]].lengths
+        for name, column in list(data.items())[1:]:
+            for row in np.flatnonzero(column.lengths != lengths)[:1]:
+                problem = (
+                    f"it has {column.lengths[row]} values, but {quoted(self.names[0])} has {lengths[row]}. Columns "
+                    "that are packed together need a value for each token."
+                )
+                raise blame(DataError(problem, column=name), row)
+        if not self.fits(lengths):
+            row = int(np.argmax(lengths > self.length))
+            problem = (
+                f"this document has {lengths[row]} tokens, more than pack's length of {self.length}. Raise the length, "
+                "cut documents with split=True, or drop or shorten the long ones with filter or map."
+            )
+            raise blame(DataError(problem, column=self.names[0]), row)
+        return Columns(dict(data), len(given))
+
+    def lengths(self, documents: Block) -> Array:
+        """Of rows that `apply` has made."""
+        return columns.lengths(documents.to_columns()[self.names[0]])
+
+
+def _sequences(column: Column) -> Spans:
+    if isinstance(column, pa.Array):
+        column = columns.numeric_form(column)
+    if isinstance(column, Spans) or (isinstance(column, np.ndarray) and column.ndim > 1):
+        return Spans.of(column)
+    if not len(column):
+        return Spans.of(np.zeros((0, 0), np.int64))
+    gaps = [value is None for value in columns.row_values(column)]
+    if any(gaps):
+        missing = DataError("a sequence is missing, so it cannot be packed. Give it a value with fill_missing.")
+        raise blame(missing, gaps.index(True))
+    raise DataError(
+        f"only sequences of numbers can be packed, but found {columns.describe(column)}. Tokenise the values, or "
+        "repeat one for each token, in a map; or drop the column with keep."
+    )

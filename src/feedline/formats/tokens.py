@@ -1,0 +1,309 @@
+"""Files of token ids, memory-mapped: Megatron's, and flat arrays."""
+
+import io
+import math
+import re
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike
+
+from feedline import arguments
+from feedline.columns.block import Columns
+from feedline.columns.memory import Array
+from feedline.columns.ragged import Spans, offsets_of
+from feedline.data.dataset import Dataset
+from feedline.data.datasets.concat import Concat
+from feedline.data.datasets.view import View
+from feedline.data.identity import Identity, digest, spelled
+from feedline.data.request import Request
+from feedline.errors import DataError, Place, quoted
+from feedline.formats.format import Format, Opener
+from feedline.storage.compression import PlainBytes
+from feedline.storage.file import COMPRESSION, File, content_digest, data_suffix, named_compression
+from feedline.storage.publish import build_once, cache_folder
+
+MEGATRON = b"MMIDIDX\0\0"
+NUMPY = b"\x93NUMPY"
+
+_HEADER = struct.Struct("<9sQBQQ")
+_CODES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2"}  # forks disagree on the others
+_LLM_C = struct.Struct("<iii1012x")  # a magic number, a version and the count of tokens
+_LLM_C_TYPES = {(20240520, 1): "<u2", (20240801, 7): "<u4"}
+
+
+class TokenLayout(NamedTuple):
+    """The tokens begin at the byte `start`, and document `i` is those from `offsets[i]` to `offsets[i + 1]`."""
+
+    dtype: np.dtype[Any]
+    start: int
+    offsets: Array
+
+
+def megatron(index: Array, name: str, size: int) -> TokenLayout:
+    """From the bytes of the index called `name`, whose tokens take `size` bytes."""
+    if bytes(index[: len(MEGATRON)]) != MEGATRON:
+        raise DataError(
+            "this is no index of Megatron's mmap format, which begins with MMIDIDX. Preprocess the data again with "
+            "that format, or move this file away to read its .bin as a flat array.",
+            path=name,
+        )
+    damaged = DataError("this index is damaged or cut short. Fetch or build it again.", path=name)
+    if len(index) < _HEADER.size:
+        raise damaged
+    _, version, code, sequences, documents = _HEADER.unpack(bytes(index[: _HEADER.size]))
+    if version != 1 or code not in _CODES:
+        raise DataError(
+            f"this index has version {version} and the type code {code}, but only version 1 with integer tokens (the "
+            f"codes {', '.join(map(str, _CODES))}) can be read. Preprocess the data again with such a type.",
+            path=name,
+        )
+    edges = np.cumsum([_HEADER.size, 4 * sequences, 8 * sequences, 8 * documents], dtype=object)
+    if len(index) not in (edges[-1], edges[-1] + sequences):  # multimodal data has a byte more for each sequence
+        raise damaged
+    dtype = np.dtype(_CODES[code])
+    sizes, pointers, firsts = (
+        index[edges[i] : edges[i + 1]].view(kind) for i, kind in enumerate(["<i4", "<i8", "<i8"])
+    )
+    offsets = offsets_of(sizes)
+    if sizes.min(initial=0) < 0 or not np.array_equal(pointers, offsets[:-1] * dtype.itemsize):
+        raise damaged
+    if documents and (firsts[0] != 0 or firsts[-1] > sequences or (firsts[1:] < firsts[:-1]).any()):
+        raise damaged
+    if int(offsets[-1]) * dtype.itemsize != size:
+        raise DataError(
+            f"this index lists {offsets[-1]:,} tokens of {dtype}, but its .bin has {size:,} bytes. One of them is cut "
+            "short, or they are not a pair. Fetch both again.",
+            path=name,
+        )
+    # Some writers never end a document: each sequence after the last that was ended is then one.
+    rest = offsets[int(firsts[-1]) + 1 :] if documents else offsets
+    return TokenLayout(dtype, 0, np.concatenate([offsets[firsts], rest]))
+
+
+def flat(data: Array, name: str, dtype: np.dtype[Any] | None) -> TokenLayout:
+    """One document, or one for each row of a NumPy matrix. `dtype` is for a file that has no header."""
+    if bytes(data[: len(NUMPY)]) == NUMPY:
+        return _numpy(data, name)
+    start, count = 0, None
+    if len(data) >= _LLM_C.size:
+        magic, version, listed = _LLM_C.unpack(bytes(data[: _LLM_C.size]))
+        if (magic, version) in _LLM_C_TYPES:
+            dtype, start, count = np.dtype(_LLM_C_TYPES[magic, version]), _LLM_C.size, listed
+    if dtype is None:
+        raise DataError(
+            "this file has no .idx beside it and no header, so the type of its tokens is unknown. For a flat array, "
+            'name it, as in Tokens(dtype="uint16").',
+            path=name,
+        )
+    found, rest = divmod(len(data) - start, dtype.itemsize)
+    if rest or count not in (None, found):
+        expected = "a whole number of" if count is None else f"a header and {count:,}"
+        problem = f"its {len(data):,} bytes are not {expected} {dtype} tokens. It is cut short, or of another type."
+        raise DataError(problem, path=name)
+    return TokenLayout(dtype, start, np.array([0, found], np.int64))
+
+
+def _numpy(data: Array, name: str) -> TokenLayout:
+    head = io.BytesIO(bytes(data[: 1 << 14]))
+    try:
+        early = np.lib.format.read_magic(head) == (1, 0)
+        read = np.lib.format.read_array_header_1_0 if early else np.lib.format.read_array_header_2_0
+        shape, by_column, dtype = read(head)
+    except Exception as error:  # NumPy lets the errors of Python's own parser through, of many types
+        raise DataError(f"its NumPy header is damaged ({error}). Save the array again.", path=name) from None
+    if dtype.kind not in "iu" or not dtype.isnative or len(shape) not in (1, 2) or by_column or min(shape) < 0:
+        raise DataError(
+            f"tokens are a vector or matrix of integers, in C order and this machine's byte order, but this array is "
+            f"{dtype}{list(shape)}{', in Fortran order' if by_column else ''}. Convert it, and save it again.",
+            path=name,
+        )
+    if head.tell() + math.prod(shape) * dtype.itemsize != len(data):
+        raise DataError("this array is cut short, or has bytes after its end. Fetch or save it again.", path=name)
+    return TokenLayout(dtype, head.tell(), np.arange(math.prod(shape[:-1]) + 1, dtype=np.int64) * shape[-1])
+
+
+COLUMN = "input_ids"
+
+
+class TokenFile(Dataset):
+    """Its rows are documents. It holds no open handle, and is pickled as its paths."""
+
+    def __init__(self, data: File, index: File | None, dtype: np.dtype[Any] | None) -> None:
+        data, index = data.local(), index and index.local()
+        self._data, self._index, self._dtype = data, index, dtype
+        self._mapped = _plain(data)
+        raw = _mapping(self._mapped)
+        if index is None:
+            layout = flat(raw, data.name, dtype)
+        else:
+            layout = megatron(_mapping(_plain(index)), index.name, len(raw))
+        if dtype is not None and dtype != layout.dtype:
+            raise DataError(
+                f"it says that its tokens are {layout.dtype}, not {dtype}. Leave dtype out; cast or Pad(dtype=...) "
+                "changes their type.",
+                path=(index or data).name,
+            )
+        self._tokens = raw[layout.start :].view(layout.dtype)
+        self._offsets = layout.offsets
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._made_again(self._data, self._index, self._dtype)
+
+    def _files_in_use(self) -> list[str]:
+        return [file.path for file in (self._data, self._index) if file]
+
+    def __len__(self) -> int:
+        return len(self._offsets) - 1
+
+    def _fetch(self, request: Request) -> Columns:
+        if len(request.indices):
+            self._mapped.open().close()  # touching the pages of a file that has been cut would kill the process
+        rows = Spans(self._tokens, self._offsets[request.indices], self._lengths(request.indices))
+        return Columns({COLUMN: rows}, len(rows)).narrowed(request.stretches)
+
+    def _lengths(self, indices: Array) -> Array:
+        lengths: Array = self._offsets[indices + 1] - self._offsets[indices]
+        return lengths
+
+    def _locate(self, index: int) -> Place:
+        return Place(self._data.name, "record", index)
+
+    def _identity(self) -> Identity:
+        return Identity(digest("Tokens", self._tokens.dtype, len(self), content_digest([self._data])))
+
+    def _signature(self) -> str:
+        return digest(*self._identity(), spelled(self._data), spelled(self._index))
+
+
+def _mapping(file: File) -> Array:
+    file.open().close()
+    with pa.memory_map(file.path) as mapped:  # unlike Python's, Arrow's map outlives its file handle
+        return np.frombuffer(mapped.read_buffer(), np.uint8)
+
+
+def _plain(file: File) -> File:
+    """A compressed file is unpacked into the cache. Only the suffix tells: tokens may begin with any bytes."""
+    if not named_compression(file.name):
+        return file
+
+    def unpack(path: Path) -> None:
+        with PlainBytes(file) as source, path.open("wb") as target:
+            source.copy_to(target)
+
+    path = cache_folder() / f"{digest(file.path, file.size, file.modified)}.tokens"
+    build_once(path, unpack)
+    return File.at(file.name, str(path))
+
+
+_PAIRED = re.compile(rf"\.(bin|idx)(?=({COMPRESSION})?$)", re.IGNORECASE)
+_OTHER = {"bin": ".idx", "idx": ".bin", "BIN": ".IDX", "IDX": ".BIN"}
+
+
+@dataclass(frozen=True)
+class Tokens(Format):
+    """Files of token ids, memory-mapped, as the column `input_ids`.
+
+    Of Megatron's `.bin` and `.idx`, name either or both: a row is a document. A flat array is one row, for `pack` to
+    cut; a matrix in a `.npy` file gives its rows.
+
+    Args:
+        dtype: The integer type of a flat array that has no header to tell it.
+
+    >>> import numpy as np, feedline as fl
+    >>> np.arange(7, dtype="uint16").tofile("train.bin")
+    >>> fl.read("train.bin", fl.Tokens("uint16")).pack("input_ids", 4, split=True).column("input_ids").tolist()
+    [[0, 1, 2, 3], [4, 5, 6]]
+    """
+
+    dtype: DTypeLike | None = None
+
+    _suffixes: ClassVar[tuple[str, ...]] = (".bin", ".idx", ".npy")
+    _spelling = "Tokens(dtype)"
+
+    def __post_init__(self) -> None:
+        if self.dtype is not None:
+            dtype = arguments.number_dtype("dtype", self.dtype)
+            if dtype.kind not in "iu" or not dtype.isnative:
+                raise ValueError(f'dtype must be an integer type such as "uint16", not {quoted(self.dtype)}')
+
+    def _read(self, files: Sequence[File]) -> Dataset:
+        parts = list(self._parts(files).values())
+        return parts[0] if len(parts) == 1 else Concat(parts)
+
+    def _opener(self, files: Sequence[File]) -> Opener:
+        return _TokenOpener(self._parts(files))
+
+    def _parts(self, files: Sequence[File]) -> dict[int, TokenFile]:
+        """By the files' numbers. An index whose `.bin` is listed too has no part of its own."""
+        dtype = None if self.dtype is None else np.dtype(self.dtype)
+        listed = {file.name: file for file in files}
+        parts = {}
+        for number, file in enumerate(files):
+            twin = _other(file.name)
+            other = listed.get(twin) if twin != file.name else None
+            if data_suffix(file.name) != ".idx":
+                parts[number] = TokenFile(file, other or partner(file), dtype)
+            elif other is None:
+                if (data := partner(file)) is None:
+                    raise DataError("this index has no .bin beside it. Put the two in one folder.", path=file.name)
+                parts[number] = TokenFile(data, file, dtype)
+        return parts
+
+
+def partner(file: File) -> File | None:
+    """The `.idx` beside a `.bin`, or the `.bin` beside an `.idx`."""
+    return file.sibling(_other)
+
+
+def _other(name: str) -> str:
+    return _PAIRED.sub(lambda found: _OTHER.get(found[1], found[0]), name)
+
+
+class _TokenReader:
+    """A piece is a range of the file's documents."""
+
+    def __init__(self, size: int, state: list[int] | None) -> None:
+        self._size = size
+        self._next = state[0] if state else 0
+
+    def read(self, count: int) -> range | None:
+        rows = range(self._next, min(self._size, self._next + count))
+        self._next += len(rows)
+        return rows or None
+
+    def state(self) -> list[int]:
+        return [self._next]
+
+    def close(self) -> None:
+        pass
+
+
+class _TokenOpener(Opener):
+    stride = 1024
+
+    def __init__(self, parts: dict[int, TokenFile]) -> None:
+        self._parts = parts
+        self._files = Concat(list(parts.values()))
+        self._firsts = dict(zip(parts, self._files._offsets.tolist(), strict=False))
+
+    def open(self, number: int, state: list[int] | None) -> _TokenReader:
+        return _TokenReader(len(self._parts.get(number, ())), state)
+
+    def join(self, pieces: Sequence[tuple[int, range]], first: int) -> Dataset:
+        rows = [self._firsts[number] + np.arange(piece.start, piece.stop) for number, piece in pieces]
+        return _TokenChunk(self._files, np.concatenate(rows), first)
+
+
+class _TokenChunk(View):
+    def __init__(self, files: Dataset, rows: Array, first: int) -> None:
+        super().__init__(files, rows, "select")
+        self._first = first
+
+    def _number(self, index: int) -> int:
+        return self._first + index

@@ -1,1 +1,0 @@
-"""Files of token ids: Megatron's, and flat arrays."""

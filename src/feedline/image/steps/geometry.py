@@ -1,0 +1,277 @@
+"""Steps that crop, pad, flip and resize."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline import arguments
+from feedline.columns.memory import Array
+from feedline.errors import quoted
+from feedline.image.plan import MARGINS, METHODS, Plan
+from feedline.image.step import Draw, Step, corners, height_and_width, numbers, side, sides
+
+
+@dataclass(frozen=True)
+class CenterCrop(Step):
+    """Keep the middle of the image, as torchvision does. A smaller image is padded with zeros.
+
+    Args:
+        size: The height and width, or one number for a square.
+
+    >>> import feedline as fl
+    >>> from feedline.image import Pipeline
+    >>> row = fl.as_dataset({"image": np.array([[[1, 2, 3, 4, 5]]], np.uint8)})
+    >>> row.map(Pipeline("image", CenterCrop((1, 3))))[0]["image"][..., 0]
+    array([[2, 3, 4]], dtype=uint8)
+    """
+
+    size: int | Sequence[int]
+
+    _spelling = "CenterCrop(size)"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", height_and_width(self.size))
+
+    def _plan(self, plan: Plan, draw: Draw) -> None:
+        size = height_and_width(self.size)
+        spare = plan.size - size
+        plan.window(np.where(spare < 0, -(-spare // 2), np.rint(spare / 2)), size)
+        plan.fixed = size
+
+
+@dataclass(frozen=True)
+class CropOrPad(Step):
+    """Crop or pad with zeros around the middle, as `tf.image.resize_with_crop_or_pad` does.
+
+    Args:
+        height: The height in pixels. An odd row is cut from the bottom, or added there.
+        width: The width in pixels. An odd column is cut from the right, or added there.
+
+    >>> import feedline as fl
+    >>> from feedline.image import Pipeline
+    >>> row = fl.as_dataset({"image": np.array([[[1, 2, 3, 4, 5]]], np.uint8)})
+    >>> row.map(Pipeline("image", CropOrPad(2, 2)))[0]["image"][..., 0].tolist()
+    [[2, 3], [0, 0]]
+    """
+
+    height: int
+    width: int
+
+    _spelling = "CropOrPad(height, width)"
+
+    def __post_init__(self) -> None:
+        vars(self).update(height=side("height", self.height), width=side("width", self.width))
+
+    def _plan(self, plan: Plan, draw: Draw) -> None:
+        size = self.height, self.width
+        spare = plan.size - size
+        plan.window(np.sign(spare) * (abs(spare) // 2), size)
+        plan.fixed = size
+
+
+@dataclass(frozen=True)
+class RandomCrop(Step):
+    """Crop at a random place, as torchvision does.
+
+    Args:
+        size: The height and width, or one number for a square.
+        padding: Pixels to add first: on every side, as (left and right, top and bottom), or as
+            (left, top, right, bottom).
+        pad_if_needed: Pad an image that is still too small, which is otherwise a `DataError`.
+        fill: The value of constant padding, or one for each channel.
+        padding_mode: "constant", "edge", "reflect" or "symmetric", as in `np.pad`.
+
+    >>> import feedline as fl
+    >>> from feedline.image import Pipeline
+    >>> tiny = fl.as_dataset({"image": np.zeros((8, 32, 32, 3), np.uint8)})
+    >>> tiny.map(Pipeline("image", RandomCrop(32, padding=4, padding_mode="reflect")))
+    Dataset(8 rows; image: uint8[32, 32, 3])
+    """
+
+    size: int | Sequence[int]
+    padding: int | Sequence[int] | None = None
+    pad_if_needed: bool = False
+    fill: float | Sequence[float] = 0
+    padding_mode: str = "constant"
+
+    _random = True
+    _spelling = "RandomCrop(size, padding, pad_if_needed, fill, padding_mode)"
+
+    def __post_init__(self) -> None:
+        vars(self).update(
+            size=height_and_width(self.size),
+            padding=self._margins(),
+            pad_if_needed=arguments.flag("pad_if_needed", self.pad_if_needed),
+            fill=numbers("fill", self.fill),
+        )
+        arguments.one_of("padding_mode", self.padding_mode, "constant", *MARGINS)
+
+    def _margins(self) -> tuple[int, ...]:
+        return (sides("padding", 0 if self.padding is None else self.padding, 2, 4, least=0) * 4)[:4]
+
+    def _plan(self, plan: Plan, draw: Draw) -> None:
+        size, fill = height_and_width(self.size), numbers("fill", self.fill)
+        left, top, right, bottom = self._margins()
+        plan.pad((top, left), (bottom, right), fill, self.padding_mode)
+        if self.pad_if_needed:
+            lack = np.maximum(size - plan.size, 0)
+            plan.pad(lack, lack, fill, self.padding_mode)
+        room = plan.size - size
+        problem = f"RandomCrop needs at least {size[0]} x {size[1]}. Resize it first, or give pad_if_needed=True"
+        plan.require(room.min(axis=1) >= 0, problem)
+        plan.window(corners(room, draw(2)), size)
+        plan.fixed = size
+
+
+@dataclass(frozen=True)
+class RandomFlip(Step):
+    """Mirror the image from left to right at random, as torchvision's `RandomHorizontalFlip` does.
+
+    Args:
+        p: The chance of a flip.
+
+    >>> import feedline as fl
+    >>> from feedline.image import Pipeline
+    >>> row = fl.as_dataset({"image": np.array([[[1, 2, 3]]], np.uint8)})
+    >>> row.map(Pipeline("image", RandomFlip(p=1)))[0]["image"][..., 0]
+    array([[3, 2, 1]], dtype=uint8)
+    """
+
+    p: float = 0.5
+
+    _random = True
+    _spelling = "RandomFlip(p)"
+
+    def __post_init__(self) -> None:
+        chance, *more = numbers("p", self.p)
+        if more or not 0 <= chance <= 1:
+            raise ValueError(f"p must be one number from 0 to 1, not {quoted(self.p)}")
+        object.__setattr__(self, "p", chance)
+
+    def _plan(self, plan: Plan, draw: Draw) -> None:
+        plan.flip(draw(1)[:, 0] < self.p)
+
+
+TRIES = 10
+PILLOW_METHODS = {0: "nearest", 2: "bilinear", 3: "bicubic"}  # as torchvision reads Pillow's constants
+
+
+@dataclass(frozen=True)
+class Resize(Step):
+    """Resize, as torchvision does. Integer pixels are rounded, and keep their type.
+
+    Args:
+        size: The height and width; or one number, for the shorter side, which keeps the proportions.
+        interpolation: "bilinear", "bicubic", "nearest" or "nearest-exact", or torchvision's constant for one.
+        max_size: With one number as `size`, the most that the longer side may be.
+        antialias: Average over all the pixels when shrinking, as Pillow does. Without it, as OpenCV and TensorFlow do.
+
+    >>> import feedline as fl
+    >>> from feedline.image import Pipeline
+    >>> photos = fl.as_dataset({"image": np.zeros((8, 30, 40, 3), np.uint8)})
+    >>> photos.map(Pipeline("image", Resize(15)))
+    Dataset(8 rows; image: uint8[15, 20, 3])
+    """
+
+    size: int | Sequence[int]
+    interpolation: Any = "bilinear"
+    max_size: int | None = None
+    antialias: bool = True
+
+    _spelling = "Resize(size, interpolation, max_size, antialias)"
+
+    def __post_init__(self) -> None:
+        size = sides("size", self.size, 2)
+        max_size = None if self.max_size is None else side("max_size", self.max_size)
+        if max_size is not None and (len(size) == 2 or max_size <= size[0]):
+            raise ValueError("max_size needs one number as size, and must be greater than it")
+        vars(self).update(size=size, max_size=max_size, **_sampling(self.interpolation, self.antialias))
+
+    def _plan(self, plan: Plan, draw: Draw) -> None:
+        size = sides("size", self.size, 2)
+        if len(size) == 2:
+            plan.resize(size, self.interpolation, self.antialias)
+            plan.fixed = size
+            return
+        plan.resize(self._proportional(plan.size, size[0]), self.interpolation, self.antialias)
+        if plan.fixed is not None:
+            height, width = self._proportional(np.array([plan.fixed]), size[0])[0].tolist()
+            plan.fixed = height, width
+
+    def _proportional(self, sizes: Array, shorter: int) -> Array:
+        scaled: Array = sizes * shorter // np.maximum(sizes.min(axis=1, keepdims=True), 1)
+        if self.max_size is None:
+            return scaled
+        longer = scaled.max(axis=1, keepdims=True)
+        return np.where(longer > self.max_size, np.maximum(scaled * self.max_size // longer, 1), scaled)
+
+
+@dataclass(frozen=True)
+class RandomResizedCrop(Step):
+    """Crop a random part of the image, and resize it, as torchvision does.
+
+    Args:
+        size: The height and width, or one number for a square.
+        scale: The least and greatest share of the image's area.
+        ratio: The least and greatest width over height of the part.
+        interpolation: As for `Resize`.
+        antialias: As for `Resize`.
+
+    >>> import feedline as fl
+    >>> from feedline.image import Pipeline
+    >>> photos = fl.as_dataset({"image": np.zeros((8, 30, 40, 3), np.uint8)})
+    >>> photos.map(Pipeline("image", RandomResizedCrop(24, scale=(0.5, 1))))
+    Dataset(8 rows; image: uint8[24, 24, 3])
+    """
+
+    size: int | Sequence[int]
+    scale: Sequence[float] = (0.08, 1.0)
+    ratio: Sequence[float] = (3 / 4, 4 / 3)
+    interpolation: Any = "bilinear"
+    antialias: bool = True
+
+    _random = True
+    _spelling = "RandomResizedCrop(size, scale, ratio, interpolation, antialias)"
+
+    def __post_init__(self) -> None:
+        vars(self).update(
+            size=height_and_width(self.size),
+            scale=_range("scale", self.scale, zero=True),
+            ratio=_range("ratio", self.ratio, zero=False),
+            **_sampling(self.interpolation, self.antialias),
+        )
+
+    def _plan(self, plan: Plan, draw: Draw) -> None:
+        points = draw(2 * TRIES + 2)
+        height, width = plan.size[:, :1], plan.size[:, 1:]
+        area = height * width * np.interp(points[:, :TRIES], (0, 1), self.scale)
+        ratio = np.exp(np.interp(points[:, TRIES:-2], (0, 1), np.log(self.ratio)))
+        tries = np.rint(np.stack([np.sqrt(area / ratio), np.sqrt(area * ratio)], axis=2))
+        fits = ((tries > 0) & (tries <= plan.size[:, None])).all(axis=2)
+        # Where none fits: the largest part in the middle whose ratio is allowed.
+        largest = np.minimum(plan.size, np.rint(np.hstack([width / self.ratio[0], height * self.ratio[1]])))
+        found = fits.any(axis=1, keepdims=True)
+        part = np.where(found, tries[np.arange(len(tries)), fits.argmax(axis=1)], np.maximum(largest, 1))
+        room = plan.size - part.astype(np.int64)
+        size = height_and_width(self.size)
+        plan.window(np.where(found, corners(room, points[:, -2:]), room // 2), part)
+        plan.resize(size, self.interpolation, self.antialias)
+        plan.fixed = size
+
+
+def _sampling(interpolation: Any, antialias: Any) -> dict[str, Any]:
+    name = getattr(interpolation, "value", interpolation)
+    name = PILLOW_METHODS.get(name, name) if type(name) is int else name
+    return {
+        "interpolation": arguments.one_of("interpolation", name, *METHODS),
+        "antialias": arguments.flag("antialias", antialias),
+    }
+
+
+def _range(name: str, value: Any, *, zero: bool) -> tuple[float, ...]:
+    bounds = numbers(name, value)
+    if len(bounds) != 2 or not 0 <= bounds[0] <= bounds[1] or not bounds[1 if zero else 0]:
+        raise ValueError(f"{name} must be two positive numbers, the lesser first, not {quoted(value)}")
+    return bounds

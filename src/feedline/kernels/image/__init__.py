@@ -1,0 +1,1 @@
+"""Kernels that decode, move and resample pixels."""

@@ -1,0 +1,329 @@
+"""Decoding a part of a baseline JPEG (ITU-T T.81), in integers that give exactly libjpeg's pixels.
+
+Every code is read, so damage is found wherever it lies. Only the wanted blocks get their values and their transform.
+"""
+
+from functools import reduce
+from operator import or_
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+from feedline.kernels.image.dct import Lanes, inverse_dct, transposed
+from feedline.kernels.intrinsics import pointer
+from feedline.kernels.jit import borrowing, kernel
+
+Array = NDArray[Any]
+
+# A table has three parts. By the next PEEK bits, the first has the entry of one code, and SEVERAL the sum of those
+# within them. LONG has the longer codes, by how far the next 16 bits are above the first of these.
+PEEK = 11
+SEVERAL, LONG = 1 << PEEK, 2 << PEEK
+TABLE = LONG + (256 << 15 - PEEK)
+
+# An entry's lowest byte counts the bits of the code and its value, and the next the coefficients that it moves on by.
+# Its upper half has the value's mask. With no bits it stands for a longer code, and its upper half for the first.
+BAD, END = 64, 128  # moves that no sound block makes: for no code at all, and for the end of the block
+NO_CODE = BAD << 8 | 1
+
+MARGIN = 64 * 4 + 16  # bytes that one block may read past the data's end
+
+
+def _zigzag() -> Array:
+    """The place of each coefficient, by diagonals. Moves past the block lead to a spare place."""
+    places = sorted(np.ndindex(8, 8), key=lambda at: (sum(at), at[0] if sum(at) % 2 else at[1]))
+    return np.array([8 * y + x for y, x in places] + [64] * END, np.uint8)
+
+
+ZIGZAG = _zigzag()
+
+
+@kernel
+def fill_table(definition: Array, is_ac: bool, table: Array) -> bool:
+    """From the counts of codes of 1 to 16 bits, followed by as many symbols, at most 256. False if they are no code."""
+    table[:] = NO_CODE
+    code, at, first_long = 0, 16, 0
+    for length in range(1, 17):
+        first_long = code if length == PEEK + 1 else first_long
+        span = 1 << 16 - length
+        for _ in range(definition[length - 1]):
+            zeros, size = definition[at] >> 4, definition[at] & 15
+            if code + span >= 1 << 16 or (zeros and not is_ac):
+                return False
+            move = END if is_ac and not size and zeros < 15 else zeros + 1
+            entry = ((1 << size) - 1) << 16 | move << 8 | length + size
+            if length <= PEEK:
+                table[code >> 16 - PEEK :][: span >> 16 - PEEK] = entry
+            else:
+                table[LONG + code - first_long :][:span] = entry
+                table[code >> 16 - PEEK] = first_long << 16 | BAD << 8
+            code, at = code + span, at + 1
+    for peek in range(1 << PEEK):
+        total = table[peek] & 0xFFFF
+        while total & 255 < PEEK and total >> 8 < BAD - 16:
+            entry = table[(peek << (total & 255)) % (1 << PEEK)]
+            # The code must lie within the bits that were seen, though its value need not.
+            if entry >> 8 & BAD or entry >> 16 < (1 << max(0, (total + entry & 255) - PEEK)) - 1:
+                break
+            total += entry & 0xFFFF
+        table[SEVERAL + peek] = total
+    return True
+
+
+@kernel
+def decode_blocks(data: Array, tables: Array, steps: Array, grid: Any, wanted: Any, luma: Array, chroma: Array) -> bool:
+    """False, unless `data` begins with a flawless scan of three components and the image's end marker.
+
+    `tables` has the DC and the AC table of luma, then of chroma, and `steps` each component's quantiser. `grid` is the
+    rows and columns of units, the rows and columns of luma blocks in a unit, and the units between restart markers.
+    `wanted` is the first row and column of the units that `luma` and the two planes of `chroma` have room for.
+    """
+    clean = np.empty(len(data) + MARGIN, np.uint8)
+    block, levels = np.zeros(65, np.int32), np.zeros(3, np.int64)
+    count, interval, at = grid[0] * grid[1], grid[4], 0
+    for first in range(0, count, interval):
+        size, at = _unstuff(data, at, clean)
+        last = min(first + interval, count)
+        if at + 1 >= len(data) or data[at + 1] != (0xD9 if last == count else 0xD0 + first // interval % 8):
+            return False
+        at += 2
+        clean[size : size + MARGIN] = levels[:] = 0
+        if not _units(clean, size, first, last, tables, steps, grid, wanted, block, levels, luma, chroma):
+            return False
+    return True
+
+
+@borrowing
+def _unstuff(data: Array, at: int, clean: Array) -> tuple[int, int]:
+    """Copy up to the next marker, less the zero that follows each 0xFF. Returns the size, and the marker's place."""
+    size = 0
+    while at < len(data):
+        if at + 32 <= len(data):
+            plain = _copy_plain(data, at, clean, size)
+            at, size = at + plain, size + plain
+            if plain == 32:
+                continue
+        if data[at] == 0xFF and (at + 1 == len(data) or data[at + 1]):
+            break
+        clean[size] = data[at]
+        at, size = at + 1 + (data[at] == 0xFF), size + 1
+    return size, at
+
+
+@borrowing
+def _units(
+    clean: Array,
+    size: int,
+    first: int,
+    last: int,
+    tables: Array,
+    steps: Array,
+    grid: Any,
+    wanted: Any,
+    block: Array,
+    levels: Array,
+    luma: Array,
+    chroma: Array,
+) -> bool:
+    """The units from `first` up to `last`, which must fill the `size` bytes of `clean`."""
+    _, columns, tall, wide, _ = grid
+    reader = _refilled(clean, (np.uint64(0), 0, 0))
+    row, column = divmod(first, columns)
+    for _ in range(first, last):
+        y, x = row - wanted[0], column - wanted[1]
+        inside = 0 <= 8 * y < chroma.shape[1] and 0 <= 8 * x < chroma.shape[2]
+        for number in range(tall * wide + 2):
+            component = max(0, number - tall * wide + 1)
+            dc, ac = tables[min(component, 1), 0], tables[min(component, 1), 1]
+            move, value, reader = _coefficient(clean, reader, dc)
+            levels[component] += value
+            if inside:
+                block[0] = levels[component]
+                place, reader = _read_block(clean, reader, ac, move, block)
+                if component:
+                    plane, top, left = chroma[component - 1], y, x
+                else:
+                    plane, top, left = luma, y * tall + (number >> wide - 1), x * wide + (number & wide - 1)
+                if not _transform(block, steps[component], plane, 8 * top, 8 * left):
+                    return False
+            else:
+                place, reader = _skip_block(clean, reader, ac, move)
+            if move != 1 or 64 < place <= END or _bits_read(reader) > 8 * size:
+                return False
+        row, column = (row + 1, 0) if column + 1 == columns else (row, column + 1)
+    return bool(_bits_read(reader) > 8 * size - 8)
+
+
+@borrowing
+def _read_block(clean: Array, reader: Any, table: Array, place: int, block: Array) -> tuple[int, Any]:
+    while place < 64:
+        move, value, reader = _coefficient(clean, reader, table)
+        place += move
+        block[ZIGZAG[np.uint64(place - 1)]] = value
+    return place, reader
+
+
+@borrowing
+def _skip_block(clean: Array, reader: Any, table: Array, place: Any) -> tuple[int, Any]:
+    while place < 64:
+        entry = np.int64(table[np.uint64(SEVERAL) + _peek(reader, PEEK)])
+        move = entry >> 8
+        if place + move % END < 64:  # otherwise some of the codes may be the next block's
+            reader = _past(_refilled(clean, reader), entry)
+        else:
+            move, _, reader = _coefficient(clean, reader, table)
+        place += move
+    return place, reader
+
+
+@borrowing
+def _coefficient(clean: Array, reader: Any, table: Array) -> tuple[Any, Any, Any]:
+    """The next code's move and value, and the reader after them."""
+    entry = np.int64(table[_peek(reader, PEEK)])
+    if not entry & 255:
+        entry = np.int64(table[LONG + np.int64(_peek(reader, 16)) - (entry >> 16)])
+    reader = _refilled(clean, reader)
+    mask = entry >> 16
+    bits = np.int64(_peek(reader, entry & 255)) & mask
+    return entry >> 8 & 255, bits - (mask if 2 * bits < mask else 0), _past(reader, entry)
+
+
+# A reader is the next bits, from the highest; how many of them count; and the byte that follows those. A code and its
+# value leave at least 25, so the next look-up need not wait for the refill.
+
+
+@borrowing
+def _refilled(clean: Array, reader: Any) -> Any:
+    bits, count, at = reader
+    return bits | _big_endian(clean, at) >> np.uint64(count), count | 56, at + (63 - count >> 3)
+
+
+@borrowing
+def _peek(reader: Any, count: int) -> Any:
+    return reader[0] >> np.uint64(64 - count)
+
+
+@borrowing
+def _past(reader: Any, entry: int) -> Any:
+    return reader[0] << np.uint64(entry & 63), reader[1] - (entry & 255), reader[2]  # a shift masks so for free
+
+
+@borrowing
+def _bits_read(reader: Any) -> Any:
+    return 8 * reader[2] - reader[1]
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _big_endian(typing: Any, data: Any, at: Any) -> Any:
+    """`data[at : at + 8]` as one number."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bswap(
+            builder.load(pointer(context, builder, data, values[0], values[1], ir.IntType(64)), align=1)
+        )
+
+    return types.uint64(data, types.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _copy_plain(typing: Any, data: Any, at: Any, out: Any, place: Any) -> Any:
+    """Copy 32 bytes, and count those before the first 0xFF."""
+    kind = ir.VectorType(ir.IntType(8), 32)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        chunk = builder.load(pointer(context, builder, data, values[0], values[1], kind), align=1)
+        builder.store(chunk, pointer(context, builder, out, values[2], values[3], kind), align=1)
+        found = builder.bitcast(builder.icmp_unsigned("==", chunk, kind([-1] * 32)), ir.IntType(32))
+        return builder.zext(builder.cttz(found, cgutils.false_bit), ir.IntType(64))
+
+    return types.int64(data, types.int64, out, types.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _transform(typing: Any, block: Any, steps: Any, plane: Any, top: Any, left: Any) -> Any:
+    """Write the samples of `block * steps` into the plane, and clear the block.
+
+    False for values that no picture has, on which libjpeg's 16 bits overflow.
+    """
+    row, samples = ir.VectorType(ir.IntType(32), 8), ir.VectorType(ir.IntType(8), 8)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        index, lines = values[3].type, []
+        for y in range(8):
+            source = pointer(context, builder, block, values[0], index(8 * y), row)
+            step = pointer(context, builder, steps, values[1], index(8 * y), row)
+            lines.append(Lanes(builder, builder.mul(builder.load(source, align=4), builder.load(step, align=4))))
+            builder.store(row(None), source, align=4)
+        halfway = inverse_dct(lines, 1 << 10, 11)
+        spread = reduce(or_, [line + (1 << 14) for line in lines + halfway]) >> 15
+        finished = inverse_dct(transposed(halfway), (1 << 17) + (128 << 18), 18)
+        width = builder.extract_value(context.make_array(plane)(context, builder, values[2]).shape, 1)
+        for y, line in enumerate(transposed([line.as_bytes() for line in finished])):
+            at = builder.add(builder.mul(builder.add(values[3], index(y)), width), values[4])
+            builder.store(line.value, pointer(context, builder, plane, values[2], at, samples), align=1)
+        return builder.icmp_unsigned("==", builder.bitcast(spread.value, ir.IntType(256)), ir.IntType(256)(0))
+
+    return types.boolean(block, steps, plane, types.int64, types.int64), generate
+
+
+@kernel
+def to_rgb(luma: Array, chroma: Array, corner: Any, window: Any, out: Array) -> None:
+    """Fill the window (top, left, bottom, right) of the image `out`, from planes that begin at its pixel `corner`.
+
+    The planes must reach two pixels beyond the window, or to the image's edge.
+    """
+    top, left, bottom, right = window
+    tall, wide = luma.shape[0] // chroma.shape[1], luma.shape[1] // chroma.shape[2]
+    # The last block's samples beyond the image are no neighbours.
+    rows = min(chroma.shape[1], -((corner[0] - out.shape[0]) // tall))
+    columns = min(chroma.shape[2], -((corner[1] - out.shape[1]) // wide))
+    sums, doubled = np.empty(columns + 2, np.int16), np.empty((2, 2 * columns), np.uint8)
+    biases = (8, 7) if tall == 2 else (4, 8)  # libjpeg rounds even and odd columns differently
+    x = left - corner[1]
+    for y in range(top - corner[0], bottom - corner[0]):
+        near = y // tall
+        cb, cr = chroma[0, near], chroma[1, near]
+        if wide == 2:
+            far = min(max(near + (tall - 1) * (y % 2 * 2 - 1), 0), rows - 1)
+            _double(cb, chroma[0, far], biases, sums, doubled[0])
+            _double(cr, chroma[1, far], biases, sums, doubled[1])
+            cb, cr = doubled[0], doubled[1]
+        _convert(luma[y, x:], cb[x:], cr[x:], out[y + corner[0]].reshape(-1)[3 * left : 3 * right])
+
+
+# NumPy's functions keep integers narrow, and so vectors wide, where numba's operators would widen them to 64 bits.
+
+
+@borrowing
+def _double(near: Array, far: Array, biases: Any, sums: Array, out: Array) -> None:
+    count = len(sums) - 2
+    for x in range(count):
+        sums[x + 1] = 3 * near[x] + far[x]
+    sums[0], sums[count + 1] = sums[1], sums[count]
+    for x in range(count):
+        own = np.multiply(sums[x + 1], np.int16(3))
+        for side in range(2):
+            total = np.add(np.add(own, sums[x + 2 * side]), np.int16(biases[side]))
+            out[np.uint64(2 * x + side)] = np.right_shift(total, np.int16(4))
+
+
+@borrowing
+def _convert(luma: Array, cb: Array, cr: Array, out: Array) -> None:
+    for x in range(len(out) // 3):
+        out[np.uint64(3 * x)] = _level(luma[x], cb[x], cr[x], 0, 1.402)
+        out[np.uint64(3 * x + 1)] = _level(luma[x], cb[x], cr[x], -0.34414, -0.71414)
+        out[np.uint64(3 * x + 2)] = _level(luma[x], cb[x], cr[x], 1.772, 0)
+
+
+@borrowing
+def _level(luma: int, cb: int, cr: int, by_cb: float, by_cr: float) -> Any:
+    """In fixed point of 16 bits, with chroma counted from 128."""
+    blue, red = np.int32(np.rint(by_cb * 65536)), np.int32(np.rint(by_cr * 65536))
+    change = np.add(np.multiply(np.int32(cb), blue), np.multiply(np.int32(cr), red))
+    change = np.right_shift(np.add(change, np.int32(32768 - 128 * (blue + red))), np.int32(16))
+    return min(max(np.add(np.int16(luma), np.int16(change)), np.int16(0)), np.int16(255))

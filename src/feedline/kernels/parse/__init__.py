@@ -1,0 +1,1 @@
+"""Kernels that find records and values in the bytes of files."""

@@ -1,0 +1,1 @@
+"""Planners turn a position into tasks: one for a Dataset, one for a Stream."""

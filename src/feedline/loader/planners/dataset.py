@@ -1,0 +1,55 @@
+"""Tasks for a Dataset."""
+
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import Any
+
+from feedline.data.dataset import Dataset
+from feedline.data.identity import digest
+from feedline.data.request import Request
+from feedline.errors import DataError
+from feedline.loader.sizing import TaskSizer
+from feedline.loader.state import Position
+from feedline.loader.task import PlannedTask, Task
+from feedline.plan.batching import Shard
+from feedline.plan.epochs import Epochs
+from feedline.plan.schedule import Schedule
+
+
+@dataclass(frozen=True)
+class DatasetPlanner:
+    dataset: Dataset
+    epochs: Epochs
+
+    def steps(self, shard: Shard) -> int:
+        return self.epochs.steps(shard.world)
+
+    def start(self, epoch: int, shard: Shard) -> Position:
+        return Position(epoch, 0, self.epochs.start(epoch, shard.world))
+
+    def schedule(self, position: Position, shard: Shard) -> Schedule:
+        return self.epochs.schedule(position.epoch, position.step, position.row, shard.world)
+
+    def plan(self, schedule: Schedule, epoch: int, shard: Shard, first: int, count: int) -> PlannedTask:
+        share = schedule.share(shard, first, count)
+        indices, epochs = self.epochs.rows(epoch, share.positions)
+        request = Request(indices, self.epochs.batching.seed, epochs)
+        task = Task(self.dataset, request, share.sizes, share.real, share.positions)
+        return PlannedTask(task, share.ends, last=first + count == schedule.steps)
+
+    def tasks(self, position: Position, shard: Shard, pace: TaskSizer) -> Generator[PlannedTask, None, list[DataError]]:
+        schedule = self.schedule(position, shard)
+        first = 0
+        while first < schedule.steps:
+            count = min(pace.batches, schedule.steps - first)
+            yield self.plan(schedule, position.epoch, shard, first, count)
+            first += count
+        return []
+
+    def order(self) -> dict[str, Any]:
+        """What the order depends on, besides the seed, the shuffle and the data."""
+        lengths, weights = self.epochs.lengths, self.epochs.cumulative_weights
+        return {
+            "bucket_by": None if lengths is None else digest(lengths.table),
+            "weights": None if weights is None else digest(weights),
+        }
