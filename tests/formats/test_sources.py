@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import closing
 
+import numpy as np
 import psutil
 import pyarrow as pa
 import pytest
@@ -171,7 +172,12 @@ def test_lines_are_right_after_a_resume(name, text, write):
     stream = fl.stream(write(name, text))
     with closing(stream._open(Run(), chunks(stream, Run(), 2)[0][1])) as cursor:
         chunk = cursor.read(5)
-        assert (chunk[0]["n"], chunk._locate(0).record, chunk._number(0), cursor.read(5)) == (3, 7, 2, None)
+        assert (chunk[0]["n"], chunk._locate(0).record, chunk._numbers_of(np.arange(1))[0], cursor.read(5)) == (
+            3,
+            7,
+            2,
+            None,
+        )
 
 
 def test_at_most_sixteen_files_are_open_and_none_after_close(shards):

@@ -65,9 +65,9 @@ class Columns:
                 data[name] = change(self.data[name], setting)
         return self.having(data)
 
-    def take(self, indices: Array, loose: Name | None = None) -> "Columns":
-        """The column `loose` may share its images with this block."""
-        data = {name: columns.take(column, indices, name == loose) for name, column in self.data.items()}
+    def take(self, indices: Array, borrowed: Name | None = None) -> "Columns":
+        """The column `borrowed` may share its images with this block."""
+        data = {name: columns.take(column, indices, name == borrowed) for name, column in self.data.items()}
         return Columns(data, len(indices), self.layout)
 
     def compact(self) -> "Columns":
@@ -75,11 +75,11 @@ class Columns:
         spans = {name: column for name, column in self.data.items() if isinstance(column, Spans)}
         return self.having({name: Spans.of(column.gathered()) for name, column in spans.items()})
 
-    def narrowed(self, stretches: Array | None) -> "Columns":
+    def narrowed(self, row_slices: Array | None) -> "Columns":
         """Of each row, only the stretch (start, length), which must lie inside it. Every column must be Spans."""
-        if stretches is None:
+        if row_slices is None:
             return self
-        starts, lengths = np.ascontiguousarray(stretches.T)
+        starts, lengths = np.ascontiguousarray(row_slices.T)
         data: dict[Name, Column] = {}
         for name, column in self.data.items():
             assert isinstance(column, Spans)

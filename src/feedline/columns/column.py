@@ -88,8 +88,8 @@ def is_instance(value: Any, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
-def take(column: Column, indices: Array, loose: bool = False) -> Column:
-    """The rows at `indices`, which must be in range. An array is a fresh copy, and so is an image unless `loose`."""
+def take(column: Column, indices: Array, borrowed: bool = False) -> Column:
+    """The rows at `indices`, which must be in range. An array is a fresh copy, and so is an image unless `borrowed`."""
     if isinstance(column, np.ndarray):
         # np.take is slower for single numbers, and would first copy the whole of a column with gaps.
         if column.ndim == 1 or not column.flags.c_contiguous:
@@ -99,7 +99,7 @@ def take(column: Column, indices: Array, loose: bool = False) -> Column:
     if isinstance(column, Spans):
         return column[indices]
     if isinstance(column, Uneven):
-        return Uneven(column[index] if loose else column[index].copy() for index in indices.tolist())
+        return Uneven(column[index] if borrowed else column[index].copy() for index in indices.tolist())
     if isinstance(column, list):
         return [column[index] for index in indices.tolist()]
     return column.take(arrow.to_arrow(indices))

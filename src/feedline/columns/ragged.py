@@ -172,6 +172,11 @@ class BorrowedBytes(Spans):
     """A column of bytes that still lie in their records. Only the transform that asked for it so ever sees it."""
 
 
+def owners_of(offsets: Array, indices: Array | int) -> Array:
+    """Which part holds each of these items, where part `p` has those from `offsets[p]` up to `offsets[p + 1]`."""
+    return np.searchsorted(offsets, indices, side="right") - 1
+
+
 def holder(lengths: Array, element: int) -> int:
     """Which of the rows, laid back to back, holds this element."""
     return int(np.searchsorted(np.cumsum(lengths), element, side="right"))

@@ -58,7 +58,7 @@ def point(error: Exception, dataset: "Dataset", indices: Array | Sequence[int]) 
         if error.path is None and error.record is None:
             place.mark(error)
     else:
-        own = dataset._number(index)
+        own = int(dataset._numbers_of(np.array([index]))[0])
         if place.path or "source" in place.unit:
             error.add_note(f"Raised on row {own} ({place}).")
         else:

@@ -58,9 +58,9 @@ class Dataset(Source):
     def _locate(self, index: int) -> Place:
         return Place(None, "row", index)
 
-    def _number(self, index: int) -> int:
-        """What the user calls this row: not its index, where the dataset is a chunk of a stream."""
-        return index
+    def _numbers_of(self, indices: Array) -> Array:
+        """What messages call these rows: their indices, but in a chunk of a stream their counts from its start."""
+        return indices
 
     def _only(self, names: Collection[Name]) -> "Dataset":
         """A dataset with the same values in these columns, which may skip the work for the others."""
@@ -69,7 +69,7 @@ class Dataset(Source):
     def _lengths(self, indices: Array) -> Array | None:
         """The rows' lengths, where those are known unread, and are the same in every column.
 
-        A dataset that knows them gives only the `stretches` that a request asks for: a row may be a whole file.
+        A dataset that knows them gives only the `row_slices` that a request asks for: a row may be a whole file.
         """
         return None
 

@@ -38,7 +38,8 @@ class Identity(NamedTuple):
 def spelled(value: Any) -> str:
     """The text that stands for a value in a signature. It is the `repr`, but for feedline's own classes.
 
-    Such a class sets `_spelling = "Name(field, field)"` to the name and fields that it was first released with.
+    Such a class sets `_spelling = "Name(field, field)"` to the name and fields that it was first released with. A
+    field that has been renamed since is listed as `old=new`.
     """
     if hasattr(type(value), "_spelling"):
         first, later = spelled_fields(value)
@@ -61,14 +62,15 @@ def spelled_fields(value: Any) -> tuple[dict[str, str], list[str]]:
 
     So a new option changes no signature while it has its default. A field with `repr=False` is no option.
     """
-    names = [name for name in value._spelling.partition("(")[2].removesuffix(")").split(", ") if name]
+    listed = filter(None, value._spelling.partition("(")[2].removesuffix(")").split(", "))
+    first = {entry.rpartition("=")[2]: entry.partition("=")[0] for entry in listed}
     if dataclasses.is_dataclass(value):
         defaults = {field.name: field.default for field in dataclasses.fields(value) if field.repr}
     else:
         defaults = value._field_defaults
-    texts = {name: spelled(getattr(value, name)) for name in dict.fromkeys([*names, *defaults])}
-    later = [name for name in defaults if name not in names and texts[name] != spelled(defaults[name])]
-    return {name: texts[name] for name in names}, [f"{name}={texts[name]}" for name in later]
+    texts = {name: spelled(getattr(value, name)) for name in first | defaults}
+    later = [name for name in defaults if name not in first and texts[name] != spelled(defaults[name])]
+    return {old: texts[name] for name, old in first.items()}, [f"{name}={texts[name]}" for name in later]
 
 
 def digest(*parts: Any) -> str:

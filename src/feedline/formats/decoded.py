@@ -11,7 +11,7 @@ import numpy as np
 from feedline.columns.block import Block
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
-from feedline.columns.ragged import offsets_of
+from feedline.columns.ragged import offsets_of, owners_of
 from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity, digest, label
 from feedline.data.request import Request
@@ -38,12 +38,9 @@ class FileOffsets:
     def of(cls, files: Sequence[File], counts: Sequence[int]) -> "FileOffsets":
         return cls(files, offsets_of(counts))
 
-    def numbers(self, indices: Array | int) -> Array:
-        return np.searchsorted(self.firsts, indices, side="right") - 1
-
     def find(self, index: int) -> tuple[File, int]:
         """A row's file, and its index there."""
-        number = int(self.numbers(index))
+        number = int(owners_of(self.firsts, index))
         return self.files[number], index - int(self.firsts[number])
 
 

@@ -19,9 +19,9 @@ from feedline.columns.memory import Array
 from feedline.columns.ragged import Spans, offsets_of
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.concat import Concat
-from feedline.data.datasets.view import View
 from feedline.data.identity import Identity, digest, spelled
 from feedline.data.request import Request
+from feedline.data.streams.chunks import Chunk
 from feedline.errors import DataError, Place, quoted
 from feedline.formats.format import Format, Opener
 from feedline.storage.compression import PlainBytes
@@ -165,7 +165,7 @@ class TokenFile(Dataset):
         if len(request.indices):
             self._mapped.open().close()  # touching the pages of a file that has been cut would kill the process
         rows = Spans(self._tokens, self._offsets[request.indices], self._lengths(request.indices))
-        return Columns({COLUMN: rows}, len(rows)).narrowed(request.stretches)
+        return Columns({COLUMN: rows}, len(rows)).narrowed(request.row_slices)
 
     def _lengths(self, indices: Array) -> Array:
         lengths: Array = self._offsets[indices + 1] - self._offsets[indices]
@@ -297,13 +297,4 @@ class _TokenOpener(Opener):
 
     def join(self, pieces: Sequence[tuple[int, range]], first: int) -> Dataset:
         rows = [self._firsts[number] + np.arange(piece.start, piece.stop) for number, piece in pieces]
-        return _TokenChunk(self._files, np.concatenate(rows), first)
-
-
-class _TokenChunk(View):
-    def __init__(self, files: Dataset, rows: Array, first: int) -> None:
-        super().__init__(files, rows, "select")
-        self._first = first
-
-    def _number(self, index: int) -> int:
-        return self._first + index
+        return Chunk(self._files._view(np.concatenate(rows)), first)

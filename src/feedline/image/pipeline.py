@@ -78,7 +78,7 @@ class Pipeline(Transform):
         return (self._column,)
 
     @property
-    def _loose(self) -> Name | None:
+    def _borrowed(self) -> Name | None:
         return self._column
 
     def _apply(self, block: Block, request: Request) -> Block:

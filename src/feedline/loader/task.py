@@ -36,7 +36,7 @@ class Task:
     positions: Array
 
     def __str__(self) -> str:
-        return f"the rows {Request(np.array([self.dataset._number(row) for row in self.request.indices.tolist()]))}"
+        return f"the rows {Request(self.dataset._numbers_of(self.request.indices))}"
 
 
 @dataclass(eq=False)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from feedline.columns.memory import Array
-from feedline.columns.ragged import offsets_of, ranges
+from feedline.columns.ragged import offsets_of, owners_of, ranges
 
 
 class Segments(NamedTuple):
@@ -14,7 +14,7 @@ class Segments(NamedTuple):
 
     documents: Array
     counts: Array
-    stretches: Array | None = None
+    row_slices: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,14 +73,14 @@ class SplitIndex:
         offsets = self.offsets
         starts = self.first + sequences * self.step
         stops = np.minimum(starts + self.length, offsets[-1])
-        firsts = np.searchsorted(offsets, starts, side="right") - 1
+        firsts = owners_of(offsets, starts)
         counts = np.searchsorted(offsets, stops) - firsts
         documents, owners = ranges(firsts, counts), np.repeat(np.arange(len(sequences)), counts)
         begins = np.maximum(offsets[documents], starts[owners])
         lengths = np.minimum(offsets[documents + 1], stops[owners]) - begins
         kept = lengths > 0
-        stretches = np.stack([begins - offsets[documents], lengths], axis=1)
-        return Segments(documents[kept], np.bincount(owners[kept], minlength=len(sequences)), stretches[kept])
+        row_slices = np.stack([begins - offsets[documents], lengths], axis=1)
+        return Segments(documents[kept], np.bincount(owners[kept], minlength=len(sequences)), row_slices[kept])
 
     @property
     def arrays(self) -> tuple[Array, ...]:

@@ -9,7 +9,8 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from feedline.formats.records.parser import Records
-from feedline.formats.tfrecord.format import ExampleParser, FeatureTally
+from feedline.formats.tfrecord.format import ExampleParser
+from feedline.formats.tfrecord.tally import FeatureTally
 from tests.examples import Message, UnpackedMessage, example, frame, listed, random_values, values_of
 
 TELLING = [0, 1, 2, 4, 8, 0x0A, 0x0B, 0x0C, 0x0D, 0x12, 0x1A, 0x7F, 0x80, 0xFF]

@@ -12,7 +12,7 @@ from feedline.columns.column import describe
 from feedline.columns.forms import Form, common_form
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
-from feedline.columns.ragged import offsets_of
+from feedline.columns.ragged import offsets_of, owners_of
 from feedline.data import blaming
 from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity, digest
@@ -91,7 +91,7 @@ class Concat(Dataset):
 
     def _by_part(self, indices: Array) -> list[tuple[int, Array]]:
         """Each part that has some of these rows, with their places in `indices`."""
-        owners = np.searchsorted(self._offsets, indices, side="right") - 1
+        owners = owners_of(self._offsets, indices)
         order = np.argsort(owners, kind="stable")
         edges = [0, *(np.flatnonzero(np.diff(owners[order])) + 1).tolist(), len(order)]
         return [(int(owners[order[start]]), order[start:stop]) for start, stop in pairwise(edges) if start < stop]
@@ -107,7 +107,7 @@ class Concat(Dataset):
 
     def _find(self, index: int) -> tuple[int, int]:
         """The part that has this row, and its index there."""
-        owner = int(np.searchsorted(self._offsets, index, side="right")) - 1
+        owner = int(owners_of(self._offsets, index))
         return owner, index - int(self._offsets[owner])
 
     def _locate(self, index: int) -> Place:

@@ -41,8 +41,8 @@ class Mapped(Dataset):
         return len(self._parent)
 
     def _fetch(self, request: Request) -> Block:
-        loose = self._transform._loose
-        block = self._parent._fetch(request if request.loose == loose else replace(request, loose=loose))
+        borrowed = self._transform._borrowed
+        block = self._parent._fetch(request if request.borrowed == borrowed else replace(request, borrowed=borrowed))
         started = perf_counter()
         own = self._arrival.part(request.indices) if self._arrival and self._transform._knows_rows else request
         if self._transform._random:
@@ -56,8 +56,8 @@ class Mapped(Dataset):
     def _locate(self, index: int) -> Place:
         return self._parent._locate(index)
 
-    def _number(self, index: int) -> int:
-        return self._parent._number(index) if self._arrival is None else int(self._arrival.indices[index])
+    def _numbers_of(self, indices: Array) -> Array:
+        return self._parent._numbers_of(indices) if self._arrival is None else self._arrival.indices[indices]
 
     def _only(self, names: Collection[Name]) -> Dataset:
         writes = self._transform._writes

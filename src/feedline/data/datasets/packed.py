@@ -70,9 +70,9 @@ class Packed(Dataset):
     def _read(self, pieces: Segments, request: Request) -> Columns:
         """A row for each piece. A bad document cannot be skipped, since its sequence would take others with it."""
         own = replace(request, indices=pieces.documents, epochs=0)
-        if pieces.stretches is None or self._measured:
+        if pieces.row_slices is None or self._measured:
             with blaming.pointing(self._documents, own.indices):
-                return self._documents._fetch(replace(own, stretches=pieces.stretches)).to_columns()
+                return self._documents._fetch(replace(own, row_slices=pieces.row_slices)).to_columns()
         assert isinstance(self._index, SplitIndex)
         documents, places = np.unique(pieces.documents, return_inverse=True)  # a long one is computed once
         expected = self._index.offsets[documents + 1] - self._index.offsets[documents]
@@ -80,7 +80,7 @@ class Packed(Dataset):
             block = self._documents._fetch(own.at(documents)).to_columns()
             for row in np.flatnonzero(self._how.lengths(block) != expected)[:1]:
                 raise blame(_changed(), row)
-        return block.take(places).narrowed(pieces.stretches)
+        return block.take(places).narrowed(pieces.row_slices)
 
     def _identity(self) -> Identity:
         samples: list[Array] = [array[spread(len(array))] for array in self._index.arrays]

@@ -38,7 +38,7 @@ class Table(Dataset):
         return len(self._block)
 
     def _fetch(self, request: Request) -> Columns:
-        block = self._block.take(request.indices, request.loose).narrowed(request.stretches)
+        block = self._block.take(request.indices, request.borrowed).narrowed(request.row_slices)
         objects = {name: copied(column) for name, column in block.data.items() if type(column) is list}
         return block.having(objects) if objects else block
 

@@ -40,9 +40,11 @@ class _Chunks(Concat):
         if chunks[0]._types is not None and all(chunk._types is chunks[0]._types for chunk in chunks):
             self._alike = True
 
-    def _number(self, index: int) -> int:
-        owner, own = self._find(index)
-        return self._parts[owner]._number(own)
+    def _numbers_of(self, indices: Array) -> Array:
+        numbers = np.empty(len(indices), np.int64)
+        for owner, rows in self._by_part(indices):
+            numbers[rows] = self._parts[owner]._numbers_of(indices[rows] - self._offsets[owner])
+        return numbers
 
 
 class Picked(View):
@@ -51,18 +53,27 @@ class Picked(View):
     def __init__(self, chunk: Dataset, rows: range | Array) -> None:
         super().__init__(chunk, rows, "select")
 
-    def _number(self, index: int) -> int:
-        return self._parent._number(int(self._rows[index]))
+    def _numbers_of(self, indices: Array) -> Array:
+        return self._parent._numbers_of(self._in_parent(indices))
 
 
-class Computed(Dataset):
-    """Finished `rows`, which still know their place: they are those of `origin` at `indices`."""
+class Chunk(Dataset):
+    """Rows that were read from a stream.
 
-    def __init__(self, rows: Block, origin: Dataset, indices: Array) -> None:
-        self._rows = holding(rows)
-        self._origin = origin
-        self._indices = indices
-        self._traits = self._rows._traits
+    `numbers` counts them from the stream's start: each of them, or just the first. `place` tells where a row came from,
+    if `rows` cannot.
+    """
+
+    def __init__(self, rows: Dataset, numbers: int | Array, place: Callable[[int], Place] | None = None) -> None:
+        self._rows = rows
+        self._numbers = numbers
+        self._place = place or rows._locate
+        self._traits, self._types = rows._traits, rows._types
+
+    @classmethod
+    def counted(cls, rows: Dataset, first: int, unit: str, run: Run) -> "Chunk":
+        """For rows that come from no file, so that their numbers are their places."""
+        return cls(rows, first, lambda index: Place(None, unit, first + index).within(run.sources))
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -71,10 +82,10 @@ class Computed(Dataset):
         return self._rows._fetch(request)
 
     def _locate(self, index: int) -> Place:
-        return self._origin._locate(int(self._indices[index]))
+        return self._place(index)
 
-    def _number(self, index: int) -> int:
-        return self._origin._number(int(self._indices[index]))
+    def _numbers_of(self, indices: Array) -> Array:
+        return self._numbers + indices if isinstance(self._numbers, int) else self._numbers[indices]
 
     def _lengths(self, indices: Array) -> Array | None:
         return self._rows._lengths(indices)
@@ -100,7 +111,8 @@ def pieces(chunk: Dataset, run: Run, keep: Callable[[Block], Array] | None = Non
             yield piece
 
 
-def computed(chunk: Dataset, parts: Sequence[tuple[Block, Array]]) -> Computed:
-    if not parts:
-        return Computed(Columns({}, 0), chunk, np.zeros(0, np.int64))
-    return Computed(join([block for block, _ in parts]), chunk, np.concatenate([indices for _, indices in parts]))
+def computed(chunk: Dataset, parts: Sequence[tuple[Block, Array]]) -> Chunk:
+    """What `pieces` gave, as one chunk whose rows keep their numbers and places."""
+    rows = join([block for block, _ in parts]) if parts else Columns({}, 0)
+    indices = np.concatenate([np.zeros(0, np.int64), *(indices for _, indices in parts)])
+    return Chunk(holding(rows), chunk._numbers_of(indices), lambda index: chunk._locate(int(indices[index])))

@@ -7,6 +7,7 @@ import numpy as np
 
 from feedline.columns.block import Block, Columns
 from feedline.columns.memory import Array
+from feedline.columns.ragged import owners_of
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.concat import Concat
 from feedline.data.datasets.mapped import Mapped
@@ -41,7 +42,7 @@ def excerpt(chunk: Dataset, indices: Array) -> Dataset:
         narrowed._rows = chunk._in_parent(indices)
         return narrowed
     if isinstance(chunk, Concat) and chunk._traits.user_code:
-        owners = np.searchsorted(chunk._offsets, indices, side="right") - 1
+        owners = owners_of(chunk._offsets, indices)
         whole = copy(chunk)
         Concat.__init__(
             whole, [excerpt(chunk._parts[n], indices[owners == n] - chunk._offsets[n]) for n in np.unique(owners)]
@@ -56,7 +57,7 @@ class _Fetched(Dataset):
 
     def __init__(self, chunk: Dataset, indices: Array) -> None:
         self._traits = chunk._traits
-        self._numbers = [chunk._number(index) for index in indices.tolist()]
+        self._numbers = chunk._numbers_of(indices)
         self._places = [tuple(chunk._locate(index)) for index in indices.tolist()]
         self._errors: dict[int, Exception] = {}
         self._sound = np.arange(len(indices))
@@ -84,8 +85,8 @@ class _Fetched(Dataset):
     def _locate(self, index: int) -> Place:
         return Place(*self._places[index])  # type: ignore[arg-type]
 
-    def _number(self, index: int) -> int:
-        return self._numbers[index]
+    def _numbers_of(self, indices: Array) -> Array:
+        return self._numbers[indices]
 
     def _identity(self) -> Identity:
         return Identity(f"{len(self)} rows")  # only the stream's own is ever saved

@@ -12,11 +12,10 @@ from feedline.data.datasets.mapped import Mapped
 from feedline.data.datasets.packed import Packed
 from feedline.data.stream import Cursor, Run, Stream
 from feedline.data.streams import cursors
-from feedline.data.streams.chunks import computed, joined, pieces
+from feedline.data.streams.chunks import Chunk, computed, joined, pieces
 from feedline.data.streams.cursors import FixedReadCursor
 from feedline.data.streams.derived import Derived
 from feedline.data.transforms.packing import Packing
-from feedline.errors import Place
 from feedline.plan.packing import BestFitIndex, SplitIndex
 
 # Whole documents are packed in windows of at least this many sequences' worth of tokens. It never changes.
@@ -41,20 +40,6 @@ class _Read(NamedTuple):
     lengths: Array
     tokens: int
     origin: Any
-
-
-class _PackedChunk(Packed):
-    def __init__(
-        self, documents: Dataset, how: Packing, index: BestFitIndex | SplitIndex, first: int, sources: str
-    ) -> None:
-        super().__init__(documents, how, index, measured=True)
-        self._first, self._sources = first, sources
-
-    def _number(self, index: int) -> int:
-        return self._first + index
-
-    def _locate(self, index: int) -> Place:
-        return Place(None, "sequence", self._number(index)).within(self._sources)
 
 
 class _PackCursor:
@@ -87,9 +72,8 @@ class _PackCursor:
             if self._error is not None:
                 raise self._error
             return None
-        chunk = _PackedChunk(
-            joined([read.documents for read in self._held]), how, index, self._count, self._run.sources
-        )
+        sequences = Packed(joined([read.documents for read in self._held]), how, index, measured=True)
+        chunk = Chunk.counted(sequences, self._count, "sequence", self._run)
         self._count += len(index)
         self._first += len(index) * index.step if isinstance(index, SplitIndex) else int(lengths.sum())
         while self._held and self._first >= self._held[0].tokens:

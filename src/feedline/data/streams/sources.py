@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from feedline.columns.block import Block, Rows
+from feedline.columns.memory import Array
 from feedline.data import scanning
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.table import RowList
@@ -17,6 +18,7 @@ from feedline.data.identity import Identity, digest, sketch
 from feedline.data.request import Request
 from feedline.data.source import Traits
 from feedline.data.stream import Cursor, Run, Stream
+from feedline.data.streams.chunks import Chunk
 from feedline.errors import Place, StateError, quoted
 from feedline.executors.ahead import Background
 from feedline.plan.permutation import Purpose, derive, permutation
@@ -44,25 +46,13 @@ class GeneratorStream(Stream):
         return f"{len(self._seeds)} generator{'s' if len(self._seeds) > 1 else ''}"
 
 
-class _GeneratorChunk(RowList):
-    def __init__(self, rows: list[Any], first: int, sources: str) -> None:
-        super().__init__(Rows(rows))
-        self._first, self._sources = first, sources
-
-    def _number(self, index: int) -> int:
-        return self._first + index
-
-    def _locate(self, index: int) -> Place:
-        return Place(None, "row", self._number(index)).within(self._sources)
-
-
 class _GeneratorCursor:
     """Takes one row from each generator in turn. Its state is the count so far, and that of each one still running."""
 
     stride = None
 
     def __init__(self, stream: GeneratorStream, run: Run, state: Any | None) -> None:
-        self._sources = run.sources
+        self._run = run
         self._total: int = 0 if state is None else state[0]
         lanes = [[copy, 0] for copy in range(len(stream._seeds))] if state is None else state[1]
         self._turns: deque[list[int]] = deque(list(lane) for lane in lanes)
@@ -90,7 +80,7 @@ class _GeneratorCursor:
         if not rows and self._error is not None:
             raise self._error
         self._total += len(rows)
-        return _GeneratorChunk(rows, self._total - len(rows), self._sources) if rows else None
+        return Chunk.counted(RowList(Rows(rows)), self._total - len(rows), "row", self._run) if rows else None
 
     def state(self) -> Any:
         return [self._total, [list(lane) for lane in self._turns]]
@@ -157,8 +147,8 @@ class _DatasetChunk(View):
     def _locate(self, index: int) -> Place:
         return super()._locate(index).within(self._sources)
 
-    def _number(self, index: int) -> int:
-        return int(self._rows[index])
+    def _numbers_of(self, indices: Array) -> Array:
+        return self._in_parent(indices)
 
 
 class _DatasetCursor:

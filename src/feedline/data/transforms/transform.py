@@ -50,8 +50,8 @@ class Transform(Picklable, ABC):
         return None
 
     @property
-    def _loose(self) -> Name | None:
-        """The `loose` column of the requests for its rows."""
+    def _borrowed(self) -> Name | None:
+        """The `borrowed` column of the requests for its rows."""
         return None
 
     def _carried(self, notes: Mapping[Name, T]) -> Mapping[Name, T]:

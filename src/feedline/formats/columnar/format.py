@@ -13,11 +13,12 @@ import pyarrow as pa
 
 from feedline.columns import arrow
 from feedline.columns.block import Columns, join
-from feedline.columns.ragged import Spans
+from feedline.columns.ragged import Spans, owners_of
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.stored import Stored, is_whole, write_blocks
 from feedline.data.datasets.table import Table
 from feedline.data.progress import progress
+from feedline.data.streams.chunks import Chunk
 from feedline.errors import Place
 from feedline.formats import decoded
 from feedline.formats.cells import checked_names
@@ -96,20 +97,13 @@ class BatchOpener(Opener):
         else:
             block = join([as_columns(batch, self._shapes) for batch in batches]).to_columns()
         origins = FileOffsets.of([self._files[number] for number, _ in pieces], [len(batch) for batch in batches])
-        return _BatchChunk(block, origins, [piece.first for _, piece in pieces], first)
+        first_rows = [piece.first for _, piece in pieces]
 
+        def place(index: int) -> Place:
+            file, row = origins.find(index)
+            return Place(file.name, "row", first_rows[int(owners_of(origins.firsts, index))] + row)
 
-class _BatchChunk(Table):
-    def __init__(self, block: Columns, pieces: FileOffsets, rows: list[int], first: int) -> None:
-        super().__init__(block)
-        self._pieces, self._rows, self._first = pieces, rows, first
-
-    def _locate(self, index: int) -> Place:
-        file, row = self._pieces.find(index)
-        return Place(file.name, "row", self._rows[int(self._pieces.numbers(index))] + row)
-
-    def _number(self, index: int) -> int:
-        return self._first + index
+        return Chunk(Table(block), first, place)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from feedline.columns.block import Columns, naming
 from feedline.columns.column import Column
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
-from feedline.columns.ragged import offsets_of
+from feedline.columns.ragged import offsets_of, owners_of
 from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity, digest, spread
 from feedline.data.progress import progress
@@ -56,11 +56,8 @@ class Listing:
     def __len__(self) -> int:
         return len(self.names)
 
-    def owners(self, indices: Array) -> Array:
-        return np.searchsorted(self.firsts, indices, side="right") - 1
-
     def files(self, indices: Array) -> Iterator[tuple[Folder, str]]:
-        for index, owner in zip(indices.tolist(), self.owners(indices).tolist(), strict=True):
+        for index, owner in zip(indices.tolist(), owners_of(self.firsts, indices).tolist(), strict=True):
             yield self.folders[owner], os.fsdecode(self.names[index].as_py())
 
 
@@ -157,7 +154,7 @@ class FolderDataset(Dataset):
             with naming(self._name):
                 data[self._name] = self._convert(_contents(self._paths(request.indices)))
         if self._listing.classes is not None:
-            data["label"] = self._listing.labels[self._listing.owners(request.indices)]
+            data["label"] = self._listing.labels[owners_of(self._listing.firsts, request.indices)]
         return Columns(data, len(request.indices))
 
     def _only(self, names: Collection[Name]) -> Dataset:

@@ -16,6 +16,7 @@ from feedline.data.dataset import Dataset
 from feedline.data.datasets.stored import Stored, is_whole, write_blocks
 from feedline.data.datasets.table import Table
 from feedline.data.progress import progress
+from feedline.data.streams.chunks import Chunk
 from feedline.errors import DataError
 from feedline.formats import decoded
 from feedline.formats.decoded import Decoded, FileOffsets, Fingerprint, TooLarge
@@ -189,4 +190,4 @@ class RecordOpener(Opener):
 
     def join(self, pieces: Sequence[tuple[int, Records]], first: int) -> Dataset:
         parts = [(self._files[number], self._starts[number].parser, records) for number, records in pieces]
-        return Undecoded(parts, self._types, first)
+        return Chunk(Undecoded(parts, self._types), first)

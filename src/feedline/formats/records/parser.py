@@ -52,18 +52,18 @@ Faults = dict[int, Fault]
 class ColumnType(NamedTuple):
     """`kind` is a NumPy type's name, "str", "bytes" or "json". `width` is the length that all of its lists have.
 
-    With `loose`, single values of bytes may be given as `LooseBytes`.
+    With `borrowed`, single values of bytes may be given as `LooseBytes`.
     """
 
     kind: str
     listed: bool = False
     declared: bool = False
     width: int | None = None
-    loose: bool = False
+    borrowed: bool = False
 
     @property
     def _spelling(self) -> str:
-        return "ColumnType(kind, listed, declared, width, loose)"
+        return "ColumnType(kind, listed, declared, width, loose=borrowed)"
 
 
 Types = dict[str, ColumnType]

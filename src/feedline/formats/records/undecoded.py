@@ -15,7 +15,7 @@ from feedline.columns import memory
 from feedline.columns.block import Columns, join
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
-from feedline.columns.ragged import offsets_of
+from feedline.columns.ragged import offsets_of, owners_of
 from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity
 from feedline.data.request import Apart, Request
@@ -122,10 +122,14 @@ class RecordDecoder:
         places = {parser: place for place, parser in enumerate(dict.fromkeys(parsers))}
         return cls(list(places), np.array([places[parser] for parser in parsers]), types)
 
-    def __call__(self, records: Records, numbers: Array, place: Callable[[int], Place], loose: Name | None) -> Columns:
-        """`numbers` gives each record's file, and `loose` is the request's. Raises for the first bad record."""
+    def __call__(
+        self, records: Records, numbers: Array, place: Callable[[int], Place], borrowed: Name | None
+    ) -> Columns:
+        """`numbers` gives each record's file, and `borrowed` is the request's. Raises for the first bad record."""
         if len(self.parsers) == 1 or not len(records):
-            types = {name: kind._replace(loose=True) if name == loose else kind for name, kind in self.types.items()}
+            types = {
+                name: kind._replace(borrowed=True) if name == borrowed else kind for name, kind in self.types.items()
+            }
             block, faults = decode(self.parsers[0], records, types)
         else:
             groups = self.groups[numbers]
@@ -144,8 +148,8 @@ class RecordDecoder:
 class Undecoded(Dataset):
     """Pieces of files, copied into one buffer."""
 
-    def __init__(self, pieces: Sequence[tuple[File, Parser, Records]], types: Types, first: int) -> None:
-        self._first, self._types = first, types
+    def __init__(self, pieces: Sequence[tuple[File, Parser, Records]], types: Types) -> None:
+        self._types = types
         self._files, parsers, parts = zip(*pieces, strict=True)
         self._decoder = RecordDecoder.of(parsers, types)
         self._numbers = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
@@ -173,7 +177,7 @@ class Undecoded(Dataset):
         # Lines, and with one parser files, matter only to `_locate`, so they are not gathered.
         records = Records(held.data, held.starts.take(indices), held.ends.take(indices), indices)
         numbers = self._numbers[indices] if several else indices
-        block = self._decoder(records, numbers, lambda row: self._locate(indices[row]), request.loose)
+        block = self._decoder(records, numbers, lambda row: self._locate(indices[row]), request.borrowed)
         types = self._decoder.types
         matrices = (block[name] for name, each in types.items() if each.width and each.kind not in ("bytes", "str"))
         if request.several and not all(isinstance(column, np.ndarray) for column in matrices):
@@ -184,9 +188,6 @@ class Undecoded(Dataset):
         number = self._numbers[index]
         offset = self._offsets[number] + self._records.starts[index]
         return self._decoder.parsers[0].place(self._files[number], self._records.lines[index], offset)
-
-    def _number(self, index: int) -> int:
-        return self._first + index
 
     def _identity(self) -> Identity:
         return Identity(f"{len(self)} records")  # only the stream's own is ever saved
@@ -219,10 +220,10 @@ class Indexed(Dataset):
         order = request.indices.argsort()
         rows, back = request.indices[order], np.empty_like(order)
         back[order] = np.arange(len(order))
-        numbers = self._positions.origins.numbers(rows)
+        numbers = owners_of(self._positions.origins.firsts, rows)
         records = self._gather(self._positions.index.entries[rows], numbers)
         return self._decoder(
-            records[back], numbers[back], lambda row: self._locate(request.indices[row]), request.loose
+            records[back], numbers[back], lambda row: self._locate(request.indices[row]), request.borrowed
         )
 
     def _files_in_use(self) -> list[str]:

@@ -163,7 +163,7 @@ class FeatureValues:
             self._refuse(odd & ~lacking if excused else odd, lambda at: self._miscounted(self._counts[at], lacking[at]))
 
     def column(self) -> Column:
-        if self.type.loose and self._is_plain_bytes():
+        if self.type.borrowed and self._is_plain_bytes():
             return BorrowedBytes(self.parsed.records.data, *self.parsed.values[BYTES][self._firsts].T)
         cells = self._texts() if KINDS[self.type.kind] == BYTES else self._numbers()
         if self._steps is None:

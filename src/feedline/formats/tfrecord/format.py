@@ -1,127 +1,22 @@
-"""The TFRecord format: its options, its parser, and finding a file's features."""
+"""The TFRecord format: its options and its parser. What needs kernels is imported on first use, since numba is slow."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
-
-import numpy as np
 
 from feedline import arguments
 from feedline.columns.column import Column
 from feedline.columns.memory import Array
-from feedline.columns.ragged import ranges
-from feedline.errors import DataError, Place, quoted
+from feedline.errors import Place
 from feedline.formats.records.format import RecordFormat
-from feedline.formats.records.parser import MOST_CELLS, ColumnType, Fault, Faults, Parser, Records, Start, Tally, Types
+from feedline.formats.records.parser import MOST_CELLS, Faults, Parser, Records, Start, Tally, Types
 from feedline.formats.records.reader import MAX_RECORD_BYTES
-from feedline.formats.tfrecord.columns import NAMES, ParsedExamples, parse
 from feedline.formats.tfrecord.features import Feature, FixedLenFeature, checked_features
-from feedline.kernels.parse.examples import ABSENT, FLOATS, INTS, LISTED, STEPS, STRANGER
 from feedline.storage.compression import is_record_header
 from feedline.storage.file import File
 
 if TYPE_CHECKING:
     from feedline.formats.tfrecord.columns import FeatureValues, ParsedExamples
-
-MOST_FEATURES = 10_000
-
-
-@dataclass
-class _FeatureCounts:
-    """By kind: how many records have it, how many with values, and the fewest and most values in a cell or step."""
-
-    records: dict[int, int] = field(default_factory=dict)
-    filled: dict[int, int] = field(default_factory=dict)
-    widths: dict[int, set[int]] = field(default_factory=dict)
-
-    def kind(self) -> int:
-        """The commonest, so that it is the odd record that is bad, even if it comes first."""
-
-        def rank(kind: int) -> tuple[bool, int, int]:
-            return kind & ~LISTED <= INTS, self.filled[kind], self.records[kind]
-
-        return max(self.records, key=rank, default=ABSENT)
-
-
-class FeatureTally(Tally):
-    def __init__(self, features: dict[str, Feature], whole: bool) -> None:
-        self._features, self._whole = features, whole
-        self._seen = {name.encode(): _FeatureCounts() for name in features}
-        self.declared = bool(features)
-        self._rows = 0
-
-    @property
-    def width(self) -> int:
-        return max(1, len(self._seen))
-
-    def add(self, records: Records) -> tuple[ParsedExamples, Faults]:
-        room = 0 if self._features else 1024
-        while STRANGER in (parsed := parse(records, list(self._seen), room)).status:
-            if not (unknown := parsed.unknown_keys()):
-                room *= 2  # bad records took it all
-            self._seen |= {key: _FeatureCounts() for key in unknown}
-            if len(self._seen) > MOST_FEATURES:
-                raise DataError(f"there are over {MOST_FEATURES:,} features. Choose some with TFRecord(features=...).")
-        faults = parsed.faults()
-        for slot, key in enumerate(self._seen):
-            if not _is_text(key):
-                bad = Fault(f"the name of a feature is not UTF-8: {quoted(key)}.")
-                faults |= dict.fromkeys(np.flatnonzero(parsed.kinds[slot]).tolist(), bad)
-        parsed.kinds[:, list(faults)] = ABSENT
-        self._rows += len(records) - len(faults)
-        for slot, seen in enumerate(self._seen.values()):
-            kinds, (_, counts, first_steps, steps) = parsed.kinds[slot], parsed.cells[:, slot]
-            alike = (kinds == kinds[0]).all()
-            for kind in {int(kinds[0])} - {ABSENT} if alike else set(np.unique(kinds).tolist()) - {ABSENT}:
-                rows = slice(None) if alike else kinds == kind
-                widths = parsed.values[STEPS][ranges(first_steps[rows], steps[rows])] if kind & LISTED else counts[rows]
-                seen.records[kind] = seen.records.get(kind, 0) + len(counts[rows])
-                seen.filled[kind] = seen.filled.get(kind, 0) + int(np.count_nonzero(counts[rows]))
-                seen.widths.setdefault(kind, set()).update(
-                    (int(widths.min()), int(widths.max())) if len(widths) else ()
-                )
-        return parsed, faults
-
-    def types(self) -> Types:
-        if self._features:
-            return {name: self._declared(name, feature) for name, feature in self._features.items()}
-        found = {key.decode(): self._found(seen) for key, seen in sorted(self._seen.items()) if seen.records}
-        if not found:
-            raise DataError("the records have no features. Are they Examples or SequenceExamples?")
-        return found
-
-    def warnings(self) -> list[str]:
-        if self._features:
-            varying = [name for name, feature in self._features.items() if not isinstance(feature, FixedLenFeature)]
-            unseen = [name for name in varying if self._whole and not self._seen[name.encode()].records]
-            return [f"no record has the features {quoted(unseen, 200)}. Are they spelt right?"] if unseen else []
-        return [
-            f"{odd:,} of {self._rows:,} records are bad, since their feature {quoted(key.decode())} is not of the type "
-            'that the others have. Fetching one raises, unless the loader has on_error="skip".'
-            for key, seen in self._seen.items()
-            if self._whole and (odd := sum(count for kind, count in seen.filled.items() if kind != seen.kind()))
-        ]
-
-    def _declared(self, name: str, feature: Feature) -> ColumnType:
-        width = math.prod(feature.shape) if isinstance(feature, FixedLenFeature) else None
-        return ColumnType(feature.dtype, bool(self._seen[name.encode()].kind() & LISTED), True, width)
-
-    def _found(self, seen: _FeatureCounts) -> ColumnType:
-        kind = seen.kind()
-        alike = [each for each in seen.records if each == kind or not seen.filled[each]]
-        widths = set().union(*(seen.widths[each] for each in alike))
-        width = widths.pop() if len(widths) == 1 and 0 not in widths else None
-        # One value may be missing, but several leave an empty row.
-        if width != 1 and not kind & LISTED and sum(seen.records.values()) < self._rows:
-            width = None
-        return ColumnType(
-            NAMES[kind & ~LISTED if kind & ~LISTED <= INTS else FLOATS], bool(kind & LISTED), False, width
-        )
-
-
-def _is_text(key: bytes) -> bool:
-    return key.decode(errors="replace").encode() == key
 
 
 @dataclass(frozen=True)
@@ -157,6 +52,7 @@ class ExampleParser(Parser):
         return broken_frame(rest, not is_record_header(rest)) if rest else None
 
     def survey(self, records: Records, tally: Tally, place: Callable[[int], Place]) -> Faults:
+        from feedline.formats.tfrecord.tally import FeatureTally
 
         assert isinstance(tally, FeatureTally)
         faults: Faults = {}
@@ -224,6 +120,7 @@ class TFRecord(RecordFormat):
             object.__setattr__(self, "compression", arguments.one_of("compression", given, "GZIP", "ZLIB", "") or None)
 
     def _tally(self, whole: bool) -> Tally:
+        from feedline.formats.tfrecord.tally import FeatureTally
 
         return FeatureTally(dict(self.features or {}), whole)
 
