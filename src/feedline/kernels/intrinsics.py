@@ -1,6 +1,6 @@
 """Single machine instructions that kernels share: wide loads and stores, finding bytes, and prefetching.
 
-They ignore strides, so arrays must be contiguous. Under NUMBA_BOUNDSCHECK they are checked as indices are.
+They ignore strides, so arrays must be contiguous. Under NUMBA_BOUNDSCHECK their accesses are checked too.
 """
 
 from typing import Any
@@ -12,12 +12,12 @@ from numba.extending import intrinsic
 
 
 def address(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
-    """Of `array.flat[at]`, unchecked. `kind` is the array's numba type."""
+    """The address of `array.flat[at]`, with no bounds check. `kind` is the array's numba type."""
     return builder.gep(context.make_array(kind)(context, builder, array).data, [at])
 
 
 def pointer(context: Any, builder: Any, kind: Any, array: Any, at: Any, to: Any) -> Any:
-    """To the items from `array.flat[at]`, as one value of the LLVM type `to`."""
+    """A pointer to `array.flat[at]`, cast so that the items from there on load as one value of the LLVM type `to`."""
     if context.enable_boundscheck:
         items = context.get_abi_sizeof(to) // context.get_abi_sizeof(context.get_data_type(kind.dtype))
         size = context.make_array(kind)(context, builder, array).nitems
@@ -27,7 +27,7 @@ def pointer(context: Any, builder: Any, kind: Any, array: Any, at: Any, to: Any)
 
 
 def store_past_cache(builder: Any, value: Any, target: Any, align: int) -> None:
-    """Other threads may see it late, until the kernel calls `finish_stores`."""
+    """A store that bypasses the CPU cache. Other threads may not see it until the kernel calls `finish_stores`."""
     store = builder.store(value, target, align)
     store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
 
@@ -57,7 +57,7 @@ WIDE = 64
 
 @intrinsic  # type: ignore[untyped-decorator]
 def distance(typing: Any, data: Any, at: Any, a: Any, b: Any, c: Any) -> Any:
-    """How far from `data[at]` the first a, b or c lies, or LANES: a vector compare, which LLVM does not find."""
+    """The distance from `data[at]` to the first byte equal to a, b or c; LANES if the next LANES bytes have none."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         found = _compare(context, builder, data, args, LANES)
@@ -94,13 +94,13 @@ SPAN = 256  # bytes
 
 @intrinsic  # type: ignore[untyped-decorator]
 def prefetch(typing: Any, data: Any, at: Any) -> Any:
-    """Begin to load the SPAN from `data[at]`, where a shuffled record lies. Any address is harmless."""
-    return _hints(data, SPAN, 2)  # the second-level cache can await many more lines than the first
+    """Start loading the SPAN bytes from `data[at]` into the CPU cache. An address out of bounds is harmless."""
+    return _hints(data, SPAN, 2)  # into L2, which can have many more loads pending than L1
 
 
 @intrinsic  # type: ignore[untyped-decorator]
 def prefetch_item(typing: Any, data: Any, at: Any) -> Any:
-    """Begin to load `data[at]` alone, as for an entry of a hash table."""
+    """Start loading the one item `data[at]` into the CPU cache, such as an entry of a hash table."""
     return _hints(data, 1, 3)
 
 

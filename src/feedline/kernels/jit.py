@@ -35,13 +35,13 @@ def kernel(function: Kernel, **extra: bool) -> Kernel:
 
 
 def _name_files_apart(compiled: Any) -> None:
-    """numba numbers a kernel's files from 1, so ranks that compile for other types at once could swap their code."""
-    with suppress(AttributeError):  # it has no public way
+    """Use random names for cache files: with numba's 1, 2, 3, ranks compiling at once could overwrite each other's."""
+    with suppress(AttributeError):  # numba has no public hook for this
         files = compiled._cache._cache_file
         name = files._data_name
         files._data_name = lambda number: name(secrets.randbits(48))
 
 
 def borrowing(function: Kernel, inline: bool = True) -> Kernel:
-    """A kernel that makes no array, and so need not count references, which can cost more than its own work."""
+    """`kernel` without reference counts, which can cost more than a small loop. `function` must allocate no array."""
     return kernel(function, _nrt=False, forceinline=inline)

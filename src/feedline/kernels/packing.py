@@ -17,8 +17,8 @@ def best_fit(lengths: Array, longest: int, capacity: int, firsts: Array, bins: A
     `bins` gets the documents' bins in that order, in which those of length `n` begin at `firsts[n]`, and `sizes` the
     number of documents in each bin. Empty documents get no bin.
 
-    It needs no search. The bins with room for the current length lie on a stack, the fullest on top: the rest wait
-    in a list for each amount of room, and are fuller than all on the stack when the lengths come down to that amount.
+    No search is needed: the bins with room for the current length form a stack, the fullest on top. The others wait in
+    one list for each amount of room. When the length falls to that amount, they go on top, being the fullest that fit.
     """
     firsts[:] = 0
     for length in lengths:
@@ -48,7 +48,7 @@ def best_fit(lengths: Array, longest: int, capacity: int, firsts: Array, bins: A
 
 @kernel
 def list_members(lengths: Array, firsts: Array, bins: Array, sizes: Array, members: Array, offsets: Array) -> None:
-    """From what `best_fit` found, which it uses up: the documents of each bin in order, and the bins by their first."""
+    """List the documents of each bin, with the bins ordered by their first document. Overwrites `best_fit`'s arrays."""
     count = 0
     offsets[0] = 0
     for document in range(len(lengths)):
@@ -56,7 +56,7 @@ def list_members(lengths: Array, firsts: Array, bins: Array, sizes: Array, membe
         if length:
             one = bins[firsts[length]]
             firsts[length] += 1
-            # Once a bin has its place, `sizes` holds the complement of where its next document goes.
+            # From a bin's first document on, its entry in `sizes` is ~(the index in `members` of its next one).
             if sizes[one] > 0:
                 offsets[count + 1] = offsets[count] + sizes[one]
                 sizes[one] = ~offsets[count]
@@ -67,7 +67,7 @@ def list_members(lengths: Array, firsts: Array, bins: Array, sizes: Array, membe
 
 @kernel
 def number_tokens(lengths: Array, counts: Array, positions: Array, segments: Array) -> None:
-    """Each token's place in its piece, from 0, and its piece's in the sequence, from 1. `counts` are of pieces."""
+    """Number the tokens of each piece from 0, and the pieces of each sequence from 1. `counts` is pieces a sequence."""
     piece = at = 0
     for count in counts:
         for segment in range(1, count + 1):

@@ -18,12 +18,12 @@ from feedline.kernels.jit import borrowing, kernel
 
 Array = NDArray[Any]
 
-AHEAD = 32  # short rows: far enough for a cache miss to be served before its row is copied
-WINDOW = 8192  # bytes, which stay in the nearest cache
-LINE = 64
-FAR = 1 << 20  # bytes of output that would leave the cache before they are read
+AHEAD = 32  # how many short rows to prefetch ahead, so that each is in the CPU cache when it is copied
+WINDOW = 8192  # bytes; small enough to stay in the L1 cache
+LINE = 64  # bytes in a cache line
+FAR = 1 << 20  # an output of this many bytes is written past the CPU cache, which it would leave before it is read
 
-unsigned: Any = np.uint64  # such an index needs no check for being negative, so its loop is vectorised
+unsigned: Any = np.uint64  # an unsigned index needs no check for being negative, so its loop can be vectorised
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -37,7 +37,7 @@ def _memcpy(typing: Any, out: Any, at: Any, values: Any, start: Any, size: Any) 
 
 @intrinsic  # type: ignore[untyped-decorator]
 def _stream_line(typing: Any, out: Any, at: Any, values: Any, start: Any) -> Any:
-    """Copy to an aligned line, past the cache."""
+    """Copy one cache line's bytes to `out[at:]`, which must be aligned to a line, bypassing the CPU cache."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         line = ir.VectorType(ir.IntType(64), LINE // 8)
@@ -64,7 +64,7 @@ def _fill(window: Array, filler: Any) -> None:
 
 @borrowing
 def _flush(window: Array, filler: Any, out: Array, at: int) -> int:
-    """Move the window to `out[at:]`, fill it anew, and give the place of the next."""
+    """Copy the window to `out[at:]`, refill it with padding, and return where the next window goes."""
     count = min(len(window), len(out) - at)
     if count == len(window) and out.nbytes >= FAR and out.ctypes.data % LINE == 0:
         for i in range(0, count, LINE // out.itemsize):
@@ -88,7 +88,7 @@ def gather(values: Array, starts: Array, lengths: Array, out: Array) -> None:
 def pad(
     values: Array, starts: Array, lengths: Array, cuts: Array, widths: Array, left: bool, filler: Any, out: Array
 ) -> None:
-    """Rows are laid over a small window of padding, so that each line of `out` is written once and never read."""
+    """Rows are copied into a small buffer prefilled with padding, so that `out` is written once and never read."""
     window = np.empty(WINDOW // out.itemsize, out.dtype)
     _fill(window, filler)
     at = done = 0
@@ -126,7 +126,7 @@ ITEMS_AHEAD = 64
 
 @borrowing
 def take_items(values: NDArray[Any], indices: NDArray[np.int64], out: NDArray[Any]) -> bool:
-    """Gives False, and stops, at an index that is negative or too large."""
+    """`out[i] = values[indices[i]]`. Returns False, and stops, at an index that is negative or too large."""
     for i in range(len(indices)):
         prefetch_item(values, indices[np.uint64(min(i + ITEMS_AHEAD, len(indices) - 1))])
         index = np.uint64(indices[i])

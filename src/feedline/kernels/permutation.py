@@ -35,8 +35,8 @@ def fisher_yates(key: Any, out: Array) -> None:
 def feistel(key: Any, size: int, positions: Array, out: Array) -> None:
     """The values at `positions` of a permutation of `range(size)`.
 
-    The network permutes the next power of two, and a value beyond `size` goes through it again. Its halves differ
-    by a bit where the count of bits is odd, and take turns to be masked by a hash of the other.
+    The network permutes the next power of two, and a value beyond `size` goes through it again. A value is split
+    into its high and low bits, and each half in turn is XORed with a hash of the other.
     """
     bits = 2
     while bits < 63 and (1 << bits) < size:
@@ -71,7 +71,7 @@ def feistel(key: Any, size: int, positions: Array, out: Array) -> None:
 
 @kernel
 def lap_values(key: Any, size: int, small: bool, positions: Array, out: Array) -> None:
-    """The values at rising `positions` of one permutation after another. Each lap has a key of its own."""
+    """The values at ascending `positions` in an endless run of permutations of `range(size)`, each with its own key."""
     whole = np.empty(size if small else 0, np.int64)
     start = 0
     while start < len(positions):

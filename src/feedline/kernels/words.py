@@ -24,7 +24,7 @@ _GROUP = 256
 _KEY = 16  # bytes of a word that its key holds
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _OTHER_ODD = np.uint64(0xC2B2AE3D27D4EB4F)
-_MASKS = np.tril(np.full((_KEY + 1, _KEY), 255, np.uint8), -1).reshape(-1)  # row n keeps n bytes
+_MASKS = np.tril(np.full((_KEY + 1, _KEY), 255, np.uint8), -1).reshape(-1)  # row n is a mask for the first n bytes
 
 
 def _vector_at(context: Any, builder: Any, kind: Any, array: Any, at: Any, lanes: int) -> Any:
@@ -44,7 +44,7 @@ def _filled(typing: Any, text: Any, at: Any) -> Any:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def _put_key(typing: Any, text: Any, start: Any, masks: Any, keys: Any, at: Any) -> Any:
-    """Write the key of the word at `text[start]` from `keys[at]` on: 16 bytes, which are zero only beyond its end."""
+    """Write a word's key to `keys[at:]`: the 16 bytes from `text[start]` XOR a space, and zero past the word's end."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         loaded = builder.load(_vector_at(context, builder, text, args[0], args[1], _KEY), align=1)
@@ -100,7 +100,7 @@ def _blank_wide_spaces(text: Bytes, start: int, end: int) -> None:
 
 @kernel
 def find_words(data: Bytes, offsets: Ints, lower: bool, text: Bytes, starts: Ints, lengths: Ints) -> int:
-    """Copy each row into `text`, with a space after it and for all white space; with `lower`, A-Z become a-z.
+    """Copy each row and then a space into `text`. All white space becomes spaces; with `lower`, A-Z become a-z.
 
     `starts` gets where each word begins in `text`, and `lengths` the words in each row. `text` needs room for the rows'
     bytes, one more for each row, and SLACK; `starts` for half as many. Returns the number of words.
@@ -128,7 +128,7 @@ def find_words(data: Bytes, offsets: Ints, lower: bool, text: Bytes, starts: Int
             firsts = filled & ~(filled << np.uint64(1) | carry)
             carry = filled >> np.uint64(63)
             count = _ones(firsts)
-            # Eight at a time, wanted or not: a loop that ends at the last one would be mispredicted.
+            # Write eight starts at a time, even past the last word: the CPU would mispredict an exact loop's end.
             for group in range(found, found + count, 8):
                 for place in range(8):
                     starts[np.uint64(group + place)] = at + _lowest(firsts)
@@ -143,17 +143,17 @@ def find_words(data: Bytes, offsets: Ints, lower: bool, text: Bytes, starts: Int
 def intern(
     text: Bytes, starts: Ints, codes: Codes, add: bool, slots: Codes, keys: Keys, places: Ints, words: Bytes, known: int
 ) -> tuple[int, int]:
-    """Put each word's number in `codes`, until they are done or the table is full. Returns how many, and `known`.
+    """Write each word's code to `codes`, stopping if the table is full. Returns the words done, and the new `known`.
 
     A new word is added, or without `add` gets -1. The table holds `known` words; any more, which another thread may be
     adding, are not looked at. Word `n` lies at `words[places[n]:]`, before a space. Unless it has 16 bytes or more, its
-    key is `keys[2 * n + 2 : 2 * n + 4]`; all other keys are zero. `slots` has n at about the word's hash, or -1; it is
-    larger, and a power of two.
+    key is `keys[2 * n + 2 : 2 * n + 4]`; all other keys are zero. `slots` is a hash table of codes with linear
+    probing, where -1 is empty. Its size is a power of two.
     """
     wrap = np.uint64(len(slots) - 1)
     shift = np.uint64(64 - _ones(wrap))
     wanted, hashes, misses = np.empty(2 * _GROUP, np.uint64), np.empty(_GROUP, np.uint64), np.empty(_GROUP, np.int64)
-    # A group goes through short loops without branches, so that its cache misses overlap.
+    # Words are handled in groups, by short loops without branches, so that their cache misses overlap.
     for group in range(0, len(codes), _GROUP):
         firsts, found = starts[group : group + _GROUP], codes[group : group + _GROUP]
         for at in range(len(found)):

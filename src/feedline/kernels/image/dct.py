@@ -1,6 +1,6 @@
 """The inverse cosine transform, written out in LLVM's portable vectors, since numba vectorises only long loops.
 
-It is compiled into `blocks.py`, whose cached code numba renews only when that file changes too.
+It is compiled into the kernels of `jpeg.py`. After a change here, change that file too, or numba keeps their old code.
 """
 
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ ONE = 1 << 13  # in fixed point
 
 @dataclass(frozen=True)
 class Lanes:
-    """Eight integers, whose arithmetic adds instructions to `builder`."""
+    """A vector of eight integers. Arithmetic on it emits LLVM instructions through `builder`."""
 
     builder: Any
     value: Any
@@ -40,7 +40,7 @@ class Lanes:
         return Lanes(self.builder, self.builder.trunc(value, ir.VectorType(ir.IntType(8), 8)))
 
     def mixed(self, other: "Lanes", picks: list[int]) -> "Lanes":
-        """Lanes of both, where the other's count from 8."""
+        """A vector of the lanes `picks`, where 0 to 7 are this vector's and 8 to 15 are the other's."""
         mask = ir.VectorType(ir.IntType(32), 8)(picks)
         return Lanes(self.builder, self.builder.shuffle_vector(self.value, other.value, mask))
 
@@ -50,7 +50,7 @@ class Lanes:
 
 
 def inverse_dct(f: list[Lanes], bias: int, shift: int) -> list[Lanes]:
-    """Along the list, by the factors of Loeffler, Ligtenberg and Moschytz, which libjpeg rounds to the same 13 bits."""
+    """Transform across the eight vectors, by the method of Loeffler, Ligtenberg and Moschytz, rounded as by libjpeg."""
     turn = (f[2] + f[6]) * 0.541196100
     outer, inner = turn + f[2] * 0.765366865, turn - f[6] * 1.847759065
     plus, minus = (f[0] + f[4]) * 1 + bias, (f[0] - f[4]) * 1 + bias
@@ -70,7 +70,7 @@ def inverse_dct(f: list[Lanes], bias: int, shift: int) -> list[Lanes]:
 
 
 def transposed(lines: list[Lanes]) -> list[Lanes]:
-    """Swaps the corners of squares of 2, 4 and 8 lanes."""
+    """Transpose 8 x 8 values, by swapping the off-diagonal quarters of each square of 2, then 4, then 8."""
     lines = lines.copy()
     for bit in 1, 2, 4:
         picks = [lane - bit + 8 if lane & bit else lane for lane in range(8)]

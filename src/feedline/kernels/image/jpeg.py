@@ -1,6 +1,6 @@
 """Decoding a part of a baseline JPEG (ITU-T T.81), in integers that give exactly libjpeg's pixels.
 
-Every code is read, so damage is found wherever it lies. Only the wanted blocks get their values and their transform.
+Every Huffman code is read, so damage is found wherever it lies. Only the wanted blocks are turned into samples.
 """
 
 from functools import reduce
@@ -20,22 +20,23 @@ from feedline.kernels.jit import borrowing, kernel
 
 Array = NDArray[Any]
 
-# A table has three parts. By the next PEEK bits, the first has the entry of one code, and SEVERAL the sum of those
-# within them. LONG has the longer codes, by how far the next 16 bits are above the first of these.
+# A Huffman table has three parts. The first maps the next PEEK bits to the entry of the code that they begin with. The
+# part from SEVERAL maps them to the sum of the entries of all codes within them, to skip blocks quickly. The part from
+# LONG has the codes of more than PEEK bits, indexed by the next 16 bits minus the first such code.
 PEEK = 11
 SEVERAL, LONG = 1 << PEEK, 2 << PEEK
 TABLE = LONG + (256 << 15 - PEEK)
 
-# An entry's lowest byte counts the bits of the code and its value, and the next the coefficients that it moves on by.
-# Its upper half has the value's mask. With no bits it stands for a longer code, and its upper half for the first.
-BAD, END = 64, 128  # moves that no sound block makes: for no code at all, and for the end of the block
+# An entry is `value mask << 16 | move << 8 | bits`: `bits` counts the code and its value, and `move` the coefficients
+# that it advances by. If `bits` is 0, the code is in the LONG part, and the upper 16 bits are that part's first code.
+BAD, END = 64, 128  # special moves, too large for a real one: an invalid code, and the end of the block
 NO_CODE = BAD << 8 | 1
 
 MARGIN = 64 * 4 + 16  # bytes that one block may read past the data's end
 
 
 def _zigzag() -> Array:
-    """The place of each coefficient, by diagonals. Moves past the block lead to a spare place."""
+    """The index in the block of each coefficient, in zigzag order. Any past the block's end get the spare index 64."""
     places = sorted(np.ndindex(8, 8), key=lambda at: (sum(at), at[0] if sum(at) % 2 else at[1]))
     return np.array([8 * y + x for y, x in places] + [64] * END, np.uint8)
 
@@ -45,7 +46,7 @@ ZIGZAG = _zigzag()
 
 @kernel
 def fill_table(definition: Array, is_ac: bool, table: Array) -> bool:
-    """From the counts of codes of 1 to 16 bits, followed by as many symbols, at most 256. False if they are no code."""
+    """Fill `table` from a JPEG's definition: 16 counts of codes by length, then the symbols. False if it is invalid."""
     table[:] = NO_CODE
     code, at, first_long = 0, 16, 0
     for length in range(1, 17):
@@ -77,7 +78,7 @@ def fill_table(definition: Array, is_ac: bool, table: Array) -> bool:
 
 @kernel
 def decode_blocks(data: Array, tables: Array, steps: Array, grid: Any, wanted: Any, luma: Array, chroma: Array) -> bool:
-    """False, unless `data` begins with a flawless scan of three components and the image's end marker.
+    """Decode the wanted blocks. False unless `data` begins with an undamaged scan of 3 components and the end marker.
 
     `tables` has the DC and the AC table of luma, then of chroma, and `steps` each component's quantiser. `grid` is the
     rows and columns of units, the rows and columns of luma blocks in a unit, and the units between restart markers.
@@ -130,7 +131,7 @@ def _units(
     luma: Array,
     chroma: Array,
 ) -> bool:
-    """The units from `first` up to `last`, which must fill the `size` bytes of `clean`."""
+    """Decode the units (MCUs) from `first` up to `last`. False unless they use exactly the `size` bytes of `clean`."""
     _, columns, tall, wide, _ = grid
     reader = _refilled(clean, (np.uint64(0), 0, 0))
     row, column = divmod(first, columns)
@@ -193,8 +194,8 @@ def _coefficient(clean: Array, reader: Any, table: Array) -> tuple[Any, Any, Any
     return entry >> 8 & 255, bits - (mask if 2 * bits < mask else 0), _past(reader, entry)
 
 
-# A reader is the next bits, from the highest; how many of them count; and the byte that follows those. A code and its
-# value leave at least 25, so the next look-up need not wait for the refill.
+# A reader is a tuple: 64 buffered bits, the next one highest; how many are valid; and the index of the next byte to
+# load. After a code and its value at least 25 valid bits remain, so the next look-up need not wait for the refill.
 
 
 @borrowing
@@ -210,7 +211,7 @@ def _peek(reader: Any, count: int) -> Any:
 
 @borrowing
 def _past(reader: Any, entry: int) -> Any:
-    return reader[0] << np.uint64(entry & 63), reader[1] - (entry & 255), reader[2]  # a shift masks so for free
+    return reader[0] << np.uint64(entry & 63), reader[1] - (entry & 255), reader[2]  # the CPU's shift does & 63 free
 
 
 @borrowing
@@ -248,7 +249,7 @@ def _copy_plain(typing: Any, data: Any, at: Any, out: Any, place: Any) -> Any:
 def _transform(typing: Any, block: Any, steps: Any, plane: Any, top: Any, left: Any) -> Any:
     """Write the samples of `block * steps` into the plane, and clear the block.
 
-    False for values that no picture has, on which libjpeg's 16 bits overflow.
+    False if the values are so large that libjpeg's 16-bit arithmetic would overflow, which only damage causes.
     """
     row, samples = ir.VectorType(ir.IntType(32), 8), ir.VectorType(ir.IntType(8), 8)
 
@@ -279,7 +280,7 @@ def to_rgb(luma: Array, chroma: Array, corner: Any, window: Any, out: Array) -> 
     """
     top, left, bottom, right = window
     tall, wide = luma.shape[0] // chroma.shape[1], luma.shape[1] // chroma.shape[2]
-    # The last block's samples beyond the image are no neighbours.
+    # The last blocks reach past the image's edge. Those samples must not take part in the interpolation.
     rows = min(chroma.shape[1], -((corner[0] - out.shape[0]) // tall))
     columns = min(chroma.shape[2], -((corner[1] - out.shape[1]) // wide))
     sums, doubled = np.empty(columns + 2, np.int16), np.empty((2, 2 * columns), np.uint8)
@@ -322,7 +323,7 @@ def _convert(luma: Array, cb: Array, cr: Array, out: Array) -> None:
 
 @borrowing
 def _level(luma: int, cb: int, cr: int, by_cb: float, by_cr: float) -> Any:
-    """In fixed point of 16 bits, with chroma counted from 128."""
+    """One of R, G and B, in 16-bit fixed point. Chroma is centred on 128."""
     blue, red = np.int32(np.rint(by_cb * 65536)), np.int32(np.rint(by_cr * 65536))
     change = np.add(np.multiply(np.int32(cb), blue), np.multiply(np.int32(cr), red))
     change = np.right_shift(np.add(change, np.int32(32768 - 128 * (blue + red))), np.int32(16))

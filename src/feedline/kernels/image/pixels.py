@@ -1,6 +1,6 @@
 """Moving pixels without mixing them. Images lie end to end in flat arrays, each as height x width x channels.
 
-These kernels trust their tables, which `feedline.image.stages` makes from the true sizes of the images.
+These kernels trust their tables, which `feedline.image.plan` makes from the true sizes of the images.
 """
 
 from typing import Any
@@ -17,7 +17,7 @@ from feedline.kernels.jit import borrowing, kernel
 Array = NDArray[Any]
 
 EDGE, REFLECT, SYMMETRIC = range(3)
-UNCACHED_BYTES = 1 << 23  # a larger output would leave the cache anyway; stores that bypass it need not read first
+UNCACHED_BYTES = 1 << 23  # a larger output is written past the CPU cache, which it would leave anyway
 
 
 @kernel
@@ -64,7 +64,7 @@ def _place_plane(
     uncached: bool,
     out: Array,
 ) -> None:
-    """`scales` has the means and deviations for a row of padding, which they leave as it is, and of pixels."""
+    """`scales` has two pairs of means and deviations: zeros and ones for the padding, and the real ones for pixels."""
     corner, stride, channels, depth, step = rows
     y_from, y_to, before, after = bounds
     for y in range(len(out)):
@@ -86,7 +86,7 @@ def _place_plane(
 
 @borrowing
 def _write(values: Array, scaling: Any, scales: Any, uncached: bool, out: Array) -> None:
-    """`scaling` only tells by its type whether to normalise, so that the other branch is not compiled."""
+    """Copy, and normalise unless `scaling` is None. numba sees that from its type, and compiles only one branch."""
     if scaling is None:
         for i in range(len(out)):
             out[i] = values[i]
@@ -153,12 +153,12 @@ def _repeated(values: Array, first: int, count: int, size: int) -> Array:
     return out
 
 
-# Below, constant channels let the compiler vectorise, and unsigned indices spare it the check for negative ones.
+# Below, a literal channel count lets the compiler vectorise, and unsigned indices need no check for being negative.
 
 
 @borrowing
 def _pick(pixels: Array, channels: int, out: Array) -> None:
-    """The first channel."""
+    """Copy the first channel of each pixel."""
     if channels == 3:
         for x in range(len(out)):
             out[x] = pixels[np.uint64(3 * x)]
@@ -203,7 +203,7 @@ def _stream(typing: Any, values: Any, mean: Any, deviation: Any, out: Any, at: A
         else:
             pixels = builder.fptrunc(pixels, floats)
         means, deviations = (builder.load(lanes_of(number, ir.FloatType()), align=4) for number in (1, 2))
-        # As integers, since x86 can store a lone float past the cache only so.
+        # Stored as integers, since x86 has no instruction that stores a single float past the cache.
         bits = builder.bitcast(
             builder.fdiv(builder.fsub(pixels, means), deviations), ir.VectorType(ir.IntType(32), count)
         )

@@ -124,7 +124,7 @@ def _down(rows: Array, stride: int, weights: Array, out: Array) -> None:
 
 @borrowing
 def _along(wide: Array, channels: int, x_taps: Any, narrow: Array) -> None:
-    """A blend may run past its pixel's channels: into the next pixel, which is written later, or the rows' margin."""
+    """Resize along rows. `_blend` writes LANES values; the extra ones land in a pixel written later, or the margin."""
     first, count, weights = x_taps
     taps = weights.shape[1]
     if channels <= LANES:
