@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from feedline import compat
 from feedline.columns import column as columns
 from feedline.columns import forms
 from feedline.columns.collate import collate
@@ -112,11 +113,13 @@ class Columns:
 class Rows:
     """Rows as a user's code made them. They are collated only when something needs columns.
 
-    `origin` is what they were made from, if that was columns.
+    `made_from` is the block that the code was given, if that was columns.
     """
 
     rows: list[Any]
-    origin: Columns | None = None
+    made_from: Columns | None = None
+
+    __setstate__ = compat.restore
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -125,10 +128,10 @@ class Rows:
         rows = [self.rows[index] for index in indices.tolist()]
         # Dicts are copied, so that a map which sets a key does not change their source.
         rows = [row.copy() if type(row) is dict else row for row in rows]
-        return Rows(rows, self.origin and self.origin.take(indices))
+        return Rows(rows, self.made_from and self.made_from.take(indices))
 
     def compact(self) -> "Rows":
-        return Rows(self.rows, self.origin and self.origin.compact())
+        return Rows(self.rows, self.made_from and self.made_from.compact())
 
     def to_rows(self) -> list[Any]:
         return self.rows
@@ -144,19 +147,19 @@ class Rows:
             if name in wanted:
                 with naming(name):
                     data[name] = collate(values)
-        return still_ragged(Columns(data, len(self.rows), None if layout.kind is dict else layout), self.origin)
+        return still_ragged(Columns(data, len(self.rows), None if layout.kind is dict else layout), self.made_from)
 
 
 Block = Columns | Rows
 
 
-def still_ragged(made: Columns, origin: Columns | None) -> Columns:
+def still_ragged(made: Columns, given: Columns | None) -> Columns:
     """Keep a ragged column that passed through a user's function ragged, even where its rows have one length."""
-    if origin is None:
+    if given is None:
         return made
     kept = {}
     for name, column in made.data.items():
-        before = origin.data.get(name)
+        before = given.data.get(name)
         if not isinstance(before, Spans) or not isinstance(column, np.ndarray) or column.ndim < 2:
             continue
         if (before.lengths == column.shape[1]).all():

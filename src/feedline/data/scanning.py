@@ -48,25 +48,25 @@ def scan(
     size = len(dataset)
     if workers is None:
         workers = 0 if dataset._traits.user_code or size <= block_rows(dataset) else default_threads()
-    crew = workers if isinstance(workers, Workers) else Workers(workers)
+    pool = workers if isinstance(workers, Workers) else Workers(workers)
     step = block_rows(dataset)
-    if crew.remote and not dataset._traits.sees_blocks:
+    if pool.remote and not dataset._traits.sees_blocks:
         step = max(1, min(step, size // SHARES))
     skips = skip is not None  # `skip` itself stays in this process
 
     def run(start: int) -> tuple[T | None, list[DataError]]:
-        if crew.remote:
+        if pool.remote:
             seed_globals(start)
         skipped: list[DataError] = []
         request = Request(np.arange(start, min(start + step, size)))
         return attempt(dataset, request, work, skipped.append if skips else None), skipped
 
-    with closing(crew.start([run])) as executor, progress(label, size) as advance:
+    with closing(pool.start([run])) as executor, progress(label, size) as advance:
         jobs = (
             executor.submit(partial(run, start), f"the rows {start} to {min(start + step, size) - 1}")
             for start in range(0, size, step)
         )
-        for job in ahead(jobs, lambda: 2 * crew.count):
+        for job in ahead(jobs, lambda: 2 * pool.count):
             result, skipped = job.result()
             advance(step)
             if skip is not None:
@@ -79,14 +79,14 @@ def scan(
 def column_blocks(
     dataset: "Dataset", label: str, only: Collection[Name] | None = None, workers: int | None = None
 ) -> Iterator[Columns]:
-    crew = None if workers is None else Workers.fitting(workers, dataset._traits.user_code)
+    pool = None if workers is None else Workers.fitting(workers, dataset._traits.user_code)
 
     def work(request: Request) -> Columns:
         block = dataset._fetch(request).to_columns(only)
         block = block if only is None else Columns({name: block[name] for name in only}, len(block))
-        return block.compact() if crew and crew.remote else block
+        return block.compact() if pool and pool.remote else block
 
-    return scan(dataset, label, work, crew)
+    return scan(dataset, label, work, pool)
 
 
 def whole(dataset: "Dataset", label: str, only: Collection[Name] | None = None, workers: int | None = None) -> Columns:

@@ -1,4 +1,4 @@
-"""The loader: the public face of a plan, its workers and its passes."""
+"""`DataLoader`, which ties together a planner, the workers, and the position across passes."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -95,21 +95,21 @@ class DataLoader(Picklable):
     ) -> None:
         self._source = rows = source if isinstance(source, Stream) else as_dataset(source)
         self._batching = how = setup.batching(batch_size, max_tokens, shuffle, seed, drop_last, fill_last, steps)
-        self._recipe = setup.recipe(rows, how, pad, collate_fn, fill_last, on_error)
+        self._builder = setup.batch_builder(rows, how, pad, collate_fn, fill_last, on_error)
         self._asked_order = (bucket_by, weights, shuffle_buffer)
         self._asked_workers, self._prefetch = (num_workers, executor), prefetch
         self._asked_shard = ranks.checked(shard)
         self._output = (output, device)
-        self._origin = Position()  # of the first pass
+        self._first_position = Position()  # of the first pass
         self._skipped = SkippedRecords()
 
-        # What follows from the arguments is in no pickle, but is made now, so that a wrong one is an error now.
+        # The cached properties are left out of pickles. They are made here, so that a wrong argument raises at once.
         converter(output, device)
         if shard is None:
             ranks.settled(None)  # and again at the first use, when a process group may have been started
-        _ = self._pace, self._planner
+        _ = self._sizer, self._planner
         if isinstance(self._asked_shard, Shard):
-            self._planner.steps(self._shard)  # as is a tail that cannot be evened
+            self._planner.steps(self._shard)  # raises if the last rows cannot give every rank a batch
 
     def __len__(self) -> int:
         steps = self._planner.steps(self._shard)
@@ -118,7 +118,7 @@ class DataLoader(Picklable):
         return steps
 
     def __iter__(self) -> Iterator[Any]:
-        return self._passes.run(self._open_feed, lambda: self._shard.world > 1)
+        return self._passes.run(self._prefetcher, lambda: self._shard.world > 1)
 
     @property
     def epoch(self) -> int:
@@ -205,14 +205,14 @@ class DataLoader(Picklable):
             raise TypeError("the rows of a Stream have no indices. Number them with with_index, or use fl.read")
         step = arguments.whole("step", step)
         epoch = self.epoch if epoch is None else arguments.whole("epoch", epoch)
-        origin = self._passes.origin
-        if epoch != origin.epoch or step < origin.step:
-            origin = self._start(epoch)
-        schedule = self._planner.schedule(origin, self._shard)
-        if step >= origin.step + schedule.steps:
-            raise IndexError(f"there is no step {step} in an epoch of {origin.step + schedule.steps}")
-        rows = self._planner.plan(schedule, epoch, self._shard, step - origin.step, 1).task.request.indices
-        return rows[self._recipe.filled(len(rows))]
+        start = self._passes.origin
+        if epoch != start.epoch or step < start.step:
+            start = self._start(epoch)
+        schedule = self._planner.schedule(start, self._shard)
+        if step >= start.step + schedule.steps:
+            raise IndexError(f"there is no step {step} in an epoch of {start.step + schedule.steps}")
+        rows = self._planner.plan(schedule, epoch, self._shard, step - start.step, 1).task.request.indices
+        return rows[self._builder.filled(len(rows))]
 
     def stats(self) -> Stats:
         """Print whether the latest pass waited for data, and for which stage. The fields of the result may change.
@@ -247,26 +247,26 @@ class DataLoader(Picklable):
     def __getstate__(self) -> tuple[int, dict[str, Any]]:
         """A copy is where this loader is, and settles its own shard, workers and plan."""
         version, attributes = super().__getstate__()
-        return version, {**attributes, "_origin": self._passes.resumption, "_skipped": self._skipped.copy()}
+        return version, {**attributes, "_first_position": self._passes.resumption, "_skipped": self._skipped.copy()}
 
     @cached_property
     def _workers(self) -> Workers:
-        return setup.workers(self._source, self._recipe, *self._asked_workers)
+        return setup.workers(self._source, self._builder, *self._asked_workers)
 
     @cached_property
-    def _pace(self) -> TaskSizer:
-        return setup.pace(self._source, self._recipe, self._workers, self._prefetch)
+    def _sizer(self) -> TaskSizer:
+        return setup.task_sizer(self._source, self._builder, self._workers, self._prefetch)
 
     @cached_property
     def _planner(self) -> DatasetPlanner | StreamPlanner:
-        return setup.planner(self._source, self._batching, self._recipe, self._workers, *self._asked_order)
+        return setup.planner(self._source, self._batching, self._builder, self._workers, *self._asked_order)
 
     @cached_property
     def _passes(self) -> EpochTracker:
         # A stream that cannot seek stays open between passes of `steps`: each would read it again from its start.
         source = self._source
         return EpochTracker(
-            self._origin, self._batching.steps, lambda: isinstance(source, Stream) and not source._seeks
+            self._first_position, self._batching.steps, lambda: isinstance(source, Stream) and not source._seeks
         )
 
     @cached_property
@@ -297,12 +297,12 @@ class DataLoader(Picklable):
     def _start(self, epoch: int) -> Position:
         return Position(epoch) if self._batching.steps is None else self._planner.start(epoch, self._shard)
 
-    def _open_feed(self, origin: Position) -> Prefetcher:
-        tasks = self._planner.tasks(origin, self._shard, self._pace)
+    def _prefetcher(self, start: Position) -> Prefetcher:
+        tasks = self._planner.tasks(start, self._shard, self._sizer)
         background = self._workers.count > 0 and isinstance(self._source, Stream)
         output = staged(*self._output)
         delivery = Delivery(output.convert, self._skipped.report, self._shard.world > 1)
         # With `steps`, positions run on across passes, so they tell the batches apart without the epoch.
-        key = derive(self._batching.seed, 0 if self._batching.steps else origin.epoch)
-        crew = TaskRunner(self._workers, self._source, self._recipe, key, output.ahead)
-        return Prefetcher(origin, tasks, crew, self._pace, background, delivery)
+        key = derive(self._batching.seed, 0 if self._batching.steps else start.epoch)
+        runner = TaskRunner(self._workers, self._source, self._builder, key, output.ahead)
+        return Prefetcher(start, tasks, runner, self._sizer, background, delivery)

@@ -33,23 +33,29 @@ class TaskRunner:
     Each batch goes through `ahead` in this process, and on a background thread unless there are no workers.
     """
 
-    def __init__(self, workers: Workers, source: Source, recipe: BatchBuilder, key: int, ahead: Convert | None) -> None:
+    def __init__(
+        self, workers: Workers, source: Source, builder: BatchBuilder, key: int, ahead: Convert | None
+    ) -> None:
         self._finish = None if ahead is None else partial(_through, ahead)
         self._relay = ResultThread(self._finish) if self._finish and workers.remote else None
-        self._recipe = recipe
+        self._builder = builder
         self._key = key if workers.remote else None
         self._excerpts = workers.remote and isinstance(source, Stream)
-        if workers.kind == "processes" and workers.count and (recipe.padding is not None or not source._traits.objects):
+        if (
+            workers.kind == "processes"
+            and workers.count
+            and (builder.padding is not None or not source._traits.objects)
+        ):
             # Load the kernels before a fork: otherwise each worker would, in each epoch.
             Spans.packed(np.zeros(1, np.int64), np.ones(1, np.int64)).gathered()
-        self._executor = workers.start([recipe, *lasting(source)] if workers.remote else ())
+        self._executor = workers.start([builder, *lasting(source)] if workers.remote else ())
 
     def submit(self, task: Task) -> Pending[TaskResult]:
         sent = task
         if self._excerpts:
             indices = task.request.indices
             sent = replace(task, dataset=excerpt(task.dataset, indices), request=Request(np.arange(len(indices))))
-        call, finish = partial(self._recipe.run, sent, self._key), self._finish
+        call, finish = partial(self._builder.run, sent, self._key), self._finish
         if self._relay is not None:
             return self._relay.after(self._executor.submit(call, task))
         return self._executor.submit(call if finish is None else lambda: finish(call()), task)
@@ -90,14 +96,14 @@ class Prefetcher:
         start: Position,
         tasks: Tasks,
         crew: TaskRunner,
-        pace: TaskSizer,
+        sizer: TaskSizer,
         background: bool,
         delivery: Delivery,
     ) -> None:
         self.epoch, self.step = start.epoch, start.step
         self.exhausted = False
         self._row, self._block = start.row, start.block
-        self._pace = pace
+        self._sizer = sizer
         self._delivery = delivery
         self._planned: PlannedTask | None = None
         self._outcome = TaskResult()
@@ -108,7 +114,9 @@ class Prefetcher:
         stack = ExitStack()
         stack.callback(crew.close)
         jobs = _submitted(tasks, crew)
-        running = Background(jobs, pace.depth) if background else ahead(stack.enter_context(closing(jobs)), pace.depth)
+        running = (
+            Background(jobs, sizer.depth) if background else ahead(stack.enter_context(closing(jobs)), sizer.depth)
+        )
         stack.callback(running.close)
         self._jobs: Iterator[tuple[PlannedTask, Pending[TaskResult]] | list[DataError]] = running
         # Also at exit, while threads still run: one cut off inside compiled code could crash the process.
@@ -163,7 +171,7 @@ class Prefetcher:
         outcome = job.result()
         outcome.nbytes = max(outcome.nbytes, job.nbytes)
         self._planned, self._outcome, self._taken = planned, outcome, 0
-        self._pace.learn(outcome)
+        self._sizer.learn(outcome)
         self._rest, self._count = _drained(outcome.batches), len(outcome.batches)
         self._delivery.report(planned.skipped)
         for stage, seconds in (*outcome.clock.items(), ("stream", planned.seconds)):

@@ -52,7 +52,7 @@ def batching(
     )
 
 
-def recipe(
+def batch_builder(
     source: Source, how: Batching, pad: Any, collate_fn: Callable[..., Any] | None, fill_last: Any, on_error: Any
 ) -> BatchBuilder:
     if collate_fn is not None:
@@ -74,10 +74,10 @@ def recipe(
     return BatchBuilder(padding, collate_fn, fill_last, None if fill_last is None else how.fixed_size, skip)
 
 
-def workers(source: Source, recipe: BatchBuilder, num_workers: Any, executor: Any) -> Workers:
+def workers(source: Source, builder: BatchBuilder, num_workers: Any, executor: Any) -> Workers:
     arguments.one_of("executor", executor, "auto", *KINDS)
     count = arguments.whole_or_none("num_workers", num_workers)
-    user_code = source._traits.user_code or recipe.collate_fn is not None
+    user_code = source._traits.user_code or builder.collate_fn is not None
     if executor == "ray":
         from feedline.executors.ray import cluster
 
@@ -91,13 +91,13 @@ def workers(source: Source, recipe: BatchBuilder, num_workers: Any, executor: An
     return Workers(1 if user_code else default_threads())
 
 
-def pace(source: Source, recipe: BatchBuilder, workers: Workers, prefetch: Any) -> TaskSizer:
+def task_sizer(source: Source, builder: BatchBuilder, workers: Workers, prefetch: Any) -> TaskSizer:
     prefetch = arguments.whole("prefetch", prefetch)
     # A remote worker needs its next task at hand, since asking for one takes a while.
     busy = workers.count * (2 if workers.remote else 1)
     most_ahead = max(prefetch, busy) if prefetch and busy else 0
     seconds = REMOTE_SECONDS if workers.remote else TASK_SECONDS
-    if not source._traits.user_code and recipe.collate_fn is None:
+    if not source._traits.user_code and builder.collate_fn is None:
         most_bytes = STAGED_BYTES if source._traits.staged else TASK_BYTES
         if source._traits.bulky:  # but a task for each worker has to fit in flight
             seconds, most_bytes = BULKY * TASK_SECONDS, min(BULKY * TASK_BYTES, FLIGHT_BYTES // (busy + 1))
@@ -109,7 +109,7 @@ def pace(source: Source, recipe: BatchBuilder, workers: Workers, prefetch: Any) 
 def planner(
     source: Dataset | Stream,
     how: Batching,
-    recipe: BatchBuilder,
+    builder: BatchBuilder,
     workers: Workers,
     bucket_by: Any,
     weights: Any,
@@ -119,13 +119,13 @@ def planner(
     if how.max_tokens is not None and bucket_by is None:
         raise ValueError("max_tokens needs bucket_by, to say which columns' lengths count")
     names = _bucket_names(source, bucket_by)
-    ruler = None if names is None else RowLengths(names, recipe.padding, how, recipe.skip)
+    row_lengths = None if names is None else RowLengths(names, builder.padding, how, builder.skip)
     if isinstance(source, Stream):
         if weights is not None:
             raise ValueError("weights draws rows by index, which a Stream cannot give. Use fl.read")
-        if bucket_by is not None and ruler is None:
+        if bucket_by is not None and row_lengths is None:
             raise ValueError("on a Stream, bucket_by must name columns")
-        return StreamPlanner(WindowReader(source, how, buffer, ruler), workers.count > 0, recipe.skip)
+        return StreamPlanner(WindowReader(source, how, buffer, row_lengths), workers.count > 0, builder.skip)
 
     if how.steps is not None and not len(source):
         raise ValueError(f"the dataset has no rows, so it cannot fill steps={how.steps}")
@@ -133,9 +133,9 @@ def planner(
         raise ValueError("with weights, max_tokens would give each epoch another number of batches. Use batch_size")
     cumulative = None if weights is None else _cumulative(weights, len(source))
     lengths = None
-    if ruler is not None:
-        scanning.refuse_random(source._only(ruler.names), "bucket_by")
-        lengths = ruler.measure(source, workers)
+    if row_lengths is not None:
+        scanning.refuse_random(source._only(row_lengths.names), "bucket_by")
+        lengths = row_lengths.measure(source, workers)
     elif bucket_by is not None:
         lengths = given_lengths(bucket_by, source, how)
     return DatasetPlanner(source, Epochs(len(source), how, lengths, cumulative))

@@ -8,7 +8,7 @@ TASK_BYTES = 24 << 20  # so that a task a little over it still fits 32 MiB of re
 STAGED_BYTES = 4 << 20  # values that are made and then copied should still be in the cache
 TASK_SECONDS = 0.008
 REMOTE_SECONDS = 0.02  # a hand-off to another process costs more
-BULKY = 4  # times the bytes and the time, for images, which sweep the interpreter out of the cache in every task
+BULKY = 4  # times the bytes and the time, for images: each task evicts the interpreter from the CPU's cache
 MOST_BATCHES = 1024
 FLIGHT_BYTES = 1 << 29
 
@@ -25,14 +25,14 @@ class TaskSizer:
     batches: int = 1
     batch_bytes: int = 1
 
-    def learn(self, outcome: TaskResult) -> None:
-        count = len(outcome.batches)
+    def learn(self, result: TaskResult) -> None:
+        count = len(result.batches)
         if count:
             # A small batch, such as an epoch's last, must not make the next tasks huge.
-            self.batch_bytes = max(1, outcome.nbytes // count, self.batch_bytes * 7 // 8)
+            self.batch_bytes = max(1, result.nbytes // count, self.batch_bytes * 7 // 8)
             by_bytes = self.most_bytes // self.batch_bytes
-            spent = sum(outcome.clock.values())
-            # A short task is mostly fixed costs, and one slow task may only have waited for a core.
+            spent = sum(result.clock.values())
+            # Never shrink after a short task, and only a little after a slow one: it may have waited for a core.
             least = self.batches if spent < self.seconds else self.batches * 3 // 4
             by_time = max(least, int(self.seconds * count / max(1e-9, spent)))
             self.batches = max(1, min(by_bytes, by_time, self.batches * self.growth, MOST_BATCHES))

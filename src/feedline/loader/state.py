@@ -12,7 +12,7 @@ class Position(NamedTuple):
     """`step` batches of the pass `epoch` have been handed out.
 
     `row` counts the rows that all ranks have consumed: in this epoch, or ever if the loader has `steps`.
-    For a Stream, `block` says how to read again the block that holds that row; None is its start.
+    For a Stream, `block` is the bookmark of the shuffle window that holds that row; None is the stream's start.
     """
 
     epoch: int = 0

@@ -62,50 +62,50 @@ class BatchBuilder(Picklable):
 
     def run(self, task: Task, key: int | None = None) -> TaskResult:
         """With a `key`, the global generators are seeded for each batch: so never in the user's own process."""
-        outcome = TaskResult(clock=task.request.clock)
+        result = TaskResult(clock=task.request.clock)
         cuts = offsets_of(task.sizes)
         full = self.fill_last is None or bool((task.real == (self.fill_to or task.sizes)).all())
-        # A user's code sees a batch at a time, since the shapes and types of its results may depend on their company.
+        # A user's code gets one batch at a time: its results' shapes and types may depend on which rows come together.
         if full and len(task.sizes) > 1 and not task.dataset._traits.user_code and self.collate_fn is None:
             try:
                 request = replace(task.request, several=True)
-                outcome.batches = self._batches(task.dataset, request, cuts, len(request.indices), outcome)
+                result.batches = self._batches(task.dataset, request, cuts, len(request.indices), result)
             except Exception:
                 pass  # it comes again below, at the batch that it belongs to
             else:
-                return outcome
-        outcome.batches = batches = []
+                return result
+        result.batches = batches = []
         try:
             for number, real in enumerate(task.real.tolist()):
                 if key is not None:
                     seed_globals(key, task.positions[cuts[number]])
                 request = task.request.part(slice(cuts[number], cuts[number + 1]))
-                batches.append(self._one(task.dataset, request, real > 0, outcome))
+                batches.append(self._one(task.dataset, request, real > 0, result))
         except Exception as error:
-            outcome.error = error
-        return outcome
+            result.error = error
+        return result
 
     def filled(self, count: int) -> Array:
         """Which of a batch's `count` rows stands at each of its places."""
         return np.arange(max(count, self.fill_to or 0)) % count
 
-    def _one(self, dataset: Dataset, request: Request, real: bool, outcome: TaskResult) -> Any:
+    def _one(self, dataset: Dataset, request: Request, real: bool, result: TaskResult) -> Any:
         def work(request: Request) -> LazyBatches | list[Any]:
             count = len(request.indices)
-            return self._batches(dataset, request, np.array([0, count]), count if real else 0, outcome)
+            return self._batches(dataset, request, np.array([0, count]), count if real else 0, result)
 
         def skip(error: DataError) -> None:
             if real:  # otherwise the row is another rank's, which lists it
-                outcome.skipped.setdefault(len(outcome.batches), []).append(error)
+                result.skipped.setdefault(len(result.batches), []).append(error)
 
         batches = blaming.attempt(dataset, request, work, skip if self.skip else None)
         return Emptied if batches is None else next(iter(batches))
 
     def _batches(
-        self, dataset: Dataset, request: Request, cuts: Array, real: int, outcome: TaskResult
+        self, dataset: Dataset, request: Request, cuts: Array, real: int, result: TaskResult
     ) -> LazyBatches | list[Any]:
         """The first `real` rows are no repeats."""
-        clock = outcome.clock
+        clock = result.clock
         started, counted = perf_counter(), sum(clock.values())
         block = dataset._fetch(request)
         fetched = perf_counter()
@@ -128,7 +128,7 @@ class BatchBuilder(Picklable):
             if isinstance(self.padding, Pad) and dataset._traits.user_code:
                 refuse_unnamed(columns.data, self.padding)
             batches, nbytes = cut(columns, cuts, self.padding)
-            outcome.nbytes += nbytes
+            result.nbytes += nbytes
         clock["collate"] = clock.get("collate", 0.0) + perf_counter() - fetched
         return batches
 

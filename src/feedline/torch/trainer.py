@@ -34,7 +34,7 @@ class HuggingFaceTrainerMixin(_Trainer):  # type: ignore[misc]
         if not isinstance(loader, DataLoader):
             raise TypeError(f"train_dataset must be a feedline.DataLoader, not a {type(loader).__name__}")
         len(loader)  # raises for a Stream without steps, whose epochs the Trainer cannot count
-        if loader._output[0] != "torch" and loader._recipe.collate_fn is None:
+        if loader._output[0] != "torch" and loader._builder.collate_fn is None:
             raise ValueError('the Trainer needs tensors. Give the loader output="torch"')
         return loader
 

@@ -23,11 +23,11 @@ from feedline.storage.publish import build_once
 class Cached(Dataset):
     """Computed rows, which a loader state still takes for the dataset that they were computed from."""
 
-    def __init__(self, rows: Dataset, origin: Dataset, signature: str | None = None) -> None:
+    def __init__(self, rows: Dataset, source: Dataset, signature: str | None = None) -> None:
         self._rows = rows
-        self._origin = origin._identity()
+        self._source_identity = source._identity()
         self._saved_as = signature
-        self._traits = Traits(classes=origin._traits.classes, pads=origin._traits.pads, bulky=origin._traits.bulky)
+        self._traits = Traits(classes=source._traits.classes, pads=source._traits.pads, bulky=source._traits.bulky)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -42,7 +42,7 @@ class Cached(Dataset):
         return self._rows._lengths(indices)
 
     def _identity(self) -> Identity:
-        return self._origin
+        return self._source_identity
 
     def _signature(self) -> str:
         return self._saved_as or self._rows._signature()

@@ -83,7 +83,7 @@ class RowList(Dataset):
 
     def _fetch(self, request: Request) -> Rows:
         rows = self._rows.take(request.indices)
-        return Rows(copied(rows.rows), rows.origin) if request.again else rows
+        return Rows(copied(rows.rows), rows.made_from) if request.again else rows
 
     def _identity(self) -> Identity:
         return Identity(digest(len(self), sketch(self._rows.take(spread(len(self))).rows)))

@@ -41,7 +41,7 @@ class Map(Transform):
                     f"the function given to {self._kind} returned None: return the new row, or use filter to drop it"
                 )
                 raise at_row(TypeError(problem), position)
-        return Rows(rows, block if isinstance(block, Columns) else block.origin)
+        return Rows(rows, block if isinstance(block, Columns) else block.made_from)
 
     def _extras(self, request: Request) -> tuple[Iterable[Any], ...]:
         return ()

@@ -37,11 +37,13 @@ class DatasetPlanner:
         task = Task(self.dataset, request, share.sizes, share.real, share.positions)
         return PlannedTask(task, share.ends, last=first + count == schedule.steps)
 
-    def tasks(self, position: Position, shard: Shard, pace: TaskSizer) -> Generator[PlannedTask, None, list[DataError]]:
+    def tasks(
+        self, position: Position, shard: Shard, sizer: TaskSizer
+    ) -> Generator[PlannedTask, None, list[DataError]]:
         schedule = self.schedule(position, shard)
         first = 0
         while first < schedule.steps:
-            count = min(pace.batches, schedule.steps - first)
+            count = min(sizer.batches, schedule.steps - first)
             yield self.plan(schedule, position.epoch, shard, first, count)
             first += count
         return []

@@ -50,7 +50,7 @@ class SingleRoundLoader(DataLoader):
 
     def __iter__(self) -> Iterator[Any]:
         self.set_epoch(0)
-        name = self._recipe.fill_last
+        name = self._builder.fill_last
         for batch in super().__iter__():
             # The loader knows no Instance, and so puts the marks of `fill_last` beside one.
             if name is not None and type(batch) is tuple and len(batch) == 2 and isinstance(batch[0], Instance):

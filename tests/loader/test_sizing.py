@@ -2,27 +2,27 @@ from feedline.loader.sizing import FLIGHT_BYTES, TASK_BYTES, TaskSizer
 from feedline.loader.task import TaskResult
 
 
-def run(pace, batch_bytes, seconds=1e-6, batches=None):
-    count = batches or pace.batches
-    pace.learn(TaskResult([None] * count, nbytes=count * batch_bytes, clock={"read": count * seconds}))
-    return pace.batches
+def run(sizer, batch_bytes, seconds=1e-6, batches=None):
+    count = batches or sizer.batches
+    sizer.learn(TaskResult([None] * count, nbytes=count * batch_bytes, clock={"read": count * seconds}))
+    return sizer.batches
 
 
 def test_tasks_grow_to_their_bytes_and_a_short_last_batch_does_not_inflate_them():
-    pace = TaskSizer(4, growth=8)
-    assert [run(pace, TASK_BYTES // 20) for _ in range(3)] == [8, 20, 20]
-    assert run(pace, 100, batches=1) <= 23
+    sizer = TaskSizer(4, growth=8)
+    assert [run(sizer, TASK_BYTES // 20) for _ in range(3)] == [8, 20, 20]
+    assert run(sizer, 100, batches=1) <= 23
 
 
 def test_one_slow_task_shrinks_them_a_little_and_many_to_one_batch():
-    pace = TaskSizer(4, growth=8, batches=100)
-    assert run(pace, 10, seconds=1) == 75
-    assert [run(pace, 10, seconds=1) for _ in range(20)][-1] == 1
+    sizer = TaskSizer(4, growth=8, batches=100)
+    assert run(sizer, 10, seconds=1) == 75
+    assert [run(sizer, 10, seconds=1) for _ in range(20)][-1] == 1
 
 
 def test_huge_batches_are_fewer_in_flight():
-    pace = TaskSizer(4, growth=8)
-    assert (run(pace, FLIGHT_BYTES // 2), pace.depth()) == (1, 2)
+    sizer = TaskSizer(4, growth=8)
+    assert (run(sizer, FLIGHT_BYTES // 2), sizer.depth()) == (1, 2)
 
 
 def test_a_short_task_with_its_fixed_costs_does_not_shrink_them():
