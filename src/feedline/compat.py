@@ -75,6 +75,7 @@ NAMES = {
     "loader.task.Recipe": "loader.task.BatchBuilder",
     "plan.packing.Cut": "plan.packing.SplitIndex",
     "plan.packing.Whole": "plan.packing.BestFitIndex",
+    "storage.remote.file.Copy": "storage.remote.file.LocalCopy",
     "text.frequencies.Cut": "text.counting.VocabLimits",
     "text.numbering.Table": "text.columns.IdTable",
     "text.tokens.Tokens": "text.tokens.TokenRows",

@@ -21,11 +21,11 @@ def test_a_job_that_died_while_building_leaves_no_file_and_blocks_no_other(tmp_p
     assert not list(tmp_path.glob("*.partial"))
 
 
-def test_a_sound_file_is_kept_and_another_replaced(tmp_path):
+def test_a_valid_file_is_kept_and_another_replaced(tmp_path):
     path = tmp_path / "index"
     path.write_text("old")
     build_once(path, lambda _: pytest.fail("built again"))
-    build_once(path, lambda partial: partial.write_text("new"), sound=lambda path: path.read_text() == "new")
+    build_once(path, lambda partial: partial.write_text("new"), is_valid=lambda path: path.read_text() == "new")
     assert path.read_text() == "new"
 
 

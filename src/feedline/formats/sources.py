@@ -136,6 +136,6 @@ def _local_files(files: list[File]) -> list[File]:
 def _local_folders(item: str, options: Mapping[str, Any]) -> list[str]:
     if not is_url(item):
         return [item]
-    from feedline.storage.remote.listing import copied
+    from feedline.storage.remote.listing import download_folders
 
-    return copied(Address.parse(item, options), progress)
+    return download_folders(Address.parse(item, options), progress)

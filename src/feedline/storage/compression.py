@@ -25,7 +25,7 @@ _MAGIC = {
 }
 _UNPACKERS: dict[str, Callable[[Any], Any]] = {
     "gzip": gzip.open,
-    "zlib": partial(pa.CompressedInputStream, compression="gzip"),  # which knows both headers
+    "zlib": partial(pa.CompressedInputStream, compression="gzip"),  # Arrow's gzip reads zlib's header too
     "zstd": partial(pa.CompressedInputStream, compression="zstd"),
     "bz2": bz2.open,
     "xz": lzma.open,
@@ -34,7 +34,7 @@ _STEP = 1 << 18
 
 
 def compression_of(file: File) -> str | None:
-    """By the first bytes, since downloads are often unpacked and keep their suffix."""
+    """Told by its first bytes, since a download is often decompressed on the way but keeps its suffix."""
     with file.open() as handle:
         return _compression(handle)
 
@@ -50,7 +50,8 @@ def open_seekable(file: File) -> pa.NativeFile:
 
 
 def is_record_header(head: bytes) -> bool:
-    """Whether it begins as a TFRecord does: with 8 bytes and their masked CRC32C. Every format asks, so no kernel."""
+    """Whether `head` begins as a TFRecord does: with 8 bytes and their masked CRC32C."""
+    # In plain Python: this runs for files of every format, and most of them need no compiled kernel.
     crc = int.from_bytes(head[:8], "little") ^ 0xFFFFFFFF
     for _ in range(64):
         crc = crc >> 1 ^ (crc & 1) * 0x82F63B78
@@ -63,7 +64,7 @@ def is_utf8(encoding: str) -> bool:
 
 
 class PlainBytes:
-    """Reads forwards from `offset`, which is a seek only in a file that is stored plain."""
+    """Reads forwards from `offset`. To get there in a compressed or recoded file, it reads and discards."""
 
     def __init__(self, file: File, encoding: str = "utf-8", offset: int = 0) -> None:
         self._file = file
@@ -88,7 +89,7 @@ class PlainBytes:
         """Fill `buffer`, unless the file ends first."""
         filled = 0
         try:
-            while filled < len(buffer) and (count := self._some(buffer[filled:])):
+            while filled < len(buffer) and (count := self._read_some(buffer[filled:])):
                 filled += count
         except UnicodeError as error:
             problem = f"the text is not {self._encoding} ({error}). Name its encoding with encoding=."
@@ -120,7 +121,7 @@ class PlainBytes:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def _some(self, buffer: memoryview) -> int:
+    def _read_some(self, buffer: memoryview) -> int:
         if self._decoder is None:
             return int(self._source.readinto(buffer))
         while not self._recoded:
@@ -136,7 +137,7 @@ class PlainBytes:
 def _compression(handle: io.RawIOBase) -> str | None:
     head = handle.read(1024)
     handle.seek(0)
-    # A TFRecord's first length may look like any of the marks, and zlib's own is so short that text may begin with it.
+    # A TFRecord's first bytes may equal any magic number. Text may begin with zlib's, so the content is checked.
     if is_record_header(head):
         return None
     with suppress(zlib.error):

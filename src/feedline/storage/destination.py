@@ -19,13 +19,13 @@ class Destination(Protocol):
 
     @property
     def entries(self) -> dict[str, bool]:
-        """The names that are there now, and whether each is a folder's."""
+        """The names in the folder, and for each whether it is a folder."""
 
     def shown(self, name: str) -> str:
         """The path or URL of a file in it."""
 
     def staged(self, names: Sequence[str]) -> AbstractContextManager[Path]:
-        """A local folder in which to make these files. Unless that raises, they then take their places."""
+        """A local folder in which to make these files. If the block succeeds, they are moved to the destination."""
 
 
 def destination_of(path: str | os.PathLike[str], options: Mapping[str, Any]) -> Destination:

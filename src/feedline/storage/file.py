@@ -16,19 +16,21 @@ from numpy.typing import NDArray
 
 from feedline.errors import DataError
 from feedline.storage.remote.address import is_url
-from feedline.storage.remote.retries import each
+from feedline.storage.remote.retries import map_concurrently
 
 SHARD = r"-\d+-of-\d+"
 COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zlib": "zlib", ".zz": "zlib", ".zst": "zstd", ".zstd": "zstd"}
 COMPRESSIONS |= {".bz2": "bz2", ".xz": "xz"}
 COMPRESSION = "|".join(map(re.escape, COMPRESSIONS))
+_SAMPLED_FILES = 32
+_SAMPLE_BYTES = 4096
 
-# What comes with a download, and the marks of Spark's jobs, such as _SUCCESS.
-_STRAY = re.compile(r"(readme|licen[cs]e)(\.\w+)?|thumbs\.db|desktop\.ini|~\$.*|_[^.]*", re.IGNORECASE)
+# Notes and system files that come with a download, and Spark's marker files, such as _SUCCESS.
+_NOT_DATA = re.compile(r"(readme|licen[cs]e)(\.\w+)?|thumbs\.db|desktop\.ini|~\$.*|_[^.]*", re.IGNORECASE)
 
 
 def data_suffix(name: str) -> str:
-    """In lower case, and without that of the compression or a shard's number: ".csv" for "A.CSV.gz"."""
+    """The suffix in lower case, ignoring a compression's suffix and a shard's number: ".csv" for "A.CSV.gz"."""
     return Path(re.sub(rf"({SHARD})?({COMPRESSION})?$", "", name.lower())).suffix
 
 
@@ -37,23 +39,19 @@ def named_compression(name: str) -> str | None:
 
 
 def is_data_name(name: str) -> bool:
-    """Whether it is read when its folder is."""
-    return not name.startswith((".", "_")) and not _STRAY.fullmatch(name)
+    """Whether reading a folder includes the file or subfolder of this name."""
+    return not name.startswith((".", "_")) and not _NOT_DATA.fullmatch(name)
 
 
-def is_stray(name: str, pattern: str) -> bool:
-    """Whether a glob matched this file only by taking all in its folder, and it is no data."""
-    return Path(pattern).name in ("*", "**", "*.*") and _STRAY.fullmatch(name) is not None
+def is_clutter(name: str, pattern: str) -> bool:
+    """Whether this is a README or the like, which the glob matched only because it ends in a bare "*"."""
+    return Path(pattern).name in ("*", "**", "*.*") and _NOT_DATA.fullmatch(name) is not None
 
 
 def of_format(names: list[str], suffixes: Sequence[str]) -> list[str]:
     """Of a folder's files, those that have one of `suffixes`, or else all."""
     shards = {name for name in names if re.search(SHARD, Path(name).name) and not data_suffix(name)}
     return [name for name in names if data_suffix(name) in suffixes or name in shards] or names
-
-
-_SAMPLED_FILES = 32
-_SAMPLE_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -112,7 +110,7 @@ class File:
 
                 if read_ranges(handle.fileno(), offsets, lengths, out):
                     return
-            # Also after the kernel has failed, which cannot say why.
+            # If the kernel failed, reading again here raises the reason, which the kernel cannot report.
             reader = io.BufferedReader(handle, 1)
             for offset, length, end in zip(offsets.tolist(), lengths.tolist(), lengths.cumsum().tolist(), strict=True):
                 reader.seek(offset)
@@ -129,12 +127,12 @@ class File:
         return b"".join(parts)
 
     def sibling(self, rename: Callable[[str], str]) -> "File | None":
-        """The file beside it whose name `rename` gives, if there is one."""
+        """The file in the same folder that is called `rename(name)`, if there is one."""
         path = rename(self.path)
         return File.at(rename(self.name), path) if path != self.path and Path(path).is_file() else None
 
     def local(self) -> "File":
-        """As a file on a disk, which can be mapped."""
+        """The same file on a local disk, where it can be memory-mapped."""
         return self
 
     def _gone(self) -> DataError:
@@ -146,10 +144,10 @@ class File:
 
 
 def content_digest(files: Sequence[File]) -> str:
-    """Tells data apart by its sizes and some of its bytes, wherever it lies."""
+    """A hash of the files' sizes and some of their bytes. It does not depend on their names or places."""
     digest = hashlib.blake2b(repr([file.size for file in files]).encode(), digest_size=12)
     remote = any(is_url(file.path) for file in sampled(files))
-    for sample in (each if remote else map)(methodcaller("sample"), sampled(files)):
+    for sample in (map_concurrently if remote else map)(methodcaller("sample"), sampled(files)):
         digest.update(sample)
     return digest.hexdigest()
 

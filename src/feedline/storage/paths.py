@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from feedline.storage.file import File, is_data_name, is_stray, of_format
+from feedline.storage.file import File, is_clutter, is_data_name, of_format
 from feedline.storage.remote.address import Address, is_url
-from feedline.storage.remote.retries import each
+from feedline.storage.remote.retries import map_concurrently
 
 PathSpec = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -29,7 +29,7 @@ def find_files(source: PathSpec, suffixes: Sequence[str] = (), options: Mapping[
 
         return data_files(Address.parse(item, options), suffixes)
 
-    return [file for found in (each if any(map(is_url, items)) else map)(files, items) for file in found]
+    return [file for found in (map_concurrently if any(map(is_url, items)) else map)(files, items) for file in found]
 
 
 def find_paths(source: PathSpec) -> list[str]:
@@ -38,7 +38,7 @@ def find_paths(source: PathSpec) -> list[str]:
 
 
 def items_of(source: PathSpec) -> list[str]:
-    """Its paths and URLs. No message shows the source, since a URL may hold a password."""
+    """The source as a list of paths and URLs. The errors never quote it, since a URL may hold a password."""
     several = isinstance(source, Iterable) and not isinstance(source, str | bytes | dict | io.IOBase)
     items = list(source) if several else [source]  # type: ignore[arg-type]
     if wrong := [type(item).__name__ for item in items if not isinstance(item, str | os.PathLike)]:
@@ -70,8 +70,8 @@ def _matches(name: str) -> list[str]:
     # Brackets are more often part of a folder's name than a pattern.
     found = glob.glob(name.replace("[", "[[]"), recursive=True) or glob.glob(name, recursive=True)  # noqa: PTH207
     folders = {match for match in found if Path(match).is_dir()}
-    # Not both: with **, a folder's files are listed beside the folder.
-    matches = [match for match in found if match not in folders and not is_stray(Path(match).name, name)] or folders
+    # Files or folders, never both: ** matches a folder and also its files, which would be read twice.
+    matches = [match for match in found if match not in folders and not is_clutter(Path(match).name, name)] or folders
     if not matches:
         raise FileNotFoundError(errno.ENOENT, "No file matches", name)
     return sorted(matches)

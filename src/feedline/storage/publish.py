@@ -18,15 +18,15 @@ def cache_folder() -> Path:
 
 
 def cache_name(value: object) -> str:
-    """A name for what is kept there, of the kind that `feedline cache` knows for ours."""
+    """A name for an entry of the cache folder. `feedline cache` lists and clears only names of this form."""
     return hashlib.blake2b(ascii(value).encode(), digest_size=12).hexdigest()
 
 
-def build_once(path: Path, build: Callable[[Path], object], sound: Callable[[Path], bool] = Path.exists) -> None:
-    """See that a `sound` file or folder is at `path`. If not, `build` makes it at the temporary path it gets."""
+def build_once(path: Path, build: Callable[[Path], object], is_valid: Callable[[Path], bool] = Path.exists) -> None:
+    """Unless a valid file or folder is at `path`, have `build` make one at a temporary path, and move it there."""
     import filelock
 
-    if path.exists() and sound(path):
+    if path.exists() and is_valid(path):
         return
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -38,7 +38,7 @@ def build_once(path: Path, build: Callable[[Path], object], sound: Callable[[Pat
         raise
     partial = _beside(path, "partial")
     try:
-        if path.exists() and sound(path):
+        if path.exists() and is_valid(path):
             return
         _remove(partial)
         build(partial)
@@ -90,7 +90,7 @@ def _beside(path: Path, kind: str) -> Path:
 
 
 def _flush(path: Path) -> None:
-    """Put the bytes on the disk before the name, so that a power cut cannot leave the name alone."""
+    """Write the bytes to the disk before the rename, so that a power cut cannot leave an empty file in place."""
     for file in path.rglob("*") if path.is_dir() else [path]:
         if file.is_file():
             with file.open("rb+") as handle:

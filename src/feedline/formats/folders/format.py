@@ -153,10 +153,10 @@ def holds_images(source: PathSpec, others: Iterable[str], options: Mapping[str, 
     top: Iterable[str]
     (root,) = items_of(source)
     if is_url(root):
-        from feedline.storage.remote.listing import glance
+        from feedline.storage.remote.listing import file_names
 
         address = Address.parse(root, options)
-        top, names = ([], iter(())) if data_suffix(address.name) in others else glance(address)
+        top, names = ([], iter(())) if data_suffix(address.name) in others else file_names(address)
     elif os.path.isdir(root := os.path.expanduser(root)):  # noqa: PTH111, PTH112
         top, names = (entry.name for entry in visible(root)), walk(root, lambda path: True)
     else:

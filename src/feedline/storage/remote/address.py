@@ -63,7 +63,7 @@ class Address:
 
     @property
     def resource(self) -> str:
-        """Tells files apart, however they are signed. It is only for hashing."""
+        """The URL without credentials and signature. Other parameters may be secret too, so it is only for hashing."""
         return "&".join([self.name, *(item for item in self.query[1:].split("&") if not _SIGNATURE.match(item))])
 
     def __repr__(self) -> str:

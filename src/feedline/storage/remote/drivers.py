@@ -20,28 +20,18 @@ T = TypeVar("T")
 
 STALL_SECONDS = 60.0
 _BLOCK_BYTES = 1 << 24
-_RECHECK_SECONDS = 10.0  # hubs ration such requests
-_VERSIONS = (
-    "ETag",
-    "etag",
-    "generation",
-    "blob_id",
-    "mtime",
-    "last-modified",
-    "last_modified",
-    "LastModified",
-    "created",
-)
+_RECHECK_SECONDS = 10.0  # between checks of a file's version, since some servers limit the rate of such requests
+_VERSION_KEYS = "ETag etag generation blob_id mtime last-modified last_modified LastModified created".split()  # noqa: SIM905
 
 
-class Facts(NamedTuple):
-    """`size` is None, and `version` empty, where the server does not tell."""
+class Info(NamedTuple):
+    """What a server says of a file or folder. `size` is None, and `version` empty, where it does not tell."""
 
     folder: bool = False
     size: int | None = None
     version: str = ""
 
-    def contradict(self, other: "Facts") -> bool:
+    def contradicts(self, other: "Info") -> bool:
         """Only versions of one kind can be compared, such as "etag=..." with "etag=..."."""
         if None not in (self.size, other.size) and self.size != other.size:
             return True
@@ -53,7 +43,7 @@ class Body(NamedTuple):
 
     start: int
     end: int | None
-    facts: Facts
+    info: Info
     read: Callable[[int], bytes]
     close: Callable[[], object] = lambda: None
 
@@ -71,26 +61,26 @@ class Driver:
         self._stop = stop
         self._recheck = 0.0
 
-    def describe(self) -> Facts:
+    def describe(self) -> Info:
         self._system.invalidate_cache(self._path)
-        return _facts(self._system.info(self._path))
+        return _info_of(self._system.info(self._path))
 
-    def children(self) -> dict[str, Facts]:
-        """By name. The driver follows the listing's pages."""
+    def children(self) -> dict[str, Info]:
+        """What the folder holds, by name. fsspec fetches all pages of the listing."""
         self._system.invalidate_cache(self._path)
         own = self._path.strip("/")
         entries = {entry["name"].strip("/"): entry for entry in self._system.ls(self._path, detail=True)}
-        return {path.rpartition("/")[2]: _facts(entry) for path, entry in entries.items() if path != own}
+        return {path.rpartition("/")[2]: _info_of(entry) for path, entry in entries.items() if path != own}
 
     def request(self, start: int, end: int | None, size: int | None) -> Body:
         end = min(end or start + _BLOCK_BYTES, start + _BLOCK_BYTES)
-        data, facts = self._system.cat_file(self._path, start=start, end=end), Facts()
+        data, info = self._system.cat_file(self._path, start=start, end=end), Info()
         if end == size or len(data) < end - start or time.monotonic() >= self._recheck:
-            facts, self._recheck = self.describe(), time.monotonic() + _RECHECK_SECONDS
-        return Body(start, end, facts, io.BytesIO(data).read)
+            info, self._recheck = self.describe(), time.monotonic() + _RECHECK_SECONDS
+        return Body(start, end, info, io.BytesIO(data).read)
 
     def _wait(self, work: Coroutine[Any, Any, T]) -> T:
-        """On fsspec's event loop."""
+        """Run `work` on fsspec's event loop, until it ends, stalls or is stopped."""
         future = asyncio.run_coroutine_threadsafe(asyncio.wait_for(work, STALL_SECONDS), self._system.loop)
         try:
             while not self._stop.is_set():
@@ -113,7 +103,7 @@ class Driver:
         return Body(
             start,
             end,
-            Facts(False, size, _version(headers)),
+            Info(False, size, _version(headers)),
             lambda count: self._wait(content.read(count)),
             lambda: self._system.loop.call_soon_threadsafe(close),
         )
@@ -135,15 +125,15 @@ class _S3(Driver):
 
 
 class _Http(Driver):
-    def describe(self) -> Facts:
-        """Not by HEAD, which a signed URL does not allow."""
+    def describe(self) -> Info:
+        """Asks for the first byte, since a URL that is signed for GET refuses HEAD."""
         response = self._wait(self._get(0, 1))
         body = self._opened(response, 0)
         body.close()
         is_index = response.url.path.endswith("/") and response.content_type == "text/html"
-        return Facts(True) if is_index else body.facts
+        return Info(True) if is_index else body.info
 
-    def children(self) -> dict[str, Facts]:
+    def children(self) -> dict[str, Info]:
         """The links of an index page that lead one level down."""
         from html import unescape
         from urllib.parse import urljoin, urlsplit
@@ -158,7 +148,7 @@ class _Http(Driver):
             there = urlsplit(urljoin(url, unescape(link)))
             name = re.fullmatch(re.escape(here.path.rstrip("/")) + "/([^/]+)(/?)", there.path)
             if name and there.netloc == here.netloc:
-                found[name[1]] = Facts(bool(name[2]))
+                found[name[1]] = Info(bool(name[2]))
         return found
 
     def request(self, start: int, end: int | None, size: int | None) -> Body:
@@ -174,7 +164,7 @@ class _Http(Driver):
     async def _get(self, start: int | None, end: int | None) -> Any:
         import aiohttp
 
-        # The stored bytes, as offsets count them; and no limit on the whole, since a download may take hours.
+        # Offsets count the stored bytes, so nothing is decompressed. No overall timeout: a download may take hours.
         options = {"timeout": aiohttp.ClientTimeout(), **self._system.kwargs, "auto_decompress": False}
         options["headers"] = {**options.get("headers", {}), "Accept-Encoding": "identity"}
         if start is not None:
@@ -186,13 +176,13 @@ class _Http(Driver):
         return response
 
 
-def _facts(entry: Mapping[str, Any]) -> Facts:
-    return Facts(entry["type"] == "directory", entry.get("size"), _version(entry))
+def _info_of(entry: Mapping[str, Any]) -> Info:
+    return Info(entry["type"] == "directory", entry.get("size"), _version(entry))
 
 
 def _version(entry: Mapping[str, Any]) -> str:
-    """A driver may spell it one way in a listing, and another for a single file."""
-    for key in filter(entry.get, _VERSIONS):
+    """Normalised, since a driver may spell the same version differently in a listing and for a single file."""
+    for key in filter(entry.get, _VERSION_KEYS):
         value = entry[key].timestamp() if isinstance(entry[key], datetime) else entry[key]
         return f"{key.lower()}=" + str(value).removeprefix("W/").strip('"')
     return ""
@@ -203,4 +193,4 @@ def _range(start: int, end: int | None) -> str:
 
 
 def _past_the_end(start: int) -> Body:
-    return Body(start, None, Facts(False, start), lambda count: b"")
+    return Body(start, None, Info(False, start), lambda count: b"")

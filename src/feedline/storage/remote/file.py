@@ -19,14 +19,14 @@ from feedline.errors import DataError
 from feedline.storage.file import File
 from feedline.storage.publish import build_once, cache_folder, cache_name
 from feedline.storage.remote.address import Address
-from feedline.storage.remote.drivers import Facts, driver
+from feedline.storage.remote.drivers import Info, driver
 from feedline.storage.remote.reader import FIRST_BYTES, RemoteReader, Transfer
-from feedline.storage.remote.retries import each, retried
+from feedline.storage.remote.retries import map_concurrently, retried
 
 
 @dataclass(frozen=True)
 class RemoteFile(File):
-    """One version of it. `name` and `path` are the URL without credentials."""
+    """One version of a remote file. `name` and `path` are the URL without credentials."""
 
     version: str
     address: Address = field(repr=False)
@@ -34,15 +34,15 @@ class RemoteFile(File):
     _spelling = "RemoteFile(name, path, size, modified, version)"
 
     @classmethod
-    def of(cls, address: Address, facts: Facts) -> "RemoteFile":
-        size = facts.size
-        if size is None:  # a response that is made as it is sent
-            with closing(Transfer(address, facts, threading.Event())) as transfer:
+    def of(cls, address: Address, info: Info) -> "RemoteFile":
+        size = info.size
+        if size is None:  # the server gives no length, so the file is read to count its bytes
+            with closing(Transfer(address, info, threading.Event())) as transfer:
                 size = sum(map(len, transfer.chunks(0, None)))
-        return cls(address.name, address.name, size, 0, facts.version, address)
+        return cls(address.name, address.name, size, 0, info.version, address)
 
     def refreshed(self) -> File:
-        """Asking again would cost a request for each file and pass. A read of another version is refused."""
+        """Not asked again, which would cost a request for each file and pass. Reading refuses a changed file."""
         return self
 
     def open(self) -> io.RawIOBase:
@@ -52,7 +52,7 @@ class RemoteFile(File):
         return pa.PythonFile(self.open(), "r")
 
     def check(self, handle: io.RawIOBase) -> None:
-        """The responses have been checked."""
+        """Nothing to do: `Transfer` checks the version in each response."""
 
     def read_ranges(self, offsets: NDArray[np.int64], lengths: NDArray[np.int64], out: NDArray[np.uint8]) -> None:
         self.local().read_ranges(offsets, lengths, out)
@@ -71,11 +71,10 @@ class RemoteFile(File):
             return None
 
     def local(self) -> File:
-
         return download([self])[0]
 
     def chunks(self, stop: threading.Event, end: int) -> Generator[bytes, None, None]:
-        with closing(Transfer(self.address, Facts(False, self.size, self.version), stop)) as transfer:
+        with closing(Transfer(self.address, Info(False, self.size, self.version), stop)) as transfer:
             yield from transfer.chunks(0, min(end, self.size))
 
     @cached_property
@@ -84,7 +83,7 @@ class RemoteFile(File):
 
 
 @dataclass(frozen=True)
-class Copy(File):
+class LocalCopy(File):
     """A file that was downloaded. Its pickle is that of a local file, and so holds no credential."""
 
     origin: RemoteFile = field(repr=False, compare=False)
@@ -98,45 +97,45 @@ class Copy(File):
         return self.origin.sibling(rename)
 
 
-def describe(address: Address) -> Facts:
+def describe(address: Address) -> Info:
     return retried(address.name, lambda: driver(address).describe())
 
 
 @lru_cache(64)
 def _head(file: RemoteFile) -> bytes:
-    """Kept, since a file is opened for its compression, for its header, and for its rows."""
+    """The first bytes. Cached, since a file is opened three times: for its compression, its header and its rows."""
     return b"".join(file.chunks(threading.Event(), FIRST_BYTES))
 
 
 Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
 Publish = Callable[[Path, Callable[[Path], None], int], None]
 
-_SPARE_BYTES = 1 << 26  # a disk that is filled to the brim fails the index, or the job's checkpoint
+_SPARE_BYTES = 1 << 26  # left free for the index, and for the job's checkpoints
 
 
-def _silent(label: str, total: int) -> AbstractContextManager[Callable[[int], None]]:
+def _no_progress(label: str, total: int) -> AbstractContextManager[Callable[[int], None]]:
     return nullcontext(lambda amount: None)
 
 
-def download(files: Sequence[File], progress: Progress = _silent) -> list[File]:
+def download(files: Sequence[File], progress: Progress = _no_progress) -> list[File]:
     """The same files, with a copy in place of each remote one."""
     remote = [file for file in files if isinstance(file, RemoteFile)]
     folder = _folder()
-    paths = {file: folder / key for file, key in zip(remote, each(_key, remote), strict=True)}
-    _fetch({path: file for file, path in paths.items()}, _shared, progress)
+    paths = {file: folder / key for file, key in zip(remote, map_concurrently(_key, remote), strict=True)}
+    _fetch({path: file for file, path in paths.items()}, _save_locked, progress)
     copies: dict[File, File] = {
-        file: Copy(file.name, str(path), file.size, path.stat().st_mtime_ns, file) for file, path in paths.items()
+        file: LocalCopy(file.name, str(path), file.size, path.stat().st_mtime_ns, file) for file, path in paths.items()
     }
     return [copies.get(file, file) for file in files]
 
 
-def mirror(files: Mapping[tuple[str, ...], RemoteFile], progress: Progress) -> Path:
+def download_tree(files: Mapping[tuple[str, ...], RemoteFile], progress: Progress) -> Path:
     """A folder that holds each file at its relative path."""
-    folder = _folder() / cache_name([list(files), each(_key, files.values())])
+    folder = _folder() / cache_name([list(files), map_concurrently(_key, files.values())])
     for parts, file in files.items():
         if Path(*parts).parts != parts or ".." in parts or Path(*parts).anchor:
             raise DataError("no local file can have this name. Rename it.", path=file.name)
-    _fetch({folder.joinpath(*parts): file for parts, file in files.items()}, _own, progress)
+    _fetch({folder.joinpath(*parts): file for parts, file in files.items()}, _save_unlocked, progress)
     return folder
 
 
@@ -148,13 +147,13 @@ def _key(file: RemoteFile) -> str:
     return cache_name([file.address.resource, file.size, file.version or file.sample()])
 
 
-def _has(path: Path, size: int) -> bool:
+def _is_whole(path: Path, size: int) -> bool:
     return path.is_file() and path.stat().st_size == size
 
 
 def _fetch(files: Mapping[Path, RemoteFile], publish: Publish, progress: Progress) -> None:
     def missing() -> dict[Path, RemoteFile]:
-        return {path: file for path, file in files.items() if not _has(path, file.size)}
+        return {path: file for path, file in files.items() if not _is_whole(path, file.size)}
 
     def build(marker: Path) -> None:
         if wanted := missing():
@@ -179,23 +178,23 @@ def _save_all(files: Mapping[Path, RemoteFile], publish: Publish, progress: Prog
                     with counting:
                         advance(len(chunk))
 
-        each(lambda path: publish(path, partial(save, files[path]), files[path].size), files, stop)
+        map_concurrently(lambda path: publish(path, partial(save, files[path]), files[path].size), files, stop)
 
 
-def _shared(path: Path, save: Callable[[Path], None], size: int) -> None:
-    """Another list of files may name this one too."""
-    build_once(path, save, partial(_has, size=size))
+def _save_locked(path: Path, save: Callable[[Path], None], size: int) -> None:
+    """Under a lock of its own, since another job's list of files may include this one."""
+    build_once(path, save, partial(_is_whole, size=size))
 
 
-def _own(path: Path, save: Callable[[Path], None], size: int) -> None:
-    """With no lock or flush of its own, which would cost more than a small file does."""
+def _save_unlocked(path: Path, save: Callable[[Path], None], size: int) -> None:
+    """For a file in a tree, which has one lock. A lock and a flush for each would cost more than a small download."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    begun = path.with_name(f".{threading.get_ident()}.partial")
+    unfinished = path.with_name(f".{threading.get_ident()}.partial")
     try:
-        save(begun)
-        begun.replace(path)
+        save(unfinished)
+        unfinished.replace(path)
     finally:
-        begun.unlink(missing_ok=True)
+        unfinished.unlink(missing_ok=True)
 
 
 def _check_space(needed: int, name: str) -> None:

@@ -9,19 +9,18 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from feedline.storage.file import is_data_name, is_stray, of_format
-from feedline.storage.remote import listing
+from feedline.storage.file import is_clutter, is_data_name, of_format
 from feedline.storage.remote.address import Address
-from feedline.storage.remote.drivers import Facts, driver
-from feedline.storage.remote.file import Progress, RemoteFile, describe, mirror
-from feedline.storage.remote.retries import each, retried
+from feedline.storage.remote.drivers import Info, driver
+from feedline.storage.remote.file import Progress, RemoteFile, describe, download_tree
+from feedline.storage.remote.retries import map_concurrently, retried
 
-_DEEPEST = 64  # links on index pages may lead in a circle
+_MAX_DEPTH = 64  # links on index pages may lead in a circle
 
 
 class Entry(NamedTuple):
     address: Address
-    facts: Facts
+    info: Info
 
     @property
     def parts(self) -> tuple[str, ...]:
@@ -35,96 +34,96 @@ class Entry(NamedTuple):
         return "".join(self.parts[-1:])
 
 
-def matches(address: Address) -> list[Entry]:
+def _matches(address: Address) -> list[Entry]:
     """The files or folders that it names, by the rules for local paths."""
     address.require_driver()
-    wild = first_wildcard(address)
+    wild = _first_wildcard(address)
     if wild is None:
         return [Entry(address, describe(address))]
-    found = [Entry(replace(address, parts=(*address.parts[:wild], "")), Facts(True))]
+    found = [Entry(replace(address, parts=(*address.parts[:wild], "")), Info(True))]
     patterns = [part for part in address.parts[wild:] if part]
     for pattern in patterns:
-        folders = [entry for entry in found if entry.facts.folder]
+        folders = [entry for entry in found if entry.info.folder]
         if pattern == "**":
-            found = folders + below(folders, lambda name: not name.startswith("."))
+            found = folders + _descendants(folders, lambda name: not name.startswith("."))
         else:
-            found = [entry for entry in children(folders) if _fits(entry.base, pattern)]
-    folders = [entry for entry in found if entry.facts.folder]
-    found = [entry for entry in found if not entry.facts.folder and not is_stray(entry.base, patterns[-1])] or folders
+            found = [entry for entry in _children(folders) if _name_matches(entry.base, pattern)]
+    folders = [entry for entry in found if entry.info.folder]
+    found = [entry for entry in found if not entry.info.folder and not is_clutter(entry.base, patterns[-1])] or folders
     if not found:
         raise FileNotFoundError(errno.ENOENT, "No file matches", address.name)
     return sorted(found, key=lambda entry: "/".join(entry.parts))
 
 
-def first_wildcard(address: Address) -> int | None:
+def _first_wildcard(address: Address) -> int | None:
     return next((place for place, part in enumerate(address.parts) if glob.has_magic(part)), None)
 
 
 def data_files(address: Address, suffixes: Sequence[str]) -> list[RemoteFile]:
     found = []
-    for match in matches(address):
-        inside = below([match], is_data_name) if match.facts.folder else [match]
-        named = {entry.address.name: entry for entry in inside if not entry.facts.folder}
+    for match in _matches(address):
+        inside = _descendants([match], is_data_name) if match.info.folder else [match]
+        named = {entry.address.name: entry for entry in inside if not entry.info.folder}
         found += [named[name] for name in of_format(list(named), suffixes)]
     if not found:
-        raise no_files(address)
-    return files(found)
+        raise _no_files(address)
+    return _files(found)
 
 
-def no_files(address: Address) -> FileNotFoundError:
+def _no_files(address: Address) -> FileNotFoundError:
     return FileNotFoundError(errno.ENOENT, "No data files in", address.name)
 
 
-def below(folders: Sequence[Entry], wanted: Callable[[str], object]) -> list[Entry]:
+def _descendants(folders: Sequence[Entry], wanted: Callable[[str], object]) -> list[Entry]:
     """All that is in the folders, at any depth, and has a `wanted` name."""
     found: list[Entry] = []
-    for _ in range(_DEEPEST):
-        level = [entry for entry in children(folders) if wanted(entry.base)]
+    for _ in range(_MAX_DEPTH):
+        level = [entry for entry in _children(folders) if wanted(entry.base)]
         found += level
-        if not (folders := [entry for entry in level if entry.facts.folder]):
+        if not (folders := [entry for entry in level if entry.info.folder]):
             return sorted(found, key=lambda entry: entry.parts)
     raise OSError(errno.ELOOP, "Its folders are nested without end", folders[0].address.name)
 
 
-def files(entries: Iterable[Entry]) -> list[RemoteFile]:
+def _files(entries: Iterable[Entry]) -> list[RemoteFile]:
     def file(entry: Entry) -> RemoteFile:
         # An index page gives only names.
-        return RemoteFile.of(entry.address, describe(entry.address) if entry.facts == Facts() else entry.facts)
+        return RemoteFile.of(entry.address, describe(entry.address) if entry.info == Info() else entry.info)
 
-    return each(file, entries)
+    return map_concurrently(file, entries)
 
 
-def _fits(name: str, pattern: str) -> bool:
+def _name_matches(name: str, pattern: str) -> bool:
     # Brackets are more often part of a folder's name than a pattern.
     return name == pattern or (fnmatchcase(name, pattern) and (pattern[0] == "." or name[:1] != "."))
 
 
-def children(folders: Sequence[Entry]) -> list[Entry]:
+def _children(folders: Sequence[Entry]) -> list[Entry]:
     def of(folder: Entry) -> list[Entry]:
         address = folder.address.child("")
         listed = retried(address.name, lambda: driver(address).children())
-        return [Entry(address.child(name), facts) for name, facts in listed.items() if name not in ("", ".", "..")]
+        return [Entry(address.child(name), info) for name, info in listed.items() if name not in ("", ".", "..")]
 
-    return [entry for entries in each(of, folders) for entry in entries]
+    return [entry for entries in map_concurrently(of, folders) for entry in entries]
 
 
-def copied(address: Address, progress: Progress) -> list[str]:
-    """The local paths of the folders or files that it names."""
-    named = listing.matches(address)
-    inside = listing.below([entry for entry in named if entry.facts.folder], lambda name: not name.startswith("."))
-    entries = [entry for entry in named + inside if not entry.facts.folder]
+def download_folders(address: Address, progress: Progress) -> list[str]:
+    """Download the folders or files that it names, and give their local paths."""
+    named = _matches(address)
+    inside = _descendants([entry for entry in named if entry.info.folder], lambda name: not name.startswith("."))
+    entries = [entry for entry in named + inside if not entry.info.folder]
     if not entries:
-        raise listing.no_files(address)
-    folder = mirror(dict(zip((entry.parts for entry in entries), listing.files(entries), strict=True)), progress)
+        raise _no_files(address)
+    folder = download_tree(dict(zip((entry.parts for entry in entries), _files(entries), strict=True)), progress)
     return [str(path) for entry in named if (path := folder.joinpath(*entry.parts)).exists()]
 
 
-def glance(address: Address) -> tuple[list[str], Iterator[str]]:
-    """The names of the files that lie in a folder itself, and, listed as they are needed, of those at any depth."""
+def file_names(address: Address) -> tuple[list[str], Iterator[str]]:
+    """The names of the files directly in a folder, and a lazy iterator over those of its files at any depth."""
     with suppress(FileNotFoundError):
-        if listing.first_wildcard(address) is None and (root := listing.matches(address)[0]).facts.folder:
-            top = listing.children([root])
-            return [entry.base for entry in top if not entry.facts.folder], _names(top, 8)
+        if _first_wildcard(address) is None and (root := _matches(address)[0]).info.folder:
+            top = _children([root])
+            return [entry.base for entry in top if not entry.info.folder], _names(top, 8)
     return [], iter(())
 
 
@@ -132,7 +131,7 @@ def _names(entries: list[Entry], depth: int) -> Iterator[str]:
     for entry in entries:
         if entry.base.startswith("."):
             continue
-        if not entry.facts.folder:
+        if not entry.info.folder:
             yield entry.base
         elif depth:
-            yield from _names(listing.children([entry]), depth - 1)
+            yield from _names(_children([entry]), depth - 1)

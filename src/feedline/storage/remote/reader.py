@@ -11,25 +11,28 @@ from typing import Any
 from feedline.errors import DataError
 from feedline.executors.threads import Job, Pool
 from feedline.storage.remote.address import Address
-from feedline.storage.remote.drivers import Body, Driver, Facts, driver
+from feedline.storage.remote.drivers import Body, Driver, Info, driver
 from feedline.storage.remote.retries import retried
 
+FIRST_BYTES = 1 << 16
+MOST_BYTES = 1 << 22
+_HELD_BYTES = 3 * MOST_BYTES
 _CHUNK_BYTES = 1 << 20
 
 
 class Transfer:
-    """For one thread at a time. Setting `stop` makes that thread give up."""
+    """Fetches ranges of one file, with retries. For one thread at a time, which gives up when `stop` is set."""
 
-    def __init__(self, address: Address, facts: Facts, stop: threading.Event) -> None:
-        self._address, self._facts, self._stop = address, facts, stop
+    def __init__(self, address: Address, info: Info, stop: threading.Event) -> None:
+        self._address, self._expected, self._stop = address, info, stop
         self._driver: Driver | None = None
         self._body: Body | None = None
         self._at = 0  # the byte that the body gives next
 
     def chunks(self, start: int, end: int | None) -> Iterator[bytes]:
-        """Without `end`, a file of unknown size to its end. Every chunk that arrives earns a new round of retries."""
+        """The bytes up to `end`, or with None to the file's end. The count of retries starts anew for each chunk."""
         while end is None or start < end:
-            chunk = retried(self._address.name, lambda: self._next(start, end), self._stop, known=True)  # noqa: B023
+            chunk = retried(self._address.name, lambda: self._next(start, end), self._stop, answered=True)  # noqa: B023
             if not chunk:
                 return
             start += len(chunk)
@@ -42,7 +45,7 @@ class Transfer:
 
     def _next(self, start: int, end: int | None) -> bytes:
         try:
-            body = self._reaching(start, end)
+            body = self._body_for(start, end)
             while True:
                 before = self._at
                 chunk = body.read(min(_CHUNK_BYTES, start - before or (end or start + _CHUNK_BYTES) - start))
@@ -55,16 +58,16 @@ class Transfer:
             self.close()
             raise
 
-    def _reaching(self, start: int, end: int | None) -> Body:
-        """A server that ignores ranges sends the whole file, so its response serves all the later reads too."""
+    def _body_for(self, start: int, end: int | None) -> Body:
+        """A response that will give the byte `start`: the open one if it can, as when the server ignores ranges."""
         body = self._body
         if body is not None and (self._at <= start if body.end is None else self._at == start < body.end):
             return body
         self.close()
         self._driver = self._driver or driver(self._address, self._stop)
-        body = self._body = self._driver.request(start, end, self._facts.size)
+        body = self._body = self._driver.request(start, end, self._expected.size)
         self._at = body.start
-        if body.facts.contradict(self._facts):
+        if body.info.contradicts(self._expected):
             problem = "the file changed since it was listed. Wait until it is written, then call read or stream again."
             raise DataError(problem, path=self._address.name)
         if body.start > start:
@@ -72,18 +75,13 @@ class Transfer:
         return body
 
 
-FIRST_BYTES = 1 << 16
-MOST_BYTES = 1 << 22
-_HELD_BYTES = 3 * MOST_BYTES
-
-
 @dataclass(eq=False)
-class _ReadAhead:
-    """`run` is the number of bytes that were read in order before it."""
+class _Window:
+    """A range of the file that has been requested. `sequential` bytes were read in order just before it."""
 
     start: int
     end: int
-    run: int
+    sequential: int
     data: Job[bytes]
 
 
@@ -94,9 +92,9 @@ class RemoteReader(io.RawIOBase):
         self._size, self._head = size, head
         self._position = 0
         self._stop = threading.Event()
-        self._transfer = Transfer(address, Facts(False, size, version), self._stop)
+        self._transfer = Transfer(address, Info(False, size, version), self._stop)
         self._pool = Pool(1)
-        self._windows: list[_ReadAhead] = []
+        self._windows: list[_Window] = []
 
     def readable(self) -> bool:
         return True
@@ -130,24 +128,24 @@ class RemoteReader(io.RawIOBase):
         self._windows.clear()
         super().close()
 
-    def _window(self, wanted: int) -> _ReadAhead:
+    def _window(self, wanted: int) -> _Window:
         position = self._position
         before = next((window for window in self._windows if window.end == position), None)
         if before is not None:
             self._windows.remove(before)
-        window = self._holding(position) or self._ask(position, wanted, before)
-        # Only once the reading has proved to go on: most files are first opened for a look at their start.
-        if window.run >= 2 * FIRST_BYTES and window.end < self._size and not self._holding(window.end):
-            self._ask(window.end, 0, window)
+        window = self._holding(position) or self._request(position, wanted, before)
+        # Read ahead only after some sequential reading: most files are first opened just to look at their start.
+        if window.sequential >= 2 * FIRST_BYTES and window.end < self._size and not self._holding(window.end):
+            self._request(window.end, 0, window)
         return window
 
-    def _holding(self, position: int) -> _ReadAhead | None:
+    def _holding(self, position: int) -> _Window | None:
         return next((window for window in self._windows if window.start <= position < window.end), None)
 
-    def _ask(self, start: int, wanted: int, before: _ReadAhead | None) -> _ReadAhead:
-        run = before.run + before.end - before.start if before else 0
-        end = min(self._size, start + min(MOST_BYTES, max(FIRST_BYTES, wanted, run)))
-        window = _ReadAhead(start, end, run, self._pool.submit(partial(_whole, self._transfer, start, end)))
+    def _request(self, start: int, wanted: int, before: _Window | None) -> _Window:
+        sequential = before.sequential + before.end - before.start if before else 0
+        end = min(self._size, start + min(MOST_BYTES, max(FIRST_BYTES, wanted, sequential)))
+        window = _Window(start, end, sequential, self._pool.submit(partial(_whole, self._transfer, start, end)))
         self._windows.append(window)
         while sum(held.end - held.start for held in self._windows) > _HELD_BYTES:
             del self._windows[0]

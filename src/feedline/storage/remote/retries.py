@@ -18,12 +18,14 @@ from feedline.executors.ahead import ahead
 from feedline.executors.threads import Pool
 
 T = TypeVar("T")
+R = TypeVar("R")
 
+THREADS = 8
 DELAYS = (0.1, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 30.0)
-_UNANSWERED = 3  # retries for a server that has never answered, whose name may be misspelt
+_RETRIES_UNANSWERED = 3  # for a server that has never answered, whose name may be misspelt
 _LONGEST_DELAY = 60.0
 _NETWORK = re.compile(r"Connect|Timeout|Payload|Incomplete|Streaming|TransportError|HTTPClientError")
-_jitter = random.SystemRandom()  # ranks seed the global generator alike, and it is the user's
+_jitter = random.SystemRandom()  # not the global generator, which is the user's and is seeded alike on all ranks
 
 
 class Stopped(FeedlineError):
@@ -32,13 +34,13 @@ class Stopped(FeedlineError):
 
 class _Failure(NamedTuple):
     error: Exception
-    passing: bool = False
+    temporary: bool = False
     answered: bool = True
     wait: float = 0.0
 
 
-def retried(name: str, call: Callable[[], T], stop: threading.Event | None = None, *, known: bool = False) -> T:
-    """`known` says that the server has answered before."""
+def retried(name: str, call: Callable[[], T], stop: threading.Event | None = None, *, answered: bool = False) -> T:
+    """Call until it succeeds or fails for good. `answered` says that the server has answered before."""
     stop = stop or threading.Event()
     attempt = 0
     while not stop.is_set():
@@ -48,8 +50,8 @@ def retried(name: str, call: Callable[[], T], stop: threading.Event | None = Non
             raise
         except Exception as error:
             failure = _diagnose(error, name)
-        known = known or failure.answered
-        if not failure.passing or attempt >= (len(DELAYS) if known else _UNANSWERED):
+        answered = answered or failure.answered
+        if not failure.temporary or attempt >= (len(DELAYS) if answered else _RETRIES_UNANSWERED):
             if attempt:
                 failure.error.add_note(f"feedline tried {attempt + 1} times.")
             raise failure.error
@@ -91,7 +93,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _status(error: BaseException) -> int:
-    """As aiohttp, gcsfs, botocore, and requests or httpx give it."""
+    """The HTTP status in an error of aiohttp, gcsfs, botocore, requests or httpx; or else 0."""
     response: Any = getattr(error, "response", None)
     found = (
         vars(error).get("status") or vars(error).get("code"),
@@ -106,13 +108,8 @@ def _retry_after(error: BaseException) -> float:
     return float(seconds) if seconds.isdecimal() else 0.0
 
 
-R = TypeVar("R")
-
-THREADS = 8
-
-
-def each(call: Callable[[T], R], items: Iterable[T], stop: threading.Event | None = None) -> list[R]:
-    """In order. `stop` is set when the calls that are under way should give up."""
+def map_concurrently(call: Callable[[T], R], items: Iterable[T], stop: threading.Event | None = None) -> list[R]:
+    """Like `map`, on threads. At the end `stop` is set, so that after an error the other calls give up."""
     with closing(Pool(THREADS)) as pool:
         try:
             jobs = (pool.submit(partial(call, item)) for item in items)

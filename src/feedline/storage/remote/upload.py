@@ -10,7 +10,7 @@ from pathlib import Path
 from feedline.storage.publish import cache_folder, cache_name, scratch
 from feedline.storage.remote.address import Address
 from feedline.storage.remote.drivers import driver
-from feedline.storage.remote.retries import each, retried
+from feedline.storage.remote.retries import map_concurrently, retried
 
 
 class Upload:
@@ -28,15 +28,15 @@ class Upload:
 
     @contextmanager
     def staged(self, names: Sequence[str]) -> Iterator[Path]:
-        """A store cannot rename, so the files are sent under their own names, and taken back if one fails."""
+        """A store cannot rename, so the files are sent under their own names, and deleted again if one fails."""
         new = [name for name in names if name not in self.entries]
         with scratch(cache_folder() / cache_name(self.shown(self.name))) as folder:
             yield folder
             try:
-                each(self._send, [folder / name for name in names])
+                map_concurrently(self._send, [folder / name for name in names])
             except BaseException:
                 with suppress(OSError):
-                    each(self._remove, new)
+                    map_concurrently(self._remove, new)
                 raise
 
     @cached_property
@@ -45,7 +45,7 @@ class Upload:
             listed = retried(self._folder.name, lambda: driver(self._folder).children())
         except FileNotFoundError:
             return {}
-        return {name: facts.folder for name, facts in listed.items()}
+        return {name: info.folder for name, info in listed.items()}
 
     def _send(self, path: Path) -> None:
         address = self._folder.child(path.name)
@@ -54,7 +54,7 @@ class Upload:
             system, target = address.connect()
             system.put_file(os.fspath(path), target)
 
-        retried(address.name, send, known=True)
+        retried(address.name, send, answered=True)
 
     def _remove(self, name: str) -> None:
         address = self._folder.child(name)
