@@ -22,7 +22,7 @@ from feedline.columns.memory import Array
 from feedline.errors import Place, quoted
 from feedline.formats.records.parser import ColumnType, Fault, Faults, Tally, Types
 from feedline.formats.records.text import validity
-from feedline.kernels.parse.kinds import ANSWER, BOOL, CODE, EMPTY, FLOAT, HARD, HUGE, INT, MISSING, TEXT, WIDE
+from feedline.kernels.parse.kinds import BOOL, CODE, EMPTY, FLOAT, HARD, HUGE, INT, LONG, MISSING, TEXT, YES_NO
 
 _KINDS: dict[Any, str] = {
     int: "int64",
@@ -147,13 +147,13 @@ class Values:
         seen = self._seen[pick]
         if kind.kind == "float64" and not seen & ~(GAP | INT | FLOAT):
             return self.floats[pick], None, None
-        if kind.kind == "int64" and not seen & ~(INT | WIDE):
+        if kind.kind == "int64" and not seen & ~(INT | LONG):
             return self.ints[pick], None, None
 
         dtype = np.dtype(kind.kind)
         kinds, ints, floats = self.kinds[pick], self.ints[pick], self.floats[pick]
         if dtype.kind == "f":
-            others = 0xFFFF & ~(GAP | INT | FLOAT | (WIDE | CODE | HUGE if kind.declared else 0))
+            others = 0xFFFF & ~(GAP | INT | FLOAT | (LONG | CODE | HUGE if kind.declared else 0))
             misfit = kinds & others != 0 if seen & others else None
             for row in np.flatnonzero(kinds == HUGE).tolist() if seen & HUGE else ():
                 floats[row] = self._float(pick, row)
@@ -164,9 +164,9 @@ class Values:
 
         missing = kinds & GAP != 0
         if dtype.kind == "b":
-            fits = kinds & (BOOL | ANSWER | INT | FLOAT if kind.declared else BOOL) != 0
+            fits = kinds & (BOOL | YES_NO | INT | FLOAT if kind.declared else BOOL) != 0
             return floats == 1, missing, ~(missing | (fits & ((floats == 0) | (floats == 1))))
-        fits = kinds & (INT | WIDE | (CODE if kind.declared else 0)) != 0
+        fits = kinds & (INT | LONG | (CODE if kind.declared else 0)) != 0
         whole = (kinds == FLOAT) & (np.abs(floats) < 2**53) & (floats == np.trunc(floats))
         ints = np.where(fits, ints, np.where(whole, floats, 0).astype(np.int64))
         limits = np.iinfo(dtype)
@@ -249,8 +249,8 @@ def _expected(kind: ColumnType) -> str:
     return known.get(kind.kind, f"a value that fits {kind.kind}")
 
 
-_NUMBER = INT | WIDE | FLOAT
-_STRAY = TEXT | ANSWER | BOOL
+_NUMBER = INT | LONG | FLOAT
+_STRAY = TEXT | YES_NO | BOOL
 # 1,234 or 1 234,5 or $12.50 or 15%, and a minus sign from a word processor
 _DRESSED = re.compile(r"[-+(]?[$€£\u2212]? ?\d{1,3}([,.' \xa0\u202f]\d{3})*([.,]\d+)? ?[%€)]?|-?\d+[.,]\d+ ?%?")
 
@@ -293,7 +293,7 @@ class CellTally(Tally):
 
     def infer(self, name: str) -> ColumnType:
         kinds = self.seen[name].kinds & ~GAP
-        for kind, allowed in ("bool", BOOL), ("int64", INT | WIDE), ("float64", INT | FLOAT):
+        for kind, allowed in ("bool", BOOL), ("int64", INT | LONG), ("float64", INT | FLOAT):
             if kinds and not kinds & ~allowed:
                 return ColumnType(kind)
         return ColumnType(self.fallback)

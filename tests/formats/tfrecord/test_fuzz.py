@@ -77,6 +77,6 @@ def test_no_record_crashes_the_decoder_or_makes_it_read_out_of_bounds(tmp_path):
         "NUMBA_OPT": "0",
         "NUMBA_CACHE_DIR": str(tmp_path),
     }
-    code = "from tests.formats.tfrecord.test_fuzz import *; from tests.kernels.test_framing import *; fuzz(300); "
+    code = "from tests.formats.tfrecord.test_fuzz import *; from tests.kernels.parse.test_framing import *; fuzz(300); "
     code += "test_the_checksum_is_crc32c_at_every_length_and_alignment()"
     subprocess.run([sys.executable, "-c", code], env=os.environ | settings, cwd=Path(__file__).parents[3], check=True)

@@ -20,7 +20,7 @@ from feedline.formats.cells import GAP, CellTally, Schema, Values, add_misfits, 
 from feedline.formats.records.parser import MOST_CELLS, ColumnType, Fault, Faults, Parser, Records, Tally, Types
 from feedline.formats.records.text import checked_strings, copy_spans, encoding_fault, strings, validity
 from feedline.kernels.parse import kinds as k
-from feedline.kernels.parse.kinds import EMPTY, LIST, LIST_FLOAT, LIST_WIDE, NESTED, NO_BYTE, TEXT
+from feedline.kernels.parse.kinds import EMPTY, LIST, LIST_FLOAT, LIST_LONG, NESTED, NO_BYTE, TEXT
 from feedline.storage.file import File
 
 MAX_KEYS = 4096
@@ -63,12 +63,13 @@ class Fields:
     def _split(self, ignore_others: bool) -> tuple[Array, Array]:
         from feedline.kernels.parse.json_text import split_fields
 
-        records, spellings, shape = self.records, self._spellings, (len(self.records), len(self.names))
+        records, shape = self.records, (len(self.records), len(self.names))
+        spellings = sorted(sorted(self._spellings), key=len)
         keys = np.frombuffer(bytearray(b"".join(spellings)), np.uint8), offsets_of([len(key) for key in spellings])
         fields, shapes = memory.empty((4, *shape), np.int64), memory.empty(shape, np.uint16)
         items = memory.empty((3, int((records.ends - records.starts).sum()) // 2), np.int64)
         outcomes = memory.empty((len(records), 3), np.int64)
-        columns = np.array(list(spellings.values()), np.int64)
+        columns = np.array([self._spellings[key] for key in spellings], np.int64)
         count, self._all_short = split_fields(
             records.data, records.starts, records.ends, *keys, columns, ignore_others, fields, shapes, items, outcomes
         )
@@ -102,7 +103,7 @@ class Fields:
         kinds = values.kinds[0]
         kinds[kinds == k.MISSING] = k.FLOAT
         values.recount()
-        for item, mark in (k.FLOAT, k.LIST_FLOAT), (k.WIDE, k.LIST_WIDE), (k.HUGE, k.NESTED):
+        for item, mark in (k.FLOAT, k.LIST_FLOAT), (k.LONG, k.LIST_LONG), (k.HUGE, k.NESTED):
             if (matching := kinds == item).any():
                 self.kinds[self.lists_with(matching, slice(None)).T] |= mark
         return values
@@ -237,7 +238,7 @@ class JsonTally(CellTally):
         kinds = self.seen[name].kinds & ~GAP
         if kinds == TEXT:
             return ColumnType("str")
-        if kinds in (LIST, LIST | LIST_WIDE, LIST | LIST_FLOAT):
+        if kinds in (LIST, LIST | LIST_LONG, LIST | LIST_FLOAT):
             return ColumnType("float64" if kinds & LIST_FLOAT else "int64", listed=True)
         return super().infer(name)
 

@@ -31,12 +31,12 @@ class ParsedExamples:
     kinds: Array
     cells: Array
     values: Sequence[Array]
-    strangers: Array
+    unknown: Array
 
     def unknown_keys(self) -> list[bytes]:
         """Some of them, from records that are otherwise good."""
-        spans = self.strangers[self.strangers[:, 0] >= 0]
-        spans = spans[self.status[spans[:, 0]] == examples.STRANGER]
+        spans = self.unknown[self.unknown[:, 0] >= 0]
+        spans = spans[self.status[spans[:, 0]] == examples.UNKNOWN_KEY]
         return list(dict.fromkeys(self.records.data[start:end].tobytes() for _, start, end in spans.tolist()))
 
     def faults(self) -> Faults:
@@ -44,8 +44,8 @@ class ParsedExamples:
 
     def _fault(self, row: int) -> Fault:
         status = self.status[row]
-        if status == examples.STRANGER:
-            spans = self.strangers[self.strangers[:, 0] == row]
+        if status == examples.UNKNOWN_KEY:
+            spans = self.unknown[self.unknown[:, 0] == row]
             names = [self.records.data[start:end].tobytes().decode(errors="replace") for _, start, end in spans[:1]]
             problem = "no earlier record has this feature. Name the features with TFRecord(features=...), or use read."
             return Fault(problem, names[0] if names else None)
@@ -90,8 +90,8 @@ class _Keys:
 _keys = lru_cache(16)(_Keys)
 
 
-def parse(records: Records, keys: Sequence[bytes], strangers: int) -> ParsedExamples:
-    """With room for some `strangers`, a record that has another key than these is marked."""
+def parse(records: Records, keys: Sequence[bytes], max_unknown: int) -> ParsedExamples:
+    """Parse these keys. Others are ignored if `max_unknown` is 0, and else mark their record, and are listed."""
     known, rows = _keys(tuple(keys)), len(records)
     starts, ends = np.ascontiguousarray(records.starts), np.ascontiguousarray(records.ends)
     frames = np.empty(rows, np.uint8)
@@ -100,7 +100,7 @@ def parse(records: Records, keys: Sequence[bytes], strangers: int) -> ParsedExam
     cells = memory.empty((4, len(keys), rows), np.int64)
     room = (1.25 * known.rates * rows).astype(np.int64) + 4096
     while True:
-        status, used, unknown = frames.copy(), np.zeros(4, np.int64), np.full((strangers, 3), -1, np.int64)
+        status, used, unknown = frames.copy(), np.zeros(4, np.int64), np.full((max_unknown, 3), -1, np.int64)
         kinds = np.zeros((len(keys), rows), np.uint8)
         cells[:2] = 0
         steps, spans = memory.empty(int(room[0]), np.int64), memory.empty((int(room[1]), 2), np.int64)

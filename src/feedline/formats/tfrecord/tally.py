@@ -10,7 +10,7 @@ from feedline.errors import DataError, quoted
 from feedline.formats.records.parser import ColumnType, Fault, Faults, Records, Tally, Types
 from feedline.formats.tfrecord.columns import NAMES, ParsedExamples, parse
 from feedline.formats.tfrecord.features import Feature, FixedLenFeature
-from feedline.kernels.parse.examples import ABSENT, FLOATS, INTS, LISTED, STEPS, STRANGER
+from feedline.kernels.parse.examples import ABSENT, FLOATS, INTS, LISTED, STEPS, UNKNOWN_KEY
 
 MOST_FEATURES = 10_000
 
@@ -45,7 +45,7 @@ class FeatureTally(Tally):
 
     def add(self, records: Records) -> tuple[ParsedExamples, Faults]:
         room = 0 if self._features else 1024
-        while STRANGER in (parsed := parse(records, list(self._seen), room)).status:
+        while UNKNOWN_KEY in (parsed := parse(records, list(self._seen), room)).status:
             if not (unknown := parsed.unknown_keys()):
                 room *= 2  # bad records took it all
             self._seen |= {key: _FeatureCounts() for key in unknown}

@@ -85,7 +85,7 @@ def split_cells(
     styles: Bytes,
     counts: Ints,
 ) -> None:
-    """Find the cells of each record, without their quotes. The outputs have a row a record; spare places are empty.
+    """Find the cells of each record, without their quotes. The outputs have a row for each; extra cells are empty.
 
     `counts` gets each record's number of cells, or -n if its n-th cell goes on after its closing quote or has none.
     """

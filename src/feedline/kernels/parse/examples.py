@@ -20,8 +20,8 @@ ABSENT, BYTES, FLOATS, INTS, KINDLESS, MIXED = range(6)
 LISTED = 8  # added to the kind of a feature that has steps
 STEPS = 0  # the place of the steps in `used`, beside the three kinds
 
-# A record's status, after those of its frame.
-MALFORMED, TWICE, STRANGER = 4, 5, 6
+# A record's status. The numbers follow those of `framing`. TWICE: a key is both a feature and a feature list.
+MALFORMED, TWICE, UNKNOWN_KEY = 4, 5, 6
 _FULL = 8  # plus the place in `used` of what has no room left
 
 _VARINT, _FIXED64, _DELIMITED, _OPEN, _CLOSE, _FIXED32 = range(6)
@@ -37,7 +37,7 @@ def key_hash(key: bytes) -> int:
 
 @borrowing
 def _varint(data: Array, at: int, end: int) -> tuple[Any, int]:
-    """The number and where it ends, or -1 for that."""
+    """The number and where it ends. The end is -1 if the number is malformed."""
     value, shift = np.int64(0), 0
     while at < end and shift < 70:
         byte = np.int64(data[np.uint64(at)])
@@ -116,7 +116,7 @@ def _slot(data: Array, start: int, end: int, keys: Array, offsets: Array, table:
 
 @borrowing
 def _values(data: Array, at: int, end: int, kind: int, spans: Array, floats: Array, ints: Array, used: Array) -> int:
-    """Add one string, or packed numbers. Gives a status."""
+    """Add one string, or a run of packed numbers. Returns a status."""
     count, size = used[np.uint64(kind)], end - at
     if kind == INTS:
         if count + size > len(ints):
@@ -145,7 +145,7 @@ def _values(data: Array, at: int, end: int, kind: int, spans: Array, floats: Arr
 
 @borrowing
 def _usual_kind(data: Array, at: int, end: int) -> Any:
-    """The kind of a short entry as writers make it, else 0: a key, then three headers of two bytes, then the values."""
+    """The kind of a short map entry in the usual layout (a key, three two-byte headers, the values), else 0."""
     if not 8 <= end - at < 128 or data[np.uint64(at)] != _FIRST:
         return 0
     value = np.uint64(at + 2 + data[np.uint64(at + 1)])
@@ -163,7 +163,7 @@ def _usual_kind(data: Array, at: int, end: int) -> Any:
 def _feature(
     data: Array, at: int, end: int, kind: int, first: int, spans: Array, floats: Array, ints: Array, used: Array
 ) -> tuple[Any, Any]:
-    """Add to a Feature whose values so far are of `kind`, from `first`. Gives both anew, or minus a status."""
+    """Add to a Feature whose values so far are of `kind` and begin at `first`. Returns both, or a negated status."""
     while at < end:
         tag, inner, at = _field(data, at, end)
         if tag < 0:
@@ -191,7 +191,7 @@ def _feature(
 def _feature_list(
     data: Array, at: int, end: int, kind: int, steps: Array, spans: Array, floats: Array, ints: Array, used: Array
 ) -> Any:
-    """Add to a list whose steps so far are of `kind`. Gives its kind, or minus a status."""
+    """Add to a list whose steps so far are of `kind`. Returns its kind, or a negated status."""
     while at < end:
         tag, start, at = _field(data, at, end)
         if tag < 0:
@@ -227,19 +227,19 @@ def parse_examples(
     floats: Array,
     ints: Array,
     used: Array,
-    strangers: Array,
+    unknown: Array,
 ) -> int:
-    """Decode the messages whose status is 0. Gives -1, or the place in `used` of an array that is too short.
+    """Decode the messages whose status is 0. Returns -1, or the place in `used` of an array that is too short.
 
     For key `k` and a row, `kinds[k, row]` gets the kind, and `cells[:, k, row]` the first value, the number of values,
     and with LISTED the first step and the number of steps. Values go to `ints`, to `floats` as bits, or to `spans` as
-    a start and a length in `data`; `steps` gets each step's number of values. If `strangers` has room, another key
-    marks its record, and is noted there as (row, start, end), for as long as the room lasts.
+    a start and a length in `data`; `steps` gets each step's number of values. Other keys are ignored if `unknown` is
+    empty. Otherwise their records get the status UNKNOWN_KEY, and `unknown` lists as many as fit, as (row, start, end).
     """
     noted = 0
     for row in range(len(starts)):
         prefetch(data, starts[min(row + RECORDS_AHEAD, len(starts) - 1)])
-        outer, stranger = starts[row], False
+        outer, has_unknown = starts[row], False
         while outer < ends[row] and not status[row]:
             section, entries, outer = _field(data, outer, ends[row])
             problem = MALFORMED if section < 0 else 0
@@ -263,9 +263,9 @@ def parse_examples(
                         problem = MALFORMED
                 slot = _slot(data, key, key_end, keys, offsets, table)
                 if problem or slot < 0:
-                    stranger = len(strangers) > 0
-                    if noted < len(strangers) and not problem:
-                        strangers[noted, 0], strangers[noted, 1], strangers[noted, 2] = row, key, key_end
+                    has_unknown = len(unknown) > 0
+                    if noted < len(unknown) and not problem:
+                        unknown[noted, 0], unknown[noted, 1], unknown[noted, 2] = row, key, key_end
                         noted += 1
                     continue
                 listed = LISTED if section == _SECOND else 0
@@ -291,8 +291,8 @@ def parse_examples(
                 if listed:
                     cells[2, slot, row], cells[3, slot, row] = marks[STEPS], used[STEPS] - marks[STEPS]
             status[row] = problem
-        if stranger and not status[row]:
-            status[row] = STRANGER
+        if has_unknown and not status[row]:
+            status[row] = UNKNOWN_KEY
     return -1
 
 

@@ -15,14 +15,15 @@ from feedline.kernels.jit import kernel
 Array = NDArray[Any]
 
 HEADER, FOOTER = 12, 4
-SOUND, BAD_HEADER, CUT, BAD_DATA = range(4)
+INTACT, BAD_HEADER, CUT, BAD_DATA = range(4)
 
-_LANE = 1024  # bytes; the instruction takes three cycles but can start every cycle, so three lanes run at once
+# The CRC instruction takes three cycles but can start every cycle, so three stripes of this size are summed at once.
+_STRIPE = 1024
 _INSTRUCTIONS = {"+sse4.2": ("llvm.x86.sse42.crc32.64.64", 64), "+crc": ("llvm.aarch64.crc32cx", 32)}
 
 
 def _tables() -> tuple[Array, Array]:
-    """What each byte of the register becomes after 8 more bytes of zeros, and after a lane of them."""
+    """What each byte of the CRC register becomes after 8 more bytes of zeros, and after a stripe of zeros."""
     byte = np.arange(256, dtype=np.uint64)
     for _ in range(8):
         byte = (byte >> 1) ^ (byte & 1) * 0x82F63B78
@@ -30,17 +31,17 @@ def _tables() -> tuple[Array, Array]:
     for _ in range(7):
         slices.append((slices[-1] >> 8) ^ byte[slices[-1] & 255])
     word = np.array(slices[::-1])
-    lane = word[:4]
-    for _ in range((_LANE // 8).bit_length() - 1):
-        lane = np.bitwise_xor.reduce([lane[place][(lane >> 8 * place) & 255] for place in range(4)])
-    return word, lane
+    stripe = word[:4]
+    for _ in range((_STRIPE // 8).bit_length() - 1):
+        stripe = np.bitwise_xor.reduce([stripe[place][(stripe >> 8 * place) & 255] for place in range(4)])
+    return word, stripe
 
 
 _WORD, _SHIFT = _tables()
 
 
 def _instruction(context: Any) -> tuple[str, int] | None:
-    """By the features that numba compiles for, which also name its cache."""
+    """The CRC instruction and its register's width, if the processor that numba compiles for has one."""
     features = context.codegen().magic_tuple()[2].split(",")
     return next((found for feature, found in _INSTRUCTIONS.items() if feature in features), None)
 
@@ -89,18 +90,18 @@ def _masked(crc: Any) -> Any:
 
 @kernel
 def checksum(data: Array, at: int, end: int) -> Any:
-    """Of `data[at:end]`, which must follow at least 8 other bytes."""
+    """The masked CRC32C of `data[at:end]`, which must follow at least 8 other bytes."""
     crc = np.uint64(0xFFFFFFFF)
-    while end - at >= 3 * _LANE:
+    while end - at >= 3 * _STRIPE:
         second = third = np.uint64(0)
-        for line in range(0, _LANE, 64):
-            prefetch(data, at + 3 * (_LANE + line))  # the processor does not foresee such short lanes
+        for line in range(0, _STRIPE, 64):
+            prefetch(data, at + 3 * (_STRIPE + line))  # stripes are too short for the hardware's prefetcher
             for place in range(at + line, at + line + 64, 8):
                 crc = _step(crc, word_at(data, place))
-                second = _step(second, word_at(data, place + _LANE))
-                third = _step(third, word_at(data, place + 2 * _LANE))
+                second = _step(second, word_at(data, place + _STRIPE))
+                third = _step(third, word_at(data, place + 2 * _STRIPE))
         crc = _shifted(_shifted(crc) ^ second) ^ third
-        at += 3 * _LANE
+        at += 3 * _STRIPE
     while end - at >= 8:
         crc = _step(crc, word_at(data, at))
         at += 8
@@ -113,7 +114,7 @@ def checksum(data: Array, at: int, end: int) -> Any:
 
 @kernel
 def _length(data: Array, at: int) -> Any:
-    """From the header at `at`: -1 if its checksum fails, and at most 2**62."""
+    """The length that the header at `at` gives, capped at 2**62, or -1 if its checksum fails."""
     length = word_at(data, at)
     if _masked(_step(np.uint64(0xFFFFFFFF), length)) != np.int64(word_at(data, at + 4) >> np.uint64(32)):
         return -1
@@ -122,7 +123,7 @@ def _length(data: Array, at: int) -> Any:
 
 @kernel
 def scan_frames(data: Array, final: bool, limit: int, found: Array) -> tuple[int, int, int]:
-    """Like `scan_lines`. From a frame that cannot be followed up to the next sound header is one bad record."""
+    """Like `scan_lines`. A damaged frame, up to the next intact header, counts as one bad record."""
     count = at = 0
     while count < found.shape[1] and at < len(data):
         length = _length(data, at) if len(data) - at >= HEADER else 0
@@ -157,7 +158,7 @@ def verify(data: Array, starts: Array, ends: Array, status: Array) -> None:
         elif checksum(data, start + HEADER, end - FOOTER) != np.int64(word_at(data, end - 8) >> np.uint64(32)):
             status[row] = BAD_DATA
         else:
-            status[row] = SOUND
+            status[row] = INTACT
 
 
 @kernel

@@ -77,16 +77,18 @@ def split_fields(
 ) -> tuple[int, bool]:
     """Check that each record is a JSON object, and find the values of its keys.
 
-    `keys` holds the known keys as they are spelled in JSON; `key_columns` gives each one's column, or -1 to pass over.
+    `keys` holds the known keys as they are spelled in JSON, sorted by length and then by their bytes. `key_columns`
+    gives each one's column, or -1 to ignore it.
     `fields[:, row, column]` gets the value's start and end, and for a flat list of numbers its first item and length.
     `shapes[row, column]` gets EMPTY (absent, or true, false or null), FLOAT (any number), TEXT, LIST or NESTED.
     `items[:, i]` gets the start, end and integer value of each number in a LIST. `outcomes[row]` gets 0 or why the
     record was not split, and for NEW_KEY the key's start and end.
 
-    Returns the number of items, and whether all are short integers, so that their values hold. Token ids are.
+    Returns the number of items, and whether all are short integers, such as token ids. Only then is `items[2]` valid.
     """
     closers = np.empty(MAX_DEPTH, np.uint8)
     known = len(key_columns)
+    follows = np.zeros(known + 1, np.int64)  # the key that last came after each key, and at a record's start
     count = number = 0
     short = all_short = True
     for row in range(len(starts)):
@@ -99,8 +101,8 @@ def split_fields(
         end = ends[row] if ends[row] < len(data) else len(data)
         outcome = INVALID
         expect = _VALUE
-        depth = guess = first_item = value_start = 0
-        column = -1
+        depth = first_item = value_start = 0
+        column, previous = -1, known
         flat = opened = False
         while at < end:
             first = at
@@ -162,19 +164,19 @@ def split_fields(
                 if expect == _KEY:
                     expect = _AFTER_KEY
                     if depth == 1:
-                        matched = False
-                        for _ in range(known):  # keys mostly come in one order, so begin after the last match
-                            key = guess if guess < known else 0
-                            guess = key + 1
-                            matched = key_offsets[key + 1] - key_offsets[key] == at - first
-                            step = 0
-                            while matched and step < at - first:
-                                matched = keys[key_offsets[key] + step] == data[first + step]
+                        low, high, key = 0, known, follows[previous]
+                        while low < high:  # a binary search, whose first guess is nearly always right
+                            order, step = key_offsets[key + 1] - key_offsets[key] - (at - first), 0
+                            while order == 0 and step < at - first:
+                                order = np.int64(keys[key_offsets[key] + step]) - np.int64(data[first + step])
                                 step += 1
-                            if matched:
+                            if order == 0:
+                                follows[previous] = previous = key
                                 break
-                        column = key_columns[guess - 1] if matched else -1
-                        if not matched and not (ignore_others and plain):
+                            low, high = (key + 1, high) if order < 0 else (low, key)
+                            key = (low + high) >> 1
+                        column = key_columns[key] if low < high else -1
+                        if low >= high and not (ignore_others and plain):
                             outcome = NEW_KEY
                             outcomes[row, 1] = first
                             outcomes[row, 2] = at
@@ -238,7 +240,7 @@ def split_fields(
                     items[2, np.uint64(count)] = -number if byte == _MINUS else number
                     all_short &= short
                     count += 1
-                    if at + 1 < end and data[np.uint64(at)] == _COMMA:  # the usual way on, without two more turns
+                    if at + 1 < end and data[np.uint64(at)] == _COMMA:  # skip a following ", " now: it is quicker
                         at += 1 + (data[np.uint64(at + 1)] == _SPACE)
                         expect = _VALUE
             elif depth == 1 and column >= 0:

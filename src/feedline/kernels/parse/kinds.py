@@ -4,20 +4,20 @@
 EMPTY = 1 << 0
 MISSING = 1 << 1  # NA, null and the like
 BOOL = 1 << 2
-ANSWER = 1 << 3  # yes or no: a boolean only where a schema says so
+YES_NO = 1 << 3  # yes or no: a boolean only where a schema says so
 INT = 1 << 4
-WIDE = 1 << 5  # an int64 that a float64 would round
-CODE = 1 << 6  # digits after a leading zero, such as 007
+LONG = 1 << 5  # an int64 that a float64 would round
+CODE = 1 << 6  # digits after a leading zero, such as 007 or a postcode
 HUGE = 1 << 7  # a number that does not fit 64 bits
 FLOAT = 1 << 8
-HARD = 1 << 9  # a float too near a tie, or too extreme, for the kernel to round
+HARD = 1 << 9  # a float that the kernel cannot round correctly, so Python must parse it
 TEXT = 1 << 10
 LIST = 1 << 11  # a flat JSON list of numbers
 LIST_FLOAT = 1 << 12  # ... of which one is a FLOAT
-LIST_WIDE = 1 << 13  # ... of which one is WIDE
+LIST_LONG = 1 << 13  # ... of which one is LONG
 NESTED = 1 << 14  # any other JSON
 
-# How a cell's text is written.
+# How a CSV cell is written. ESCAPED is quoted, with doubled quotes inside.
 PLAIN = 0
 QUOTED = 1
 ESCAPED = 2

@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 
 from feedline.kernels.intrinsics import RECORDS_AHEAD, prefetch
 from feedline.kernels.jit import kernel
-from feedline.kernels.parse.kinds import ANSWER, BOOL, CODE, EMPTY, FLOAT, HARD, HUGE, INT, MISSING, TEXT, WIDE
+from feedline.kernels.parse.kinds import BOOL, CODE, EMPTY, FLOAT, HARD, HUGE, INT, LONG, MISSING, TEXT, YES_NO
 
 _WORDS = {
     **dict.fromkeys(["na", "n/a", "nan", "-nan", "null", "none", "#n/a", "<na>", "\\n", "?"], (MISSING, np.nan)),
     **dict.fromkeys(["inf", "+inf", "infinity", "+infinity"], (FLOAT, np.inf)),
     **dict.fromkeys(["-inf", "-infinity"], (FLOAT, -np.inf)),
-    **dict.fromkeys(["yes", "y", "t"], (ANSWER, 1.0)),
-    **dict.fromkeys(["no", "n", "f"], (ANSWER, 0.0)),
+    **dict.fromkeys(["yes", "y", "t"], (YES_NO, 1.0)),
+    **dict.fromkeys(["no", "n", "f"], (YES_NO, 0.0)),
     "true": (BOOL, 1.0),
     "false": (BOOL, 0.0),
 }
@@ -27,10 +27,10 @@ _WORD_KEYS = np.array([sum(ord(char) << 7 * i for i, char in enumerate(reversed(
 _WORD_KINDS = np.array([kind for kind, _ in _WORDS.values()])
 _WORD_VALUES = np.array([value for _, value in _WORDS.values()])
 
-_REACH = 250  # within it, no step below overflows or meets a subnormal
+_MAX_POWER = 250  # up to this power of ten, no step below overflows or meets a subnormal
 _EXACT = 1 << 53
 _TENS = np.array([float(10**power) for power in range(23)])
-_SIGNS = np.array([1.0, -1.0])  # looked up, since a branch on signs is as good as random
+_SIGNS = np.array([1.0, -1.0])  # a table, since the processor cannot predict a branch on the sign
 _HALVES = np.array([0.5**power for power in range(64)])
 
 
@@ -41,7 +41,7 @@ def _power_of_ten(power: int) -> tuple[int, float]:
     return scaled >> dropped, 2.0 ** (dropped - 1024 + 64)
 
 
-_POWERS = [_power_of_ten(power) for power in range(-_REACH, _REACH + 1)]
+_POWERS = [_power_of_ten(power) for power in range(-_MAX_POWER, _MAX_POWER + 1)]
 _LEADING = np.array([bits for bits, _ in _POWERS], np.uint64)
 _SCALES = np.array([scale for _, scale in _POWERS])
 
@@ -69,10 +69,10 @@ def parse_numbers(
     ints: NDArray[np.int64],
     floats: NDArray[np.float64],
 ) -> None:
-    """Read the cells `[row, picks[i]]`, less the blanks around them, into `[i, row]` of the outputs.
+    """Parse the cells `[row, picks[i]]`, without the blanks around them, into `[i, row]` of the outputs.
 
     `floats` is correctly rounded, and NaN where there is no number; the caller works out HARD and HUGE cells.
-    `ints` is written for INT, WIDE and CODE alone.
+    `ints` is written for INT, LONG and CODE alone.
     """
     for row in range(starts.shape[0]):
         if row + RECORDS_AHEAD < starts.shape[0] and len(picks) > 0:
@@ -107,7 +107,7 @@ def parse_numbers(
             length = at - first - (point >= 0)
             power = point + 1 - at if point >= 0 else 0
             slack = 2
-            if length > 19:  # the sum may have wrapped: take the first 19 digits that count
+            if length > 19:  # the sum may have wrapped: take the first 19 significant digits
                 digits = np.uint64(0)
                 for place in range(first, at):
                     if place != point and digits < np.uint64(10**18):
@@ -144,16 +144,16 @@ def parse_numbers(
                 if power > 0 or digits > np.uint64((1 << 63) - 1) + np.uint64(negative):
                     kind = HUGE
                 else:
-                    kind = CODE if length > 1 and data[first] == 48 else INT if digits <= np.uint64(_EXACT) else WIDE
+                    kind = CODE if length > 1 and data[first] == 48 else INT if digits <= np.uint64(_EXACT) else LONG
                     ints[pick, row] = -np.int64(digits) if negative else np.int64(digits)
                     value = np.float64(digits)
-            elif digits <= np.uint64(_EXACT) and -22 <= power <= 22:  # both sides are exact, so one rounding
+            elif digits <= np.uint64(_EXACT) and -22 <= power <= 22:  # two exact floats: rounded only once
                 value = np.float64(digits) / _TENS[-power] if power < 0 else np.float64(digits) * _TENS[power]
-            elif digits > np.uint64(0) and -_REACH <= power <= _REACH:
+            elif digits > np.uint64(0) and -_MAX_POWER <= power <= _MAX_POWER:
                 # The true product lies in [low, low + slack). If both ends round alike, so does it.
                 shift = leading_zeros(digits)
-                low = _high_product(digits << shift, _LEADING[power + _REACH])
-                value = np.float64(low) * _SCALES[power + _REACH] * _HALVES[shift]
+                low = _high_product(digits << shift, _LEADING[power + _MAX_POWER])
+                value = np.float64(low) * _SCALES[power + _MAX_POWER] * _HALVES[shift]
                 if np.float64(low) != np.float64(low + np.uint64(slack)):
                     kind = HARD
             else:

@@ -1,7 +1,7 @@
 """CSV rows of nothing but short, plain numbers.
 
-A few rows at a time, the bytes of each cell are set out as words. Arithmetic on those has no branch and no table, so
-it is vectorised across the rows.
+A few rows at a time, the bytes of each cell are loaded into 64-bit words. Arithmetic on those has no branch and no
+table, so it is vectorised across the rows.
 """
 
 from typing import Any
@@ -19,18 +19,18 @@ u: Any = np.uint64
 _ROWS = 32
 _CELL = 16  # bytes, besides the sign
 _MOST_DIGITS = 15  # so the digits are exact as a float, and one division rounds correctly
-_CELLS_A_LOOK = WIDE // (_CELL + 2)
+_CELLS_PER_SEARCH = WIDE // (_CELL + 2)
 _LENGTH, _HEAD, _HIGH, _LOW = range(4)  # the words of a cell: its first 8 bytes, and its last 16
 _EACH, _ALL = u(0x0101010101010101), ~u(0)
 
 
 @borrowing
-def _set_out(data: Array, at: Any, end: Any, delimiter: int, cells: Array, row: int) -> None:
-    """A row with too few cells ends in an empty one, and one with too many has a delimiter in its last."""
+def _load_cells(data: Array, at: Any, end: Any, delimiter: int, cells: Array, row: int) -> None:
+    """Load a row's words. Too few cells leave the last empty, and too many put a delimiter in it: neither is plain."""
     base, found, left = at, u(0), 0
     for column in range(len(cells)):
-        if not left:  # one look finds the ends of several cells, so none waits for the one before it
-            base, found, left = at, matches(data, at, delimiter, delimiter, delimiter), _CELLS_A_LOOK
+        if not left:  # one search finds several delimiters, so a cell need not wait for the one before it
+            base, found, left = at, matches(data, at, delimiter, delimiter, delimiter), _CELLS_PER_SEARCH
         stop = end if column == len(cells) - 1 else min(base + u(trailing_zeros(found)), end)
         cells[column, _LENGTH, row], cells[column, _HEAD, row] = stop - at, word_at(data, at)
         cells[column, _HIGH, row], cells[column, _LOW, row] = word_at(data, stop - u(16)), word_at(data, stop - u(8))
@@ -39,12 +39,12 @@ def _set_out(data: Array, at: Any, end: Any, delimiter: int, cells: Array, row: 
 
 @borrowing
 def _digits(word: Any, count: Any) -> tuple[Any, Any, Any]:
-    """A word's last `count` bytes as digits; a 1 in each byte that is none; and whether that is at most one point."""
+    """The digits in a word's last `count` bytes, a 1 in each non-digit byte, and whether those are at most a point."""
     word = (word ^ _EACH * u(48)) & (~(_ALL >> (u(8) * count)) if count < u(8) else _ALL)
     others = (((word + _EACH * u(0x76)) | word) >> u(7)) & _EACH
     spread = (others << u(8)) - others
-    pointed = ((word ^ _EACH * u(46 ^ 48)) & spread) | (others & (others - u(1)))
-    return word & ~spread, others, pointed == u(0)
+    invalid = ((word ^ _EACH * u(46 ^ 48)) & spread) | (others & (others - u(1)))
+    return word & ~spread, others, invalid == u(0)
 
 
 @borrowing
@@ -57,9 +57,9 @@ def _value(digits: Any) -> Any:
 @borrowing
 def _number(length: Any, head: Any, high: Any, low: Any, whole: bool) -> tuple[Any, Any]:
     """The value of a cell without its sign, and whether it is plain."""
-    high, early, sound_high = _digits(high, max(length, u(8)) - u(8))
-    low, late, sound_low = _digits(low, length)
-    pointed = (early | late) != u(0)
+    high, early, valid_high = _digits(high, max(length, u(8)) - u(8))
+    low, late, valid_low = _digits(low, length)
+    has_point = (early | late) != u(0)
     places = (u(leading_zeros(late)) + (u(0) if late else u(leading_zeros(early)))) >> u(3) & u(15)
 
     # The digits before the point move up a byte, over it.
@@ -70,15 +70,15 @@ def _number(length: Any, head: Any, high: Any, low: Any, whole: bool) -> tuple[A
     for bit, scale in (1, 1e1), (2, 1e2), (4, 1e4), (8, 1e8):
         divisor *= scale if places & u(bit) else 1.0
 
-    count = length - u(pointed)
-    code = (head & u(255) == u(48)) & (count - places > u(1))  # as 007 is
-    plain = sound_high & sound_low & ((early == u(0)) | (late == u(0))) & ~(whole & pointed) & ~code
+    count = length - u(has_point)
+    zeros = (head & u(255) == u(48)) & (count - places > u(1))  # leading zeros, as in 007
+    plain = valid_high & valid_low & ((early == u(0)) | (late == u(0))) & ~(whole & has_point) & ~zeros
     return (_value(high) * 1e8 + _value(low)) / divisor, plain & (places < count) & (count <= u(_MOST_DIGITS))
 
 
 @borrowing
 def _column(cells: Array, column: int, whole: bool, long: bool, out: Array, first: int, odd: Array) -> bool:
-    """Without `long` it takes half the time, and gives whether a cell of over 8 bytes and a sign had to be left."""
+    """Parse a column. Without `long` it is twice as fast, but returns True if a cell has over 8 bytes and a sign."""
     left = u(0)
     for i in range(u(len(odd))):
         length, head = cells[column, _LENGTH, i], cells[column, _HEAD, i]
@@ -99,8 +99,8 @@ def parse_plain_rows(
 ) -> int:
     """Parse rows such as `-1.25,30` into `floats[column, row]`; the `whole` columns must have no point.
 
-    Any other row, or one at the very edge of `data`, is listed in `unusual`, and its outputs hold anything. Returns
-    their count, or -1 when that is full.
+    Any other row, or one at the very edge of `data`, is listed in `unusual`, and its outputs are undefined. Returns
+    their count, or -1 when `unusual` is full.
     """
     cells, odd = np.zeros((len(whole), 4, _ROWS + 8), np.uint64), np.empty(_ROWS, np.uint64)
     count, long = 0, np.zeros(len(whole), np.bool_)
@@ -111,7 +111,7 @@ def parse_plain_rows(
             start, end = starts[first + row], ends[first + row]
             odd[row] = not _CELL <= start <= end < len(data) - WIDE
             if not odd[row]:
-                _set_out(data, u(start), u(end), delimiter, cells, row)
+                _load_cells(data, u(start), u(end), delimiter, cells, row)
         marks = odd[:rows]
         for column in range(len(whole)):
             if not long[column]:

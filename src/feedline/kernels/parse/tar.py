@@ -10,12 +10,12 @@ from feedline.kernels.jit import kernel
 Array = NDArray[Any]
 
 BLOCK = 512
-FILE, NOT_PLAIN, DAMAGED, CUT, _PASSED = range(5)
+FILE, NOT_PLAIN, DAMAGED, CUT, _SKIPPED = range(5)
 
-_LONGEST = 4096
-_DOT, _SLASH, _SPACE, _ZERO, _LOW = b"./ 0_"
+_MAX_NAME = 4096
+_DOT, _SLASH, _SPACE, _ZERO, _UNDERSCORE = b"./ 0_"
 _LONG_NAME, _LONG_LINK, _PAX, _GLOBAL, _SPARSE = b"LKxgS"
-_PATH, _SIZE, _HOLES, _USTAR = (
+_PATH, _SIZE, _PAX_SPARSE, _USTAR = (
     np.frombuffer(word, np.uint8) for word in (b"path=", b"size=", b"GNU.sparse", b"ustar\0")
 )
 
@@ -30,7 +30,7 @@ def _begins(data: Array, at: int, end: int, word: Array) -> bool:
 
 @kernel
 def _number(data: Array, at: int, end: int, base: int) -> tuple[Any, int]:
-    """Its value, held under 2**55, and where it ends."""
+    """A header's number, capped at 2**55, and where it ends."""
     while at < end and data[at] == _SPACE:
         at += 1
     value = 0
@@ -42,7 +42,7 @@ def _number(data: Array, at: int, end: int, base: int) -> tuple[Any, int]:
 
 @kernel
 def _copy(data: Array, at: int, end: int, name: Array, length: int) -> int:
-    """Add to the name, up to a zero byte."""
+    """Append bytes to `name`, up to a zero byte. Returns its new length."""
     while at < end and data[at] and length < len(name):
         name[length] = data[at]
         length, at = length + 1, at + 1
@@ -51,14 +51,14 @@ def _copy(data: Array, at: int, end: int, name: Array, length: int) -> int:
 
 @kernel
 def _member(data: Array, at: int, end: int, name: Array) -> tuple[Any, Any, Any, Any, Any]:
-    """Its kind, the lengths of its key and its name, and where its bytes begin and end, which may be after `end`."""
-    first, length, stated, holes, nothing = at, np.int64(0), -1, False, np.int64(0)
+    """The member's kind, the lengths of its key and name, and its bytes' start and end, which may lie past `end`."""
+    first, length, stated, sparse, zero = at, np.int64(0), -1, False, np.int64(0)
     while True:
         total = 0
         for byte in data[at : min(end, at + BLOCK)]:
             total += byte
         if not total and at == first:
-            return _PASSED, 0, 0, at, at + BLOCK
+            return _SKIPPED, 0, 0, at, at + BLOCK
         if end - at < BLOCK:
             return CUT, 0, 0, at, end + 1
         for byte in data[at + 148 : at + 156]:
@@ -73,22 +73,22 @@ def _member(data: Array, at: int, end: int, name: Array) -> tuple[Any, Any, Any,
         if body + size > end:
             return CUT, 0, 0, at, end + 1
         if flag == _LONG_NAME:
-            length = _copy(data, body, body + size, name, nothing)
+            length = _copy(data, body, body + size, name, zero)
         line = body
         while flag == _PAX and line < body + size:
             count, text = _number(data, line, body + size, np.int64(10))
             if not text + 1 < line + count <= body + size:
                 return DAMAGED, 0, 0, at, body
             line += count
-            holes |= _begins(data, text + 1, line, _HOLES)
+            sparse |= _begins(data, text + 1, line, _PAX_SPARSE)
             if _begins(data, text + 1, line, _PATH):
-                length = _copy(data, text + 1 + len(_PATH), line - 1, name, nothing)
+                length = _copy(data, text + 1 + len(_PATH), line - 1, name, zero)
             elif _begins(data, text + 1, line, _SIZE):
                 stated = _number(data, text + 1 + len(_SIZE), line, np.int64(10))[0]
         at = body + (size + BLOCK - 1) // BLOCK * BLOCK
     if not length:
         if _begins(data, at + 257, end, _USTAR) and data[at + 345]:
-            length = _copy(data, at + 345, at + 500, name, nothing) + 1
+            length = _copy(data, at + 345, at + 500, name, zero) + 1
             name[length - 1] = _SLASH
         length = _copy(data, at, at + 100, name, length)
     plain, link = flag in (0, _ZERO, _ZERO + 7), flag in (_ZERO + 1, _ZERO + 2)
@@ -102,16 +102,16 @@ def _member(data: Array, at: int, end: int, name: Array) -> tuple[Any, Any, Any,
     top = 0
     while top < length and name[top] != _SLASH:
         top += 1
-    about = top >= 4 and name[0] == name[1] == name[top - 2] == name[top - 1] == _LOW  # as WebDataset's __meta__ is
-    if dot == base or dot >= length - 1 or about or not (plain or link or flag == _SPARSE):
-        return _PASSED, 0, 0, body, body + size
-    return FILE if plain and not holes else NOT_PLAIN, dot, length, body, body + size
+    meta = top >= 4 and name[0] == name[1] == name[top - 2] == name[top - 1] == _UNDERSCORE  # as in __meta__
+    if dot == base or dot >= length - 1 or meta or not (plain or link or flag == _SPARSE):
+        return _SKIPPED, 0, 0, body, body + size
+    return FILE if plain and not sparse else NOT_PLAIN, dot, length, body, body + size
 
 
 @kernel
 def scan_samples(data: Array, final: bool, found: Array) -> tuple[int, int, int]:
-    """Like `scan_lines`. Damage joins the samples on both its sides, either of which may have lost a file to it."""
-    name, key = np.empty(_LONGEST, np.uint8), np.empty(_LONGEST, np.uint8)
+    """Like `scan_lines`. The samples on both sides of damage become one bad record: either may have lost a file."""
+    name, key = np.empty(_MAX_NAME, np.uint8), np.empty(_MAX_NAME, np.uint8)
     count = at = stop = 0
     start = key_length = -1
     while at < len(data) and count < found.shape[1]:
@@ -127,7 +127,7 @@ def scan_samples(data: Array, final: bool, found: Array) -> tuple[int, int, int]
         after = (end + BLOCK - 1) // BLOCK * BLOCK
         if after > len(data) and not final:
             break
-        if kind != _PASSED or (end > len(data) and data[at]):
+        if kind != _SKIPPED or (end > len(data) and data[at]):
             start, stop, key_length = at if start < 0 else start, min(after, len(data)), length or -1
             for place in range(length):
                 key[place] = name[place]
@@ -140,14 +140,14 @@ def scan_samples(data: Array, final: bool, found: Array) -> tuple[int, int, int]
 
 @kernel
 def list_files(data: Array, starts: Array, ends: Array, status: Array, names: Array, files: Array) -> int:
-    """Gives their number. Each gets its row; its name's start, dot and end in `names`; and its bytes' span."""
-    name = np.empty(_LONGEST, np.uint8)
+    """Count the files. `files[:, i]` gets a file's row, its name's start, dot and end in `names`, and its span."""
+    name = np.empty(_MAX_NAME, np.uint8)
     count = used = 0
     for row in range(len(starts)):
         at, status[row] = starts[row], FILE
         while at < ends[row] and status[row] == FILE:
             kind, dot, length, body, end = _member(data, at, ends[row], name)
-            if end > ends[row] or kind not in (FILE, _PASSED):
+            if end > ends[row] or kind not in (FILE, _SKIPPED):
                 status[row] = CUT if end > ends[row] else kind
             elif kind == FILE:
                 for place in range(length):

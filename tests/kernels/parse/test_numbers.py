@@ -43,9 +43,9 @@ def test_floats_are_rounded_as_python_rounds_them():
         ("0", k.INT, 0),
         ("007", k.CODE, 7),
         (str(2**53), k.INT, 2**53),
-        (str(2**53 + 1), k.WIDE, 2**53 + 1),
-        (str(2**63 - 1), k.WIDE, 2**63 - 1),
-        (str(-(2**63)), k.WIDE, -(2**63)),
+        (str(2**53 + 1), k.LONG, 2**53 + 1),
+        (str(2**63 - 1), k.LONG, 2**63 - 1),
+        (str(-(2**63)), k.LONG, -(2**63)),
         (str(2**63), k.HUGE, 0),
         (str(2**64 + 1), k.HUGE, 0),
     ],
@@ -56,7 +56,7 @@ def test_integers(cell, kind, value):
 
 def test_words():
     found = parse(["", " ", "NA", "#N/A", "TRUE", "false", "Yes", "-Inf", "nano", "é"])
-    expected = [k.EMPTY, k.EMPTY, k.MISSING, k.MISSING, k.BOOL, k.BOOL, k.ANSWER, k.FLOAT, k.TEXT, k.TEXT]
+    expected = [k.EMPTY, k.EMPTY, k.MISSING, k.MISSING, k.BOOL, k.BOOL, k.YES_NO, k.FLOAT, k.TEXT, k.TEXT]
     assert [kind for kind, _, _ in found] == expected
     assert [value for _, _, value in found[4:8]] == [1, 0, 1, -math.inf]
 
