@@ -1,9 +1,19 @@
 import json
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 from feedline.cli.main import feedline
+
+LENGTHS = [1 + row * 7 % 40 for row in range(200)]
+ROWS = [{"ids": [3] * n, "y": "ab"[row % 4 == 0], "age": row if row % 10 else None} for row, n in enumerate(LENGTHS)]
+
+
+@pytest.fixture
+def rows(run):
+    Path("rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in ROWS))
+    return "rows.jsonl"
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ from feedline.formats.writing.write import shard_names, write
 from feedline.storage.destination import destination_of
 from feedline.storage.publish import cache_folder, discard
 
-SIDE_BY_SIDE = 100  # characters; wider rows are shown a column a line
+SIDE_BY_SIDE = 100  # characters; in wider rows, each column gets a line of its own
 
 
 @command
@@ -105,8 +105,8 @@ def convert(source: SourceOptions, target: str, shards: int, overwrite: bool, as
         say(f"Wrote {count(len(dataset), 'row')} to {files[0]}{others}.")
 
 
-# FEEDLINE_CACHE may name a folder that holds other things, so only what bears one of our names is touched.
-OURS = re.compile(r"(?P<half>\.)?(?P<name>[0-9a-f]{24}(\.(?!lock|partial)\w+)?)(?(half)\.partial)")
+# FEEDLINE_CACHE may name a folder that holds other things, so only names of the kind that feedline gives are touched.
+CACHE_ENTRY = re.compile(r"(?P<unfinished>\.)?(?P<name>[0-9a-f]{24}(\.(?!lock|partial)\w+)?)(?(unfinished)\.partial)")
 
 
 @command
@@ -134,10 +134,10 @@ def cache(clear: bool, as_json: bool) -> None:
 
 
 def _entries(folder: Path) -> dict[Path, int]:
-    """The bytes of each, half-built ones included."""
+    """The size in bytes of each entry of the cache folder, also of those that are still being built."""
     sizes: dict[Path, int] = {}
     for path in chain.from_iterable(folder.glob(pattern) for pattern in ("*", "remote/*")):
-        if match := OURS.fullmatch(path.name):
+        if match := CACHE_ENTRY.fullmatch(path.name):
             files = path.rglob("*") if path.is_dir() else [path]
             size = sum(file.stat().st_size for file in files if file.is_file())
             entry = path.with_name(match["name"])

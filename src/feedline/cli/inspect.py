@@ -28,23 +28,25 @@ from feedline.plan.permutation import derive, permutation
 
 MOST_LABELS = 30
 BINS = 10
+SHOWN_IMAGES = 16
+MOST_CHARTS = 12
+AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
+BAR_WIDTH = 40
+SHOWN_LABELS = 10
+SEQUENCE_WORDS = 8  # text with a median of fewer words is a name or a code, and gets no histogram
 
 
 @dataclass
 class Summary:
-    """`labels` is None once a column has too many distinct values to be labels. `unit` is what `lengths` count."""
+    """What has been counted of one column so far."""
 
     type: str
     rows: int = 0
     missing: int = 0
     extremes: list[Any] = field(default_factory=list)
-    labels: Counter[Any] | None = field(default_factory=Counter)
+    labels: Counter[Any] | None = field(default_factory=Counter)  # None once there are too many distinct values
     lengths: list[Array] = field(default_factory=list)
-    unit: str = "items"
-
-    @classmethod
-    def of(cls, column: Column) -> "Summary":
-        return cls(describe(column))
+    unit: str = "items"  # what `lengths` count
 
     def add(self, column: Column) -> None:
         self.rows += len(column)
@@ -82,7 +84,7 @@ class Summary:
                 self.labels = None
 
     def report(self, classes: list[Any] | None, batch_size: int) -> dict[str, Any]:
-        """As JSON."""
+        """The column's entry in the JSON output."""
         report: dict[str, Any] = {"type": self.type, "missing": self.missing}
         if self.extremes and classes is None:
             report["range"] = self.extremes
@@ -118,16 +120,11 @@ def _padding(lengths: Array, batch_size: int) -> float:
     return round(float(1 - lengths.sum() / cells), 4)
 
 
-IMAGES = 16
-CHARTS = 12
-AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
-
-
-def span(low: int, high: int) -> str:
+def _bin_name(low: int, high: int) -> str:
     return f"{low:,}" if low == high else f"{low:,}-{high:,}"
 
 
-def histograms(columns: dict[Any, dict[str, Any]], path: str) -> None:
+def _plot_histograms(columns: dict[Any, dict[str, Any]], path: str) -> None:
     """A bar chart of the labels or the lengths of each of these columns' reports."""
     if not columns:
         raise ValueError("there is nothing to plot: no column holds labels, images, or sequences of differing lengths.")
@@ -135,9 +132,9 @@ def histograms(columns: dict[Any, dict[str, Any]], path: str) -> None:
         from matplotlib.figure import Figure
     except ImportError:
         raise ImportError('--plot needs matplotlib, which the "plot" extra of feedline installs.') from None
-    if len(columns) > CHARTS:
-        warnings.warn(f"the plot shows the first {CHARTS} of {len(columns)} histograms.", stacklevel=1)
-    charts = list(islice(columns.items(), CHARTS))
+    if len(columns) > MOST_CHARTS:
+        warnings.warn(f"the plot shows the first {MOST_CHARTS} of {len(columns)} histograms.", stacklevel=1)
+    charts = list(islice(columns.items(), MOST_CHARTS))
     across = min(3, len(charts))
     down = math.ceil(len(charts) / across)
     figure = Figure((4.5 * across, 3.4 * down), layout="constrained")
@@ -146,7 +143,7 @@ def histograms(columns: dict[Any, dict[str, Any]], path: str) -> None:
             title, bars = shown(name, 40), [(shown(label, 24), rows) for label, rows in column["labels"].items()][:15]
         else:
             title = f"{shown(name, 30)}: length in {column['lengths']['unit']}"
-            bars = [(span(low, high), rows) for low, high, rows in column["lengths"]["histogram"]]
+            bars = [(_bin_name(low, high), rows) for low, high, rows in column["lengths"]["histogram"]]
         axes = figure.add_subplot(down, across, number)
         axes.bar_label(axes.barh(range(len(bars)), [rows for _, rows in bars]), fmt="{:,.0f}", padding=2, fontsize=8)
         axes.set_yticks(range(len(bars)), [label for label, _ in bars], **AS_TEXT)
@@ -158,23 +155,18 @@ def histograms(columns: dict[Any, dict[str, Any]], path: str) -> None:
     figure.savefig(path)
 
 
-def image_grid(dataset: Dataset, column: Name, label: Name | None, path: str) -> None:
+def _plot_images(dataset: Dataset, column: Name, label: Name | None, path: str) -> None:
     """A grid of images from all over the dataset."""
     from feedline.image import Decode, Pipeline, show
 
     decoded = dataset.map(Pipeline(str(column), Decode()))
     with DataLoader(decoded, 1, True, collate_fn=list, on_error="skip", shard=False, num_workers=0) as loader:
-        rows = [row for (row,) in islice(loader, IMAGES)]
+        rows = [row for (row,) in islice(loader, SHOWN_IMAGES)]
     captions = None
     if label is not None:
         classes = dataset.classes.get(label)
         captions = [shown(classes[row[label]] if classes else row[label], 24) for row in rows]
     show([row[column] for row in rows], captions, path)
-
-
-BAR = 40
-SHOWN_LABELS = 10
-SEQUENCE = 8  # a median of fewer words is a name or a code, which nobody pads
 
 
 @command
@@ -192,7 +184,7 @@ def inspect(source: SourceOptions, batch_size: int, sample: int | None, picture:
     if sample is not None and sample < rows:
         dataset = dataset.select(np.linspace(0, rows - 1, sample).astype(np.int64))
     bad: list[DataError] = []
-    summaries = {name: Summary.of(column) for name, column in dataset._sample().data.items()}
+    summaries = {name: Summary(describe(column)) for name, column in dataset._sample().data.items()}
     for block in good_blocks(dataset, "inspecting", bad.append):
         for name, summary in summaries.items():
             summary.add(block[name])
@@ -210,21 +202,21 @@ def inspect(source: SourceOptions, batch_size: int, sample: int | None, picture:
         _show(report)
     if picture is not None:
         _draw(dataset, columns, picture)
-    if as_json:  # last, since an error is JSON too, and two would be none
+    if as_json:  # after the plot, whose error would otherwise be a second JSON document
         show_json(report)
 
 
 def _draw(dataset: Dataset, columns: dict[Any, dict[str, Any]], path: str) -> None:
     if images := image_columns(dataset):
         labels = [name for name, column in columns.items() if "labels" in column]
-        image_grid(dataset, images[0], "label" if "label" in columns else next(iter(labels), None), path)
+        _plot_images(dataset, images[0], "label" if "label" in columns else next(iter(labels), None), path)
     else:
-        histograms({name: column for name, column in columns.items() if _charted(column)}, path)
+        _plot_histograms({name: column for name, column in columns.items() if _charted(column)}, path)
 
 
 def _charted(column: dict[str, Any]) -> bool:
     lengths = column.get("lengths")
-    return "labels" in column or bool(lengths and (lengths["unit"] != "words" or lengths["median"] >= SEQUENCE))
+    return "labels" in column or bool(lengths and (lengths["unit"] != "words" or lengths["median"] >= SEQUENCE_WORDS))
 
 
 def _show(report: dict[str, Any]) -> None:
@@ -259,9 +251,9 @@ def _values(column: dict[str, Any]) -> str:
 
 def _show_lengths(name: Any, lengths: dict[str, Any], batch_size: int) -> None:
     say(f"Lengths of {shown(name)}, in {lengths['unit']}")
-    bins = {span(low, high): rows for low, high, rows in lengths["histogram"]}
+    bins = {_bin_name(low, high): rows for low, high, rows in lengths["histogram"]}
     width, tallest = max(map(len, bins)), max(bins.values())
-    for span, rows in bins.items():
-        say(f"  {span:>{width}}  {'#' * -(-rows * BAR // tallest):<{BAR}}  {rows:,}")
+    for label, rows in bins.items():
+        say(f"  {label:>{width}}  {'#' * -(-rows * BAR_WIDTH // tallest):<{BAR_WIDTH}}  {rows:,}")
     shares = "{shuffled:.1%} shuffled, {bucketed:.1%} with bucket_by".format(**lengths["padding"])
     say(f"  Padding in batches of {batch_size}: {shares}")

@@ -14,13 +14,13 @@ from feedline.columns.block import Columns
 from feedline.columns.layout import Name
 from feedline.data import scanning
 from feedline.data.dataset import Dataset
-from feedline.data.request import Request
 from feedline.errors import DataError, printable
 from feedline.formats.folders.format import IMAGE_BYTES
 from feedline.formats.sources import chosen_format
 from feedline.storage.remote.address import Address, is_url
 
 NAMES = ("CSV", "JSONL", "Parquet", "Arrow", "Lines", "TFRecord", "Tar", "ImageFolder", "TextFolder", "Tokens")
+SAMPLED_ROWS = 32
 
 PARAMETERS = (
     click.argument("paths", metavar="PATH...", nargs=-1, required=True),
@@ -36,11 +36,11 @@ PARAMETERS = (
 
 @dataclass(frozen=True)
 class SourceOptions:
-    """`options` are those of the format that the user gave, or None if nothing about the format was given."""
+    """The files that a command line names, and their format."""
 
     paths: str | list[str]
     format: Any
-    options: dict[str, Any] | None
+    options: dict[str, Any] | None  # those that were given; None if the format itself was not given either
 
     @property
     def format_name(self) -> str:
@@ -92,20 +92,15 @@ def _source(paths: str | list[str], name: str | None, options: dict[str, Any]) -
         raise click.UsageError(printable(str(error))) from None
 
 
-SAMPLED = 32
-
-
 def good_blocks(dataset: Dataset, label: str, bad: Callable[[DataError], None]) -> Iterator[Columns]:
-    def work(request: Request) -> Columns:
-        return dataset._fetch(request).to_columns()
-
-    return scanning.scan(dataset, label, work, skip=bad)
+    """All the rows but the bad records, whose errors go to `bad`."""
+    return scanning.scan(dataset, label, lambda request: dataset._fetch(request).to_columns(), skip=bad)
 
 
 def image_columns(dataset: Dataset) -> list[Name]:
-    """Those in which most of the first rows begin as an image file does."""
+    """The columns in which most of the first rows begin as an image file does."""
     images: Counter[Name] = Counter()
-    rows = [row for block in good_blocks(dataset[:SAMPLED], "", lambda _: None) for row in block.to_rows()]
+    rows = [row for block in good_blocks(dataset[:SAMPLED_ROWS], "", lambda _: None) for row in block.to_rows()]
     for row in rows:
         images.update(name for name, value in row.items() if isinstance(value, bytes) and IMAGE_BYTES.match(value))
     return [name for name, count in images.items() if 2 * count > len(rows)]

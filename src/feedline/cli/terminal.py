@@ -48,7 +48,7 @@ def say(text: str = "") -> None:
 
 def show_json(value: Any) -> None:
     """In ASCII, so with every control character escaped."""
-    click.echo(json.dumps(_plain(value), allow_nan=False).replace("\x7f", "\\u007f"))
+    click.echo(json.dumps(_as_json(value), allow_nan=False).replace("\x7f", "\\u007f"))
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -75,19 +75,20 @@ def flag(option: str) -> str:
 
 
 def _message(problem: object) -> str:
+    """The text of an error or a warning, and the flags for any Python options that it names."""
     text = " ".join([str(problem), *getattr(problem, "__notes__", ())])
     flags = dict.fromkeys(map(flag, re.findall(rf"\b(format|{'|'.join(FORMAT_OPTIONS)})=", text)))
     return printable(text + (f" (On the command line: {', '.join(flags)}.)" if flags else ""))
 
 
-def _plain(value: Any) -> Any:
+def _as_json(value: Any) -> Any:
     """JSON has no NaN and no bytes: they become null and a description."""
     if isinstance(value, np.ndarray | np.generic):
-        return _plain(value.astype(str).tolist() if value.dtype.kind in "mM" else value.tolist())
+        return _as_json(value.astype(str).tolist() if value.dtype.kind in "mM" else value.tolist())
     if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): _as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [_as_json(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else str(value)
     if isinstance(value, bytes):

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -70,6 +71,19 @@ def from_arrow(array: pa.Array | pa.ChunkedArray, *, square: bool = True) -> Any
     if values is None:
         return array
     return with_values(array, to_arrow(values)) if array.null_count else Spans.packed(values, list_lengths(array))
+
+
+def from_arrow_shaped(array: pa.Array | pa.ChunkedArray, shape: Sequence[int | None]) -> Any:
+    """As `from_arrow`, but lists become dimensions only where `shape` gives their length, and they all have it."""
+    length, *inner = shape or (None,)
+    column = from_arrow(array, square=False)
+    if inner and None not in inner and isinstance(column, pa.Array):
+        with suppress(pa.ArrowInvalid):
+            items = column.flatten().cast(shaped_type(leaf_type(column.type), inner))
+            column = from_arrow(with_values(column, items), square=False)
+    if isinstance(column, Spans) and length and (column.lengths == length).all():
+        return column.values.reshape(len(column), length, *column.values.shape[1:])
+    return column
 
 
 def to_arrow(column: Any) -> pa.Array:

@@ -50,10 +50,10 @@ class TooLarge(Exception):
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """`content` goes into saved states, and is the same for a copy of the files. `exact` names their cache."""
+    """Two digests of some files and their format."""
 
-    content: str
-    exact: str
+    content: str  # the same for a copy of the files; it goes into a loader's state
+    exact: str  # also of their paths, times and the format's options; it names their cache
 
     @classmethod
     def of(cls, format: Format, files: Sequence[File]) -> "Fingerprint":
@@ -71,7 +71,7 @@ class Fingerprint:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Decoded(Dataset):
-    """`_rows` holds a stand-in for each bad record, which is never handed out."""
+    """Files that were decoded whole. `_rows` has a dummy row for each bad record, and fetching that raises."""
 
     _rows: Dataset
     _place: Callable[[int], Place]

@@ -13,7 +13,7 @@ from feedline.formats.jsonl.format import JSONL
 from feedline.formats.lines import Lines
 from feedline.formats.tar import Tar
 from feedline.formats.tfrecord.format import TFRecord
-from feedline.formats.tokens import Tokens, partner
+from feedline.formats.tokens import Tokens, paired_file
 from feedline.storage.compression import PlainBytes, is_record_header
 from feedline.storage.file import File, data_suffix
 
@@ -36,12 +36,12 @@ def detect(files: Sequence[File]) -> Format:
         raise DataError(
             f'the files are of different formats, such as {examples}. Choose with a glob like "data/*.csv".'
         )
-    # By a file that has rows, since the first of many shards may be empty.
+    # The content is that of the first file with rows, since the first of many shards may be empty.
     return (next(iter(named)) if named else _by_content(max(files[:64], key=lambda file: file.size > 32)))()
 
 
 def _by_content(file: File) -> type[Format]:
-    if partner(file):  # ".bin" alone says nothing, so it is no suffix of ours
+    if paired_file(file):  # ".bin" is too common a suffix to mean tokens, unless an ".idx" lies beside it
         return Tokens
     with PlainBytes(file) as source:
         head = source.read(_HEAD_BYTES)

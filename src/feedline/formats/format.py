@@ -11,9 +11,9 @@ from feedline.data.identity import spelled_fields
 from feedline.storage.compression import compression_of, is_utf8
 from feedline.storage.file import File
 
-STRIDE_BYTES = 1 << 21
+STRIDE_BYTES = 1 << 21  # a stream is read in chunks of about this size
 
-# A stream's types come from about this much, at most.
+# A stream's types come from its first rows, up to whichever of these limits is reached first.
 SAMPLE_BYTES = 1 << 22
 SAMPLE_ROWS = 20_000
 SAMPLE_FILES = 64
@@ -23,27 +23,27 @@ class FileReader(Protocol):
     """One open file of a stream."""
 
     def read(self, count: int) -> Any:
-        """A piece that has a `len` of one to `count` rows, or None at the end."""
+        """The next rows, from one to `count` of them, in any object that has a `len`. None at the end."""
 
     def state(self) -> list[int]:
-        """From which `Opener.open` continues with the next row."""
+        """The position in the file. Given this, `Opener.open` continues with the next row."""
 
     def close(self) -> None: ...
 
 
 class Opener(ABC):
-    """Opens the files of a stream, whose types it has fixed from their first rows. `stride` rows make a few MB."""
+    """Opens the files of a stream, whose types it has fixed from their first rows."""
 
-    stride: int
+    stride: int  # how many rows make about STRIDE_BYTES
     warnings: Sequence[str] = ()
-    quick = False  # reading neither waits nor unpacks, and so costs less than handing it to other threads
+    quick = False  # the files are local and not compressed, so reading them on other threads would not pay
 
     @abstractmethod
     def open(self, number: int, state: list[int] | None) -> FileReader: ...
 
     @abstractmethod
     def join(self, pieces: Sequence[tuple[int, Any]], first: int) -> Dataset:
-        """The rows of these pieces, each with its file's number. `first` rows of the stream came before them."""
+        """One chunk from what readers returned, each with its file's number. `first` rows came before the chunk."""
 
 
 class Format(ABC):
@@ -57,7 +57,7 @@ class Format(ABC):
 
     @property
     def _options(self) -> str:
-        """Differs whenever the rows might. A schema counts by its checked form, since a class's repr is only a name."""
+        """The options, for the name of a cache. A schema is listed by its fields, since a class's repr hides them."""
         first, later = spelled_fields(self)
         options = [*first.values(), *(option for option in later if not option.startswith("schema="))]
         return f"[{', '.join(options)}]"
@@ -74,7 +74,7 @@ class Format(ABC):
 
 
 def warn(messages: Sequence[str]) -> None:
-    """At the line of the user's code that led here."""
+    """Issue warnings that point at the user's line, however deep inside feedline this call is."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("feedline."):
         frame, level = frame.f_back, level + 1

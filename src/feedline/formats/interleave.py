@@ -1,4 +1,4 @@
-"""The order in which a stream takes rows from its files. It is defined in rows alone, and never changes."""
+"""The order in which a stream takes rows from its files. It depends only on row counts, and never changes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ MOST_OPEN = 16
 
 @dataclass(eq=False)
 class _Slot:
-    """A file whose turn has come. It is opened, at `start`, when rows are first asked of it."""
+    """One of the files that are being read. It is opened, at the state `start`, when its first rows are needed."""
 
     number: int
     start: list[int] | None = None
@@ -22,7 +22,7 @@ class _Slot:
 
 
 @dataclass(eq=False)
-class _Taken:
+class _Share:
     pieces: list[Any] = field(default_factory=list)
     rows: int = 0
     error: Exception | None = None
@@ -31,8 +31,8 @@ class _Taken:
 class Interleave:
     """A cursor over the files in `order`, `width` of them at a time.
 
-    Each `read` asks equal shares of the open files, and the remainder of the first few, which then go to the back. A
-    file that falls short gives its place to the next, and what is lacking is shared out again.
+    Each `read` takes an equal share from every open file. If the count does not divide, the first few give one row
+    more and move to the back. A file that ends is replaced by the next, and the rows it lacked are shared out again.
     """
 
     def __init__(self, opener: Opener, order: Sequence[int], width: int, threads: int, state: Any | None) -> None:
@@ -85,14 +85,14 @@ class Interleave:
                 slot.reader.close()
                 slot.reader = None
 
-    def _take(self, slot: _Slot, count: int) -> _Taken:
-        share = _Taken()
+    def _take(self, slot: _Slot, count: int) -> _Share:
+        share = _Share()
         try:
             slot.reader = slot.reader or self._opener.open(slot.number, slot.start)
             while share.rows < count and (piece := slot.reader.read(count - share.rows)) is not None:
                 share.pieces.append(piece)
                 share.rows += len(piece)
-        except Exception as error:  # the rows before it come first
+        except Exception as error:  # raised once the rows before it have been returned
             share.error = error
         return share
 

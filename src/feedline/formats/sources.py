@@ -91,7 +91,7 @@ class FileStream(Stream):
         try:
             files = [file.refreshed() for file in sampled(self._files)]
             return all(map((self._format or detect(files))._seeks, files))
-        except (DataError, OSError):  # it comes again, to the pass that reads that file
+        except (DataError, OSError):  # the pass that reads that file will raise it
             return False
 
     def _open(self, run: Run, state: Any | None) -> Cursor:
@@ -113,7 +113,7 @@ class FileStream(Stream):
         return quoted(self._files[0].name, 200) + more
 
     def _current(self) -> list[File]:
-        """A stream is a value: each pass reads the files as they are then."""
+        """The files as they are now: they may be rewritten between two passes, though not during one."""
         return [file.refreshed() for file in self._files]
 
 

@@ -32,7 +32,7 @@ MEGATRON = b"MMIDIDX\0\0"
 NUMPY = b"\x93NUMPY"
 
 _HEADER = struct.Struct("<9sQBQQ")
-_CODES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2"}  # forks disagree on the others
+_CODES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2"}  # Megatron's forks disagree on the other codes
 _LLM_C = struct.Struct("<iii1012x")  # a magic number, a version and the count of tokens
 _LLM_C_TYPES = {(20240520, 1): "<u2", (20240801, 7): "<u4"}
 
@@ -45,8 +45,8 @@ class TokenLayout(NamedTuple):
     offsets: Array
 
 
-def megatron(index: Array, name: str, size: int) -> TokenLayout:
-    """From the bytes of the index called `name`, whose tokens take `size` bytes."""
+def _megatron_layout(index: Array, name: str, size: int) -> TokenLayout:
+    """`index` holds the bytes of the .idx file called `name`, and `size` is that of its .bin."""
     if bytes(index[: len(MEGATRON)]) != MEGATRON:
         raise DataError(
             "this is no index of Megatron's mmap format, which begins with MMIDIDX. Preprocess the data again with "
@@ -81,15 +81,15 @@ def megatron(index: Array, name: str, size: int) -> TokenLayout:
             "short, or they are not a pair. Fetch both again.",
             path=name,
         )
-    # Some writers never end a document: each sequence after the last that was ended is then one.
+    # Some writers do not mark where documents end. Each sequence after the last mark is then a document.
     rest = offsets[int(firsts[-1]) + 1 :] if documents else offsets
     return TokenLayout(dtype, 0, np.concatenate([offsets[firsts], rest]))
 
 
-def flat(data: Array, name: str, dtype: np.dtype[Any] | None) -> TokenLayout:
+def _flat_layout(data: Array, name: str, dtype: np.dtype[Any] | None) -> TokenLayout:
     """One document, or one for each row of a NumPy matrix. `dtype` is for a file that has no header."""
     if bytes(data[: len(NUMPY)]) == NUMPY:
-        return _numpy(data, name)
+        return _numpy_layout(data, name)
     start, count = 0, None
     if len(data) >= _LLM_C.size:
         magic, version, listed = _LLM_C.unpack(bytes(data[: _LLM_C.size]))
@@ -109,11 +109,11 @@ def flat(data: Array, name: str, dtype: np.dtype[Any] | None) -> TokenLayout:
     return TokenLayout(dtype, start, np.array([0, found], np.int64))
 
 
-def _numpy(data: Array, name: str) -> TokenLayout:
+def _numpy_layout(data: Array, name: str) -> TokenLayout:
     head = io.BytesIO(bytes(data[: 1 << 14]))
     try:
-        early = np.lib.format.read_magic(head) == (1, 0)
-        read = np.lib.format.read_array_header_1_0 if early else np.lib.format.read_array_header_2_0
+        version_1 = np.lib.format.read_magic(head) == (1, 0)
+        read = np.lib.format.read_array_header_1_0 if version_1 else np.lib.format.read_array_header_2_0
         shape, by_column, dtype = read(head)
     except Exception as error:  # NumPy lets the errors of Python's own parser through, of many types
         raise DataError(f"its NumPy header is damaged ({error}). Save the array again.", path=name) from None
@@ -137,12 +137,12 @@ class TokenFile(Dataset):
     def __init__(self, data: File, index: File | None, dtype: np.dtype[Any] | None) -> None:
         data, index = data.local(), index and index.local()
         self._data, self._index, self._dtype = data, index, dtype
-        self._mapped = _plain(data)
+        self._mapped = _unpacked(data)
         raw = _mapping(self._mapped)
         if index is None:
-            layout = flat(raw, data.name, dtype)
+            layout = _flat_layout(raw, data.name, dtype)
         else:
-            layout = megatron(_mapping(_plain(index)), index.name, len(raw))
+            layout = _megatron_layout(_mapping(_unpacked(index)), index.name, len(raw))
         if dtype is not None and dtype != layout.dtype:
             raise DataError(
                 f"it says that its tokens are {layout.dtype}, not {dtype}. Leave dtype out; cast or Pad(dtype=...) "
@@ -187,8 +187,8 @@ def _mapping(file: File) -> Array:
         return np.frombuffer(mapped.read_buffer(), np.uint8)
 
 
-def _plain(file: File) -> File:
-    """A compressed file is unpacked into the cache. Only the suffix tells: tokens may begin with any bytes."""
+def _unpacked(file: File) -> File:
+    """A compressed file is unpacked into the cache. Only its suffix counts, since tokens may begin with any bytes."""
     if not named_compression(file.name):
         return file
 
@@ -202,7 +202,7 @@ def _plain(file: File) -> File:
 
 
 _PAIRED = re.compile(rf"\.(bin|idx)(?=({COMPRESSION})?$)", re.IGNORECASE)
-_OTHER = {"bin": ".idx", "idx": ".bin", "BIN": ".IDX", "IDX": ".BIN"}
+_PAIRED_SUFFIX = {"bin": ".idx", "idx": ".bin", "BIN": ".IDX", "IDX": ".BIN"}
 
 
 @dataclass(frozen=True)
@@ -240,33 +240,33 @@ class Tokens(Format):
         return _TokenOpener(self._parts(files))
 
     def _parts(self, files: Sequence[File]) -> dict[int, TokenFile]:
-        """By the files' numbers. An index whose `.bin` is listed too has no part of its own."""
+        """A dataset for each file, by its place in `files`. A `.bin` and its `.idx` give only one."""
         dtype = None if self.dtype is None else np.dtype(self.dtype)
         listed = {file.name: file for file in files}
         parts = {}
         for number, file in enumerate(files):
-            twin = _other(file.name)
-            other = listed.get(twin) if twin != file.name else None
+            paired_name = _paired_name(file.name)
+            other = listed.get(paired_name) if paired_name != file.name else None
             if data_suffix(file.name) != ".idx":
-                parts[number] = TokenFile(file, other or partner(file), dtype)
+                parts[number] = TokenFile(file, other or paired_file(file), dtype)
             elif other is None:
-                if (data := partner(file)) is None:
+                if (data := paired_file(file)) is None:
                     raise DataError("this index has no .bin beside it. Put the two in one folder.", path=file.name)
                 parts[number] = TokenFile(data, file, dtype)
         return parts
 
 
-def partner(file: File) -> File | None:
+def paired_file(file: File) -> File | None:
     """The `.idx` beside a `.bin`, or the `.bin` beside an `.idx`."""
-    return file.sibling(_other)
+    return file.sibling(_paired_name)
 
 
-def _other(name: str) -> str:
-    return _PAIRED.sub(lambda found: _OTHER.get(found[1], found[0]), name)
+def _paired_name(name: str) -> str:
+    return _PAIRED.sub(lambda found: _PAIRED_SUFFIX.get(found[1], found[0]), name)
 
 
 class _TokenReader:
-    """A piece is a range of the file's documents."""
+    """Reads no bytes: it only hands out the indices of the file's documents."""
 
     def __init__(self, size: int, state: list[int] | None) -> None:
         self._size = size

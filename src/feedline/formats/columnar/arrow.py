@@ -55,7 +55,7 @@ class _IpcFile:
 
 
 class _IpcStream:
-    """A mark is the offset of a batch. With dictionaries, which earlier messages define, there is only mark 0."""
+    """A mark is a batch's offset. A file with dictionaries has only mark 0, since batches need the ones before."""
 
     def __init__(self, source: pa.NativeFile) -> None:
         self._source = source

@@ -17,15 +17,17 @@ BATCH_BYTES = 1 << 23
 
 
 class BatchFile(Protocol):
+    """An open Parquet or Arrow file. A mark is a number for a place where reading can start; the first is 0."""
+
     schema: pa.Schema
 
     def batches(self, names: list[str], mark: int) -> Iterator[tuple[int, pa.RecordBatch]]:
-        """The batches from `mark` on, each with the mark that it was read from. The file begins at mark 0."""
+        """The batches from `mark` on, each with the last mark at or before its start."""
 
 
 @dataclass(frozen=True)
 class BatchSlice:
-    """`first` is the index of its first row in the file."""
+    """Consecutive rows of a file, from the one with the index `first`."""
 
     batch: pa.RecordBatch
     first: int
@@ -35,7 +37,7 @@ class BatchSlice:
 
 
 class BatchReader:
-    """Its state is a mark, the rows read since that mark, and the rows read in all."""
+    """Reads a file in the types of `like`. Its state is a mark, the rows read since then, and those read in all."""
 
     def __init__(
         self,
@@ -76,7 +78,7 @@ class BatchReader:
                 if skipped < len(batch):
                     batch.validate(full=True)  # kernels trust its offsets
                 self._waiting = batch.slice(skipped)
-            # Another program's batch may be the whole file.
+            # Other programs may write the whole file as one batch, so take at most BATCH_BYTES of it.
             count = min(count, max(1, BATCH_BYTES * len(self._waiting) // max(1, self._waiting.nbytes)))
             batch, self._waiting = self._waiting.slice(0, count), self._waiting.slice(min(count, len(self._waiting)))
             arrays = [arrow.plain(batch.column(field.name)) for field in self.schema]
@@ -105,7 +107,7 @@ class BatchReader:
 
 
 def common_schema(first: pa.Schema, schema: pa.Schema, file: File) -> pa.Schema:
-    """In the order of `first`. A column of nothing but missing values takes its type from the other schema."""
+    """The schema that holds both, in the order of `first`. A column that is all missing takes the other's type."""
     if set(first.names) != set(schema.names):
         problem = (
             f"its columns are {quoted(schema.names, 300)}, but those of the first file are {quoted(first.names, 300)}. "

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from feedline.columns import arrow
 from feedline.columns.block import Columns, join
-from feedline.columns.ragged import Spans, owners_of
+from feedline.columns.ragged import owners_of
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.stored import Stored, is_whole, write_blocks
 from feedline.data.datasets.table import Table
@@ -44,26 +44,15 @@ def list_shapes(batches: Iterable[pa.RecordBatch]) -> Shapes:
                     lengths[name][depth].update((int(found.min()), int(found.max())) if len(found) else ())
         if lengths and all(len(seen) > 1 for depths in lengths.values() for seen in depths.values()):
             break
-    return {name: tuple(_only(seen) for seen in depths.values()) for name, depths in lengths.items()}
+    return {name: tuple(_fixed_length(seen) for seen in depths.values()) for name, depths in lengths.items()}
 
 
 def as_columns(batch: pa.RecordBatch | pa.Table, shapes: Shapes) -> Columns:
-    """A stream's shapes come from its first rows, so a batch may not have them."""
-    block = Columns({}, len(batch))
-    for name, array in zip(batch.schema.names, batch.columns, strict=True):
-        length, *inner = shapes.get(name, (None,))
-        column = arrow.from_arrow(array, square=False)
-        if inner and None not in inner and isinstance(column, pa.Array):
-            with suppress(pa.ArrowInvalid):
-                items = column.flatten().cast(arrow.shaped_type(arrow.leaf_type(column.type), inner))
-                column = arrow.from_arrow(arrow.with_values(column, items), square=False)
-        if isinstance(column, Spans) and length and (column.lengths == length).all():
-            column = column.values.reshape(len(column), length, *column.values.shape[1:])
-        block.data[name] = column
-    return block
+    columns = zip(batch.schema.names, batch.columns, strict=True)
+    return Columns({name: arrow.from_arrow_shaped(array, shapes.get(name, ())) for name, array in columns}, len(batch))
 
 
-def _only(lengths: set[int]) -> int | None:
+def _fixed_length(lengths: set[int]) -> int | None:
     return max(lengths) or None if len(lengths) == 1 else None
 
 
@@ -127,7 +116,7 @@ class ColumnarFormat(Format):
         if sum(file.size for file in files) <= decoded.SMALL_BYTES and not fingerprint.is_cached():
             with suppress(TooLarge):
                 counts: list[int] = []
-                batches = list(_small(self._batches(files, self._schema(files), counts)))
+                batches = list(_within_memory(self._batches(files, self._schema(files), counts)))
                 shapes = list_shapes(batches)
                 rows = Table(join([as_columns(batch, shapes) for batch in batches]).to_columns())
                 return Decoded(rows, partial(_place, FileOffsets.of(files, counts)), {}, fingerprint)
@@ -137,17 +126,15 @@ class ColumnarFormat(Format):
             folder, partial(self._build, files), lambda at: bool(read_notes(at / "index")) and is_whole(at / "rows")
         )
         notes: Any = read_notes(folder / "index")
-        return Decoded(
-            Stored(folder / "rows"), partial(_place, FileOffsets.of(files, notes["counts"])), {}, fingerprint
-        )
+        place = partial(_place, FileOffsets.of(files, notes["counts"]))
+        return Decoded(Stored(folder / "rows"), place, {}, fingerprint)
 
     def _build(self, files: Sequence[File], folder: Path) -> None:
         folder.mkdir()
         schema, counts = self._schema(files), list[int]()
         lists = pa.schema([field for field in schema if arrow.is_list(field.type)])
         shapes = list_shapes(type(self)(lists.names)._batches(files, lists, [])) if len(lists) else {}
-        blocks: Iterable[Columns] = (as_columns(batch, shapes) for batch in self._batches(files, schema, counts))
-        write_blocks(folder / "rows", blocks)
+        write_blocks(folder / "rows", (as_columns(batch, shapes) for batch in self._batches(files, schema, counts)))
         with (folder / "index").open("wb") as handle:
             IndexWriter(handle).finish({"counts": counts})
 
@@ -159,7 +146,7 @@ class ColumnarFormat(Format):
         return schema
 
     def _batches(self, files: Sequence[File], schema: pa.Schema, counts: list[int]) -> Iterator[pa.RecordBatch]:
-        """At least one. `counts` gets each file's number of rows."""
+        """All the files' batches, or an empty one. Each file's number of rows is appended to `counts`."""
         with progress(f"reading {files[0].name}", len(files) if len(files) > 1 else None) as advance:
             for file in files:
                 counts.append(0)
@@ -173,7 +160,7 @@ class ColumnarFormat(Format):
             yield pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)
 
 
-def _small(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def _within_memory(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     size = 0
     with closing(batches):  # type: ignore[type-var]
         for batch in batches:

@@ -31,7 +31,7 @@ class Parquet(ColumnarFormat):
 
 
 class _ParquetFile:
-    """A mark is a row group."""
+    """A mark is the number of a row group."""
 
     def __init__(self, source: pa.NativeFile) -> None:
         from pyarrow.parquet import ParquetFile
@@ -42,7 +42,7 @@ class _ParquetFile:
 
     def batches(self, names: list[str], mark: int) -> Iterator[tuple[int, pa.RecordBatch]]:
         for group in range(mark, self._file.num_row_groups):
-            facts = self._file.metadata.row_group(group)
-            rows = max(1, min(1 << 14, BATCH_BYTES // 4 * facts.num_rows // max(1, facts.total_byte_size)))
+            metadata = self._file.metadata.row_group(group)
+            rows = max(1, min(1 << 14, BATCH_BYTES // 4 * metadata.num_rows // max(1, metadata.total_byte_size)))
             for batch in self._file.iter_batches(rows, row_groups=[group], columns=names, use_threads=False):
                 yield group, batch

@@ -1,1 +1,1 @@
-"""Folders with a file a row, and a folder a class."""
+"""Formats in which each file is a row, and each folder is a class."""

@@ -31,13 +31,14 @@ from feedline.formats.records.text import strings
 
 Wanted = Callable[[str], bool]  # takes a file's path
 
-# Not all that begins with "_", since cameras name photos so.
+# A leading "_" does not hide a file here, since cameras give photos names such as _DSC0001.jpg.
 _HIDDEN = re.compile(r"\.|__MACOSX$|@eaDir$")
 _NAMES_AT_ONCE = 1 << 14
+_SAMPLE_BYTES = 4096
 
 
 class Folder(NamedTuple):
-    """`name` is for messages; `path` survives a change of working folder. Both end in a separator."""
+    """`name` is as the user gave it, for messages, and `path` is absolute. Both end in a separator."""
 
     name: str
     path: str
@@ -126,16 +127,18 @@ def _folder(name: str) -> Folder:
 
 
 def _sorted(names: Iterable[str], advance: Callable[[int], None]) -> pa.Array:
+    """Converted some at a time, since millions of Python strings would take several times the memory."""
     encoded = map(os.fsencode, names)
-    parts = [strings(np.empty(0, np.uint8), np.zeros(1, np.int64), binary=True)]
+    parts = [string_array([], binary=True)]
     while some := list(islice(encoded, _NAMES_AT_ONCE)):
-        offsets = offsets_of([len(name) for name in some])
-        parts.append(strings(np.frombuffer(b"".join(some), np.uint8), offsets, binary=True))
+        parts.append(string_array(some, binary=True))
         advance(len(some))
     return pa.concat_arrays(parts).sort()
 
 
-_SAMPLE_BYTES = 4096
+def string_array(values: Sequence[bytes], binary: bool = False) -> pa.Array:
+    offsets = offsets_of([len(value) for value in values])
+    return strings(np.frombuffer(b"".join(values), np.uint8), offsets, binary=binary)
 
 
 class FolderDataset(Dataset):
@@ -187,7 +190,7 @@ class FolderDataset(Dataset):
 def _contents(paths: list[str]) -> pa.Array:
     """Each file is read straight to its place in the column."""
     sizes: list[int] = []
-    with _unreadable(sizes.__len__):
+    with _unreadable(lambda: len(sizes)):
         for path in paths:
             sizes.append(os.stat(path).st_size)  # noqa: PTH116 (making a Path costs more than the call)
     offsets = offsets_of(sizes)
@@ -207,7 +210,7 @@ def _contents(paths: list[str]) -> pa.Array:
 
 @contextmanager
 def _unreadable(row: Callable[[], int]) -> Iterator[None]:
-    """Only a fault of the file itself makes a bad record: a failing disk must not be skipped."""
+    """Turn a missing or forbidden file into a bad record. Other errors, such as a failing disk's, pass through."""
     try:
         yield
     except (FileNotFoundError, PermissionError) as error:

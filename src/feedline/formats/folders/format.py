@@ -10,17 +10,15 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar
 
-import numpy as np
 import pyarrow as pa
 
 from feedline.columns.column import Column
-from feedline.columns.ragged import offsets_of
 from feedline.data.dataset import Dataset
 from feedline.data.identity import spelled
 from feedline.errors import DataError, blame, quoted
-from feedline.formats.folders.dataset import FolderDataset, list_classes, visible, walk
+from feedline.formats.folders.dataset import FolderDataset, list_classes, string_array, visible, walk
 from feedline.formats.format import warn
-from feedline.formats.records.text import NAME_THE_ENCODING, check_encoding, strings
+from feedline.formats.records.text import NAME_THE_ENCODING, check_encoding
 from feedline.storage.file import data_suffix
 from feedline.storage.paths import PathSpec, find_paths, items_of
 from feedline.storage.remote.address import Address, is_url
@@ -136,14 +134,14 @@ class TextFolder(FolderFormat):
         for row, raw in enumerate(contents.to_pylist()):
             try:
                 text = raw.decode(self.encoding)
-                near = raw[:12] if "\0" in text[:4] else None  # as UTF-16 has
+                near = raw[:12] if "\0" in text[:4] else None  # UTF-16 decodes as UTF-8, with NULs
             except UnicodeDecodeError as error:
                 near = raw[max(0, error.start - 12) : error.end + 12]
             if near is not None:
                 problem = f"expected {self.encoding} text, found the bytes {quoted(near, 100)}. {NAME_THE_ENCODING}"
                 raise blame(DataError(problem), row)
             texts.append(text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").encode())
-        return strings(np.frombuffer(b"".join(texts), np.uint8), offsets_of([len(text) for text in texts]))
+        return string_array(texts)
 
 
 def holds_images(source: PathSpec, others: Iterable[str], options: Mapping[str, Any]) -> bool:

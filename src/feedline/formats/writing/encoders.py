@@ -25,8 +25,11 @@ from feedline.formats.jsonl.format import JSONL
 from feedline.formats.records.parser import MOST_CELLS
 from feedline.formats.tfrecord.format import TFRecord
 
-# These may be packed a piece at a time, so that no shard holds a compressor of many MB. TensorFlow's two may not.
-_PIECEWISE: dict[str | None, Callable[[Any], Any]] = {
+Writable = TFRecord | JSONL | ColumnarFormat
+
+# With these, each block is compressed on its own, so that no shard keeps a compressor of many MB. gzip and zlib files
+# are one stream instead, which TensorFlow needs.
+_BLOCKWISE: dict[str | None, Callable[[Any], Any]] = {
     "zstd": lambda data: pa.compress(data, "zstd"),
     "bz2": bz2.compress,
     "xz": lzma.compress,
@@ -34,6 +37,8 @@ _PIECEWISE: dict[str | None, Callable[[Any], Any]] = {
 
 
 class OutputFile(io.RawIOBase):
+    """A shard. Writes wait in memory for `save`, which alone opens the file, so any number of shards can be begun."""
+
     def __init__(self, path: Path, compression: str | None) -> None:
         path.touch()
         self._path, self._compression = path, compression
@@ -47,26 +52,26 @@ class OutputFile(io.RawIOBase):
         self._waiting.append(data)
         return memoryview(data).nbytes
 
-    def spill(self, last: bool = False) -> None:
+    def save(self, last: bool = False) -> None:
         pieces, self._waiting = self._waiting, []
-        if self._compression in _PIECEWISE:
-            pieces = [_PIECEWISE[self._compression](b"".join(pieces))]
+        if self._compression in _BLOCKWISE:
+            pieces = [_BLOCKWISE[self._compression](b"".join(pieces))]
         elif self._compression:
             self._deflater = self._deflater or zlib.compressobj(wbits=31 if self._compression == "gzip" else 15)
             pieces = [self._deflater.compress(piece) for piece in pieces] + ([self._deflater.flush()] if last else [])
-        with self._path.open("r+b") as handle:  # "ab" would begin a file anew that somebody has deleted
+        with self._path.open("r+b") as handle:  # with "ab", a deleted file would be made again, without its start
             handle.seek(0, os.SEEK_END)
             handle.writelines(pieces)
             if last:
                 self._deflater = None
                 handle.flush()
-                os.fsync(handle.fileno())  # the bytes before the name, in case of a power cut
+                os.fsync(handle.fileno())  # before it is renamed, so that a power cut leaves no empty file
 
 
 class Encoder(ABC):
-    """One serves all the shards."""
+    """Writes blocks in one format. All the shards share one encoder."""
 
-    def see(self, block: Columns) -> None:  # noqa: B027
+    def prepare(self, block: Columns) -> None:  # noqa: B027
         """Called with each block before its rows are dealt to shards."""
 
     @abstractmethod
@@ -76,7 +81,7 @@ class Encoder(ABC):
         """Write what ends the file."""
 
     def close(self) -> None:  # noqa: B027
-        """Give up on the unfinished files."""
+        """Release what is held for files that were not finished."""
 
 
 class ExampleEncoder(Encoder):
@@ -87,7 +92,7 @@ class ExampleEncoder(Encoder):
         from feedline.formats.tfrecord.encoding import encode
 
         for first, part in _parts(block, MOST_CELLS // 16):
-            with shifted(first):
+            with counting_from(first):
                 output.write(encode(part, self._features))
 
 
@@ -95,11 +100,11 @@ class JsonEncoder(Encoder):
     def __init__(self, format: JSONL) -> None:
         if format.schema is not None or format.encoding != "utf-8":
             raise ValueError("write takes no schema or encoding: it writes the columns' own types, in UTF-8")
-        self._dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=_plain).encode
+        self._dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=_python_numbers).encode
 
     def add(self, block: Columns, output: OutputFile) -> None:
         for first, part in _parts(Columns(block.data, len(block)), MOST_CELLS // 256):
-            with shifted(first):
+            with counting_from(first):
                 output.write(b"".join(self._line(row, number) for number, row in enumerate(part.to_rows())))
 
     def _line(self, row: dict[Any, Any], number: int) -> bytes:
@@ -118,21 +123,21 @@ class JsonEncoder(Encoder):
 
 
 class BatchEncoder(Encoder):
-    """The first block fixes the types. With `varying`, its lists of one length say nothing of later ones."""
+    """Parquet or Arrow, in the first block's types. With `varying`, later lists may have other lengths than its."""
 
     def __init__(self, format: ColumnarFormat, varying: bool) -> None:
         self._parquet, self._varying = isinstance(format, Parquet), varying
         self._schema: pa.Schema | None = None
         self._writers: dict[OutputFile, Any] = {}
 
-    def see(self, block: Columns) -> None:
+    def prepare(self, block: Columns) -> None:
         if self._schema is None:
             types = {name: array.type for name, array in _arrays(block).items()}
             self._schema = pa.schema({str(name): _ragged(t) if self._varying else t for name, t in types.items()})
 
     def add(self, block: Columns, output: OutputFile) -> None:
         assert self._schema is not None
-        arrays = [_as(array, self._schema.field(str(name)).type, name) for name, array in _arrays(block).items()]
+        arrays = [_cast(array, self._schema.field(str(name)).type, name) for name, array in _arrays(block).items()]
         self._writer(output).write_batch(pa.RecordBatch.from_arrays(arrays, schema=self._schema))
 
     def finish(self, output: OutputFile) -> None:
@@ -153,9 +158,15 @@ class BatchEncoder(Encoder):
         return self._writers[output]
 
 
+def encoder_for(format: Writable, varying: bool) -> Encoder:
+    if isinstance(format, ColumnarFormat):
+        return BatchEncoder(format, varying)
+    return ExampleEncoder(format) if isinstance(format, TFRecord) else JsonEncoder(format)
+
+
 @contextmanager
-def shifted(first: int) -> Iterator[None]:
-    """For work on the rows from `first` on: an error's row then counts from the start."""
+def counting_from(first: int) -> Iterator[None]:
+    """Add `first` to the row of any error, for code that sees only the rows from `first` on."""
     try:
         yield
     except DataError as error:
@@ -174,7 +185,7 @@ def rows_of(block: Columns, start: int, stop: int) -> Columns:
     return Columns({name: column[start:stop] for name, column in block.data.items()}, stop - start)
 
 
-def _plain(value: Any) -> Any:
+def _python_numbers(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
         return value.tolist()
     raise TypeError
@@ -183,7 +194,7 @@ def _plain(value: Any) -> Any:
 def _without_nan(value: Any) -> Any:
     """NaN is how a missing float is held, and null is how JSON says so."""
     if isinstance(value, np.ndarray | np.generic):
-        value = _plain(value)
+        value = _python_numbers(value)
     if isinstance(value, dict):
         return {key: _without_nan(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -203,7 +214,8 @@ def _ragged(kind: pa.DataType) -> pa.DataType:
     return pa.large_list(kind.value_type) if pa.types.is_fixed_size_list(kind) else kind
 
 
-def _as(array: pa.Array, kind: pa.DataType, name: Any) -> pa.Array:
+def _cast(array: pa.Array, kind: pa.DataType, name: Any) -> pa.Array:
+    """To `kind`, the type of the first block, if that changes no value."""
     if array.type == kind:
         return array
     have, want = arrow.leaf_type(array.type), arrow.leaf_type(kind)

@@ -21,20 +21,10 @@ from feedline.data.request import Request
 from feedline.data.stream import Run, Stream
 from feedline.data.streams.sources import DatasetStream
 from feedline.errors import DataError, Place, at_row, blamed, quoted
-from feedline.formats.columnar.format import ColumnarFormat
 from feedline.formats.detect import BY_SUFFIX
 from feedline.formats.format import Format
-from feedline.formats.jsonl.format import JSONL
 from feedline.formats.tfrecord.format import TFRecord
-from feedline.formats.writing.encoders import (
-    BatchEncoder,
-    Encoder,
-    ExampleEncoder,
-    JsonEncoder,
-    OutputFile,
-    rows_of,
-    shifted,
-)
+from feedline.formats.writing.encoders import Encoder, OutputFile, Writable, counting_from, encoder_for, rows_of
 from feedline.storage.destination import Destination, destination_of
 from feedline.storage.file import SHARD, data_suffix, named_compression
 from feedline.storage.remote.address import checked_options
@@ -43,7 +33,7 @@ PIECE_BYTES = 1 << 22  # fetched at once
 BLOCK_BYTES = 1 << 25  # encoded at once, and so a row group of Parquet
 
 
-def blocks(rows: Dataset | Stream, advance: Callable[[int], None]) -> Generator[Columns, None, None]:
+def _blocks(rows: Dataset | Stream, advance: Callable[[int], None]) -> Generator[Columns, None, None]:
     waiting: list[Columns] = []
     names, size = None, 0
     with closing(_pieces(DatasetStream(rows) if isinstance(rows, Dataset) else rows)) as pieces:
@@ -63,7 +53,7 @@ def blocks(rows: Dataset | Stream, advance: Callable[[int], None]) -> Generator[
 
 
 def _pieces(rows: Stream) -> Generator[Columns, None, None]:
-    """They grow from one row, since a row may be an image."""
+    """The rows, about PIECE_BYTES at a time. The first piece is one row, since a row may be as large as an image."""
     count, most = 1, scanning.BLOCK if rows._traits.user_code else 16 * scanning.BLOCK
     with closing(rows._open(Run(batch_rows=scanning.BLOCK), None)) as cursor:
         while (chunk := cursor.read(count)) is not None:
@@ -91,28 +81,28 @@ def shard_names(destination: Destination, shards: int) -> list[str]:
     return names
 
 
-def deal(rows: Dataset | Stream, encoder: Encoder, outputs: list[OutputFile], name: str) -> None:
+def _write_shards(rows: Dataset | Stream, encoder: Encoder, outputs: list[OutputFile], name: str) -> None:
     total = len(rows) if isinstance(rows, Dataset) else None
     done = finished = 0
 
     def finish(stop: int) -> int:
         for output in outputs[finished:stop]:
             encoder.finish(output)
-            output.spill(last=True)
+            output.save(last=True)
         return max(finished, stop)
 
-    with progress(f"writing {name}", total) as advance, closing(blocks(rows, advance)) as source:
+    with progress(f"writing {name}", total) as advance, closing(_blocks(rows, advance)) as source:
         for block in source:
-            encoder.see(block)
-            for number, (start, stop) in enumerate(pairwise(_edges(done, len(block), total, len(outputs)))):
+            encoder.prepare(block)
+            for number, (start, stop) in enumerate(pairwise(_shard_edges(done, len(block), total, len(outputs)))):
                 if start < stop:
                     finished = finished if total is None else finish(number)
                     try:
-                        with shifted(done + start):
+                        with counting_from(done + start):
                             encoder.add(rows_of(block, start, stop), outputs[number])
                     except DataError as error:
-                        raise _pointed(error, rows) from None
-                    outputs[number].spill()
+                        raise _with_place(error, rows) from None
+                    outputs[number].save()
             done += len(block)
     if done < len(outputs):
         found = f"only {done:,} rows for {len(outputs):,} shards. Ask for fewer" if done else "no rows"
@@ -120,21 +110,18 @@ def deal(rows: Dataset | Stream, encoder: Encoder, outputs: list[OutputFile], na
     finish(len(outputs))
 
 
-def _edges(done: int, count: int, total: int | None, shards: int) -> list[int]:
-    """Where to cut the next `count` rows. With no total, each shard gets as many as if they were dealt one by one."""
+def _shard_edges(done: int, count: int, total: int | None, shards: int) -> list[int]:
+    """Where each shard's part of the next `count` rows begins. With no `total`, every shard gets an even share."""
     if total is not None:
         return [min(count, max(0, number * total // shards - done)) for number in range(shards + 1)]
     shares = (len(range(number, done + count, shards)) - len(range(number, done, shards)) for number in range(shards))
     return list(accumulate(shares, initial=0))
 
 
-def _pointed(error: DataError, rows: Dataset | Stream) -> DataError:
+def _with_place(error: DataError, rows: Dataset | Stream) -> DataError:
     if (index := blamed(error)) is None:
         return error
     return (rows._locate(index) if isinstance(rows, Dataset) else Place(None, "row", index)).mark(at_row(error, None))
-
-
-Writable = TFRecord | JSONL | ColumnarFormat
 
 
 def write(
@@ -169,13 +156,13 @@ def write(
     shown = destination.shown(destination.name)
     rows = source if isinstance(source, Stream) else as_dataset(source)
     format = _format(shown, format)
-    encoder = _encoder(format, varying=rows._traits.user_code)
+    encoder = encoder_for(format, varying=rows._traits.user_code)
     if columns := format.features if isinstance(format, TFRecord) else format.columns:
         rows = rows.keep(*columns)
     compression = _compression(shown, format)
     names = shard_names(destination, arguments.whole("shards", shards, least=1))
     with destination.staged(names) as folder, closing(encoder):
-        deal(rows, encoder, [OutputFile(folder / name, compression) for name in names], shown)
+        _write_shards(rows, encoder, [OutputFile(folder / name, compression) for name in names], shown)
     return [destination.shown(name) for name in names]
 
 
@@ -188,12 +175,6 @@ def _format(path: str, format: object) -> Writable:
     if not isinstance(format, Writable):
         raise TypeError(f"format must be TFRecord(), Parquet(), Arrow() or JSONL(), not {quoted(format)}")
     return format
-
-
-def _encoder(format: Writable, varying: bool) -> Encoder:
-    if isinstance(format, ColumnarFormat):
-        return BatchEncoder(format, varying)
-    return ExampleEncoder(format) if isinstance(format, TFRecord) else JsonEncoder(format)
 
 
 def _compression(path: str, format: Format) -> str | None:

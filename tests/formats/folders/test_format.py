@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.formats.folders import dataset as listing
+from feedline.formats.folders import dataset
 from tests.batches import plain, run_ranks
 
 PNG = b"\x89PNG\r\n\x1a\n"
@@ -113,7 +113,7 @@ def test_a_saved_cache_notices_an_edited_file(write, tmp_path):
 
 
 def test_names_are_never_all_python_strings(pets, monkeypatch):
-    monkeypatch.setattr(listing, "walk", lambda *_: (f"{number:08}.jpg" for number in range(60_000)))
+    monkeypatch.setattr(dataset, "walk", lambda *_: (f"{number:08}.jpg" for number in range(60_000)))
     fl.read(pets, fl.ImageFolder(["cat"]))  # its imports
     tracemalloc.start()
     ds = fl.read(pets, fl.ImageFolder())

@@ -11,7 +11,7 @@ import pyarrow.parquet
 import pytest
 
 import feedline as fl
-from feedline.formats.writing import write as blocks
+from feedline.formats.writing import write
 from tests.examples import listed, random_features, unframed, values_of
 
 SUFFIXES = ["tfrecord", "parquet", "arrow", "jsonl"]
@@ -19,8 +19,8 @@ SUFFIXES = ["tfrecord", "parquet", "arrow", "jsonl"]
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(blocks, "PIECE_BYTES", 100)
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", 300)
+    monkeypatch.setattr(write, "PIECE_BYTES", 100)
+    monkeypatch.setattr(write, "BLOCK_BYTES", 300)
 
 
 def as_lists(rows):
@@ -223,8 +223,8 @@ def test_no_file_is_left_empty(tmp_path):
 
 @pytest.mark.parametrize("suffix", ["tfrecord", "parquet"])
 def test_memory_does_not_grow_with_the_rows(tmp_path, monkeypatch, suffix):
-    monkeypatch.setattr(blocks, "PIECE_BYTES", 100_000)
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", 300_000)
+    monkeypatch.setattr(write, "PIECE_BYTES", 100_000)
+    monkeypatch.setattr(write, "BLOCK_BYTES", 300_000)
     rng = np.random.default_rng(0)
 
     def peak(count):
