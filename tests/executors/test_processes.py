@@ -231,7 +231,7 @@ def test_a_dead_worker_is_an_error_that_names_the_signal_and_the_rows(how):
 
 
 def test_a_death_is_reported_though_an_earlier_batch_is_stuck(monkeypatch):
-    monkeypatch.setattr("feedline.executors.processes.pool.MOURNING", 0.1)
+    monkeypatch.setattr("feedline.executors.processes.pool.AFTER_DEATH_SECONDS", 0.1)
     rows = numbers(2).map(lambda row: os._exit(3) if row else time.sleep(3600))
     with pytest.raises(RuntimeError, match=r"status 3 while it had the rows \[1\]"):
         list(fl.DataLoader(rows, 1, num_workers=2))

@@ -7,15 +7,15 @@ from itertools import islice
 from typing import Generic, TypeVar
 
 from feedline.executors.executor import Pending
-from feedline.executors.threads import Job, Pool, finish, start
+from feedline.executors.threads import Job, Pool, join_thread, start_thread
 
 T = TypeVar("T")
 
-_drawing = threading.local()
+_this_thread = threading.local()
 
 
 def ahead(items: Iterable[T], depth: Callable[[], int]) -> Generator[T, None, None]:
-    """Keep `depth()` items drawn beyond the one in hand, in the calling thread."""
+    """Yield `items`, always having taken `depth()` further ones already. It uses no thread."""
     source = iter(items)
     waiting: deque[T] = deque()
     while True:
@@ -26,21 +26,21 @@ def ahead(items: Iterable[T], depth: Callable[[], int]) -> Generator[T, None, No
 
 
 def leave_if_stopped() -> None:
-    """For work that may go on for long without an item: end it, if it is that of a Background which was stopped."""
-    owner = getattr(_drawing, "owner", None)
+    """End the calling thread's work if its `Background` was closed. For loops that may yield nothing for long."""
+    owner = getattr(_this_thread, "owner", None)
     if owner is not None and owner._stopped:
         raise GeneratorExit
 
 
 class Background(Generic[T]):
-    """Draws up to `depth()` items ahead on a thread of its own, which also closes `items` in the end."""
+    """Reads up to `depth()` items ahead on a thread of its own, which also closes `items` in the end."""
 
     def __init__(self, items: Generator[T, None, None], depth: Callable[[], int]) -> None:
         self._waiting: deque[T] = deque()
         self._changed = threading.Condition()
         self._stopped = self._ended = False
         self._error: BaseException | None = None
-        self._thread = start(lambda: self._draw(items, depth), "feedline-reader")
+        self._thread = start_thread(lambda: self._read(items, depth), "feedline-reader")
 
     def __iter__(self) -> Iterator[T]:
         return self
@@ -64,10 +64,10 @@ class Background(Generic[T]):
 
     def close(self) -> None:
         self.stop()
-        finish(self._thread)
+        join_thread(self._thread)
 
-    def _draw(self, items: Generator[T, None, None], depth: Callable[[], int]) -> None:
-        _drawing.owner = self
+    def _read(self, items: Generator[T, None, None], depth: Callable[[], int]) -> None:
+        _this_thread.owner = self
         try:
             try:
                 for item in items:
@@ -89,24 +89,24 @@ class Background(Generic[T]):
 
 
 class ResultThread(Generic[T]):
-    """Applies `finish` to each result, in order, on a thread. Close the executor first, which ends any wait."""
+    """Applies `convert` to each result, in order, on a thread. Close the executor first, since this waits for it."""
 
-    def __init__(self, finish: Callable[[T], T]) -> None:
-        self._finish = finish
+    def __init__(self, convert: Callable[[T], T]) -> None:
+        self._convert = convert
         self._pool = Pool(1)
         self.close = self._pool.close
 
     def after(self, pending: Pending[T]) -> Job[T]:
-        relayed: Job[T] = Job()
+        converted: Job[T] = Job()
 
-        def relay() -> None:
+        def convert() -> None:
             try:
-                value = self._finish(pending.result())
+                value = self._convert(pending.result())
             except Exception as error:
-                relayed.settle(None, error)
+                converted.set_result(None, error)
             else:
-                relayed.nbytes = pending.nbytes
-                relayed.settle(value, None)
+                converted.nbytes = pending.nbytes
+                converted.set_result(value, None)
 
-        self._pool.submit(relay)
-        return relayed
+        self._pool.submit(convert)
+        return converted

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-MOST = 8  # more threads only queue for the GIL and for memory
+MOST = 8  # more threads would only wait for the GIL and for memory
 CGROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
@@ -16,7 +16,7 @@ def default_threads() -> int:
     cores = min([cores, *_quotas()])
     if ranks := _variable("LOCAL_WORLD_SIZE"):
         cores //= ranks
-    elif tasks := _variable("SLURM_STEP_NUM_TASKS"):  # which may or may not have bound each task to its own cores
+    elif tasks := _variable("SLURM_STEP_NUM_TASKS"):  # Slurm may have bound each task to its own cores already
         ranks = math.ceil(tasks / (_variable("SLURM_STEP_NUM_NODES") or 1))
         cores = min(cores, (_variable("SLURM_CPUS_ON_NODE") or cores) // ranks)
     return max(1, min(MOST, cores))
@@ -28,7 +28,7 @@ def _variable(name: str) -> int:
 
 
 def _quotas() -> Iterator[int]:
-    """Of this process's control group and those above it, in whole cores. A container sees its own as the root."""
+    """The CPU quotas, in whole cores, of this process's cgroup and its parents. A container's is the root."""
     own = Path()
     with suppress(OSError):
         own = Path(MEMBERSHIP.read_text().partition("0::/")[2].strip())

@@ -13,7 +13,7 @@ KINDS = ("threads", "processes", "ray")
 
 
 class Pending(Protocol[T_co]):
-    nbytes: int  # what the result took on its way here, if it travelled
+    nbytes: int  # the size of the pickled result, if it came from another process
 
     def result(self) -> T_co:
         """Wait for the call, and give its value or raise its exception. Any thread may ask."""
@@ -22,8 +22,8 @@ class Pending(Protocol[T_co]):
 class Executor(Protocol):
     """Makes calls. The caller keeps them in order, and bounds how many are in flight."""
 
-    def submit(self, call: Callable[[], T], about: object = None) -> Pending[T]:
-        """`str(about)` names the call's rows, should its worker die."""
+    def submit(self, call: Callable[[], T], label: object = None) -> Pending[T]:
+        """`str(label)` names the call's rows in the error, should its worker die."""
 
     def close(self) -> None:
         """Drop the calls that are not done, and leave nothing running."""
@@ -38,7 +38,7 @@ class Workers:
 
     @classmethod
     def fitting(cls, count: int, user_code: bool) -> "Workers":
-        """Built-in work releases the GIL, and a user's Python does not."""
+        """Threads for built-in work, which releases the GIL, and processes for a user's Python, which does not."""
         return cls(count, "processes" if user_code else "threads")
 
     @property
@@ -47,7 +47,7 @@ class Workers:
         return self.count > 0 and self.kind != "threads"
 
     def start(self, resident: Sequence[object] = ()) -> Executor:
-        """A remote worker gets the `resident` objects once. In a call, each then travels as a number."""
+        """Remote workers get the `resident` objects once. Calls then refer to them by their place in that list."""
         if not self.remote:
             return Pool(self.count)
         if self.kind == "ray":

@@ -18,14 +18,14 @@ class WorkerTraceback(Exception):
     """The traceback of an exception in a worker, as text. It is the cause of that exception's copy."""
 
 
-def tensor(value: Any) -> Any:
-    """As an array, since torch's own pickle goes through `torch.save`."""
+def _reduce_tensor(value: Any) -> Any:
+    """Pickle a tensor as a NumPy array, since torch's own pickling goes through the slow `torch.save`."""
     torch = sys.modules["torch"]
     plain = value.is_cpu and value.layout == torch.strided and not (value.is_nested or value.is_quantized)
     if not plain or value.requires_grad or vars(value):
         return NotImplemented
     back = None
-    if not value.is_contiguous():  # channels_last, for one, has to stay so
+    if not value.is_contiguous():  # keep its memory layout, such as channels_last
         axes = sorted(range(value.ndim), key=value.stride, reverse=True)
         value, back = value.permute(axes).contiguous(), [axes.index(axis) for axis in range(value.ndim)]
     try:
@@ -43,29 +43,24 @@ def _tensor(array: Any, dtype: Any, axes: list[int] | None) -> Any:
     return value if axes is None else value.permute(axes)
 
 
-def exception(error: BaseException, codec: "Codec") -> Any:
-    """With its type, attributes and traceback, even if its `__init__` does not take its `args`."""
+def _reduce_exception(error: BaseException) -> Any:
+    """Pickle an exception with its type, attributes and traceback, even if its `__init__` does not take its `args`."""
     text = "".join(traceback.format_exception(error)).rstrip() if error.__traceback__ else None
 
     def sendable(value: object) -> object:
         try:
-            codec.dumps(value)
+            Codec(()).dumps(value)
         except Exception:
             return repr(value)
         return value
 
     state = {name: sendable(value) for name, value in vars(error).items() if value is not error}
-    return _exception, (type(error), tuple(map(sendable, _arguments(error))), state, text)
+    arguments = _builtin(type(error)).__reduce__(error)[1]  # not `args`, which lacks an OSError's file name
+    return _exception, (type(error), tuple(map(sendable, arguments)), state, text)
 
 
 def _builtin(kind: type[BaseException]) -> Any:
     return next(base for base in kind.__mro__ if base.__module__ == "builtins")
-
-
-def _arguments(error: BaseException) -> tuple[Any, ...]:
-    """An OSError keeps its file's name out of `args`."""
-    arguments: tuple[Any, ...] = _builtin(type(error)).__reduce__(error)[1]
-    return arguments
 
 
 def _exception(kind: Any, arguments: tuple[Any, ...], state: dict[str, Any], text: str | None) -> BaseException:
@@ -79,8 +74,8 @@ def _exception(kind: Any, arguments: tuple[Any, ...], state: dict[str, Any], tex
     return error
 
 
-def known_class(kind: type) -> Any:
-    """A class from a function or a notebook, as a way to find the other side's own: a copy would fail `isinstance`."""
+def _reduce_class(kind: type) -> Any:
+    """Pickle a local or a notebook's class as a look-up in the other process, where a copy would fail `isinstance`."""
     if kind.__module__ == "builtins" or (
         kind.__module__ not in MAIN and _named(kind.__module__, kind.__qualname__) is kind
     ):
@@ -95,25 +90,25 @@ def _named(module: str, name: str) -> Any:
 def _class(base: type, module: str, name: str, address: int) -> type:
     modules = MAIN if module in MAIN else (module,)
     short = name.rpartition(".")[2]  # cloudpickle's copy of a local class has lost the rest
-    heirs: list[type] = type.__subclasses__(base)
-    found = [kind for kind in heirs if kind.__name__ == short and kind.__module__ in modules]
+    subclasses: list[type] = type.__subclasses__(base)
+    found = [kind for kind in subclasses if kind.__name__ == short and kind.__module__ in modules]
     if not found:
         raise pickle.UnpicklingError(
             f"the class {name} exists in only one process, so its objects cannot travel between a worker and the "
             "main process. Define it before the loader starts."
         )
-    # A fork keeps addresses. Failing that, the class that has the name now, or the newest.
+    # After a fork the class has the same address. Otherwise take the one that the name refers to, or the newest.
     named = _named(module, name)
     return max(reversed(found), key=lambda kind: (id(kind) == address, kind is named))
 
 
-APART = 1 << 16  # an array of this many bytes stays out of the pickle, which saves two copies
+OUT_OF_BAND_BYTES = 1 << 16  # an array of this many bytes stays out of the pickle, which saves two copies
 
 
 class Codec:
-    """Pickles in which each `resident` object is only a number. Both sides hold the same list.
+    """Pickles each `resident` object as its index in that list, of which both processes hold a copy.
 
-    With `by_value`, a lambda or a notebook's class travels whole. Otherwise the other side must have it already.
+    With `by_value`, the code of a lambda or a notebook's class is sent. Otherwise the other process must have it.
     """
 
     def __init__(self, resident: Sequence[object], by_value: bool = False) -> None:
@@ -130,19 +125,19 @@ class Codec:
 
         def is_small(buffer: pickle.PickleBuffer) -> bool:
             memory = buffer.raw()
-            if len(memory) >= APART:
+            if len(memory) >= OUT_OF_BAND_BYTES:
                 arrays.append(memory)
-            return len(memory) < APART
+            return len(memory) < OUT_OF_BAND_BYTES
 
         return [self._dump(value, is_small).getbuffer(), *arrays]
 
     def answer(self, value: object, error: Exception | None) -> list[memoryview]:
-        """The parts of a call's `(value, error)`; or, if that has no pickle, of the error that says so."""
+        """`parts` of a call's `(value, error)`. If that cannot be pickled, the pickling error is sent instead."""
         try:
             return self.parts((value, error))
-        except Exception as unfit:
-            unfit.add_note("Raised as a worker pickled its result. Return plain data, or use num_workers=0.")
-            return self.parts((None, unfit))
+        except Exception as unpicklable:
+            unpicklable.add_note("Raised as a worker pickled its result. Return plain data, or use num_workers=0.")
+            return self.parts((None, unpicklable))
 
     def loads(self, data: Any, *arrays: Any) -> Any:
         unpickler = _Unpickler(io.BytesIO(data), buffers=arrays)
@@ -158,17 +153,17 @@ class Codec:
 
 
 def _resident(place: int) -> object:
-    """Only a name in a pickle, which `_Unpickler` takes for its own list."""
+    """A placeholder in pickles: `_Unpickler` replaces it by a look-up in its list of resident objects."""
     raise pickle.UnpicklingError("only a Codec can read this pickle")
 
 
-def _reduced(value: Any, places: dict[int, int]) -> Any:
+def _reduce(value: Any, places: dict[int, int]) -> Any:
     if id(value) in places:
         return _resident, (places[id(value)],)
     if type(value) is getattr(sys.modules.get("torch"), "Tensor", None):
-        return tensor(value)
+        return _reduce_tensor(value)
     if isinstance(value, BaseException):
-        return exception(value, Codec(()))
+        return _reduce_exception(value)
     return NotImplemented
 
 
@@ -176,14 +171,14 @@ class _NamePickler(pickle.Pickler):
     places: dict[int, int]
 
     def reducer_override(self, value: Any) -> Any:
-        return known_class(value) if isinstance(value, type) else _reduced(value, self.places)
+        return _reduce_class(value) if isinstance(value, type) else _reduce(value, self.places)
 
 
 class _ValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
     places: dict[int, int]
 
     def reducer_override(self, value: Any) -> Any:
-        reduced = _reduced(value, self.places)
+        reduced = _reduce(value, self.places)
         return super().reducer_override(value) if reduced is NotImplemented else reduced
 
 

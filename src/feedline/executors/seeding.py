@@ -12,7 +12,7 @@ GLOBALS = ("random", "numpy", "torch")
 
 
 def seed_globals(*parts: int, which: Collection[str] = GLOBALS) -> None:
-    """All three are Mersenne Twisters, so each gets a seed of its own: one seed would give them the same bits."""
+    """Each generator gets a different seed: all three are Mersenne Twisters, and would else give the same bits."""
     if "random" in which:
         random.seed(derive(*parts, Purpose.GLOBALS, 0))
     if "numpy" in which:

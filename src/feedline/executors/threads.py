@@ -2,16 +2,17 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 T = TypeVar("T")
 
-PATIENCE = 5.0  # seconds to wait for a thread that is stuck in a user's code; being a daemon, it cannot block exit
+JOIN_SECONDS = 5.0  # how long to wait for a thread that is stuck in a user's code; as a daemon, it cannot block exit
 
 
 class Job(Generic[T]):
-    """A call that some thread will make. It is leaner than a Future, which costs as much as a small task."""
+    """A call that some thread will make. A `concurrent.futures.Future` would cost as much as a small task."""
 
     __slots__ = ("_call", "_done", "_error", "_value", "nbytes")
 
@@ -31,10 +32,11 @@ class Job(Generic[T]):
             self._error = error
         self._done.release()
 
-    def settle(self, value: Any, error: BaseException | None) -> None:
-        """In place of `run`, where the call was made elsewhere."""
+    def set_result(self, value: Any, error: BaseException | None) -> Self:
+        """Used instead of `run` when the call was made elsewhere, as in another process."""
         self._value, self._error = value, error
         self._done.release()
+        return self
 
     def wait(self, seconds: float) -> bool:
         done = self._done.acquire(timeout=seconds)
@@ -59,43 +61,41 @@ class Pool:
         self._jobs: SimpleQueue[Job[Any] | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
 
-    def submit(self, call: Callable[[], T], about: object = None) -> Job[T]:
+    def submit(self, call: Callable[[], T], label: object = None) -> Job[T]:
         job = Job(call)
         if not self.size:
             job.run()
             return job
         self._jobs.put(job)
         if len(self._threads) < self.size:
-            self._threads.append(start(lambda: _serve(self._jobs), "feedline-worker"))
+            self._threads.append(start_thread(lambda: _serve(self._jobs), "feedline-worker"))
         return job
 
     def close(self) -> None:
         """Drop the calls that have not begun, and wait for those that have."""
-        try:
+        with suppress(Empty):
             while True:
                 self._jobs.get_nowait()
-        except Empty:
-            pass
         threads, self._threads = self._threads, []
         for _ in threads:
             self._jobs.put(None)
         for thread in threads:
-            finish(thread)
+            join_thread(thread)
 
 
-def start(target: Callable[[], None], name: str) -> threading.Thread:
+def start_thread(target: Callable[[], None], name: str) -> threading.Thread:
     thread = threading.Thread(target=target, name=name, daemon=True)
     thread.start()
     return thread
 
 
-def finish(thread: threading.Thread) -> None:
+def join_thread(thread: threading.Thread) -> None:
     # The garbage collector may close a loader from one of that loader's own threads.
     if thread is not threading.current_thread():
-        thread.join(PATIENCE)
+        thread.join(JOIN_SECONDS)
 
 
 def _serve(jobs: SimpleQueue[Job[Any] | None]) -> None:
     while job := jobs.get():
         job.run()
-        del job  # so that its result dies with the user's last reference
+        del job  # so that its result is freed as soon as the user drops it

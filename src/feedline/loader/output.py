@@ -15,11 +15,11 @@ from feedline.columns.numbers import misfits
 from feedline.columns.ragged import Ragged, unchecked
 from feedline.errors import DataError, quoted
 
-Walk = Callable[[Any, Callable[[Any], Any]], Any]  # applies a function to each array of a batch
+Convert = Callable[[Any], Any]
 
 
 class PendingCopy(NamedTuple):
-    """A batch whose `tensors` are whole once `event` has happened."""
+    """A batch on its way to the GPU. Its `tensors` have arrived once `event` has happened."""
 
     batch: Any
     tensors: list[Any]
@@ -27,37 +27,34 @@ class PendingCopy(NamedTuple):
 
 
 class CudaCopier:
-    """A copy overlaps the model's kernels only if it is from pinned memory, and on a stream of its own."""
+    """Copies batches to a GPU from pinned memory, on a stream of its own, so that copies overlap the model's work."""
 
-    def __init__(self, torch: Any, device: Any, walk: Walk) -> None:
-        self._torch, self._cuda, self._walk = torch, torch.cuda, walk
-        # Settled here, since each thread has its own current device.
+    def __init__(self, torch: Any, device: Any) -> None:
+        self._torch, self._cuda, self._to_tensor = torch, torch.cuda, _to_torch(torch, None)
+        # The index is looked up here, since each thread has its own current device.
         self._device = device if device.index is not None else torch.device("cuda", self._cuda.current_device())
         self._stream = self._cuda.Stream(self._device)
 
     def send(self, batch: Any) -> PendingCopy:
-        """On any thread. torch's allocator reuses pinned memory only once the copy from it is done."""
+        """Start the copy, on any thread. torch's allocator reuses pinned memory only once the copy from it is done."""
         tensors = []
 
         def leaf(value: Any) -> Any:
-            if isinstance(value, self._torch.Tensor):
+            if isinstance(value := self._to_tensor(value), self._torch.Tensor):
                 value = (value.pin_memory() if value.is_cpu else value).to(self._device, non_blocking=True)
                 tensors.append(value)
             return value
 
         with self._cuda.device(self._device), self._cuda.stream(self._stream):
-            return PendingCopy(self._walk(batch, leaf), tensors, self._stream.record_event())
+            return PendingCopy(_walk(batch, leaf), tensors, self._stream.record_event())
 
     def receive(self, sent: PendingCopy) -> Any:
-        """In the loop's thread. The GPU waits for the copy, and the CPU does not."""
+        """Make the training loop's CUDA stream wait for the copy. The CPU does not wait."""
         stream = self._cuda.current_stream(self._device)
         stream.wait_event(sent.event)
         for tensor in sent.tensors:
             tensor.record_stream(stream)  # or the next copy could take its memory while kernels still read it
         return sent.batch
-
-
-Convert = Callable[[Any], Any]
 
 
 class OutputStages(NamedTuple):
@@ -75,13 +72,12 @@ def staged(output: str, device: Any) -> OutputStages:
     torch = importlib.import_module("torch")
     if (target := torch.device(device)).type != "cuda":
         return OutputStages(convert)
-    tensor = _to_torch(torch, None)
-    upload = CudaCopier(torch, target, lambda batch, send: _walk(batch, lambda value: send(tensor(value))))
-    return OutputStages(upload.receive, upload.send)
+    copier = CudaCopier(torch, target)
+    return OutputStages(copier.receive, copier.send)
 
 
 def converter(output: str, device: Any) -> Convert | None:
-    """What turns a batch of NumPy arrays into the output; None if nothing has to."""
+    """The function that turns a batch of NumPy arrays into the output; None for NumPy itself."""
     if arguments.one_of("output", output, "numpy", "torch", "jax") == "numpy":
         if device is not None:
             raise ValueError('NumPy arrays have no device. With device, give output="torch" or output="jax"')

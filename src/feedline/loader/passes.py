@@ -1,4 +1,4 @@
-"""Where a loader is, as passes over it begin, end, are abandoned, or are moved."""
+"""A loader's position, as passes over it begin, end, are abandoned, or are moved."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -11,17 +11,17 @@ from feedline.loader.stats import Stats
 
 
 class EpochTracker:
-    """`steps` is the length of a pass that runs on across epochs.
+    """Keeps the position from one pass to the next. `steps` is the length of a pass that runs on across epochs.
 
-    Where `keeps_feed()`, such a pass leaves its feed open for the next.
+    If `keep_open()`, such a pass leaves its Prefetcher running for the next one.
     """
 
-    def __init__(self, origin: Position, steps: int | None, keeps_feed: Callable[[], bool]) -> None:
+    def __init__(self, origin: Position, steps: int | None, keep_open: Callable[[], bool]) -> None:
         self.origin = origin  # where the current epoch's pass began, or will
-        self._steps, self._keeps_feed = steps, keeps_feed
-        self._left: Position | None = None  # where a pass was abandoned
-        self._feed: Prefetcher | None = None  # of the running pass, or kept from the last one
-        self._token: object | None = None  # of the running pass
+        self._steps, self._keep_open = steps, keep_open
+        self._abandoned: Position | None = None  # where a pass was abandoned
+        self._prefetcher: Prefetcher | None = None  # of the running pass, or kept from the last one
+        self._token: object | None = None  # identifies the running pass, so that an older iterator can tell it is over
         self._stats, self._began = Stats(), 0.0
 
     @property
@@ -30,12 +30,12 @@ class EpochTracker:
 
     @property
     def position(self) -> Position:
-        return self._feed.position if self.running and self._feed else self._left or self.origin
+        return self._prefetcher.position if self.running and self._prefetcher else self._abandoned or self.origin
 
     @property
     def resumption(self) -> Position:
-        """Where a copy of the loader goes on."""
-        return self._after(self.position) if self._whole else self.position
+        """The position to save: after a pass's last batch, that is the start of the next pass."""
+        return self._after(self.position) if self._complete else self.position
 
     @property
     def stats(self) -> Stats:
@@ -43,12 +43,12 @@ class EpochTracker:
             self._stats.elapsed = perf_counter() - self._began
         return self._stats
 
-    def run(self, open_feed: Callable[[Position], Prefetcher], sharded: Callable[[], bool]) -> Iterator[Any]:
+    def run(self, open_prefetcher: Callable[[Position], Prefetcher], sharded: Callable[[], bool]) -> Iterator[Any]:
         """One pass, which begins at its first `next`."""
-        feed = self._begin(open_feed, sharded())
+        prefetcher = self._begin(open_prefetcher, sharded())
         self._token = token = object()
         try:
-            for batch in feed.batches(self._steps, self._stats):
+            for batch in prefetcher.batches(self._steps, self._stats):
                 yield batch
                 if self._token is not token:
                     raise RuntimeError(
@@ -60,59 +60,59 @@ class EpochTracker:
                 self._end()
 
     def set_epoch(self, epoch: int, start: Callable[[int], Position]) -> None:
-        if self._whole and epoch == self.origin.epoch + 1:
-            self._end()  # trainers count batches and never ask for the end; with `steps`, go on from the very next row
+        if self._complete and epoch == self.origin.epoch + 1:
+            self._end()  # a trainer has taken len(loader) batches, and has not run the iterator to its end
         if epoch != self.origin.epoch:
             self.move(start(epoch))
-        elif self.running or self._left is not None:
+        elif self.running or self._abandoned is not None:
             self.move(self.origin)
 
     def move(self, position: Position) -> None:
         self.stop()
-        self.origin, self._left = position, None
+        self.origin, self._abandoned = position, None
 
     def stop(self) -> None:
         if self.running:
             self._end()
-        feed, self._feed = self._feed, None
-        if feed is not None:
-            feed.close()
+        prefetcher, self._prefetcher = self._prefetcher, None
+        if prefetcher is not None:
+            prefetcher.close()
 
     @property
-    def _whole(self) -> bool:
+    def _complete(self) -> bool:
         """Whether a pass is running, and has handed out its last batch."""
-        if not self.running or self._feed is None:
+        if not self.running or self._prefetcher is None:
             return False
-        return self._feed.at_end or (self._steps is not None and self._feed.step >= self._steps)
+        return self._prefetcher.at_end or (self._steps is not None and self._prefetcher.step >= self._steps)
 
     def _after(self, position: Position) -> Position:
         """The start of the next pass: with `steps`, at the very next row."""
         return position._replace(epoch=position.epoch + 1, step=0) if self._steps else Position(position.epoch + 1)
 
-    def _begin(self, open_feed: Callable[[Position], Prefetcher], sharded: bool) -> Prefetcher:
+    def _begin(self, open_prefetcher: Callable[[Position], Prefetcher], sharded: bool) -> Prefetcher:
         if self.running:
             self._end()
-        if self._left is not None:
+        if (left := self._abandoned) is not None:
             if sharded:
                 warnings.warn(
-                    f"the pass over epoch {self._left.epoch} stopped at step {self._left.step}, so this one is epoch "
-                    f"{self._left.epoch + 1}. If only some ranks did that, as with a peek at a batch, they now read "
+                    f"the pass over epoch {left.epoch} stopped at step {left.step}, so this one is epoch "
+                    f"{left.epoch + 1}. If only some ranks did that, as with a peek at a batch, they now read "
                     "different epochs. Call loader.set_epoch(epoch) on every rank before a pass.",
                     stacklevel=3,
                 )
-            self.origin, self._left = self._after(self._left), None
+            self.origin, self._abandoned = self._after(left), None
         self._stats, self._began = Stats(), perf_counter()
-        self._feed = self._feed or open_feed(self.origin)
-        self._feed.epoch, self._feed.step = self.origin.epoch, self.origin.step
-        return self._feed
+        self._prefetcher = self._prefetcher or open_prefetcher(self.origin)
+        self._prefetcher.epoch, self._prefetcher.step = self.origin.epoch, self.origin.step
+        return self._prefetcher
 
     def _end(self) -> None:
-        position, whole = self.position, self._whole
+        position, complete = self.position, self._complete
         self._token = None
         self._stats.elapsed = perf_counter() - self._began
-        if whole:
+        if complete:
             self.origin = self._after(position)
         else:
-            self._left = position
-        if not (whole and self._steps and self._keeps_feed()):
+            self._abandoned = position
+        if not (complete and self._steps and self._keep_open()):
             self.stop()

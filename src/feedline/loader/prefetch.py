@@ -1,4 +1,4 @@
-"""The running part of a loader: tasks in flight, and their batches on the way out."""
+"""The running part of a loader: it keeps tasks in flight, and hands out their batches."""
 
 import weakref
 from collections.abc import Callable, Generator, Iterator
@@ -28,7 +28,7 @@ from feedline.loader.task import BatchBuilder, Emptied, PlannedTask, Task, TaskR
 
 
 class TaskRunner:
-    """Remote workers get the source once, and seed their global generators from `key` and each batch's position.
+    """Submits tasks. Remote workers get the source once, and seed their global generators from `key`.
 
     Each batch goes through `ahead` in this process, and on a background thread unless there are no workers.
     """
@@ -36,8 +36,8 @@ class TaskRunner:
     def __init__(
         self, workers: Workers, source: Source, builder: BatchBuilder, key: int, ahead: Convert | None
     ) -> None:
-        self._finish = None if ahead is None else partial(_through, ahead)
-        self._relay = ResultThread(self._finish) if self._finish and workers.remote else None
+        self._convert = None if ahead is None else partial(_convert_batches, ahead)
+        self._result_thread = ResultThread(self._convert) if self._convert and workers.remote else None
         self._builder = builder
         self._key = key if workers.remote else None
         self._excerpts = workers.remote and isinstance(source, Stream)
@@ -55,22 +55,22 @@ class TaskRunner:
         if self._excerpts:
             indices = task.request.indices
             sent = replace(task, dataset=excerpt(task.dataset, indices), request=Request(np.arange(len(indices))))
-        call, finish = partial(self._builder.run, sent, self._key), self._finish
-        if self._relay is not None:
-            return self._relay.after(self._executor.submit(call, task))
-        return self._executor.submit(call if finish is None else lambda: finish(call()), task)
+        call, convert = partial(self._builder.run, sent, self._key), self._convert
+        if self._result_thread is not None:
+            return self._result_thread.after(self._executor.submit(call, task))
+        return self._executor.submit(call if convert is None else lambda: convert(call()), task)
 
     def close(self) -> None:
         self._executor.close()
-        if self._relay is not None:
-            self._relay.close()
+        if self._result_thread is not None:
+            self._result_thread.close()
 
 
-def _through(ahead: Convert, outcome: TaskResult) -> TaskResult:
+def _convert_batches(ahead: Convert, result: TaskResult) -> TaskResult:
     started = perf_counter()
-    outcome.batches = [batch if batch is Emptied else ahead(batch) for batch in outcome.batches]
-    outcome.clock["output"] = perf_counter() - started
-    return outcome
+    result.batches = [batch if batch is Emptied else ahead(batch) for batch in result.batches]
+    result.clock["output"] = perf_counter() - started
+    return result
 
 
 Tasks = Generator[PlannedTask, None, list[DataError]]
@@ -80,7 +80,7 @@ Tasks = Generator[PlannedTask, None, list[DataError]]
 class Delivery:
     """What happens to a batch in the calling thread."""
 
-    convert: Callable[[Any], Any] | None
+    convert: Convert | None
     report: Callable[[list[DataError]], None]  # takes the skipped records
     sharded: bool
 
@@ -95,7 +95,7 @@ class Prefetcher:
         self,
         start: Position,
         tasks: Tasks,
-        crew: TaskRunner,
+        runner: TaskRunner,
         sizer: TaskSizer,
         background: bool,
         delivery: Delivery,
@@ -106,20 +106,20 @@ class Prefetcher:
         self._sizer = sizer
         self._delivery = delivery
         self._planned: PlannedTask | None = None
-        self._outcome = TaskResult()
-        self._rest: Iterator[Any] = iter(())
+        self._result = TaskResult()
+        self._remaining: Iterator[Any] = iter(())
         self._taken = self._count = 0
 
-        # Nothing that a thread holds may lead back to this object, which could then never be collected.
+        # No thread may hold a reference to this object, or it would never be collected, and so never closed.
         stack = ExitStack()
-        stack.callback(crew.close)
-        jobs = _submitted(tasks, crew)
+        stack.callback(runner.close)
+        jobs = _submitted(tasks, runner)
         running = (
             Background(jobs, sizer.depth) if background else ahead(stack.enter_context(closing(jobs)), sizer.depth)
         )
         stack.callback(running.close)
         self._jobs: Iterator[tuple[PlannedTask, Pending[TaskResult]] | list[DataError]] = running
-        # Also at exit, while threads still run: one cut off inside compiled code could crash the process.
+        # This also runs at exit: a daemon thread that is cut off inside compiled code could crash the process.
         self.close = weakref.finalize(self, stack.close)
 
     @property
@@ -136,15 +136,15 @@ class Prefetcher:
         return self.exhausted or (planned is not None and planned.last and self._taken == len(planned.ends))
 
     def batches(self, until: int | None, stats: Stats) -> Iterator[Any]:
-        """To the end of the tasks, or to the step `until`."""
+        """The batches up to the step `until`, or to the end of the tasks."""
         convert = self._delivery.convert
         while until is None or self.step < until:
             if self._taken == self._count and not self._advance(stats):
                 return
-            skipped = self._outcome.skipped
-            for batch in self._rest if until is None else islice(self._rest, until - self.step):
+            skipped = self._result.skipped
+            for batch in self._remaining if until is None else islice(self._remaining, until - self.step):
                 if skipped or batch is Emptied:
-                    self._settle_skipped(batch)
+                    self._report_skipped(batch)
                 if convert is not None and batch is not Emptied:
                     started = perf_counter()
                     batch = convert(batch)
@@ -158,8 +158,8 @@ class Prefetcher:
                     yield batch
 
     def _advance(self, stats: Stats) -> bool:
-        if self._outcome.error is not None:
-            raise self._outcome.error
+        if self._result.error is not None:
+            raise self._result.error
         started = perf_counter()
         _, _, self._row, self._block = self.position
         item = next(self._jobs)
@@ -168,13 +168,13 @@ class Prefetcher:
             self.exhausted = True
             return False
         planned, job = item
-        outcome = job.result()
-        outcome.nbytes = max(outcome.nbytes, job.nbytes)
-        self._planned, self._outcome, self._taken = planned, outcome, 0
-        self._sizer.learn(outcome)
-        self._rest, self._count = _drained(outcome.batches), len(outcome.batches)
+        result = job.result()
+        result.nbytes = max(result.nbytes, job.nbytes)
+        self._planned, self._result, self._taken = planned, result, 0
+        self._sizer.learn(result)
+        self._remaining, self._count = _popped(result.batches), len(result.batches)
         self._delivery.report(planned.skipped)
-        for stage, seconds in (*outcome.clock.items(), ("stream", planned.seconds)):
+        for stage, seconds in (*result.clock.items(), ("stream", planned.seconds)):
             stats.add(stage, seconds)
         if stats.batches:
             stats.waited += perf_counter() - started
@@ -182,8 +182,8 @@ class Prefetcher:
             stats.start_up += perf_counter() - started
         return True
 
-    def _settle_skipped(self, batch: Any) -> None:
-        skipped = self._outcome.skipped.get(self._taken, [])
+    def _report_skipped(self, batch: Any) -> None:
+        skipped = self._result.skipped.get(self._taken, [])
         self._delivery.report(skipped)
         if batch is Emptied and self._delivery.sharded:
             raise DataError(
@@ -192,8 +192,8 @@ class Prefetcher:
             )
 
 
-def _drained(batches: LazyBatches | list[Any]) -> Iterator[Any]:
-    """A batch that has been handed out must die with the user's last reference."""
+def _popped(batches: LazyBatches | list[Any]) -> Iterator[Any]:
+    """Iterate without keeping the batches, so that each is freed as soon as the user drops it."""
     if isinstance(batches, LazyBatches):
         return iter(batches)
     batches.reverse()
@@ -201,7 +201,7 @@ def _drained(batches: LazyBatches | list[Any]) -> Iterator[Any]:
 
 
 def _submitted(
-    tasks: Tasks, crew: TaskRunner
+    tasks: Tasks, runner: TaskRunner
 ) -> Generator[tuple[PlannedTask, Pending[TaskResult]] | list[DataError], None, None]:
     """Each task with its job; and last, the skipped records that no task carried."""
     with closing(tasks):
@@ -211,4 +211,4 @@ def _submitted(
             except StopIteration as end:
                 yield end.value
                 return
-            yield planned, crew.submit(planned.task)
+            yield planned, runner.submit(planned.task)

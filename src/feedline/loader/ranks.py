@@ -31,16 +31,16 @@ def checked(shard: Any) -> Shard | str | None:
 def settled(shard: Shard | str | None) -> Shard:
     if isinstance(shard, Shard):
         return shard
-    rank, world, sign = _launched()
+    rank, world, found_in = _launched()
     if world > 1 and shard is None:
-        raise ValueError(f"this is one of {world} processes, says {sign}. Give DataLoader {CHOICES}.")
+        raise ValueError(f"this is one of {world} processes, says {found_in}. Give DataLoader {CHOICES}.")
     if rank is None and world > 1:
-        raise ValueError(f"{sign} is {world}, but RANK is not set. Start torch.distributed first, or give a shard.")
+        raise ValueError(f"{found_in} is {world}, but RANK is not set. Start torch.distributed first, or give a shard.")
     return _shard(rank or 0, world)
 
 
 def _launched() -> tuple[int | None, int, str]:
-    """Only frameworks that are imported already are asked, and none is started."""
+    """The rank, the world size, and where they were found. No framework is imported or started for this."""
     distributed, jax = sys.modules.get("torch.distributed"), sys.modules.get("jax")
     if distributed is not None and distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size(), "torch.distributed"

@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 
 from feedline.data.source import Traits
 
-WAITING = 0.05  # the share of a loop's time from which its waiting is worth advice
+WAITING = 0.05  # advice is given if the loop waits for at least this share of its time
 
 
 @dataclass
 class Stats:
-    """Seconds since a pass began. `stages` is work, summed over the threads that did it."""
+    """One pass's times, in seconds. `stages` has the time of each kind of work, summed over the threads."""
 
     batches: int = 0
     elapsed: float = 0.0

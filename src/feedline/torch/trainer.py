@@ -55,7 +55,7 @@ class HuggingFaceTrainerMixin(_Trainer):  # type: ignore[misc]
         saved = self.state.stateful_callbacks.pop(KEY, None)
         self._restored = saved is not None and not self.args.ignore_data_skip
         if self._restored:
-            # The Trainer divides its count of steps by these to find the epoch, and would disagree with the loader.
+            # The Trainer finds the epoch from its count of steps and these two. If they change, it finds a wrong one.
             if (pace := saved.pop("pace")) != self._pace():
                 raise StateError(
                     "this checkpoint had {} batches an epoch and {} an update, and now there are {} and {}. Resume "

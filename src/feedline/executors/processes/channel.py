@@ -1,7 +1,7 @@
-"""The way from a worker back to its parent: a pipe for what is small, and shared memory for what is large.
+"""How results reach the parent: through a pipe if they are small, and through shared memory if they are large.
 
-The memory is a file without a name, so that nothing can clash with it or be left of it, and on Linux it is no part of
-/dev/shm. It is written and read, never mapped: a lack of room is then an error to handle, and no bus error.
+The shared memory is an unnamed file, so it cannot clash or be left behind, and on Linux it does not count against
+/dev/shm. It is written and read, never mapped, so that a lack of room raises OSError instead of a bus error.
 """
 
 import os
@@ -20,12 +20,12 @@ SMALL = 1 << 16
 
 
 class Channel:
-    """One end. `file` is the descriptor of the shared memory, if there is any."""
+    """One end of the channel. `file` is the descriptor of the shared memory, if there is any."""
 
     def __init__(self, connection: Any, file: int | None) -> None:
         self.connection = connection
         self._file = file
-        self._lent = False  # the other end has not yet said that it has read the file
+        self._unread = False  # the other end has not yet said that it has read the file
 
     @classmethod
     def pair(cls, context: Any) -> tuple["Channel", "Channel"]:
@@ -46,7 +46,7 @@ class Channel:
             self.connection.send_bytes(part)
 
     def receive(self) -> list[Any]:
-        """The parts, each in this process's own memory: so a batch that is kept holds no other, and no descriptor."""
+        """Each part is copied to memory of its own, so a batch that the user keeps holds no other batch or file."""
         message = memoryview(self.connection.recv_bytes())
         if message[0] == ord("="):
             return [message[1:]]
@@ -70,16 +70,16 @@ class Channel:
     def _share(self, parts: list[memoryview]) -> bool:
         if self._file is None:
             return False
-        if self._lent:
+        if self._unread:
             self.connection.recv_bytes()
         try:
             self._copy(os.pwritev, parts)
         except OSError:
             os.ftruncate(self._file, 0)
-            self._lent = False
+            self._unread = False
         else:
-            self._lent = True
-        return self._lent
+            self._unread = True
+        return self._unread
 
     def _copy(self, move: Any, parts: list[memoryview]) -> None:
         offset = 0

@@ -15,10 +15,10 @@ from typing import Any, TypeVar
 from feedline.errors import WorkerError
 from feedline.executors.messages import Codec
 from feedline.executors.processes.channel import Channel
-from feedline.executors.processes.worker import GRACE, SpawnPayload, serve
-from feedline.executors.threads import Job, finish, start
+from feedline.executors.processes.worker import GRACE_SECONDS, SpawnPayload, serve
+from feedline.executors.threads import Job, join_thread, start_thread
 
-# A worker learns of its parent's end when its pipes close, so no forked process may keep the parent's ends open.
+# A worker notices its parent's death when its pipes close, so no forked process may keep the parent's ends open.
 _parents_ends: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
@@ -32,15 +32,14 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_close_parents_ends)
 
 
-class Child:
-    """`jobs` are those that it has been sent, and has not answered."""
+class WorkerProcess:
+    """The parent's handle on one process. `jobs` have been sent to it and not yet answered."""
 
     def __init__(self, context: Any, resident: Sequence[object] | SpawnPayload) -> None:
         self.jobs: deque[tuple[Job[Any], object]] = deque()
         self._lock = threading.RLock()
         self._error: WorkerError | None = None
-        self._parcel = resident if isinstance(resident, SpawnPayload) else None
-        self._forked = self._parcel is None
+        self._payload = resident if isinstance(resident, SpawnPayload) else None
         calls, self.calls = context.Pipe(duplex=False)
         lifeline, self._lifeline = context.Pipe(duplex=False)
         self.results, results = Channel.pair(context)
@@ -50,52 +49,52 @@ class Child:
         try:
             self.process.start()
         except BaseException:
-            self._hang_up()
+            self._close_pipes()
             self.calls.close()
             raise
         finally:
             for end in (calls, results, lifeline):
                 end.close()
 
-    def send_parcel(self) -> None:
-        parcel, self._parcel = self._parcel, None
-        if parcel is not None:
+    def send_payload(self) -> None:
+        if self._payload is not None:
             with suppress(OSError):
-                self.calls.send_bytes(parcel.data)
+                self.calls.send_bytes(self._payload.data)
+            self._payload.data = b""
 
-    def send(self, message: bytes, job: Job[Any], about: object) -> None:
+    def send(self, message: bytes, job: Job[Any], label: object) -> None:
         with self._lock:
             if self._error is not None:
-                job.settle(None, self._error)
+                job.set_result(None, self._error)
                 return
-            self.jobs.append((job, about))
+            self.jobs.append((job, label))
         with suppress(OSError):  # it has died, and its collector will say how
             self.calls.send_bytes(message)
 
-    def settle(self, value: object, error: BaseException | None, nbytes: int) -> None:
-        """The oldest job, unless all have failed."""
+    def answer(self, value: object, error: BaseException | None, nbytes: int) -> None:
+        """Give the oldest job its result. There is none if `fail` came first."""
         with self._lock:
             if self.jobs:
                 job, _ = self.jobs.popleft()
                 job.nbytes = nbytes
-                job.settle(value, error)
+                job.set_result(value, error)
 
     def fail(self, error: WorkerError) -> None:
         with self._lock:
             self._error = self._error or error
             while self.jobs:
-                self.jobs.popleft()[0].settle(None, error)
+                self.jobs.popleft()[0].set_result(None, error)
 
-    def bury(self) -> int | None:
-        """Wait for the end of a process that has hung up, free all that it held, and give its exit code."""
-        self.process.join(GRACE)
+    def reap(self) -> int | None:
+        """Wait for the process to end, or kill it. Close its pipes and shared memory, and return its exit code."""
+        self.process.join(GRACE_SECONDS)
         self.process.kill()
         self.process.join()
         code: int | None = self.process.exitcode
-        self._hang_up()
+        self._close_pipes()
         return code
 
-    def death(self, code: int | None) -> WorkerError:
+    def death_error(self, code: int | None) -> WorkerError:
         if code is not None and code < 0:
             how = "was killed by " + next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
         else:
@@ -104,20 +103,20 @@ class Child:
             when = f"while it had {self.jobs[0][1]}" if self.jobs else "between two tasks"
         if how.endswith("SIGKILL"):
             advice = "That mostly means that memory ran out: use fewer workers, or smaller batches."
-        elif code == 1 and not self._forked:
+        elif code == 1 and self._payload is not None:
             advice = 'Workers import the main script, so its work must stand under if __name__ == "__main__".'
         else:
             advice = "To debug it in this process, use num_workers=0."
         return WorkerError(f"worker process {self.process.pid} {how} {when}. {advice}")
 
-    def _hang_up(self) -> None:
+    def _close_pipes(self) -> None:
         self.results.close()
         self._lifeline.close()
 
 
 T = TypeVar("T")
 
-MOURNING = 2.0  # seconds for the other workers to finish the batches before a dead one's
+AFTER_DEATH_SECONDS = 2.0  # how long the other workers get to deliver the batches that precede a dead worker's
 
 
 class Processes:
@@ -131,31 +130,30 @@ class Processes:
         self._codec = Codec(resident, by_value=not forks)
         self._owner = os.getpid()
         self._closed = threading.Event()
-        self._workers: list[Child] = []
+        self._workers: list[WorkerProcess] = []
         self._collectors: list[threading.Thread] = []
         try:
             for _ in range(count):
-                self._workers.append(Child(context, resident if forks else SpawnPayload(resident)))
-            # Only after the last fork, which threads make less safe.
+                self._workers.append(WorkerProcess(context, resident if forks else SpawnPayload(resident)))
+            # Threads start only after the last fork, since forking a process that has threads is less safe.
             for worker in self._workers:
-                self._collectors.append(start(partial(self._collect, worker), "feedline-collector"))
-                worker.send_parcel()
+                self._collectors.append(start_thread(partial(self._collect, worker), "feedline-collector"))
+                worker.send_payload()
         except BaseException:
             self.close()
             raise
 
-    def submit(self, call: Callable[[], T], about: object = None, worker: int | None = None) -> Job[T]:
+    def submit(self, call: Callable[[], T], label: object = None, worker: int | None = None) -> Job[T]:
         """To the given worker, or to the least busy. Each makes its calls in order."""
         chosen = min(self._workers, key=lambda each: len(each.jobs)) if worker is None else self._workers[worker]
         job: Job[T] = Job()
         try:
             message = self._codec.dumps(call)
         except Exception as error:
-            error.add_note(f"Raised as {about} were pickled for a worker process. Use plain data, or num_workers=0.")
-            job.settle(None, error)
-            return job
+            error.add_note(f"Raised as {label} were pickled for a worker process. Use plain data, or num_workers=0.")
+            return job.set_result(None, error)
         try:
-            chosen.send(message, job, about)
+            chosen.send(message, job, label)
         except BaseException:
             self.close()  # Ctrl-C may have left half a message in the pipe
             raise
@@ -172,7 +170,7 @@ class Processes:
         try:
             for worker in self._workers:
                 worker.calls.close()
-            deadline = time.monotonic() + GRACE
+            deadline = time.monotonic() + GRACE_SECONDS
             for thread in self._collectors:
                 if thread is not threading.current_thread():
                     thread.join(max(0.0, deadline - time.monotonic()))
@@ -180,33 +178,32 @@ class Processes:
             for worker in self._workers:
                 worker.process.kill()
             for thread in self._collectors:
-                finish(thread)
+                join_thread(thread)
             for worker in self._workers[len(self._collectors) :]:
-                worker.bury()
+                worker.reap()
 
-    def _collect(self, worker: Child) -> None:
+    def _collect(self, worker: WorkerProcess) -> None:
         """Takes results as they come, so that neither the worker nor the training loop waits for the copy."""
         try:
             while True:
                 if worker.results.connection.poll(1.0):
-                    self._settle(worker, worker.results.receive())
+                    self._deliver(worker, worker.results.receive())
                 elif not worker.process.is_alive():  # a child of its own may hold the pipe open
                     break
         except (OSError, EOFError):
             pass
         finally:
-            code = worker.bury()
-            closed = self._closed.is_set()
-            error = WorkerError("the workers were closed") if closed else worker.death(code)
+            code = worker.reap()
+            error = WorkerError("the workers were closed") if self.closed else worker.death_error(code)
             worker.fail(error)
-        if not self._closed.wait(MOURNING):
+        if not self._closed.wait(AFTER_DEATH_SECONDS):
             for other in self._workers:
                 other.fail(error)
 
-    def _settle(self, worker: Child, parts: list[Any]) -> None:
+    def _deliver(self, worker: WorkerProcess, parts: list[Any]) -> None:
         try:
             value, error = self._codec.loads(*parts)
         except Exception as unreadable:
             unreadable.add_note("Raised as the result of a worker process was unpickled.")
             value, error = None, unreadable
-        worker.settle(value, error, sum(map(len, parts)))
+        worker.answer(value, error, sum(map(len, parts)))

@@ -1,4 +1,4 @@
-"""The life of a worker process."""
+"""What runs inside a worker process."""
 
 import gc
 import io
@@ -18,14 +18,14 @@ import cloudpickle
 
 from feedline.executors.messages import Codec
 from feedline.executors.processes.channel import Channel
-from feedline.executors.threads import start
+from feedline.executors.threads import start_thread
 
 
 class SpawnPayload:
-    """Among a process's arguments, it arrives as None, and leaves its pickle in `data`.
+    """The resident objects for a process that is not forked. Pickling it gives None, and fills `data`.
 
-    Locks and shared values can be pickled only while a process starts. But the pickle has to go by another way,
-    since `Process.start` hangs on a large one if the child dies before it has read it.
+    Locks and shared values can be pickled only while a process starts, so it is among that process's arguments. But
+    `data` is sent later, since `Process.start` hangs on a large argument if the child dies before it has read it.
     """
 
     def __init__(self, resident: Sequence[object]) -> None:
@@ -38,7 +38,7 @@ class SpawnPayload:
             _SpawnPickler(file, 5).dump(self._resident)
             self.data = file.getvalue()
         except Exception as error:
-            try:  # a script's function may use a global that has no pickle, and that the worker's import makes anew
+            try:  # by name, since a function may use an unpicklable global that importing the script creates again
                 self.data = bytes(ForkingPickler.dumps(self._resident))
             except Exception:
                 error.add_note(
@@ -52,7 +52,7 @@ class SpawnPayload:
 class _SpawnPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         reducer = ForkingPickler._extra_reducers.get(type(value))  # type: ignore[attr-defined]
-        # torch's would move every tensor to /dev/shm, which may be small.
+        # torch's reducer would move every tensor to /dev/shm, which may be small.
         if reducer is not None and not _is_private(value):
             return reducer(value)
         return super().reducer_override(value)
@@ -64,7 +64,7 @@ def _is_private(value: Any) -> bool:
     return is_shared is not None and not is_shared()
 
 
-GRACE = 0.5  # seconds in which a worker that is told to stop may finish its call
+GRACE_SECONDS = 0.5  # how long a worker that is told to stop has for finishing its call
 
 
 def serve(calls: Any, results: Channel, lifeline: Any, resident: Sequence[object] | None) -> None:
@@ -76,21 +76,21 @@ def serve(calls: Any, results: Channel, lifeline: Any, resident: Sequence[object
     gc.freeze()  # collecting what a fork inherited would copy its pages, and run the parent's finalisers
     inbox: SimpleQueue[bytes] = SimpleQueue()
     stopped = threading.Event()
-    start(lambda: _receive(calls, inbox, stopped), "feedline-inbox")
+    start_thread(lambda: _receive(calls, inbox, stopped), "feedline-inbox")
 
-    unfit = None
+    load_error = None
     if resident is None:
         try:
             resident = pickle.loads(inbox.get())
         except Exception as error:
             error.add_note("Raised as a worker process unpickled the dataset and your functions.")
-            unfit = error
+            load_error = error
     if (torch := sys.modules.get("torch")) is not None:
         torch.set_num_threads(1)  # OpenMP hangs after a fork, and the workers are the parallelism
     codec = Codec(resident or ())
     with suppress(OSError, EOFError):  # the parent has gone
         while not stopped.is_set() and (message := inbox.get()):
-            results.send(_answer(codec, message) if unfit is None else codec.answer(None, unfit))
+            results.send(_answer(codec, message) if load_error is None else codec.answer(None, load_error))
 
 
 def _answer(codec: Codec, message: bytes) -> list[memoryview]:
@@ -102,13 +102,13 @@ def _answer(codec: Codec, message: bytes) -> list[memoryview]:
 
 
 def _receive(calls: Any, inbox: SimpleQueue[bytes], stopped: threading.Event) -> None:
-    """Keeps the pipe empty, so that the parent never waits to send. Its end means that the parent is done, or dead."""
+    """Empty the pipe, so that the parent never waits to send. When it closes, the parent is done or dead: exit."""
     with suppress(OSError, EOFError):
         while True:
             inbox.put(calls.recv_bytes())
     stopped.set()
     inbox.put(b"")
-    time.sleep(GRACE)
+    time.sleep(GRACE_SECONDS)
     os._exit(0)
 
 

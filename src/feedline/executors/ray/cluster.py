@@ -25,25 +25,25 @@ except ImportError as error:
 _STOP_SECONDS = 30.0
 
 _lock = threading.RLock()
-_own: "_Local | None" = None
+_own: "_LocalCluster | None" = None
 
 
 def cores() -> int:
-    """Those of the cluster that `connect` would use."""
+    """The number of cores in the cluster that `connect` would use."""
     with _lock:
         if _own is not None or not _join_existing():
             return default_threads()
     return max(default_threads(), int(ray.cluster_resources().get("CPU", 0)))  # it may yet have to scale up
 
 
-def connect(user: object, count: int) -> None:
-    """A cluster of our own gets `count` cores, and lasts until every `user` is released, or this process ends."""
+def connect(holder: object, count: int) -> None:
+    """A cluster of our own gets `count` cores, and lasts until every `holder` is released, or this process ends."""
     global _own
     with _lock:
         if _own is not None and not _own.connected:
             _end_own()
         if _own is None and not _join_existing():
-            _own = _Local(count)
+            _own = _LocalCluster(count)
             try:
                 _own.connect()
             except BaseException:
@@ -51,12 +51,12 @@ def connect(user: object, count: int) -> None:
                 raise
             atexit.register(_end_own)
         if _own is not None:
-            _own.users[id(user)] = user
+            _own.holders[id(holder)] = holder
 
 
-def release(user: object) -> None:
+def release(holder: object) -> None:
     with _lock:
-        if _own is not None and _own.users.pop(id(user), None) is not None and not _own.users:
+        if _own is not None and _own.holders.pop(id(holder), None) is not None and not _own.holders:
             _end_own()
 
 
@@ -83,14 +83,14 @@ def _join(address: str) -> None:
         with head.confined() if address.startswith(("127.", "localhost:", "[::1]:")) else nullcontext():
             ray.init(address, logging_level=logging.ERROR)
     finally:
-        # Ray replaces it, but a trainer's may have to save a checkpoint.
+        # Ray replaces the SIGTERM handler, which a trainer may need in order to save a checkpoint.
         if on_sigterm is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_sigterm)
 
 
-class _Local:
+class _LocalCluster:
     def __init__(self, count: int) -> None:
-        self.users: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
+        self.holders: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
         self._owner = os.getpid()
         self._address: str | None = None
         # Short, since the paths of Ray's sockets begin with it, and macOS's own folder is too long for them.
@@ -107,7 +107,7 @@ class _Local:
 
     @property
     def connected(self) -> bool:
-        """The user may have called `ray.shutdown`, and then joined another cluster."""
+        """False also if the user has called `ray.shutdown` and joined another cluster."""
         return bool(ray.is_initialized() and ray.get_runtime_context().gcs_address == self._address)
 
     def connect(self) -> None:

@@ -1,4 +1,4 @@
-"""Calls as Ray tasks. Unlike an actor's calls, those go to any node, and run again on another if theirs is lost."""
+"""Calls as Ray tasks. Unlike an actor's calls, tasks go to any node, and are run again if their node is lost."""
 
 import io
 import os
@@ -16,7 +16,6 @@ import ray
 
 from feedline.columns import memory
 from feedline.errors import WorkerError
-from feedline.executors.executor import Pending
 from feedline.executors.messages import Codec
 from feedline.executors.ray import cluster
 from feedline.executors.threads import Job
@@ -30,6 +29,8 @@ _WAY_OUT = (
 
 
 class RayPayload(NamedTuple):
+    """The pickled resident objects, and the size and time of each file that they use."""
+
     data: bytes
     stamps: dict[str, Stamp]
 
@@ -49,7 +50,7 @@ class RayPayload(NamedTuple):
         return cls(file.getvalue(), {path: _stamp(path) for path in pickler.paths})
 
     def unpack(self, node: str) -> Sequence[object]:
-        """The files are checked first: a missing one would pass for deleted, or for bad records to skip."""
+        """Check the files first: one that this node lacks would be reported as deleted, or skipped as bad records."""
         for path, stamp in self.stamps.items():
             if stamp is not None and (found := _stamp(path)) != stamp:
                 problem = "cannot see" if found is None else "has a copy with another size or time in place of"
@@ -88,42 +89,40 @@ RETRIES = 5
 
 
 class RayExecutor:
-    """`user` keeps a local cluster of `count` cores alive, if one has to be started."""
+    """If there is no cluster, it starts a local one of `count` cores, which lasts until `holder` is released."""
 
-    def __init__(self, user: object, count: int, resident: Sequence[object]) -> None:
-        cargo = RayPayload.of(resident)
-        cluster.connect(user, count)
+    def __init__(self, holder: object, count: int, resident: Sequence[object]) -> None:
+        payload = RayPayload.of(resident)
+        cluster.connect(holder, count)
         self._owner = os.getpid()
         self._codec = Codec(resident, by_value=True)
         # In a list, or Ray would unpickle it for each task.
-        self._cargo = [ray.put(cargo)]
+        self._payload = [ray.put(payload)]
         self._running: set[Any] = set()
 
-    def submit(self, call: Callable[[], T], about: object = None) -> Pending[T]:
+    def submit(self, call: Callable[[], T], label: object = None) -> "RayJob[T] | Job[T]":
         try:
             message = self._codec.dumps(call)
         except Exception as error:
-            error.add_note(f"Raised as {about} were pickled for Ray. Use plain data, or num_workers=0.")
-            job: Job[T] = Job()
-            job.settle(None, error)
-            return job
-        reference = _remote_answer.remote(self._cargo, message)
+            error.add_note(f"Raised as {label} were pickled for Ray. Use plain data, or num_workers=0.")
+            return Job[T]().set_result(None, error)
+        reference = _remote_answer.remote(self._payload, message)
         self._running.add(reference)
-        return _Result(reference, self._running, self._codec, about)
+        return RayJob(reference, self._running, self._codec, label)
 
     def close(self) -> None:
-        running, self._cargo = list(self._running), []
+        running, self._payload = list(self._running), []
         self._running.clear()
         if os.getpid() == self._owner and ray.is_initialized():
             for reference in running:
                 ray.cancel(reference)
 
 
-class _Result(Generic[T]):
-    def __init__(self, reference: Any, running: set[Any], codec: Codec, about: object) -> None:
+class RayJob(Generic[T]):
+    def __init__(self, reference: Any, running: set[Any], codec: Codec, label: object) -> None:
         self.nbytes = 0
-        self._reference, self._running, self._codec, self._about = reference, running, codec, about
-        self._future = reference.future()  # which fetches it from its node before it is asked for
+        self._reference, self._running, self._codec, self._label = reference, running, codec, label
+        self._future = reference.future()  # this starts fetching the result from its node as soon as it is ready
 
     def result(self) -> T:
         value: T
@@ -142,7 +141,7 @@ class _Result(Generic[T]):
             data, *arrays = self._future.result()
         except ray.exceptions.RayError as error:
             raise WorkerError(
-                f"Ray could not finish {self._about} ({type(error).__name__}). Check that every node has the same "
+                f"Ray could not finish {self._label} ({type(error).__name__}). Check that every node has the same "
                 "packages and enough memory. To debug your functions in this process, use num_workers=0."
             ) from error
         del self._future, self._reference
@@ -157,11 +156,11 @@ def _writable(array: Any) -> Any:
     return copy
 
 
-def _answer(cargo: list[Any], message: bytes) -> list[Any]:
+def _answer(payload: list[Any], message: bytes) -> list[Any]:
     """In a worker: the pickle of `(value, error)`, then its large arrays."""
     codec, value, failure = Codec(()), None, None
     try:
-        codec = _unpacked(cargo[0])
+        codec = _unpacked(payload[0])
         value = codec.loads(message)()
     except Exception as error:
         failure = error
@@ -173,8 +172,8 @@ def _answer(cargo: list[Any], message: bytes) -> list[Any]:
 
 
 @lru_cache(2)  # a pass for training, and one for validation in the middle of it
-def _unpacked(cargo: Any) -> Codec:
-    return Codec(ray.get(cargo).unpack(_node()))
+def _unpacked(payload: Any) -> Codec:
+    return Codec(ray.get(payload).unpack(_node()))
 
 
 def _node() -> str:

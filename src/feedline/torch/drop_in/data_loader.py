@@ -4,6 +4,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sized
 from contextlib import suppress
+from functools import partial
 from typing import Any, Self, TypeVar
 
 import torch
@@ -13,14 +14,13 @@ from torch.utils.data._utils.pin_memory import pin_memory
 from feedline.errors import StateError
 from feedline.loader import state
 from feedline.loader.state import Position
-from feedline.torch.drop_in import order as generators
-from feedline.torch.drop_in.fetching import Fetching
-from feedline.torch.drop_in.order import Order
+from feedline.torch.drop_in.fetching import Fetcher
+from feedline.torch.drop_in.order import Order, own_generators, states, with_samplers
 from feedline.torch.drop_in.workers import Failed, RoundRobin, WorkerPool
 
 
-def pinner(loader: Any) -> Callable[[Any], Any] | None:
-    """What pins a batch for the calling thread's device, on any thread; None if there is nothing to pin for."""
+def _pin_function(loader: Any) -> Callable[[Any], Any] | None:
+    """A function for any thread, which pins a batch for the current device. None if nothing is to be pinned."""
     if not loader.pin_memory:
         return None
     backend: Any = next((each for each in (torch.cuda, torch.xpu) if each.is_available()), None)
@@ -30,30 +30,26 @@ def pinner(loader: Any) -> Callable[[Any], Any] | None:
     device = backend.current_device()
 
     def pin(batch: Any) -> Any:
-        with backend.device(device):  # a new thread's is the first, on which every rank would then take memory
+        with backend.device(device):  # a new thread starts on device 0, where every rank would then take memory
             return pin_memory(batch)  # type: ignore[no-untyped-call]
 
     return pin
 
 
-def inline(order: Order, make: Callable[[Any], Any], pin: Callable[[Any], Any] | None) -> Callable[[], tuple[Any, Any]]:
-    def fetch() -> tuple[Any, Any]:
-        item = order.next()
-        try:
-            batch = make(item)
-            return batch if pin is None else pin(batch), item
-        except Exception as error:
-            return Failed(error), item
-
-    return fetch
+def _fetch_inline(order: Order, make: Callable[[Any], Any], pin: Callable[[Any], Any] | None) -> tuple[Any, Any]:
+    item = order.next()
+    try:
+        return make(item) if pin is None else pin(make(item)), item
+    except Exception as error:
+        return Failed(error), item
 
 
-class Batches:
-    """The iterator. Its workers end when its pass does, unless they persist, or when it is dropped."""
+class BatchIterator:
+    """What `iter(loader)` gives. Its workers end when its pass does, unless they persist, or when it is dropped."""
 
-    def __init__(self, team: WorkerPool | None) -> None:
-        self._team = team
-        self._close: Callable[[], Any] = (lambda: None) if team is None else weakref.finalize(self, team.close)
+    def __init__(self, pool: WorkerPool | None) -> None:
+        self._pool = pool
+        self._close: Callable[[], Any] = (lambda: None) if pool is None else weakref.finalize(self, pool.close)
 
     def _serving(self, loader: Any, order: Order, fetch: Callable[[], tuple[Any, Any]]) -> Self:
         self._pass = _Pass(order, fetch, None if loader.persistent_workers else self._close, loader)
@@ -64,7 +60,7 @@ class Batches:
 
     def __next__(self) -> Any:
         running = self._pass
-        del self  # or a traceback that is kept, as a notebook keeps one, would keep the workers
+        del self  # a traceback that is kept, as in a notebook, must not keep this object and so its workers alive
         return running.next()
 
     def __len__(self) -> int:
@@ -72,31 +68,31 @@ class Batches:
 
 
 class _Pass:
-    """Counts the batches on their way out."""
+    """Hands out one pass's batches, and keeps the order's count of them."""
 
     def __init__(
         self, order: Order, fetch: Callable[[], tuple[Any, Any]], close: Callable[[], Any] | None, loader: Any
     ) -> None:
         self.order, self._fetch, self._close = order, fetch, close
-        self._taken = order.step  # with those that failed
-        self._promised: int | None = loader._IterableDataset_len_called
+        self._taken = order.step  # including batches that raised
+        self._length: int | None = loader._IterableDataset_len_called  # what `len` has given, if it was called
 
     def next(self) -> Any:
         order = self.order
         try:
             batch, indices = self._fetch()
         except StopIteration:
-            order.touched = order.ended = True
+            order.started = order.ended = True
             if self._close is not None:
                 self._close()
             raise
         self._taken += 1
         if type(batch) is Failed:
             raise batch.error
-        order.touched, order.step, order.last = True, self._taken, indices
-        if self._promised is not None and self._taken == self._promised + 1:
+        order.started, order.step, order.last = True, self._taken, indices
+        if self._length is not None and self._taken == self._length + 1:
             warnings.warn(
-                f"the IterableDataset gave its length as {self._promised}, but has yielded more batches than that. "
+                f"the IterableDataset gave its length as {self._length}, but has yielded more batches than that. "
                 "With workers, each must yield only its own share: see torch.utils.data.get_worker_info.",
                 stacklevel=3,
             )
@@ -133,27 +129,27 @@ class DataLoader(data.DataLoader[T_co]):
             raise ValueError("timeout needs workers: give num_workers, or leave timeout out")
         if self.num_workers and not self.prefetch_factor:
             raise ValueError("with workers, prefetch_factor must be at least 1")
-        fetching = Fetching(
+        fetcher = Fetcher(
             self.dataset, self.collate_fn, self.batch_sampler is not None, self.batch_size, self.drop_last
         )
-        batches: Batches | None = self._iterator
-        team = batches._team if batches is not None and batches._team and not batches._team.closed else None
+        batches: BatchIterator | None = self._iterator
+        pool = batches._pool if batches is not None and batches._pool and not batches._pool.closed else None
         restored = self._pending
         start = restored or (self._order.following() if self._order else Position())
-        if self.persistent_workers and team is None and restored is None:
+        if self.persistent_workers and pool is None and restored is None:
             start = start._replace(block={**(start.block or {}), "turn": 0})  # new workers get a new seed
-        self._order = order = Order(self, fetching, start, restoring=restored is not None)
+        self._order = order = Order(self, fetcher, start, restoring=restored is not None)
         self._restored = restored
-        pin = pinner(self)
+        pin = _pin_function(self)
         if not self.num_workers:
-            return Batches(None)._serving(self, order, inline(order, fetching.maker(), pin))
+            return BatchIterator(None)._serving(self, order, partial(_fetch_inline, order, fetcher.maker(), pin))
         self.check_worker_number_rationality()
-        if batches is None or team is None:
-            team = WorkerPool(self, fetching, pin)
-            batches = Batches(team)
+        if batches is None or pool is None:
+            pool = WorkerPool(self, fetcher, pin)
+            batches = BatchIterator(pool)
         if self.persistent_workers:
             self._iterator = batches
-        return batches._serving(self, order, RoundRobin(self, team, order, fetching.iterable).next)
+        return batches._serving(self, order, RoundRobin(self, pool, order, fetcher.iterable).next)
 
     def state_dict(self) -> dict[str, Any]:
         """The position in the latest pass, as JSON. It counts only batches that were handed out.
@@ -166,7 +162,7 @@ class DataLoader(data.DataLoader[T_co]):
         ([1, 0], 1)
         """
         position = self._pending or (self._order.position() if self._order else None)
-        fresh = Position(block={"generators": generators.states(generators.own_generators(self))})
+        fresh = Position(block={"generators": states(own_generators(self))})
         return state.dump(position or fresh, self._settings())
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -195,7 +191,7 @@ class DataLoader(data.DataLoader[T_co]):
 
     @property
     def _pending(self) -> Position | None:
-        return None if self._order and self._order.touched else self._restored
+        return None if self._order and self._order.started else self._restored
 
     @property
     def _is_data_pipe(self) -> bool:
@@ -208,11 +204,11 @@ class DataLoader(data.DataLoader[T_co]):
         settings: dict[str, Any] = {
             "source": "PyTorch IterableDataset" if iterable else "PyTorch Dataset",
             "the batch size": self.batch_size,
-            "the list of generators": list(generators.own_generators(self)),
+            "the list of generators": list(own_generators(self)),
         }
         if iterable:
             return settings | {"num_workers": self.num_workers}  # each worker has its own rows
         if isinstance(self.dataset, Sized):
             with suppress(TypeError, NotImplementedError):
                 settings["rows"] = len(self.dataset)
-        return settings | {"the sampler": [type(each).__name__ for _, each in generators.holders(self)][1:]}
+        return settings | {"the sampler": [type(each).__name__ for _, each in with_samplers(self)][1:]}

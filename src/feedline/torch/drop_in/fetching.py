@@ -11,64 +11,60 @@ from typing import Any
 import numpy as np
 import torch
 from torch.utils.data import IterableDataset, TensorDataset
-from torch.utils.data._utils import collate as theirs
+from torch.utils.data._utils import collate as torch_collate
 
 from feedline.columns import memory
 from feedline.errors import quoted
 
 Rules = dict[Any, Callable[..., Any]]
 
-_form = attrgetter("__class__", "dtype")
+_class_and_dtype = attrgetter("__class__", "dtype")
 _NUMBERS = {np.dtype(code) for code in "?bBhilqefdFD"}
 
 
-def quickened(collate_fn: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    return partial(theirs.collate, collate_fn_map=_rules()) if collate_fn is theirs.default_collate else collate_fn
+def _is_default(collate_fn: Callable[[Any], Any]) -> bool:
+    """Whether it is `default_collate`, with its rule for tensors unchanged."""
+    rule = torch_collate.default_collate_fn_map[torch.Tensor]
+    return collate_fn is torch_collate.default_collate and rule in (torch_collate.collate_tensor_fn, _tensors)
 
 
-def is_stock(collate_fn: Callable[[Any], Any]) -> bool:
-    """Whether it stacks tensors, and does nothing else to them."""
-    rule = theirs.default_collate_fn_map[torch.Tensor]
-    return collate_fn is theirs.default_collate and rule in (theirs.collate_tensor_fn, _tensors)
-
-
-def install() -> None:
-    """In a worker: a user's `collate_fn` may call `default_collate`, which there would put each tensor in /dev/shm."""
-    theirs.default_collate_fn_map.update(_rules())
+def install_collate_rules() -> None:
+    """In a worker, keep `default_collate` from putting each tensor in /dev/shm, also when a `collate_fn` calls it."""
+    torch_collate.default_collate_fn_map.update(_rules())
 
 
 def _rules() -> Rules:
-    """A rule that the user has replaced stays theirs."""
-    rules: Rules = dict(theirs.default_collate_fn_map)
-    if not is_stock(theirs.default_collate):
+    """torch's collate rules, some replaced by faster ones. A rule that the user has replaced is kept."""
+    rules: Rules = dict(torch_collate.default_collate_fn_map)
+    if not _is_default(torch_collate.default_collate):
         return rules
-    quick: Rules = {theirs.collate_tensor_fn: _tensors}
+    quick: Rules = {torch_collate.collate_tensor_fn: _tensors}
     if torch.empty(0).is_cpu:  # unless torch.set_default_device has said otherwise
         quick |= {
-            theirs.collate_numpy_array_fn: _arrays,
-            theirs.collate_int_fn: partial(_numbers, int, np.int64, theirs.collate_int_fn),
-            theirs.collate_float_fn: partial(_numbers, float, np.float64, theirs.collate_float_fn),
+            torch_collate.collate_numpy_array_fn: _arrays,
+            torch_collate.collate_int_fn: partial(_numbers, int, np.int64, torch_collate.collate_int_fn),
+            torch_collate.collate_float_fn: partial(_numbers, float, np.float64, torch_collate.collate_float_fn),
         }
     return {kind: quick.get(rule, rule) for kind, rule in rules.items()}
 
 
 def _tensors(batch: Sequence[Any], *, collate_fn_map: Rules) -> Any:
     if batch[0].is_nested or batch[0].layout != torch.strided:
-        return theirs.collate_tensor_fn(batch, collate_fn_map=collate_fn_map)  # for its error
+        return torch_collate.collate_tensor_fn(batch, collate_fn_map=collate_fn_map)  # for its error
     return torch.stack(tuple(batch))
 
 
 def _arrays(batch: Sequence[Any], *, collate_fn_map: Rules) -> Any:
-    """One copy, where torch makes a tensor of each row first."""
+    """Stack arrays with one copy. torch would first make a tensor of each row."""
     first = batch[0]
     try:
-        if first.dtype in _NUMBERS and set(map(_form, batch)) == {(np.ndarray, first.dtype)}:
+        if first.dtype in _NUMBERS and set(map(_class_and_dtype, batch)) == {(np.ndarray, first.dtype)}:
             if first.nbytes < 4096:
                 return torch.from_numpy(np.array(batch, first.dtype))
             return torch.from_numpy(np.stack(batch, out=memory.empty((len(batch), *first.shape), first.dtype)))
     except (AttributeError, ValueError):
         pass  # rows of several kinds or shapes, for torch to convert or refuse
-    return theirs.collate_numpy_array_fn(batch, collate_fn_map=collate_fn_map)
+    return torch_collate.collate_numpy_array_fn(batch, collate_fn_map=collate_fn_map)
 
 
 def _numbers(kind: type, dtype: Any, rule: Callable[..., Any], batch: Sequence[Any], *, collate_fn_map: Rules) -> Any:
@@ -81,8 +77,8 @@ def _numbers(kind: type, dtype: Any, rule: Callable[..., Any], batch: Sequence[A
 
 
 @dataclass(frozen=True)
-class Fetching:
-    """Without `batched`, a batch is one row."""
+class Fetcher:
+    """Reads and collates a dataset's rows. Without `batched`, a batch is one row."""
 
     dataset: Any
     collate_fn: Callable[[Any], Any]
@@ -95,8 +91,8 @@ class Fetching:
         return isinstance(self.dataset, IterableDataset)
 
     def groups(self) -> Iterator[Any]:
-        """The rows of each batch of an IterableDataset. It is no generator, which an exception would end."""
-        rows = chain(iter(self.dataset))  # which asks no more of an iterator that has ended
+        """The rows of each batch of an IterableDataset. Not a generator, since it must go on after an exception."""
+        rows = chain(iter(self.dataset))  # chain never calls next again on an iterator that has ended
 
         def take() -> list[Any] | None:
             group = list(islice(rows, self.batch_size))
@@ -105,8 +101,10 @@ class Fetching:
         return iter(take, None) if self.batched else rows
 
     def maker(self) -> Callable[[Any], Any]:
-        """What makes a batch of an item of the sampler, or of `groups`."""
-        dataset, collate_fn = self.dataset, quickened(self.collate_fn)
+        """The function that makes a batch from an item of the sampler, or of `groups`."""
+        dataset, collate_fn = self.dataset, self.collate_fn
+        if collate_fn is torch_collate.default_collate:
+            collate_fn = partial(torch_collate.collate, collate_fn_map=_rules())
         if self.iterable:
             return collate_fn
         fetch = _row if not self.batched else _rows_at_once if getattr(dataset, "__getitems__", None) else _rows
@@ -120,13 +118,13 @@ class Fetching:
                 raise
 
         def select(indices: Any) -> Any:
-            with suppress(Exception):  # row by row, negative indices work, and an error finds its row
+            with suppress(Exception):  # fall back to `make`, where negative indices work and an error names its row
                 chosen = torch.tensor(indices)
                 if chosen.dtype == torch.int64 and chosen.ndim == 1:
                     return [tensor.index_select(0, chosen) for tensor in dataset.tensors]
             return make(indices)
 
-        whole = type(dataset) is TensorDataset and self.batched and is_stock(self.collate_fn)
+        whole = type(dataset) is TensorDataset and self.batched and _is_default(self.collate_fn)
         return select if whole and all(tensor.layout == torch.strided for tensor in dataset.tensors) else make
 
 

@@ -1,6 +1,6 @@
 """One pass's order: drawn as PyTorch draws it, and remembered well enough to be drawn again.
 
-A sampler is the user's, so the only way to its middle is to put its generators back and to run it again.
+A sampler is the user's code, so it is resumed by restoring its generators and running it again up to the saved step.
 """
 
 import base64
@@ -13,12 +13,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import distributed
 from torch.utils import data
 
 from feedline.data.identity import digest, sketch
 from feedline.errors import StateError
 from feedline.loader.state import Position
-from feedline.torch.drop_in.fetching import Fetching
+from feedline.torch.drop_in.fetching import Fetcher
 
 States = dict[str, Any]
 
@@ -30,9 +31,9 @@ def global_generators() -> dict[str, Any]:
 
 
 def own_generators(loader: Any) -> dict[str, Any]:
-    """Those that the loader and its samplers hold, by the way that leads to each."""
+    """The generators that the loader and its samplers hold, by a path such as "loader.sampler.generator"."""
     found: dict[int, tuple[str, Any]] = {}
-    for path, holder in holders(loader):
+    for path, holder in with_samplers(loader):
         for name, value in getattr(holder, "__dict__", {}).items():
             if isinstance(value, _KINDS) and not isinstance(value, random.SystemRandom):  # which has no state
                 found.setdefault(id(value), (f"{path}.{name}", value))
@@ -40,13 +41,13 @@ def own_generators(loader: Any) -> dict[str, Any]:
     return dict(found.values())
 
 
-def holders(holder: Any, path: str = "loader") -> Iterator[tuple[str, Any]]:
-    """It, and the samplers that it wraps."""
+def with_samplers(holder: Any, path: str = "loader") -> Iterator[tuple[str, Any]]:
+    """A loader or sampler and all the samplers inside it, each with its path."""
     yield path, holder
     for name in ("sampler", "batch_sampler"):
         inner = getattr(holder, "__dict__", {}).get(name)
         if inner is not None and inner is not holder:
-            yield from holders(inner, f"{path}.{name}")
+            yield from with_samplers(inner, f"{path}.{name}")
 
 
 def states(generators: Mapping[str, Any]) -> States:
@@ -83,40 +84,41 @@ def _plain(state: Any) -> Any:
 
 
 class Order:
-    """`items` are the sampler's; or the groups of rows of an IterableDataset that is read in this process.
+    """Gives the sampler's items, or the groups of rows of an IterableDataset that is read in this process.
 
-    `seed` is the workers', and `turn` counts the passes since it was drawn. `step` counts the batches handed out.
+    `seed` is the workers' seed, and `turn` counts the passes since it was drawn.
+    `step` counts the batches handed out.
     """
 
-    def __init__(self, loader: Any, fetching: Fetching, start: Position, restoring: bool) -> None:
-        notes: dict[str, Any] = start.block or {}
+    def __init__(self, loader: Any, fetcher: Fetcher, start: Position, restoring: bool) -> None:
+        saved: dict[str, Any] = start.block or {}
         self.epoch, self.step = start.epoch, start.step
-        self.touched = self.ended = False
+        self.started = self.ended = False
         self.last: Any = None  # the indices of the latest batch that was handed out
         self.sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
         self._start, self._persistent = start, loader.persistent_workers
         self._own, self._globals = own_generators(loader), global_generators()
         self._all = self._own | self._globals
-        self._timed = {path: each for path, each in holders(loader) if _has_epoch(each)}
-        self._iterable, inline = fetching.iterable, not loader.num_workers
-        self._marks: list[States] = []  # what to restore before `iter`, and before the first `next`
+        self._with_epoch = {path: each for path, each in with_samplers(loader) if _has_epoch(each)}
+        self._iterable, inline = fetcher.iterable, not loader.num_workers
+        self._snapshots: list[States] = []  # the generators' states before `iter`, and before the first `next`
         self._items: Iterator[Any]
-        self._drawn = set(notes.get("generators", ())) & set(self._globals)  # global ones that the order draws from
-        source: Any = fetching.groups if self._iterable and inline else partial(iter, self.sampler)
+        self._globals_used = set(saved.get("generators", ())) & set(self._globals)
+        source: Any = fetcher.groups if self._iterable and inline else partial(iter, self.sampler)
 
         if start.step:
-            self.seed, self.turn = notes["seed"], notes["turn"]
-            self._replay(source, notes, skip=start.step if inline or not self._iterable else 0)
+            self.seed, self.turn = saved["seed"], saved["turn"]
+            self._replay(source, saved, skip=start.step if inline or not self._iterable else 0)
         else:
             if restoring:
-                restore(self._all, notes["generators"])
-            self._begin(source, notes, loader.generator, early=inline and not self._iterable)
+                restore(self._all, saved["generators"])
+            self._begin(source, saved, loader.generator, early=inline and not self._iterable)
 
     def next(self) -> Any:
-        return next(self._items) if len(self._marks) > 1 else self._marked(self._items.__next__)
+        return next(self._items) if len(self._snapshots) > 1 else self._recorded(self._items.__next__)
 
     @property
-    def unseen(self) -> int:
+    def safe_to_draw(self) -> int:
         """How many of the first items may be drawn at any time, since drawing them changes nothing else."""
         inner = self.sampler.sampler if type(self.sampler) is data.BatchSampler else self.sampler
         plain = (data.SequentialSampler, data.SubsetRandomSampler, data.WeightedRandomSampler, data.DistributedSampler)
@@ -127,23 +129,23 @@ class Order:
         return 0
 
     def following(self) -> Position:
-        """Where the next pass begins. An `iter` that gave no batch was no epoch."""
-        notes = {**self._seeding(self.turn + 1), "generators": self._now(self._own)}
-        return Position(self.epoch + self.touched, block=notes)
+        """Where the next pass begins. An iterator that gave no batch does not count as an epoch."""
+        saved = {**self._seeding(self.turn + 1), "generators": self._current_states(self._own)}
+        return Position(self.epoch + self.started, block=saved)
 
     def position(self) -> Position:
-        if not self.touched:
+        if not self.started:
             return self._start
         if self.ended or self._at_end():
             return self.following()
-        notes = {
+        saved = {
             **self._seeding(self.turn),
-            "marks": self._marks,
-            "generators": self._now({}),
-            "epochs": {path: int(sampler.epoch) for path, sampler in self._timed.items()},
+            "marks": self._snapshots,
+            "generators": self._current_states({}),
+            "epochs": {path: int(sampler.epoch) for path, sampler in self._with_epoch.items()},
             "last": None if self._iterable else [_rank(), _digest(self.last)],
         }
-        return Position(self.epoch, self.step, block=notes)
+        return Position(self.epoch, self.step, block=saved)
 
     def ended_early(self) -> StateError:
         return StateError(
@@ -154,17 +156,17 @@ class Order:
     def _seeding(self, turn: int) -> dict[str, int]:
         return {"seed": self.seed, "turn": turn}
 
-    def _now(self, own: dict[str, Any]) -> States:
-        return states(own | {name: self._globals[name] for name in sorted(self._drawn)})
+    def _current_states(self, own: dict[str, Any]) -> States:
+        return states(own | {name: self._globals[name] for name in sorted(self._globals_used)})
 
-    def _marked(self, draw: Callable[[], Any]) -> Any:
+    def _recorded(self, draw: Callable[[], Any]) -> Any:
         before = states(self._all)
         try:
             return draw()
         finally:
             moved = {name for name, state in states(self._globals).items() if state != before[name]}
-            self._drawn |= moved
-            self._marks.append({name: state for name, state in before.items() if name in moved or name in self._own})
+            self._globals_used |= moved
+            self._snapshots.append({name: before[name] for name in before if name in moved or name in self._own})
 
     def _at_end(self) -> bool:
         """After the last batch, the sampler is run out, since that may move its generator."""
@@ -178,22 +180,22 @@ class Order:
         self._items = chain(more, self._items)
         return not more
 
-    def _begin(self, source: Callable[[], Iterator[Any]], notes: dict[str, Any], generator: Any, early: bool) -> None:
-        """The draws and their order are torch's. Unless `early`, it begins the sampler again after drawing the seed."""
-        self._start = self._start._replace(block={**notes, "generators": self._now(self._own)})
-        self.turn = notes.get("turn", 0) if self._persistent else 0
+    def _begin(self, source: Callable[[], Iterator[Any]], saved: dict[str, Any], generator: Any, early: bool) -> None:
+        """Make torch's draws, in torch's order. Unless `early`, torch restarts the sampler after drawing the seed."""
+        self._start = self._start._replace(block={**saved, "generators": self._current_states(self._own)})
+        self.turn = saved.get("turn", 0) if self._persistent else 0
         if self.turn:
-            self.seed = notes["seed"]
+            self.seed = saved["seed"]
         else:
-            self._items = self._marked(source) if early else iter(self.sampler)
+            self._items = self._recorded(source) if early else iter(self.sampler)
             self.seed = int(torch.empty((), dtype=torch.int64).random_(generator=generator))
         if self.turn or not early:
-            self._items = self._marked(source)
+            self._items = self._recorded(source)
 
-    def _replay(self, source: Callable[[], Iterator[Any]], notes: dict[str, Any], skip: int) -> None:
-        self._marks = opened, begun = notes["marks"]
-        for path, sampler in self._timed.items():
-            sampler.set_epoch(notes["epochs"].get(path, sampler.epoch))
+    def _replay(self, source: Callable[[], Iterator[Any]], saved: dict[str, Any], skip: int) -> None:
+        self._snapshots = opened, begun = saved["marks"]
+        for path, sampler in self._with_epoch.items():
+            sampler.set_epoch(saved["epochs"].get(path, sampler.epoch))
         kept = states(self._globals)
         try:
             restore(self._all, opened)
@@ -204,12 +206,12 @@ class Order:
             restore(self._all, kept)
         if not last:
             raise self.ended_early()
-        if notes["last"] is not None and notes["last"][0] == _rank() and notes["last"][1] != _digest(last[0]):
+        if saved["last"] is not None and saved["last"][0] == _rank() and saved["last"][1] != _digest(last[0]):
             raise StateError(
                 f"this state cannot be resumed: run again, the sampler gives other rows for batch {self.step}. Keep "
                 "its random generator as an attribute, or draw the whole order as the pass begins."
             )
-        restore(self._all, notes["generators"])
+        restore(self._all, saved["generators"])
 
 
 def _has_epoch(sampler: Any) -> bool:
@@ -221,7 +223,5 @@ def _digest(indices: Any) -> str:
 
 
 def _rank() -> int:
-    """One rank's state may be loaded on all, whose samplers rightly give other rows."""
-    return (
-        torch.distributed.get_rank() if torch.distributed.is_available() and torch.distributed.is_initialized() else 0
-    )
+    """Saved with the last batch's digest: a state may be loaded on other ranks, whose samplers give other rows."""
+    return distributed.get_rank() if distributed.is_available() and distributed.is_initialized() else 0

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data._utils import worker as theirs
+from torch.utils.data._utils import worker as torch_worker
 
 from feedline.errors import WorkerError, quoted
 from feedline.executors.ahead import ResultThread
@@ -19,7 +19,7 @@ from feedline.executors.seeding import GLOBALS, seed_globals
 from feedline.executors.threads import Job
 from feedline.loader.sizing import REMOTE_SECONDS, TaskSizer
 from feedline.loader.task import TaskResult
-from feedline.torch.drop_in.fetching import Fetching, install
+from feedline.torch.drop_in.fetching import Fetcher, install_collate_rules
 from feedline.torch.drop_in.order import Order, global_generators, states
 
 
@@ -34,27 +34,27 @@ class Failed:
     error: Exception
 
 
-class Worker:
-    """Each process has its own copy."""
+class WorkerState:
+    """What a worker process runs, and remembers between calls. Each process has its own copy."""
 
-    def __init__(self, fetching: Fetching, init_fn: Callable[[int], None] | None, count: int) -> None:
-        self._fetching, self._init_fn, self._count = fetching, init_fn, count
+    def __init__(self, fetcher: Fetcher, init_fn: Callable[[int], None] | None, count: int) -> None:
+        self._fetcher, self._init_fn, self._count = fetcher, init_fn, count
         self._make: Callable[[Any], Any] | None = None
         self._failed: Failed | None = None
         self._groups: Iterator[Any] = iter(())
-        self._ours: list[str] = []  # the global generators that worker_init_fn has left alone
+        self._reseeded: list[str] = []  # the global generators that worker_init_fn has left alone
         self._seed = self._turn = 0
 
     def begin(self, number: int, seed: int, turn: int) -> None:
-        """Before each pass."""
+        """Called before each pass."""
         self._seed, self._turn, self._failed = seed, turn, None
         try:
             if self._make is None:
                 self._set_up(number)
-            if self._fetching.iterable:
-                if turn:  # or a resumed pass would depend on those before it
+            if self._fetcher.iterable:
+                if turn:  # reseed a persistent worker, or a resumed pass would differ from the original
                     seed_globals(self._seed, turn, number)
-                self._groups = self._fetching.groups()
+                self._groups = self._fetcher.groups()
         except Exception as error:
             self._failed = Failed(error)
 
@@ -67,8 +67,8 @@ class Worker:
     def _batch(self, step: int, indices: Any) -> Any:
         assert self._make is not None
         try:
-            if not self._fetching.iterable:
-                seed_globals(self._seed, self._turn, step, which=self._ours)
+            if not self._fetcher.iterable:
+                seed_globals(self._seed, self._turn, step, which=self._reseeded)
                 return self._make(indices)
             group = next(self._groups, Ended)
             return Ended if group is Ended else self._make(group)
@@ -76,33 +76,33 @@ class Worker:
             return Failed(error)
 
     def _set_up(self, number: int) -> None:
-        """With the seeds that torch gives its workers."""
+        """Seed and initialise this process as torch does its workers."""
         seed = self._seed + number
         random.seed(seed)
         torch.manual_seed(seed)
         np.random.seed(np.random.SeedSequence([number, self._seed & 0xFFFFFFFF, self._seed >> 32, 0]).generate_state(4))
-        info = {"id": number, "num_workers": self._count, "seed": seed, "dataset": self._fetching.dataset}
-        theirs._worker_info = theirs.WorkerInfo(**info)
-        install()
-        self._ours = list(GLOBALS)
+        info = {"id": number, "num_workers": self._count, "seed": seed, "dataset": self._fetcher.dataset}
+        torch_worker._worker_info = torch_worker.WorkerInfo(**info)
+        install_collate_rules()
+        self._reseeded = list(GLOBALS)
         if self._init_fn is not None:
             before = states(global_generators())
             self._init_fn(number)
-            self._ours = [name for name, state in states(global_generators()).items() if state == before[name]]
-        self._make = self._fetching.maker()
+            self._reseeded = [name for name, state in states(global_generators()).items() if state == before[name]]
+        self._make = self._fetcher.maker()
 
 
 Item = tuple[int, Any]  # a step, and its indices
 
 
 class WorkerPool:
-    """With `persistent_workers` it serves many passes."""
+    """The processes, and the thread that pins their batches. With `persistent_workers` it serves many passes."""
 
-    def __init__(self, loader: Any, fetching: Fetching, pin: Callable[[Any], Any] | None) -> None:
+    def __init__(self, loader: Any, fetcher: Fetcher, pin: Callable[[Any], Any] | None) -> None:
         self.count: int = loader.num_workers
-        self._worker = Worker(fetching, loader.worker_init_fn, self.count)
+        self._worker = WorkerState(fetcher, loader.worker_init_fn, self.count)
         self._processes = Processes(self.count, [self._worker], loader.multiprocessing_context)
-        self._relay = None if pin is None else ResultThread(partial(_pinned, pin))
+        self._pinner = None if pin is None else ResultThread(partial(_pinned, pin))
 
     @property
     def closed(self) -> bool:
@@ -113,17 +113,17 @@ class WorkerPool:
             self._processes.submit(partial(self._worker.begin, number, seed, turn), "the start of a pass", number)
 
     def submit(self, number: int, items: list[Item]) -> Job[TaskResult]:
-        job = self._processes.submit(partial(self._worker.run, items), _About(items), number)
-        return job if self._relay is None else self._relay.after(job)
+        job = self._processes.submit(partial(self._worker.run, items), _Description(items), number)
+        return job if self._pinner is None else self._pinner.after(job)
 
     def close(self) -> None:
         self._processes.close()
-        if self._relay is not None:
-            self._relay.close()
+        if self._pinner is not None:
+            self._pinner.close()
 
 
 @dataclass
-class _About:
+class _Description:
     items: list[Item]
 
     def __str__(self) -> str:
@@ -134,14 +134,14 @@ class _About:
         return f"the rows {quoted(indices, 200)}{others}"
 
 
-def _pinned(pin: Callable[[Any], Any], outcome: TaskResult) -> TaskResult:
-    outcome.batches = [b if b is Ended or isinstance(b, Failed) else pin(b) for b in outcome.batches]
-    return outcome
+def _pinned(pin: Callable[[Any], Any], result: TaskResult) -> TaskResult:
+    result.batches = [b if b is Ended or isinstance(b, Failed) else pin(b) for b in result.batches]
+    return result
 
 
 @dataclass(eq=False)
-class _Lane:
-    """One worker's batches, from the youngest to the oldest."""
+class _WorkerQueue:
+    """One worker's batches: not yet requested, in flight, and received."""
 
     number: int
     unsent: list[Item] = field(default_factory=list)
@@ -150,80 +150,80 @@ class _Lane:
 
 
 class RoundRobin:
-    """The sampler is drawn `prefetch_factor` batches a worker ahead, and further only where `Order.unseen` allows."""
+    """Deals batches to the workers in turn, `prefetch_factor` each ahead, or more within `Order.safe_to_draw`."""
 
-    def __init__(self, loader: Any, team: WorkerPool, order: Order, iterable: bool) -> None:
-        self._team, self._order, self._iterable = team, order, iterable
-        self._pace = TaskSizer(loader.prefetch_factor, 4, REMOTE_SECONDS)  # anew, so that the first batch comes soon
+    def __init__(self, loader: Any, pool: WorkerPool, order: Order, iterable: bool) -> None:
+        self._pool, self._order, self._iterable = pool, order, iterable
+        self._pace = TaskSizer(loader.prefetch_factor, 4, REMOTE_SECONDS)  # small at first, for a quick first batch
         self._timeout: float = loader.timeout
-        self._window: int = loader.prefetch_factor * team.count
-        self._unseen = order.unseen
-        self._lanes = deque(_Lane(number) for number in range(team.count))  # those not ended, the next one first
-        self._due: deque[tuple[_Lane, Any]] = deque()
+        self._window: int = loader.prefetch_factor * pool.count
+        self._safe_ahead = order.safe_to_draw
+        self._queues = deque(_WorkerQueue(number) for number in range(pool.count))  # in the order of their turns
+        self._due: deque[tuple[_WorkerQueue, Any]] = deque()
         self._drawn = 0 if iterable else order.step
-        self._unwanted = order.step - self._drawn  # the way to a step of an IterableDataset leads through all before
-        self._lanes.rotate(-self._drawn)
-        self._drained = False
-        team.begin(order.seed, order.turn)
+        self._to_discard = order.step - self._drawn  # an IterableDataset resumes by reading earlier batches again
+        self._queues.rotate(-self._drawn)
+        self._sampler_ended = False
+        pool.begin(order.seed, order.turn)
         self._draw()
 
     def next(self) -> tuple[Any, Any]:
         """The next batch, or `Failed`, and its indices."""
         while self._due:
-            lane, indices = self._due[0]
-            if not lane.ready:
-                self._receive(lane)
+            queue, indices = self._due[0]
+            if not queue.ready:
+                self._receive(queue)
             self._due.popleft()
-            batch = lane.ready.popleft()
+            batch = queue.ready.popleft()
             if batch is Ended:
-                self._lanes = deque(other for other in self._lanes if other is not lane)
+                self._queues = deque(other for other in self._queues if other is not queue)
             self._draw()
             if batch is not Ended:
-                if not self._unwanted:
+                if not self._to_discard:
                     return batch, indices
-                self._unwanted -= 1
-        if self._unwanted:
+                self._to_discard -= 1
+        if self._to_discard:
             raise self._order.ended_early()
         raise StopIteration
 
     def _draw(self) -> None:
         size = self._pace.batches
-        while self._lanes and not self._drained:
-            if len(self._due) >= self._window * (size if self._drawn < self._unseen else 1):
+        while self._queues and not self._sampler_ended:
+            if len(self._due) >= self._window * (size if self._drawn < self._safe_ahead else 1):
                 break
             try:
                 indices = self._order.next()
             except StopIteration:
-                self._drained = True
+                self._sampler_ended = True
                 break
-            lane = self._lanes[0]
-            self._lanes.rotate(-1)
-            self._due.append((lane, indices))
-            lane.unsent.append((self._drawn, None if self._iterable else indices))
+            queue = self._queues[0]
+            self._queues.rotate(-1)
+            self._due.append((queue, indices))
+            queue.unsent.append((self._drawn, None if self._iterable else indices))
             self._drawn += 1
-            if len(lane.unsent) >= size or not self._unseen:
-                self._send(lane)
-        if self._drawn >= self._unseen:
-            for lane in self._lanes:
-                self._send(lane)
+            if len(queue.unsent) >= size or not self._safe_ahead:
+                self._send(queue)
+        if self._drawn >= self._safe_ahead:
+            for queue in self._queues:
+                self._send(queue)
 
-    def _send(self, lane: _Lane) -> None:
-        if lane.unsent:
-            items, lane.unsent = lane.unsent, []
-            lane.jobs.append(self._team.submit(lane.number, items))
+    def _send(self, queue: _WorkerQueue) -> None:
+        if queue.unsent:
+            items, queue.unsent = queue.unsent, []
+            queue.jobs.append(self._pool.submit(queue.number, items))
 
-    def _receive(self, lane: _Lane) -> None:
-        if not lane.jobs:
-            self._send(lane)
-        job = lane.jobs[0]
+    def _receive(self, queue: _WorkerQueue) -> None:
+        if not queue.jobs:
+            self._send(queue)
+        job = queue.jobs[0]
         if self._timeout and not job.wait(self._timeout):
-            raise WorkerError(f"DataLoader timed out after {self._timeout} seconds, waiting for worker {lane.number}.")
+            raise WorkerError(f"DataLoader timed out after {self._timeout} seconds, waiting for worker {queue.number}.")
         try:
-            outcome = job.result()
+            result = job.result()
         except Exception:
-            self._team.close()  # a whole task is lost, so the pass cannot go on
+            self._pool.close()  # a whole task is lost, so the pass cannot go on
             raise
-        lane.jobs.popleft()
-        outcome.nbytes = job.nbytes
-        self._pace.learn(outcome)
-        lane.ready.extend(outcome.batches)
+        queue.jobs.popleft()
+        result.nbytes = job.nbytes
+        self._pace.learn(result)
+        queue.ready.extend(result.batches)

@@ -9,10 +9,9 @@ from torch.distributed.device_mesh import DeviceMesh
 
 from feedline import arguments
 from feedline.errors import DataError, quoted
-from feedline.torch.libai import placement as meshes
 from feedline.torch.libai.dist_tensor import DistTensorData
 from feedline.torch.libai.instance import Instance
-from feedline.torch.libai.placement import place
+from feedline.torch.libai.placement import dimension_names, place
 
 MIXED = ("images", "labels")
 
@@ -36,7 +35,7 @@ def get_batch(
     if not isinstance(data, Instance | Mapping):
         raise TypeError(f"get_batch takes a batch that is an Instance or a dict, not a {type(data).__name__}")
     if mesh is not None:
-        meshes.names(mesh)
+        dimension_names(mesh)
     given = data.get_fields() if isinstance(data, Instance) else data
     fields = {
         name: DistTensorData(value) if isinstance(value, torch.Tensor) else value for name, value in given.items()

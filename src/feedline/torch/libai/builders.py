@@ -13,9 +13,9 @@ from feedline.data.joining import concat, mix
 from feedline.errors import quoted
 from feedline.loader.data_loader import DataLoader
 from feedline.loader.state import Position
-from feedline.torch.libai import placement as meshes
 from feedline.torch.libai.dist_tensor import DistTensorData
 from feedline.torch.libai.instance import Instance
+from feedline.torch.libai.placement import coordinate
 
 ENDLESS = 1 << 62  # steps
 
@@ -52,7 +52,7 @@ class SingleRoundLoader(DataLoader):
         self.set_epoch(0)
         name = self._builder.fill_last
         for batch in super().__iter__():
-            # The loader knows no Instance, and so puts the marks of `fill_last` beside one.
+            # The base loader cannot add the `fill_last` column to an Instance, and so gives `(batch, column)`.
             if name is not None and type(batch) is tuple and len(batch) == 2 and isinstance(batch[0], Instance):
                 batch, marks = batch
                 if batch.has(name):
@@ -259,7 +259,7 @@ def build_nlp_train_val_test_loader(
 
 
 def _listed(dataset: Any) -> list[Any]:
-    """A list holds datasets, unless it holds Instances and so is one."""
+    """The datasets that were given. A list of Instances is one dataset, and any other list holds several."""
     if type(dataset) not in (list, tuple) or not dataset or isinstance(dataset[0], Instance):
         return [dataset]
     return list(dataset)
@@ -271,5 +271,5 @@ def _common(sampler: Any, num_workers: int, seed: int, collate_fn: Collate | Non
             "the builders take no sampler. Give shuffle=, drop_last= or weights= instead, or use "
             "feedline.torch.DataLoader with collate_fn=Instance.stack"
         )
-    shard = "auto" if mesh is None else meshes.coordinate(mesh, "dp")
+    shard = "auto" if mesh is None else coordinate(mesh, "dp")
     return {"num_workers": num_workers, "seed": seed, "collate_fn": collate_fn or Instance.stack, "shard": shard}

@@ -11,7 +11,7 @@ from torch.distributed.device_mesh import DeviceMesh
 
 from feedline.columns.column import is_instance
 from feedline.errors import DataError, quoted
-from feedline.torch.libai.placement import Local, place
+from feedline.torch.libai.placement import LocalTensor, place
 
 
 def stacked(tensors: Sequence[Any]) -> torch.Tensor:
@@ -97,11 +97,11 @@ class DistTensorData:
         if mesh is not None and (local := self._local()) is not None:
             self.tensor = place({"tensor": local}, mesh)["tensor"]
 
-    def _local(self) -> Local | None:
+    def _local(self) -> LocalTensor | None:
         """None if the tensor is global already."""
         if is_instance(self.tensor, "torch.distributed.tensor", "DTensor"):
             return None
-        return Local(self.tensor, *_axes(*self.sbp_list), self.placement_idx)
+        return LocalTensor(self.tensor, *_axes(*self.sbp_list), self.placement_idx)
 
 
 @cache

@@ -13,8 +13,8 @@ from feedline.errors import DataError, quoted
 DIMENSIONS = ("pp", "dp", "tp")
 
 
-def names(mesh: Any) -> tuple[str, ...]:
-    """The names of its dimensions, after checking that it is such a mesh."""
+def dimension_names(mesh: Any) -> tuple[str, ...]:
+    """The names of the mesh's dimensions, after checking that it is a DeviceMesh that feedline can use."""
     if not isinstance(mesh, DeviceMesh):
         raise TypeError(f"mesh must be a DeviceMesh or None, not {quoted(mesh)}")
     found = mesh.mesh_dim_names
@@ -30,21 +30,21 @@ def names(mesh: Any) -> tuple[str, ...]:
 
 def coordinate(mesh: DeviceMesh, name: str) -> tuple[int, int]:
     """This rank's place along a dimension, and its size. One that the mesh lacks has size 1."""
-    found = names(mesh)
+    found = dimension_names(mesh)
     return (mesh.get_local_rank(name), mesh.size(found.index(name))) if name in found else (0, 1)
 
 
 def stage_mesh(mesh: DeviceMesh, index: int) -> DeviceMesh:
     """The ranks of one pipeline stage, which need not be this rank's. It takes no communication."""
-    found = names(mesh)
+    found = dimension_names(mesh)
     if "pp" not in found:
         return mesh
     rest = tuple(name for name in found if name != "pp")
     own, stages = coordinate(mesh, "pp")
     if rest and own == index % stages:
-        return mesh[rest]  # what the stage's parameters are on, and operations refuse any other
+        return mesh[rest]  # the mesh of the stage's parameters; DTensor operations refuse to mix meshes
     ranks = mesh.mesh.select(found.index("pp"), index)
-    # This rank has nobody to talk to in it, and making process groups would be a collective of the whole job.
+    # No process groups: this rank never communicates in this mesh, and every rank of the job would have to make them.
     return DeviceMesh(
         mesh.device_type, ranks if rest else ranks[None], mesh_dim_names=rest or found, _init_backend=False
     )
@@ -53,8 +53,8 @@ def stage_mesh(mesh: DeviceMesh, index: int) -> DeviceMesh:
 Shape = list[int]
 
 
-class Local(NamedTuple):
-    """`dp` and `tp` are the axes that those dimensions split, or None where all their ranks hold the same."""
+class LocalTensor(NamedTuple):
+    """This rank's tensor. `dp` and `tp` are the axes that those dimensions split, or None if they replicate it."""
 
     tensor: torch.Tensor
     dp: int | None
@@ -63,19 +63,19 @@ class Local(NamedTuple):
 
 
 def place(fields: Mapping[str, Any], mesh: DeviceMesh) -> dict[str, Any]:
-    """Each Local as a DTensor. A list with an item for each row stays in step with this rank's rows."""
-    tensors = {name: value for name, value in fields.items() if isinstance(value, Local)}
+    """Turn each LocalTensor into a DTensor. If rows move between ranks, the items of per-row lists move with them."""
+    tensors = {name: value for name, value in fields.items() if isinstance(value, LocalTensor)}
     shapes = _shapes(tensors, mesh)
-    wholes = {name: _whole(name, local, shapes[name]) for name, local in tensors.items()}
+    wholes = {name: _global_shape(name, local, shapes[name]) for name, local in tensors.items()}
     placed: dict[str, Any] = {name: _global(local, shapes[name], wholes[name], mesh) for name, local in tensors.items()}
     rows = next(([shape[0] for shape in shapes[name]] for name, local in tensors.items() if local.dp == 0), None)
     if rows is not None and not _chunked(rows):
-        placed |= {name: _dealt_list(value, rows, mesh) for name, value in fields.items() if isinstance(value, list)}
+        placed |= {name: _rechunked(value, rows, mesh) for name, value in fields.items() if isinstance(value, list)}
     return {**fields, **placed}
 
 
-def _shapes(tensors: Mapping[str, Local], mesh: DeviceMesh) -> dict[str, list[Shape]]:
-    """Each tensor's shape on each replica. All travel together, since every exchange waits for the slowest rank."""
+def _shapes(tensors: Mapping[str, LocalTensor], mesh: DeviceMesh) -> dict[str, list[Shape]]:
+    """Each tensor's shape on each replica. One exchange serves all, since each waits for the slowest rank."""
     sizes = [size for local in tensors.values() for size in local.tensor.shape]
     own = torch.tensor([0, *sizes], device=mesh.device_type)  # never empty
     for name in ("pp", "tp"):
@@ -88,7 +88,7 @@ def _shapes(tensors: Mapping[str, Local], mesh: DeviceMesh) -> dict[str, list[Sh
     return {name: [line[start:stop] for line in table] for name, (start, stop) in zip(tensors, edges, strict=True)}
 
 
-def _whole(name: str, local: Local, shapes: list[Shape]) -> Shape:
+def _global_shape(name: str, local: LocalTensor, shapes: list[Shape]) -> Shape:
     for axis in (local.dp, local.tp):
         if axis is not None and axis >= len(shapes[0]):
             raise DataError(
@@ -104,7 +104,7 @@ def _whole(name: str, local: Local, shapes: list[Shape]) -> Shape:
     return [sum(sizes) if axis == local.dp else sizes[0] for axis, sizes in enumerate(zip(*shapes, strict=True))]
 
 
-def _global(local: Local, shapes: list[Shape], whole: Shape, mesh: DeviceMesh) -> torch.Tensor:
+def _global(local: LocalTensor, shapes: list[Shape], whole: Shape, mesh: DeviceMesh) -> torch.Tensor:
     from torch.distributed.tensor import DTensor, Replicate, Shard  # slow to import, and of no use without a mesh
 
     stage = stage_mesh(mesh, local.stage)
@@ -113,7 +113,7 @@ def _global(local: Local, shapes: list[Shape], whole: Shape, mesh: DeviceMesh) -
     def placements(**axes: int | None) -> list[Any]:
         return [Replicate() if (axis := axes.get(name)) is None else Shard(axis) for name in names]
 
-    # A replica's first rank speaks for it. Otherwise random masks or mixup would differ between inputs and labels.
+    # All ranks of a replica use its first rank's tensor, or random masks and mixup would differ between stages.
     tensor, shape = local.tensor, shapes[coordinate(mesh, "dp")[0]]
     if local.stage and coordinate(mesh, "tp")[0] == 0:
         tensor = _from_first(tensor, shape, mesh, "pp")
@@ -145,7 +145,7 @@ def _from_first(tensor: torch.Tensor, shape: Shape, mesh: DeviceMesh, name: str)
 
 
 def _chunked(sizes: list[int]) -> bool:
-    """A DTensor takes its shards to be cut as by torch.chunk: 6 rows as 2, 2, 2, 0, where a loader gives 2, 2, 1, 1."""
+    """Whether the sizes are torch.chunk's, as a DTensor assumes: 6 rows as 2, 2, 2, 0. A loader gives 2, 2, 1, 1."""
     total = sum(sizes)
     return all(size == (own := _chunk(total, rank, len(sizes))).stop - own.start for rank, size in enumerate(sizes))
 
@@ -165,7 +165,7 @@ def _gathered(value: Any, mesh: DeviceMesh) -> list[Any]:
     return values
 
 
-def _dealt_list(items: list[Any], rows: list[int], mesh: DeviceMesh) -> list[Any]:
+def _rechunked(items: list[Any], rows: list[int], mesh: DeviceMesh) -> list[Any]:
     parts = _gathered(items, mesh)
     if [len(part) for part in parts] != rows:
         return items
