@@ -84,6 +84,7 @@ NAMES = {
 # For a class, by today's name: today's names of its renamed attributes, or None for those that it no longer has.
 # A new attribute needs no line, but a default on the class, which serves for the objects that were pickled without it.
 ATTRIBUTES: dict[str, dict[str, str | None]] = {
+    "formats.csv.parser.CsvParser": {"spare": "trailing", "wary": "quotes_unknown"},
     "columns.block.Rows": {"origin": "made_from"},
     "data.datasets.cache.Cached": {"_origin": "_source_identity"},
     "loader.data_loader.DataLoader": {"_origin": "_first_position", "_recipe": "_builder"},

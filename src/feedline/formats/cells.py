@@ -112,7 +112,7 @@ def _column_type(name: str, hint: Any) -> ColumnType:
     return ColumnType("str" if dtype.kind == "U" else dtype.name, declared=True)
 
 
-GAP = EMPTY | MISSING
+NULL = EMPTY | MISSING  # the cells that hold no value
 
 
 class Values:
@@ -145,7 +145,7 @@ class Values:
     def convert(self, pick: int, kind: ColumnType) -> tuple[Array, Array | None, Array | None]:
         """One column as `kind`, and masks of its missing cells and of those that do not fit, where there may be any."""
         seen = self._seen[pick]
-        if kind.kind == "float64" and not seen & ~(GAP | INT | FLOAT):
+        if kind.kind == "float64" and not seen & ~(NULL | INT | FLOAT):
             return self.floats[pick], None, None
         if kind.kind == "int64" and not seen & ~(INT | LONG):
             return self.ints[pick], None, None
@@ -153,7 +153,7 @@ class Values:
         dtype = np.dtype(kind.kind)
         kinds, ints, floats = self.kinds[pick], self.ints[pick], self.floats[pick]
         if dtype.kind == "f":
-            others = 0xFFFF & ~(GAP | INT | FLOAT | (LONG | CODE | HUGE if kind.declared else 0))
+            others = 0xFFFF & ~(NULL | INT | FLOAT | (LONG | CODE | HUGE if kind.declared else 0))
             misfit = kinds & others != 0 if seen & others else None
             for row in np.flatnonzero(kinds == HUGE).tolist() if seen & HUGE else ():
                 floats[row] = self._float(pick, row)
@@ -162,7 +162,7 @@ class Values:
             overflow = np.isinf(values) & (np.isfinite(floats) | (kinds == HUGE))
             return values, None, overflow if misfit is None else overflow | misfit
 
-        missing = kinds & GAP != 0
+        missing = kinds & NULL != 0
         if dtype.kind == "b":
             fits = kinds & (BOOL | YES_NO | INT | FLOAT if kind.declared else BOOL) != 0
             return floats == 1, missing, ~(missing | (fits & ((floats == 0) | (floats == 1))))
@@ -183,15 +183,15 @@ class Values:
 
 
 def column_major(columns: int, rows: int, dtype: DTypeLike) -> Array:
-    """With spare rows: columns that lie a power of two apart would fight over the same cache lines."""
+    """An array `[column, row]` with extra rows, since columns a power of two apart evict each other from the cache."""
     return memory.empty((columns, -(-rows // 32) * 32 | 32), dtype)
 
 
-def is_number(kind: ColumnType) -> bool:
+def is_numeric(kind: ColumnType) -> bool:
     return kind.kind.startswith(("int", "uint", "float", "bool"))
 
 
-def with_gaps(values: Array, missing: Array | None) -> Column:
+def with_nulls(values: Array, missing: Array | None) -> Column:
     """Integers or booleans, in Arrow's form if any is missing."""
     valid = validity(missing)
     if valid is None:
@@ -213,9 +213,9 @@ def to_dates(text: pa.Array, kind: ColumnType) -> tuple[Array, Array | None]:
 
 
 def add_misfits(
-    faults: Faults, misfit: Array | None, name: str, kind: ColumnType, found: Callable[[int], str], anything: str
+    faults: Faults, misfit: Array | None, name: str, kind: ColumnType, found: Callable[[int], str], catch_all: str
 ) -> None:
-    """`found` shows a row's cell, and `anything` is the type that takes every cell of this format."""
+    """`found` shows a row's cell, and `catch_all` is the type that takes every cell of this format."""
     for row in () if misfit is None else np.flatnonzero(misfit).tolist():
         if row not in faults:
             why = "" if kind.declared else ", as in the first rows"
@@ -223,15 +223,15 @@ def add_misfits(
             problem = (
                 f"expected {_expected(kind)}{why}, found {found(row)}. "
                 f"Fix the value, or give the column {choice}, such as schema={{{quoted(name)}: "
-                f"{_wider(kind, found(row), anything)}}}."
+                f"{_wider(kind, found(row), catch_all)}}}."
             )
             faults[row] = Fault(problem, name)
 
 
-def _wider(kind: ColumnType, found: str, anything: str) -> str:
+def _wider(kind: ColumnType, found: str, catch_all: str) -> str:
     if "int" in kind.kind and "." in found and not found.strip('"[], 0123456789.eE+-'):
         return "list[float]" if kind.listed else "float"
-    return anything
+    return catch_all
 
 
 def _expected(kind: ColumnType) -> str:
@@ -250,27 +250,29 @@ def _expected(kind: ColumnType) -> str:
 
 
 _NUMBER = INT | LONG | FLOAT
-_STRAY = TEXT | YES_NO | BOOL
-# 1,234 or 1 234,5 or $12.50 or 15%, and a minus sign from a word processor
-_DRESSED = re.compile(r"[-+(]?[$€£\u2212]? ?\d{1,3}([,.' \xa0\u202f]\d{3})*([.,]\d+)? ?[%€)]?|-?\d+[.,]\d+ ?%?")
+_WORD = TEXT | YES_NO | BOOL
+# Numbers as people format them: 1,234 or 1 234,5 or $12.50 or 15%, also with a typographic minus sign.
+_FORMATTED = re.compile(r"[-+(]?[$€£\u2212]? ?\d{1,3}([,.' \xa0\u202f]\d{3})*([.,]\d+)? ?[%€)]?|-?\d+[.,]\d+ ?%?")
 
 
 @dataclass
-class Seen:
+class _ColumnCounts:
+    """The kinds of cell in a column, how many are numbers and how many words, and the first word with its place."""
+
     kinds: int = 0
     numbers: int = 0
-    strays: int = 0
-    first_stray: tuple[Place, str] | None = None
+    words: int = 0
+    first_word: tuple[Place, str] | None = None
 
 
 class CellTally(Tally):
-    """For CSV. A column that is not all numbers, or all booleans, is text."""
+    """Finds each column's type from its cells. One that is neither all numbers nor all booleans gets `fallback`."""
 
     fallback = "str"
 
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
-        self.seen: defaultdict[str, Seen] = defaultdict(Seen)
+        self.seen: defaultdict[str, _ColumnCounts] = defaultdict(_ColumnCounts)
 
     def add(
         self, names: Sequence[str], kinds: Array, raw: Callable[[int, int], bytes], place: Callable[[int], Place]
@@ -282,17 +284,17 @@ class CellTally(Tally):
             seen.kinds |= found[column]
             if found[column] & _NUMBER:
                 seen.numbers += int(np.count_nonzero(kinds[column] & _NUMBER))
-            if found[column] & _STRAY:
-                strays = np.flatnonzero(kinds[column] & _STRAY)
-                seen.strays += len(strays)
-                if seen.first_stray is None:
-                    seen.first_stray = place(int(strays[0])), raw(column, int(strays[0])).decode(errors="replace")
+            if found[column] & _WORD:
+                words = np.flatnonzero(kinds[column] & _WORD)
+                seen.words += len(words)
+                if seen.first_word is None:
+                    seen.first_word = place(int(words[0])), raw(column, int(words[0])).decode(errors="replace")
 
     def types(self) -> Types:
         return {name: self.schema.type_of(name) or self.infer(name) for name in self.schema.selected or self.seen}
 
     def infer(self, name: str) -> ColumnType:
-        kinds = self.seen[name].kinds & ~GAP
+        kinds = self.seen[name].kinds & ~NULL
         for kind, allowed in ("bool", BOOL), ("int64", INT | LONG), ("float64", INT | FLOAT):
             if kinds and not kinds & ~allowed:
                 return ColumnType(kind)
@@ -300,27 +302,27 @@ class CellTally(Tally):
 
     def warnings(self) -> list[str]:
         return [
-            str(seen.first_stray[0].error(problem, name))
+            str(seen.first_word[0].error(problem, name))
             for name, seen in self.seen.items()
-            if seen.first_stray and not self.schema.type_of(name) and (problem := self._why_not_numbers(name, seen))
+            if seen.first_word and not self.schema.type_of(name) and (problem := self._why_not_numbers(name, seen))
         ]
 
-    def _why_not_numbers(self, name: str, seen: Seen) -> str | None:
-        assert seen.first_stray is not None
-        cell, text = seen.first_stray[1], self.fallback == "str"
+    def _why_not_numbers(self, name: str, seen: _ColumnCounts) -> str | None:
+        assert seen.first_word is not None
+        cell, text = seen.first_word[1], self.fallback == "str"
         if seen.kinds & (CODE | HUGE):
             return None
         outcome = "is read as text" if text else "is read as Python objects"
         confirm = f"schema={{{quoted(name)}: {'str' if text else 'object'}}}"
-        if text and _DRESSED.fullmatch(cell.strip()):
+        if text and _FORMATTED.fullmatch(cell.strip()):
             return (
                 f"the column {outcome}, since {quoted(cell)} is no plain number. If its comma is a decimal mark, pass "
                 f'decimal=",". Otherwise save plain numbers, or confirm the type with {confirm}.'
             )
-        if seen.numbers >= 2 and seen.strays <= max(1, seen.numbers // 10):
+        if seen.numbers >= 2 and seen.words <= max(1, seen.numbers // 10):
             return (
                 f"the column {outcome}, since {quoted(cell if text else cell.strip(chr(34)))} is no number, though "
-                f"{seen.numbers:,} of its {seen.numbers + seen.strays:,} values are. Fix the value, make such rows "
+                f"{seen.numbers:,} of its {seen.numbers + seen.words:,} values are. Fix the value, make such rows "
                 f"errors with schema={{{quoted(name)}: float}}, or confirm the type with {confirm}."
             )
         return None

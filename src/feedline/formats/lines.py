@@ -19,8 +19,7 @@ class LineParser(Parser):
     def scan(self, data: Array, final: bool, found: Array) -> tuple[int, int, int]:
         from feedline.kernels.parse.delimited import scan_lines
 
-        result: tuple[int, int, int] = scan_lines(data, final, NO_BYTE, NO_BYTE, False, True, found)
-        return result
+        return scan_lines(data, final, NO_BYTE, NO_BYTE, False, True, found)  # type: ignore[no-any-return]
 
     def survey(self, records: Records, tally: Tally, place: Callable[[int], Place]) -> Faults:
         return {}
@@ -57,10 +56,6 @@ class Lines(RecordFormat):
 
     def __post_init__(self) -> None:
         check_encoding(self.encoding)
-
-    @property
-    def _encoding(self) -> str:
-        return self.encoding
 
     def _tally(self, whole: bool) -> Tally:
         return LineTally()

@@ -13,11 +13,11 @@ from feedline.columns.memory import Array
 from feedline.columns.ragged import Spans
 from feedline.errors import DataError, Place, quoted
 from feedline.formats.records.format import RecordFormat
-from feedline.formats.records.parser import ColumnType, Fault, Faults, Parser, Records, Start, Tally, Types
+from feedline.formats.records.parser import ColumnType, Fault, Faults, Parser, Records, Tally, Types
 from feedline.formats.records.text import checked_strings, strings
 from feedline.storage.file import File
 
-MOST_SUFFIXES = 1000
+MAX_SUFFIXES = 1000
 
 _PROBLEMS = (
     "",
@@ -28,14 +28,14 @@ _PROBLEMS = (
 
 
 class _Samples:
-    """The files of some records. `by_suffix` has the numbers of the files with each suffix, one a row at most."""
+    """The files of some records. `by_suffix` has the numbers of the files with each suffix."""
 
     def __init__(self, records: Records) -> None:
         from feedline.kernels.parse import tar
 
         self._data, self._size = records.data, len(records)
         starts, ends = np.ascontiguousarray(records.starts), np.ascontiguousarray(records.ends)
-        room = int((ends - starts).sum())  # a name is shorter than its headers; pages that get none cost nothing
+        room = int((ends - starts).sum())  # enough, as a name lies within its headers; unused pages cost nothing
         self._names, status = np.empty(room, np.uint8), np.empty(len(records), np.uint8)
         files = np.empty((6, room // tar.BLOCK), np.int64)
         count = tar.list_files(records.data, starts, ends, status, self._names, files)
@@ -45,7 +45,7 @@ class _Samples:
         text = Spans(self._names, self._dots + 1, lasts - self._dots - 1).gathered()
         spellings = strings(text.values, text.offsets, binary=True).dictionary_encode()
         suffixes = [raw.decode(errors="backslashreplace").lower() for raw in spellings.dictionary.to_pylist()]
-        if len(suffixes) > MOST_SUFFIXES:
+        if len(suffixes) > MAX_SUFFIXES:
             raise DataError(_too_many(suffixes))
         codes = np.array([suffixes.index(suffix) for suffix in suffixes], np.int64)[spellings.indices.to_numpy()]
         self.by_suffix = {suffix: np.flatnonzero(codes == suffixes.index(suffix)) for suffix in set(suffixes)}
@@ -105,8 +105,7 @@ class TarParser(Parser):
     def scan(self, data: Array, final: bool, found: Array) -> tuple[int, int, int]:
         from feedline.kernels.parse.tar import scan_samples
 
-        result: tuple[int, int, int] = scan_samples(data, final, found)
-        return result
+        return scan_samples(data, final, found)  # type: ignore[no-any-return]
 
     def unfinished(self, rest: bytes) -> str | None:
         return "a sample's files are too large together, or this is no tar archive." if rest else None
@@ -117,7 +116,7 @@ class TarParser(Parser):
         good = ~np.isin(samples.rows, list(samples.faults))
         tally.rows += len(records) - len(samples.faults)
         tally.counts.update({suffix: int(good[numbers].sum()) for suffix, numbers in samples.by_suffix.items()})
-        if len(tally.counts) > MOST_SUFFIXES:
+        if len(tally.counts) > MAX_SUFFIXES:
             raise place(0).error(_too_many(list(tally.counts)))
         return samples.faults
 
@@ -157,12 +156,9 @@ class Tar(RecordFormat):
     def _first_parser(self, files: Sequence[File], whole: bool) -> Parser:
         return TarParser()
 
-    def _start(self, file: File, first: Parser) -> Start:
-        return Start(first, 0, 0)
-
 
 def _too_many(suffixes: list[str]) -> str:
     return (
-        f"the files have over {MOST_SUFFIXES:,} suffixes, such as {quoted(sorted(suffixes)[:3], 100)}. A suffix is all "
+        f"the files have over {MAX_SUFFIXES:,} suffixes, such as {quoted(sorted(suffixes)[:3], 100)}. A suffix is all "
         "that follows a name's first dot, so rename the files to have no dot in their keys."
     )

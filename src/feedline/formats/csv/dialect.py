@@ -19,21 +19,21 @@ from feedline.storage.file import File
 MAX_COLUMNS = 1 << 20
 
 _NUMBER = re.compile(r"\s*[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|inf|infinity)\s*", re.IGNORECASE)
-_GAP = re.compile(r"\s*(n/?a|nan|null|none|#n/a|\?)?\s*", re.IGNORECASE)
+_MISSING = re.compile(r"\s*(n/?a|nan|null|none|#n/a|\?)?\s*", re.IGNORECASE)
 
 
-class Row(NamedTuple):
+class SampleRow(NamedTuple):
     """`line` and `start` count from the beginning of the sample. `broken`: its quotes are not well formed."""
 
     cells: list[str]
-    wrapped: list[bool]
+    in_quotes: list[bool]
     broken: bool
     start: int
     end: int
     line: int
 
 
-def sample_rows(head: bytes, final: bool, parser: CsvParser, most: int) -> list[Row]:
+def sample_rows(head: bytes, final: bool, parser: CsvParser, most: int) -> list[SampleRow]:
     data = np.frombuffer(bytearray(head), np.uint8)
     found = np.empty((3, most), np.int64)
     count, _, _ = parser.scan(data, final, found)
@@ -49,7 +49,7 @@ def sample_rows(head: bytes, final: bool, parser: CsvParser, most: int) -> list[
                 cell.replace(parser.quote * 2, parser.quote) if style == ESCAPED else cell
                 for cell, style in zip(cells, styles, strict=True)
             ]
-        rows.append(Row(cells, [style != PLAIN for style in styles], counts[index] < 0, start, end, line))
+        rows.append(SampleRow(cells, [style != PLAIN for style in styles], counts[index] < 0, start, end, line))
     return rows
 
 
@@ -57,20 +57,20 @@ def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
 
 
-def is_gap(cell: str) -> bool:
-    return _GAP.fullmatch(cell) is not None
+def is_missing(cell: str) -> bool:
+    return _MISSING.fullmatch(cell) is not None
 
 
-def columns_of(rows: list[Row], width: int) -> list[list[str]]:
-    """The cells that are not gaps, by column, of the rows that have this width."""
+def columns_of(rows: list[SampleRow], width: int) -> list[list[str]]:
+    """By column, the cells that have a value, from the rows that have this width."""
     fitting = [row.cells for row in rows if width <= len(row.cells) <= width + 1]
-    return [[cells[column] for cells in fitting if not is_gap(cells[column])] for column in range(width)]
+    return [[cells[column] for cells in fitting if not is_missing(cells[column])] for column in range(width)]
 
 
 _ROWS_COMPARED = 30
 
 
-def count_titles(rows: list[Row], header: bool = True) -> int:
+def count_titles(rows: list[SampleRow], header: bool = True) -> int:
     """How many rows lie above the table: comments, and titles that a header follows. In doubt, none."""
     widths = Counter(len(row.cells) for row in reversed(rows) if not _is_comment(row))
     width = max(widths, key=widths.__getitem__, default=1)
@@ -80,41 +80,41 @@ def count_titles(rows: list[Row], header: bool = True) -> int:
         if _is_comment(row) and index == comments:
             if width == 1 and not row.cells[0].startswith("# "):
                 break
-            if len(row.cells) == width and not _lone(row) and not (header and _names_numbers(below)):
+            if len(row.cells) == width and not _one_cell(row) and not (header and _heads_numbers(below)):
                 break
             comments += 1
         elif width == 1 or is_number(row.cells[0]) or not header:
             break
-        elif not (_lone(row) or len(row.cells) < width - 1 or (_spaced(row, below) and _names_numbers(below))):
+        elif not (_one_cell(row) or len(row.cells) < width - 1 or (_blank_after(row, below) and _heads_numbers(below))):
             break  # a title may hold the delimiter, but one cell short is how R writes a header
         titles = index + 1
     if titles == comments:
         return titles
     last, below = rows[titles - 1], rows[titles:]
-    if _names_numbers(below):
+    if _heads_numbers(below):
         return titles
-    # Above a table of text, only its form tells a title from a header with empty names.
-    apart = _spaced(last, below) or (" " in rows[comments].cells[0].strip() and not any(map(_lone, below)))
+    # With no column of numbers, only the layout tells a title from a header that has empty names.
+    apart = _blank_after(last, below) or (" " in rows[comments].cells[0].strip() and not any(map(_one_cell, below)))
     filled = all(cell.strip() and not is_number(cell) for cell in below[0].cells)
     return titles if apart and filled and len(below) > 1 else comments
 
 
-def is_data(rows: list[Row]) -> bool:
+def is_data(rows: list[SampleRow]) -> bool:
     """Whether the first row is plainly data: it has numbers, and a word only where the rows below have words too."""
     cells = rows[0].cells
-    if _names_numbers(rows) or _are_years(cells):
+    if _heads_numbers(rows) or _are_years(cells):
         return False
     columns = columns_of(rows[1:_ROWS_COMPARED], len(cells))
     return any(is_number(cell) and _numeric(column, True) for cell, column in zip(cells, columns, strict=True))
 
 
-def is_numbered(rows: list[Row]) -> bool:
-    """Whether the first row counts its columns from 0, as pandas does for unnamed ones, above more than integers."""
+def is_numbered(rows: list[SampleRow]) -> bool:
+    """Whether the first row is 0, 1, 2 and so on, as pandas names columns, and the rows below are not all integers."""
     cells = [cell.strip() for cell in rows[0].cells]
     cells = cells if cells[0] else cells[1:]
     if len(cells) < 2 or cells != [str(column) for column in range(len(cells))]:
         return False
-    return any(not cell.strip().lstrip("-").isdigit() for row in rows[1:] for cell in row.cells if not is_gap(cell))
+    return any(not cell.strip().lstrip("-").isdigit() for row in rows[1:] for cell in row.cells if not is_missing(cell))
 
 
 def column_names(cells: Sequence[str], wanted: Sequence[str]) -> tuple[str, ...]:
@@ -134,15 +134,15 @@ def column_names(cells: Sequence[str], wanted: Sequence[str]) -> tuple[str, ...]
     return tuple(name if name in wanted else respelled.get(name.casefold(), name) for name in names)
 
 
-def _is_comment(row: Row) -> bool:
-    return row.cells[0].startswith("#") and not row.wrapped[0]
+def _is_comment(row: SampleRow) -> bool:
+    return row.cells[0].startswith("#") and not row.in_quotes[0]
 
 
-def _spaced(row: Row, below: list[Row]) -> bool:
+def _blank_after(row: SampleRow, below: list[SampleRow]) -> bool:
     return below[0].line > row.line + 1
 
 
-def _lone(row: Row) -> bool:
+def _one_cell(row: SampleRow) -> bool:
     return not any(cell.strip() for cell in row.cells[1:])
 
 
@@ -150,12 +150,12 @@ def _numeric(column: list[str], if_empty: bool) -> bool:
     return 2 * sum(map(is_number, column)) > len(column) if column else if_empty
 
 
-def _names_numbers(rows: list[Row]) -> bool:
+def _heads_numbers(rows: list[SampleRow]) -> bool:
     """Whether the first row has a word above a column of numbers."""
     cells = rows[0].cells
     columns = columns_of(rows[1:_ROWS_COMPARED], len(cells))
     pairs = zip(cells, columns, strict=True)
-    return any(not is_number(cell) and not is_gap(cell) and _numeric(column, False) for cell, column in pairs)
+    return any(not is_number(cell) and not is_missing(cell) and _numeric(column, False) for cell, column in pairs)
 
 
 def _are_years(cells: list[str]) -> bool:
@@ -188,23 +188,23 @@ def find_delimiter(head: bytes, final: bool, quote: str | None) -> tuple[str | N
     return best
 
 
-def is_padded(rows: list[Row]) -> bool:
+def is_padded(rows: list[SampleRow]) -> bool:
     """Whether a space follows every delimiter, in rows that were split without allowing for that."""
     if (
         not any(rows[0].cells[1:])
-        or any(rows[0].wrapped[1:])
+        or any(rows[0].in_quotes[1:])
         or not all(cell.startswith(" ") for cell in rows[0].cells[1:] if cell)
     ):
         return False
-    # A delimiter within quotes has split a cell here, and need have no space after it.
-    return all(cell.startswith(" ") for row in rows if '"' not in "".join(row.cells) for cell in _bare(row))
+    # Rows with quotes are left out: they may have been split at a quoted delimiter, which needs no space after it.
+    return all(cell.startswith(" ") for row in rows if '"' not in "".join(row.cells) for cell in _unquoted(row))
 
 
-def _bare(row: Row) -> list[str]:
-    return [cell for cell, wrapped in zip(row.cells[1:], row.wrapped[1:], strict=True) if cell and not wrapped]
+def _unquoted(row: SampleRow) -> list[str]:
+    return [cell for cell, in_quotes in zip(row.cells[1:], row.in_quotes[1:], strict=True) if cell and not in_quotes]
 
 
-def find_decimal(data: list[Row], width: int, delimiter: str) -> str:
+def find_decimal(data: list[SampleRow], width: int, delimiter: str) -> str:
     """A comma if some column of numbers has one that cannot mark thousands, and none has a point."""
     columns = [column for column in columns_of(data, width) if 10 * sum(map(is_number, column)) >= 9 * len(column)]
     if any("." in cell and is_number(cell) for column in columns for cell in column):
@@ -218,7 +218,7 @@ def find_decimal(data: list[Row], width: int, delimiter: str) -> str:
 
 
 def settle_tab_quoting(parser: CsvParser, files: Sequence[File], encoding: str, budget: float) -> CsvParser:
-    """Quotes are text in some tab-separated files, and wrap cells in others. The rows at the first quote tell which."""
+    """Quotes are text in some tab-separated files, and wrap cells in others. Decide by the rows at the first quote."""
     for file in files:
         with PlainBytes(file, encoding) as source:
             text, line = b"", 1
@@ -237,16 +237,16 @@ def settle_tab_quoting(parser: CsvParser, files: Sequence[File], encoding: str, 
                         problem = f"the quotes here may wrap a cell, or be part of its text. {WHICH_QUOTING}"
                         raise DataError(problem, path=file.name, record=line)
                     return replace(parser, quote='"' if wrap else "")
-    return replace(parser, quote="", wary=budget <= 0)
+    return replace(parser, quote="", quotes_unknown=budget <= 0)
 
 
 def _quotes_wrap(text: bytes, final: bool, parser: CsvParser) -> bool | None:
-    width = len(parser.names) + parser.spare
+    width = len(parser.names) + parser.trailing
     wrapped = sample_rows(text, final, replace(parser, quote='"'), _QUOTING_ROWS)
     plain = sample_rows(text, final, replace(parser, quote=""), _QUOTING_ROWS)
     if not wrapped:
         return False
-    cells = [pair for row in wrapped for pair in zip(row.cells, row.wrapped, strict=True)]
+    cells = [pair for row in wrapped for pair in zip(row.cells, row.in_quotes, strict=True)]
     inside, outside = ([cell for cell, quoted in cells if quoted == which] for which in (True, False))
     misfits = [sum(row.broken or len(row.cells) != width for row in rows) for rows in (wrapped, plain)]
     misfits[0] += final and len(wrapped) < _QUOTING_ROWS and b'"' in text[wrapped[-1].end :]

@@ -10,7 +10,7 @@ from feedline.columns.block import no_such_column
 from feedline.errors import DataError, quoted
 from feedline.formats.cells import CellTally, Schema, checked_names
 from feedline.formats.csv import dialect
-from feedline.formats.csv.dialect import MAX_COLUMNS, Row, column_names, count_titles, is_data, is_numbered, sample_rows
+from feedline.formats.csv.dialect import MAX_COLUMNS, SampleRow, column_names, count_titles, sample_rows
 from feedline.formats.csv.parser import CsvParser
 from feedline.formats.format import SAMPLE_BYTES
 from feedline.formats.records.format import RecordFormat
@@ -27,7 +27,7 @@ _SEPARATOR_LINE = re.compile(rb'"?sep=([^\r\n\x80-\xff])"?[,;\t]*(\r\n?|\n)', re
 
 @dataclass(frozen=True)
 class _Head:
-    """The top of a file, from `offset` and `line`: below its skipped rows and Excel's line that names a `delimiter`."""
+    """A file's first text, at `offset` and `line`: after skipped rows and Excel's `sep=` line, with its `delimiter`."""
 
     text: bytes
     offset: int
@@ -94,10 +94,6 @@ class CSV(RecordFormat):
         check_encoding(self.encoding)
         arguments.whole("skip_rows", self.skip_rows)
 
-    @property
-    def _encoding(self) -> str:
-        return self.encoding
-
     def _tally(self, whole: bool) -> Tally:
         return CellTally(self._schema)
 
@@ -118,11 +114,10 @@ class CSV(RecordFormat):
 
         rows = self._table(file, head, parser)
         header = self._has_header(file, head, rows) if self.header is None else self.header
-        top, data = rows[0].cells, rows[header:]
-        width = len(top) - (len(top) > 1 and header and not top[-1].strip() and bool(top[-2].strip()))
-        spare = bool(data) and all(row.cells[width:] == [""] for row in data)
+        width, data = len(rows[0].cells) - (header and _ends_in_delimiter(rows[0])), rows[header:]
+        trailing = bool(data) and all(row.cells[width:] == [""] for row in data)
         decimal = self.decimal or dialect.find_decimal(data, width, parser.delimiter)
-        parser = replace(parser, header=header, spare=spare, decimal=decimal)
+        parser = replace(parser, header=header, trailing=trailing, decimal=decimal)
         return replace(parser, names=self._names(file, head, rows[0], parser))
 
     def _start(self, file: File, first: Parser) -> Start:
@@ -157,7 +152,7 @@ class CSV(RecordFormat):
                 return self._head(file, 8 * size)
         return _Head(text[used:], offset + used, 1 + lines, final, named[1].decode() if named else None)
 
-    def _table(self, file: File, head: _Head, parser: CsvParser) -> list[Row]:
+    def _table(self, file: File, head: _Head, parser: CsvParser) -> list[SampleRow]:
         """The first rows, from the header on."""
         rows = sample_rows(head.text, head.final, parser, dialect.ROWS)
         if not rows:
@@ -165,32 +160,27 @@ class CSV(RecordFormat):
                 "found no rows. Check skip_rows=." if head.final else "the first line has no end within the limit."
             )
             raise DataError(problem, path=file.name, record=head.line)
-        # Whoever counts the lines to skip has said where the table begins.
+        # With skip_rows, the user has said where the table begins, so titles are not looked for.
         return rows if self.skip_rows else rows[count_titles(rows, parser.header and self.header is not False) :]
 
-    def _has_header(self, file: File, head: _Head, rows: list[Row]) -> bool:
+    def _has_header(self, file: File, head: _Head, rows: list[SampleRow]) -> bool:
         wanted = [*self._schema.declared, *(self._schema.selected or ())]
         if {name.casefold() for name in wanted} & {cell.strip().casefold() for cell in rows[0].cells}:
             return True
-        if self._schema.declared or not is_numbered(rows):
-            return not is_data(rows)
+        if self._schema.declared or not dialect.is_numbered(rows):
+            return not dialect.is_data(rows)
         if len(rows[0].cells) > 2:
             return True
         problem = "this row may be data, or may number the columns. Say which with header=True or header=False."
         raise DataError(problem, path=file.name, record=head.line + rows[0].line)
 
-    def _names(self, file: File, head: _Head, top: Row, parser: CsvParser) -> tuple[str, ...]:
+    def _names(self, file: File, head: _Head, top: SampleRow, parser: CsvParser) -> tuple[str, ...]:
         schema, width = self._schema, len(top.cells)
         problem = None
         if width > MAX_COLUMNS:
             problem = f"found more than {MAX_COLUMNS:,} columns, which is the limit. Check delimiter=."
         elif parser.header:
-            cells = (
-                top.cells[:-1]
-                if parser.spare and width > 1 and not top.cells[-1].strip() and top.cells[-2].strip()
-                else top.cells
-            )
-            names = column_names(cells, schema.names)
+            names = column_names(top.cells[: width - (parser.trailing and _ends_in_delimiter(top))], schema.names)
             if fault := encoding_fault(head.text[top.start : top.end]):
                 problem = fault.problem
             elif top.broken:
@@ -210,3 +200,7 @@ class CSV(RecordFormat):
         if problem:
             raise DataError(problem, path=file.name, record=head.line + top.line)
         return names
+
+
+def _ends_in_delimiter(header: SampleRow) -> bool:
+    return len(header.cells) > 1 and not header.cells[-1].strip() and bool(header.cells[-2].strip())

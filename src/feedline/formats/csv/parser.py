@@ -8,17 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from feedline import compat
 from feedline.columns import memory
 from feedline.columns.column import Column
 from feedline.columns.memory import Array
 from feedline.errors import Place, quoted
-from feedline.formats.cells import GAP, CellTally, Values, add_misfits, column_major, is_number, to_dates, with_gaps
+from feedline.formats.cells import NULL, CellTally, Values, add_misfits, column_major, is_numeric, to_dates, with_nulls
 from feedline.formats.records.parser import Fault, Faults, Parser, Records, Tally, Types
 from feedline.formats.records.text import checked_strings, copy_spans, strings
 from feedline.kernels.parse.kinds import NO_BYTE
 
-PLAIN_BYTES = 1 << 18  # for less text than this, compiling another kernel would never pay
-PLAIN_SYNTAX = re.compile(r"""[,;\t| ]["']?\.""")  # a delimiter, a quote and a decimal mark that no number holds
+PLAIN_BYTES = 1 << 18  # with less text than this, the quicker kernel is not worth its time to compile
+PLAIN_SYNTAX = re.compile(r"""[,;\t| ]["']?\.""")  # the delimiters, quotes and decimal mark that it can handle
 QUOTES_ARE_TEXT = 'If quotes are plain text in this file, pass quote="".'
 WHICH_QUOTING = 'Pass quote=\'"\' if quotes wrap cells in this file, or quote="" if they are plain text.'
 
@@ -34,23 +35,24 @@ class Cells(NamedTuple):
 
 @dataclass(frozen=True)
 class CsvParser(Parser):
-    """`padded`: spaces follow each delimiter. `spare`: a delimiter ends each row. `wary`: nothing that was seen tells
-    whether quotes wrap cells, so a cell that begins with one is a fault."""
+    """`padded`: spaces follow each delimiter. `trailing`: a delimiter ends each row. `quotes_unknown`: the rows that
+    were sampled have no quotes to tell whether quotes wrap cells, so a cell that begins with one is an error."""
 
     delimiter: str
     quote: str = '"'
     decimal: str = "."
     padded: bool = False
-    spare: bool = False
-    wary: bool = False
+    trailing: bool = False
+    quotes_unknown: bool = False
     header: bool = True
     names: tuple[str, ...] = ()
+
+    __setstate__ = compat.restore
 
     def scan(self, data: Array, final: bool, found: Array) -> tuple[int, int, int]:
         from feedline.kernels.parse.delimited import scan_lines
 
-        result: tuple[int, int, int] = scan_lines(data, final, *self._syntax, False, found)
-        return result
+        return scan_lines(data, final, *self._syntax, False, found)  # type: ignore[no-any-return]
 
     def unfinished(self, rest: bytes) -> str | None:
         if self.quote and self.quote.encode() in rest:
@@ -122,14 +124,14 @@ class CsvParser(Parser):
 
     def _checked_split(self, records: Records) -> tuple[Cells, Faults]:
         width = len(self.names)
-        cells = self.split(records, width + self.spare)
+        cells = self.split(records, width + self.trailing)
         wrong = cells.counts != width
-        if self.spare:
+        if self.trailing:
             wrong &= (cells.counts != width + 1) | (cells.ends[:, -1] > cells.starts[:, -1])
         faults = {
             row: self._shape_fault(records, row, int(cells.counts[row])) for row in np.flatnonzero(wrong).tolist()
         }
-        if self.wary:
+        if self.quotes_unknown:
             opens = (records.data.take(cells.starts, mode="clip") == ord('"')) & (cells.ends > cells.starts)
             for row in np.flatnonzero(opens.any(axis=1)).tolist():
                 faults[row] = Fault(f"a cell begins with a quote, as none in the first rows does. {WHICH_QUOTING}")
@@ -140,7 +142,7 @@ class CsvParser(Parser):
         if count < 0:
             problem = f"a cell goes on after its closing quote, in {found}. Double a quote within quotes."
             return Fault(f"{problem} {QUOTES_ARE_TEXT}", self.names[-count - 1] if -count <= len(self.names) else None)
-        if self.spare and count == len(self.names) + 1:
+        if self.trailing and count == len(self.names) + 1:
             problem = f"found a value after the last column, where the first rows have none, in {found}."
             return Fault(f"{problem} Fix the line, or name that column in the header.")
         return Fault(
@@ -154,15 +156,15 @@ class CsvParser(Parser):
         picks = {name: pick for pick, name in enumerate(n for n in types if types[n].kind not in ("str", "bytes"))}
         if picks:
             values = Values(records.data, cells.starts, cells.ends, [places[name] for name in picks], self.decimal)
-        misshapen = list(faults)
+        malformed = list(faults)
         columns: dict[str, Column] = {}
         for name, kind in types.items():
             misfit = None
-            if is_number(kind):
+            if is_numeric(kind):
                 numbers, missing, misfit = values.convert(picks[name], kind)
                 if missing is not None:
-                    missing[misshapen] = False
-                columns[name] = with_gaps(numbers, missing)
+                    missing[malformed] = False
+                columns[name] = with_nulls(numbers, missing)
             else:
                 starts, ends, styles = (array[:, places[name]] for array in cells[:3])
                 text = copy_spans(records.data, starts, ends, styles, self._syntax[1])
@@ -171,7 +173,7 @@ class CsvParser(Parser):
                 elif kind.kind == "str":
                     columns[name] = checked_strings(*text, None, name, faults)
                 else:
-                    dates = checked_strings(*text, values.kinds[picks[name]] & GAP != 0, name, faults)
+                    dates = checked_strings(*text, values.kinds[picks[name]] & NULL != 0, name, faults)
                     columns[name], misfit = to_dates(dates, kind)
             if misfit is not None:
                 add_misfits(faults, misfit, name, kind, partial(_shown, values, picks[name]), "str")

@@ -44,10 +44,6 @@ class JSONL(RecordFormat):
         object.__setattr__(self, "_schema", Schema.of(self.schema, self.columns))
         check_encoding(self.encoding)
 
-    @property
-    def _encoding(self) -> str:
-        return self.encoding
-
     def _tally(self, whole: bool) -> Tally:
         return JsonTally(self._schema, whole)
 

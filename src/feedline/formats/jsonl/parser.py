@@ -16,15 +16,14 @@ from feedline.columns.column import Column
 from feedline.columns.memory import Array
 from feedline.columns.ragged import Spans, offsets_of
 from feedline.errors import DataError, Place, quoted
-from feedline.formats.cells import GAP, CellTally, Schema, Values, add_misfits, is_number, to_dates, with_gaps
+from feedline.formats.cells import NULL, CellTally, Schema, Values, add_misfits, is_numeric, to_dates, with_nulls
 from feedline.formats.records.parser import MOST_CELLS, ColumnType, Fault, Faults, Parser, Records, Tally, Types
 from feedline.formats.records.text import checked_strings, copy_spans, encoding_fault, strings, validity
 from feedline.kernels.parse import kinds as k
-from feedline.kernels.parse.kinds import EMPTY, LIST, LIST_FLOAT, LIST_LONG, NESTED, NO_BYTE, TEXT
 from feedline.storage.file import File
 
 MAX_KEYS = 4096
-_RECORDS_A_ROUND = 16
+_RECORDS_PER_ROUND = 16
 
 
 class Fields:
@@ -42,9 +41,9 @@ class Fields:
         while True:
             shapes, outcomes = self._split(others == "ignore")
             failed = np.flatnonzero(outcomes[:, 0])
-            puzzled = failed[outcomes[failed, 0] == k.NEW_KEY].tolist()
-            if not puzzled or not (
-                (others == "add" and self._add_keys(puzzled)) or self._respell(outcomes[puzzled, 1:], others)
+            unknown = failed[outcomes[failed, 0] == k.NEW_KEY].tolist()
+            if not unknown or not (
+                (others == "add" and self._add_keys(unknown)) or self._respell(outcomes[unknown, 1:], others)
             ):
                 break
         for row in failed.tolist():
@@ -80,16 +79,16 @@ class Fields:
     def _add_keys(self, rows: list[int]) -> bool:
         """Add the keys of the first few of these records, in the order in which they come. False if none was new."""
         names = dict.fromkeys(self.names)
-        for keys in islice(filter(None, (keys_of(self.records.raw(row)) for row in rows)), _RECORDS_A_ROUND):
+        for keys in islice(filter(None, (keys_of(self.records.raw(row)) for row in rows)), _RECORDS_PER_ROUND):
             names.update(dict.fromkeys(keys))
         if len(names) > MAX_KEYS:
-            raise TooManyKeys
+            raise DataError(f"the objects have more than {MAX_KEYS:,} keys, the limit. Choose some with columns=.")
         added, self.names = len(names) > len(self.names), list(names)
         self._spellings |= _spellings_of(self.names)
         return added
 
     def _respell(self, spans: Array, others: str) -> bool:
-        """Learn keys that are known ones, or to be ignored, written with unusual escapes. False if there were none."""
+        """Learn new spellings, with unusual escapes, of known or ignored keys. False if there were none."""
         before, columns = len(self._spellings), {name: column for column, name in enumerate(self.names)}
         for spelling in {self.records.data[start:end].tobytes() for start, end in spans.tolist()}:
             name = json.loads(spelling.decode(errors="surrogateescape"))
@@ -116,12 +115,8 @@ class Fields:
         return found
 
 
-class TooManyKeys(Exception):
-    pass
-
-
 def keys_of(raw: bytes) -> list[str]:
-    """Those of a record that begins as an object; none if it is invalid."""
+    """The keys of a record that begins with a brace, or none if it is invalid."""
     try:
         return list(json.loads(raw.decode(), parse_int=float))
     except (ValueError, RecursionError):
@@ -183,15 +178,15 @@ class JsonTally(CellTally):
         bad = list(fields.faults)
         if self._first_place.path is None:
             self._first_place = place(0)
-            if self.schema.selected and 0 not in bad:  # the keys that are passed over, for a message
+            if self.schema.selected and 0 not in bad:  # all of its keys, to suggest when a chosen one is absent
                 self._first_keys = keys_of(fields.records.raw(0))
         fields.kinds[:, bad] = 0
         self.add(fields.names, fields.kinds, fields.values.raw, place)
         self._rows += len(fields.records) - len(bad)
         for column, name in enumerate(fields.names):
             kinds = fields.kinds[column]
-            self._present[name] += int(np.count_nonzero(kinds > EMPTY))
-            lengths = np.where(kinds & LIST, fields.lengths[:, column], 0)[kinds != 0]
+            self._present[name] += int(np.count_nonzero(kinds > k.EMPTY))
+            lengths = np.where(kinds & k.LIST, fields.lengths[:, column], 0)[kinds != 0]
             if len(lengths):
                 # A key that is new was absent from the rows before.
                 earlier = self._lengths.setdefault(
@@ -218,7 +213,7 @@ class JsonTally(CellTally):
         self._rows, self._present = 0, Counter()
 
     def types(self) -> Types:
-        found = [name for name, seen in self.seen.items() if seen.kinds & ~EMPTY]
+        found = [name for name, seen in self.seen.items() if seen.kinds & ~k.EMPTY]
         for name in self.schema.names:
             # A stream has seen only its first rows, so a schema may name a key that comes later.
             if name not in found and (self._whole or not self.schema.type_of(name)):
@@ -235,11 +230,11 @@ class JsonTally(CellTally):
         return types
 
     def infer(self, name: str) -> ColumnType:
-        kinds = self.seen[name].kinds & ~GAP
-        if kinds == TEXT:
+        kinds = self.seen[name].kinds & ~NULL
+        if kinds == k.TEXT:
             return ColumnType("str")
-        if kinds in (LIST, LIST | LIST_LONG, LIST | LIST_FLOAT):
-            return ColumnType("float64" if kinds & LIST_FLOAT else "int64", listed=True)
+        if kinds in (k.LIST, k.LIST | k.LIST_LONG, k.LIST | k.LIST_FLOAT):
+            return ColumnType("float64" if kinds & k.LIST_FLOAT else "int64", listed=True)
         return super().infer(name)
 
 
@@ -247,7 +242,7 @@ class JsonTally(CellTally):
 class JsonParser(Parser):
     """`layout` is "lines", "list" (objects in brackets) or "objects" (indented, one after another).
 
-    `selective`: keys that are no column are passed over, and not refused.
+    `selective`: keys that are not columns are ignored, and not refused.
     """
 
     layout: str
@@ -258,10 +253,8 @@ class JsonParser(Parser):
         from feedline.kernels.parse.json_text import scan_objects
 
         if self.layout == "lines":
-            count, used, lines = scan_lines(data, final, NO_BYTE, NO_BYTE, False, False, found)
-        else:
-            count, used, lines = scan_objects(data, found)
-        return count, used, lines
+            return scan_lines(data, final, k.NO_BYTE, k.NO_BYTE, False, False, found)  # type: ignore[no-any-return]
+        return scan_objects(data, found)  # type: ignore[no-any-return]
 
     def unfinished(self, rest: bytes) -> str | None:
         rest = rest.strip().removeprefix(b",").strip()
@@ -280,11 +273,8 @@ class JsonParser(Parser):
             part = records[start : start + count]
             try:
                 fields = Fields(part, schema.selected or tally.seen, "ignore" if self.selective else "add")
-            except TooManyKeys:
-                problem = (
-                    f"the objects have more than {MAX_KEYS:,} keys, which is the limit. Choose some with columns=."
-                )
-                raise place(start).error(problem) from None
+            except DataError as error:
+                raise place(start).mark(error) from None
             for column, name in enumerate(fields.names):
                 if kind := schema.type_of(name):
                     _convert(fields, column, kind)
@@ -300,21 +290,21 @@ class JsonParser(Parser):
 
 def _convert(fields: Fields, column: int, kind: ColumnType) -> Column:
     name, kinds = fields.names[column], fields.kinds[column]
-    missing: Array | None = kinds & GAP != 0
+    missing: Array | None = kinds & NULL != 0
     misfit: Array | None = None
     if kind.listed:
         converted, misfit = _lists(fields, column, kind)
-    elif is_number(kind):
+    elif is_numeric(kind):
         numbers, missing, misfit = fields.values.convert(column, kind)
         if missing is not None:
             missing[list(fields.faults)] = False
-        converted = with_gaps(numbers, missing)
+        converted = with_nulls(numbers, missing)
     elif kind.kind == "json":
         text = copy_spans(fields.records.data, fields.starts[:, column], fields.ends[:, column])
         converted = pa.ExtensionArray.from_storage(arrow.JSON, checked_strings(*text, missing, name, fields.faults))
     else:
         # A schema that asks for text gets numbers and booleans as they were written.
-        misfit = kinds & (LIST | NESTED if kind.declared else 0xFFFF & ~(TEXT | GAP)) != 0
+        misfit = kinds & (k.LIST | k.NESTED if kind.declared else 0xFFFF & ~(k.TEXT | NULL)) != 0
         text = _unescaped(fields, column)
         if kind.kind == "bytes":
             converted = strings(*text, missing, binary=True)
@@ -331,25 +321,26 @@ def _unescaped(fields: Fields, column: int) -> tuple[Array, Array]:
 
     starts, ends = (np.ascontiguousarray(array[:, column]) for array in (fields.starts, fields.ends))
     out, offsets = memory.empty(int((ends - starts).sum()), np.uint8), np.empty(len(starts) + 1, np.int64)
-    unescape_strings(fields.records.data, starts, ends, fields.kinds[column] == TEXT, out, offsets)
+    unescape_strings(fields.records.data, starts, ends, fields.kinds[column] == k.TEXT, out, offsets)
     return out, offsets
 
 
 def _lists(fields: Fields, column: int, kind: ColumnType) -> tuple[Column, Array]:
     kinds = fields.kinds[column]
-    misfit = kinds & (LIST | GAP) == 0
+    misfit = kinds & (k.LIST | NULL) == 0
     if fields.item_values is not None:
         values, _, wrong = fields.item_values.convert(0, kind)
     else:
         with np.errstate(over="ignore"):
-            values = fields.items[2].astype(kind.kind)  # a copy, which lets the much larger scratch space go
-        wrong = None if values.itemsize == 8 and kind.kind != "uint64" else _changed(fields.items[2], values)
+            values = fields.items[2].astype(kind.kind)  # a copy, so that the much larger `items` can be freed
+        exact = values.itemsize == 8 and kind.kind != "uint64"
+        wrong = None if exact else np.isinf(values) if values.dtype.kind == "f" else values != fields.items[2]
     if wrong is not None:
         misfit |= fields.lists_with(wrong, column)
 
     firsts = np.minimum(fields.firsts[:, column], len(values))
     spans = Spans(values, firsts, np.ascontiguousarray(fields.lengths[:, column]))
-    missing = kinds & GAP != 0
+    missing = kinds & NULL != 0
     missing[list(fields.faults)] = False
     if missing.any():
         lists = arrow.to_arrow(spans)
@@ -365,11 +356,6 @@ def _lists(fields: Fields, column: int, kind: ColumnType) -> tuple[Column, Array
             matrix[good] = spans[good].gathered().values.reshape(-1, kind.width)
             return matrix, misfit
     return spans, misfit
-
-
-def _changed(ints: Array, values: Array) -> Array:
-    wrong: Array = np.isinf(values) if values.dtype.kind == "f" else values != ints
-    return wrong
 
 
 def _shown(fields: Fields, column: int, row: int) -> str:

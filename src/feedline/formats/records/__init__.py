@@ -1,1 +1,1 @@
-"""Formats that are a run of records in bytes. `read` and `stream` are built here from a format's two steps."""
+"""What CSV, JSONL, lines, TFRecord and tar share. Each supplies a `Parser`; `read` and `stream` are built on it."""

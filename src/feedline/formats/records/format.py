@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import astuple
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -28,6 +28,7 @@ from feedline.formats.records.undecoded import (
     Index,
     Indexed,
     IndexWriter,
+    Notes,
     Positions,
     RecordDecoder,
     Undecoded,
@@ -42,55 +43,84 @@ from feedline.storage.publish import build_once
 from feedline.storage.remote.address import is_url
 
 
-def load(format: "RecordFormat", files: Sequence[File]) -> Dataset:
-    fingerprint = Fingerprint.of(format, files)
-    in_place = is_utf8(format._encoding) and not any(map(compression_of, files))
-    if sum(file.size for file in files) <= decoded.SMALL_BYTES and (in_place or not fingerprint.is_cached()):
-        with suppress(TooLarge):
-            return _in_memory(format, files, fingerprint)
-    return (_indexed if in_place else _cached)(format, files, fingerprint)
+class RecordFormat(Format):
+    """In these hooks, `whole` is True for `read`, which may look at every record, and False for `stream`."""
+
+    _parser_type: ClassVar[type[Parser]]
+
+    @property
+    def _encoding(self) -> str:
+        return getattr(self, "encoding", "utf-8")
+
+    @abstractmethod
+    def _first_parser(self, files: Sequence[File], whole: bool) -> Parser:
+        """The parser of the first file. The other files must agree with it."""
+
+    def _start(self, file: File, first: Parser) -> Start:
+        return Start(first, 0, 0)  # a binary file has no header, and its records count from 0
+
+    @abstractmethod
+    def _tally(self, whole: bool) -> Tally: ...
+
+    def _survey(self, files: Sequence[File], each: Callable[[Records, int], None] | None = None) -> Findings:
+        whole = each is not None
+        return survey(files, self._encoding, self._first_parser(files, whole), self._start, self._tally(whole), each)
+
+    def _read(self, files: Sequence[File]) -> Dataset:
+        fingerprint = Fingerprint.of(self, files)
+        in_place = is_utf8(self._encoding) and not any(map(compression_of, files))
+        if sum(file.size for file in files) <= decoded.SMALL_BYTES and (in_place or not fingerprint.is_cached()):
+            with suppress(TooLarge):
+                return _in_memory(self, files, fingerprint)
+        return (_indexed if in_place else _cached)(self, files, fingerprint)
+
+    def _opener(self, files: Sequence[File]) -> Opener:
+        return RecordOpener(self, files)
 
 
-def _in_memory(format: "RecordFormat", files: Sequence[File], fingerprint: Fingerprint) -> Dataset:
+def _in_memory(format: RecordFormat, files: Sequence[File], fingerprint: Fingerprint) -> Dataset:
     entries: list[Array] = []
     findings = _survey_all(format, files, entries.append, decoded.SMALL_BYTES)
     faults: Faults = {}
-    rows = Table(join(list(_blocks(format, files, findings, faults))).to_columns())
+    rows = Table(join(list(_decode_all(format, files, findings, faults))).to_columns())
     warn(findings.warnings)
     positions = Positions(FileOffsets.of(files, findings.counts), Index(np.concatenate(entries)), format._parser_type)
     return Decoded(rows, positions, faults, fingerprint)
 
 
-def _indexed(format: "RecordFormat", files: Sequence[File], fingerprint: Fingerprint) -> Dataset:
+def _indexed(format: RecordFormat, files: Sequence[File], fingerprint: Fingerprint) -> Dataset:
     def build(path: Path) -> None:
         with path.open("wb") as handle:
             writer = IndexWriter(handle)
             writer.finish(_notes(_survey_all(format, files, writer.add)))
 
     path = fingerprint.cache.with_suffix(".index")
-    notes = _built(path, build, read_notes)
+    notes = _open_cache(path, build, read_notes)
     parsers = [format._parser_type.from_json(fields) for fields in notes["parsers"]]
     types = {name: ColumnType(*fields) for name, fields in notes["types"].items()}
     decoder = RecordDecoder(parsers, np.array(notes["groups"]), types)
     return Indexed(_positions(format, files, path, notes), decoder, fingerprint)
 
 
-def _cached(format: "RecordFormat", files: Sequence[File], fingerprint: Fingerprint) -> Dataset:
+def _cached(format: RecordFormat, files: Sequence[File], fingerprint: Fingerprint) -> Dataset:
     def build(folder: Path) -> None:
         folder.mkdir()
         with (folder / "index").open("wb") as handle:
             writer, faults = IndexWriter(handle), Faults()
             findings = _survey_all(format, files, writer.add)
-            write_blocks(folder / "rows", _blocks(format, files, findings, faults))
+            write_blocks(folder / "rows", _decode_all(format, files, findings, faults))
             writer.finish(_notes(findings) | {"faults": list(faults.items())})
 
     folder = fingerprint.cache
-    notes = _built(folder, build, lambda folder: read_notes(folder / "index") if is_whole(folder / "rows") else None)
+    notes = _open_cache(
+        folder, build, lambda folder: read_notes(folder / "index") if is_whole(folder / "rows") else None
+    )
     faults = {index: Fault(*fault) for index, fault in notes["faults"]}
     return Decoded(Stored(folder / "rows"), _positions(format, files, folder / "index", notes), faults, fingerprint)
 
 
-def _built(path: Path, build: Callable[[Path], None], check: Callable[[Path], dict[str, Any] | None]) -> dict[str, Any]:
+def _open_cache(path: Path, build: Callable[[Path], None], check: Callable[[Path], Notes | None]) -> Notes:
+    """The notes of the cache at `path`, which is built first if `check` finds none."""
     notes = check(path)
     if notes is None:
         build_once(path, build, lambda path: check(path) is not None)
@@ -101,7 +131,7 @@ def _built(path: Path, build: Callable[[Path], None], check: Callable[[Path], di
     return notes
 
 
-def _notes(findings: Findings) -> dict[str, Any]:
+def _notes(findings: Findings) -> Notes:
     decoder = RecordDecoder.of([start.parser for start in findings.starts], findings.types)
     return {
         "counts": findings.counts,
@@ -112,30 +142,30 @@ def _notes(findings: Findings) -> dict[str, Any]:
     }
 
 
-def _positions(format: "RecordFormat", files: Sequence[File], path: Path, notes: dict[str, Any]) -> Positions:
+def _positions(format: RecordFormat, files: Sequence[File], path: Path, notes: Notes) -> Positions:
     index = open_index(path, sum(notes["counts"]))
     return Positions(FileOffsets.of(files, notes["counts"]), index, format._parser_type)
 
 
 def _survey_all(
-    format: "RecordFormat", files: Sequence[File], keep: Callable[[Array], None], limit: float = float("inf")
+    format: RecordFormat, files: Sequence[File], keep: Callable[[Array], None], limit: float = float("inf")
 ) -> Findings:
     size = 0
 
-    def each(advance: Callable[[int], None], records: Records, offset: int, first: int) -> None:
+    def each(advance: Callable[[int], None], records: Records, first: int) -> None:
         nonlocal size
         size += len(records.extent)
         if size > limit:
             raise TooLarge
-        keep(entries_of(records, offset, first))
+        keep(entries_of(records, first))
         advance(len(records.extent))
 
     total = None if compression_of(files[0]) else sum(file.size for file in files)
     with progress(f"scanning {files[0].name}", total) as advance:
-        return survey(format, files, partial(each, advance))
+        return format._survey(files, partial(each, advance))
 
 
-def _blocks(format: "RecordFormat", files: Sequence[File], findings: Findings, faults: Faults) -> Iterator[Columns]:
+def _decode_all(format: RecordFormat, files: Sequence[File], findings: Findings, faults: Faults) -> Iterator[Columns]:
     """Every record, decoded. The bad ones are added to `faults`."""
     done = 0
     with progress(f"reading {files[0].name}", sum(findings.counts)) as advance:
@@ -149,31 +179,9 @@ def _blocks(format: "RecordFormat", files: Sequence[File], findings: Findings, f
                     yield block
 
 
-class RecordFormat(Format):
-    """`whole` is True for `read`, which may look at every record, and False for `stream`."""
-
-    _parser_type: ClassVar[type[Parser]]
-
-    @abstractmethod
-    def _first_parser(self, files: Sequence[File], whole: bool) -> Parser:
-        """How the first file is written. The others must agree with it."""
-
-    @abstractmethod
-    def _start(self, file: File, first: Parser) -> Start: ...
-
-    @abstractmethod
-    def _tally(self, whole: bool) -> Tally: ...
-
-    def _read(self, files: Sequence[File]) -> Dataset:
-        return load(self, files)
-
-    def _opener(self, files: Sequence[File]) -> Opener:
-        return RecordOpener(self, files)
-
-
 class RecordOpener(Opener):
     def __init__(self, format: RecordFormat, files: Sequence[File]) -> None:
-        findings = survey(format, files)
+        findings = format._survey(files)
         self._format, self._files, self._first, self._types = format, files, findings.first, findings.types
         self._starts = dict(enumerate(findings.starts))
         rows = STRIDE_BYTES * sum(findings.counts) // max(1, findings.size)

@@ -15,7 +15,7 @@ from feedline.storage.file import File
 class Records:
     """Record `i` is `data[starts[i] : ends[i]]`, and begins on line `lines[i]` of its file.
 
-    Where they are a piece of one file, `data` begins at `offset` in it.
+    If they all come from one file, `offset` is where `data` begins in that file.
     """
 
     data: Array
@@ -50,9 +50,10 @@ Faults = dict[int, Fault]
 
 
 class ColumnType(NamedTuple):
-    """`kind` is a NumPy type's name, "str", "bytes" or "json". `width` is the length that all of its lists have.
+    """`kind` is a NumPy type's name, "str", "bytes" or "json". `listed`: each row is a list of those.
 
-    With `borrowed`, single values of bytes may be given as `LooseBytes`.
+    `declared`: the user gave the type. `width` is the length that all the lists have. With `borrowed`, single values of
+    bytes may be left in their records, as `BorrowedBytes`.
     """
 
     kind: str
@@ -68,7 +69,7 @@ class ColumnType(NamedTuple):
 
 Types = dict[str, ColumnType]
 
-# The most to decode at once. Bytes are no measure of them, since a short JSON record may lack many keys.
+# The most cells (rows times columns) to decode at once. A short JSON record has a cell for every key that it lacks.
 MOST_CELLS = 1 << 20
 
 
@@ -93,7 +94,7 @@ class Parser(ABC):
 
     @classmethod
     def place(cls, file: File, line: int, offset: int) -> Place:
-        """An editor finds a line, but a binary record is found by its offset."""
+        """Where a record is, for errors: its line in text, and otherwise its number and byte offset."""
         return Place(file.name, cls.unit, int(line), None if cls.text else int(offset))
 
     @classmethod
@@ -114,7 +115,7 @@ class Parser(ABC):
 
     @abstractmethod
     def decode(self, records: Records, types: Types) -> tuple[dict[str, Column], Faults]:
-        """A row a record. The rows of bad records hold anything."""
+        """Columns with a row for each record, and the bad records, whose rows hold arbitrary values."""
 
 
 class Start(NamedTuple):

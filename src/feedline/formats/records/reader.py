@@ -1,4 +1,4 @@
-"""One file's records, in order, a piece at a time."""
+"""Reading one file's records in order, a chunk at a time."""
 
 from typing import Self
 
@@ -18,13 +18,12 @@ MAX_RECORD_BYTES = 1 << 27
 class RecordReader:
     def __init__(self, file: File, encoding: str, start: Start) -> None:
         self._file = file
-        self._parser, self._offset, self._line = start  # the last two say where `_unscanned` begins
+        self._parser, self._offset, self._line = start  # the offset and line at which `_unscanned` begins
         self._source = PlainBytes(file, encoding, start.offset)
         self._unscanned = np.empty(0, np.uint8)
         self._step = min(CHUNK_BYTES, file.size + 1)
         self._final = False
         self._waiting: Records | None = None
-        self._waiting_offset = 0
 
     def read(self, count: int = CHUNK_RECORDS) -> Records | None:
         """From one to `count` records, or None at the end."""
@@ -34,15 +33,10 @@ class RecordReader:
         self._waiting = records[count:]
         return records[:count]
 
-    @property
-    def offset(self) -> int:
-        """Where in the file the data of the records last read begins."""
-        return self._waiting_offset
-
     def state(self) -> list[int]:
         """The offset and line at which a new reader gives the next record."""
         if self._waiting:
-            return [self._waiting_offset + int(self._waiting.starts[0]), int(self._waiting.lines[0])]
+            return [self._waiting.offset + int(self._waiting.starts[0]), int(self._waiting.lines[0])]
         return [self._offset, self._line]
 
     def close(self) -> None:
@@ -61,7 +55,6 @@ class RecordReader:
             count, used, lines = self._parser.scan(data, self._final, found)
             self._unscanned, self._offset, self._line = data[used:], offset + used, line + lines
             if count:
-                self._waiting_offset = offset
                 return Records(data, found[0, :count], found[1, :count], found[2, :count] + line, offset)
             if not self._final:
                 self._extend()

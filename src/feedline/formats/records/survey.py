@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,15 +13,12 @@ from feedline.formats.records.reader import RecordReader
 from feedline.formats.records.text import encoding_faults
 from feedline.storage.file import File
 
-if TYPE_CHECKING:
-    from feedline.formats.records.format import RecordFormat
-
-_HOPELESS = 1000  # records, after which a file is judged without waiting for its end
+_JUDGE_AFTER = 1000  # records, after which a file that is all bad is refused without reading to its end
 
 
 @dataclass
 class Findings:
-    """`starts` and `counts` have an entry a file. `first` is the parser that the files were compared with."""
+    """`starts` and `counts` have an entry for each file surveyed. `first` is the first file's parser."""
 
     first: Parser
     starts: list[Start] = field(default_factory=list)
@@ -33,27 +29,31 @@ class Findings:
 
 
 def survey(
-    format: "RecordFormat", files: Sequence[File], each: Callable[[Records, int, int], None] | None = None
+    files: Sequence[File],
+    encoding: str,
+    first: Parser,
+    start_of: Callable[[File, Parser], Start],
+    tally: Tally,
+    each: Callable[[Records, int], None] | None,
 ) -> Findings:
-    """With `each`, all the records, which it is shown with their data's offset and their first index in the file."""
-    whole = each is not None
-    tally, findings = format._tally(whole), Findings(format._first_parser(files, whole))
+    """Survey the first records, or with `each` all: it gets every chunk, and the count of the file's rows before it."""
+    whole, findings = each is not None, Findings(first)
     parsers: dict[Parser, Parser] = {}
     bad, first_error, rows = 0, None, 0
     for number, file in enumerate(files):
         if not whole and rows and (number >= SAMPLE_FILES or rows >= SAMPLE_ROWS or findings.size >= SAMPLE_BYTES):
             break
-        start = format._start(file, findings.first)
+        start = start_of(file, first)
         start = start._replace(parser=parsers.setdefault(start.parser, start.parser))
         check = _FileCheck(file, start.parser)
-        with RecordReader(file, format._encoding, start) as reader:
+        with RecordReader(file, encoding, start) as reader:
             while whole or (rows < SAMPLE_ROWS and findings.size < SAMPLE_BYTES):
                 records = reader.read() if whole else reader.read(SAMPLE_ROWS - rows)
                 if records is None:
                     check.finish(tally)
                     break
                 if each:
-                    each(records, reader.offset, check.rows)
+                    each(records, check.rows)
                 check.add(records, tally)
                 rows += len(records)
                 findings.size += len(records.extent)
@@ -91,7 +91,7 @@ class _FileCheck:
         self._not_text += len(not_text)
         self.first_error = self.first_error or self._first(records, faults)
         self._first_not_text = self._first_not_text or self._first(records, not_text)
-        if self.rows >= _HOPELESS:
+        if self.rows >= _JUDGE_AFTER:
             self._judge()
 
     def finish(self, tally: Tally) -> None:
@@ -99,7 +99,7 @@ class _FileCheck:
         tally.end_file(self._file)
 
     def _judge(self) -> None:
-        # A flipped byte spoils a record; another encoding spoils every line that has an accent.
+        # Damage spoils a few records, but a wrong encoding every line with an accent: over 1% is taken for that.
         if self._first_not_text and 100 * self._not_text > self.rows:
             raise self._first_not_text
         if self.first_error and self.bad == self.rows:

@@ -28,7 +28,7 @@ def check_encoding(value: Any) -> None:
 
 
 def read_head(file: File, encoding: str, size: int, lines: int = 0) -> tuple[bytes, int, bool]:
-    """At least `size` bytes and `lines` lines after any byte-order mark, their offset, and whether that is all."""
+    """The first `size` bytes or `lines` lines, past any byte-order mark; their offset; and whether the file ends."""
     with PlainBytes(file, encoding) as source:
         head = source.read(size)
         while len(head) == size < MAX_RECORD_BYTES // 4 and max(head.count(b"\n"), head.count(b"\r")) < lines:

@@ -25,14 +25,16 @@ from feedline.formats.records.parser import Faults, Parser, Records, Types
 from feedline.formats.records.text import encoding_fault
 from feedline.storage.file import File
 
-# `lead` is the record's line less its index in the file, which stays small where the line would not.
+# An index has an entry for each record. `lead` is its line minus its index in the file, so that it fits 32 bits.
 ENTRY = np.dtype([("start", "<i8"), ("length", "<u4"), ("lead", "<u4")])
-_TAIL = struct.Struct("<QI")
+_TAIL = struct.Struct("<QI")  # ends an index file: the length of its notes, and its checksum
+
+Notes = dict[str, Any]  # what a survey found, stored as JSON after the entries
 
 
-def entries_of(records: Records, offset: int, first: int) -> Array:
+def entries_of(records: Records, first: int) -> Array:
     entries = np.empty(len(records), ENTRY)
-    entries["start"] = records.starts + offset
+    entries["start"] = records.starts + records.offset
     entries["length"] = records.ends - records.starts
     entries["lead"] = records.lines - np.arange(first, first + len(records))
     return entries
@@ -46,7 +48,7 @@ class IndexWriter:
     def add(self, entries: Array) -> None:
         self._write(entries.tobytes())
 
-    def finish(self, notes: dict[str, Any]) -> None:
+    def finish(self, notes: Notes) -> None:
         text = json.dumps(notes, separators=(",", ":")).encode()
         self._write(text)
         self._handle.write(_TAIL.pack(len(text), self._checksum))
@@ -67,7 +69,7 @@ class Index:
         return (Index, (self.entries,)) if self.path is None else (_reopen, (self.path, len(self.entries)))
 
 
-def read_notes(path: Path) -> dict[str, Any] | None:
+def read_notes(path: Path) -> Notes | None:
     """None if the index is absent or damaged."""
     try:
         with path.open("rb") as handle:
@@ -98,7 +100,7 @@ def _reopen(path: Path, count: int) -> Index:
         raise DataError("this index was deleted or cut while it was in use. Call read again.", path=str(path)) from None
 
 
-_GAP_BYTES = 512  # reading this much more is cheaper than another call
+_GAP_BYTES = 512  # reading through a gap this small is cheaper than another system call
 
 
 def decode(parser: Parser, records: Records, types: Types) -> tuple[Columns, Faults]:
@@ -125,7 +127,7 @@ class RecordDecoder:
     def __call__(
         self, records: Records, numbers: Array, place: Callable[[int], Place], borrowed: Name | None
     ) -> Columns:
-        """`numbers` gives each record's file, and `borrowed` is the request's. Raises for the first bad record."""
+        """`numbers` gives each record's file, and `borrowed` is as in `Request`. Raises for the first bad record."""
         if len(self.parsers) == 1 or not len(records):
             types = {
                 name: kind._replace(borrowed=True) if name == borrowed else kind for name, kind in self.types.items()
@@ -146,15 +148,14 @@ class RecordDecoder:
 
 
 class Undecoded(Dataset):
-    """Pieces of files, copied into one buffer."""
+    """One chunk of a stream: records from one or more files, in one buffer."""
 
     def __init__(self, pieces: Sequence[tuple[File, Parser, Records]], types: Types) -> None:
-        self._types = types
         self._files, parsers, parts = zip(*pieces, strict=True)
         self._decoder = RecordDecoder.of(parsers, types)
         self._numbers = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
         self._records: Records = parts[0]
-        self._offsets = np.array([part.offset for part in parts])  # of the buffer, in each piece's file
+        self._offsets = np.array([part.offset for part in parts])  # from a place in the buffer to one in each file
         if len(parts) > 1:
             extents = [part.extent for part in parts]
             offsets = offsets_of([len(extent) for extent in extents])
@@ -181,7 +182,7 @@ class Undecoded(Dataset):
         types = self._decoder.types
         matrices = (block[name] for name, each in types.items() if each.width and each.kind not in ("bytes", "str"))
         if request.several and not all(isinstance(column, np.ndarray) for column in matrices):
-            raise Apart  # only the batches with a list of another length than the sample's are ragged
+            raise Apart  # a list has an unexpected length, and only its own batch should become ragged
         return block
 
     def _locate(self, index: int) -> Place:
@@ -190,7 +191,7 @@ class Undecoded(Dataset):
         return self._decoder.parsers[0].place(self._files[number], self._records.lines[index], offset)
 
     def _identity(self) -> Identity:
-        return Identity(f"{len(self)} records")  # only the stream's own is ever saved
+        return Identity(f"{len(self)} records")  # never saved: a state holds the stream's identity
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,7 +209,7 @@ class Positions:
 
 
 class Indexed(Dataset):
-    """Large files, read in place."""
+    """Large plain files, whose records are read from where the index says they lie."""
 
     def __init__(self, positions: Positions, decoder: RecordDecoder, fingerprint: Fingerprint) -> None:
         self._positions, self._decoder, self._fingerprint = positions, decoder, fingerprint
@@ -230,15 +231,15 @@ class Indexed(Dataset):
         return [*(file.path for file in self._positions.origins.files), str(self._positions.index.path)]
 
     def _gather(self, entries: Array, numbers: Array) -> Records:
-        """Read records that are in order, near neighbours in one call."""
+        """Read records that are sorted by file and offset. Those close together are read in one call."""
         starts = entries["start"].astype(np.int64)
         ends = starts + entries["length"]
         if not len(entries):
             return Records(np.empty(0, np.uint8), starts, ends, starts)
-        apart = np.ones(len(entries) + 1, bool)  # whether a call ends before each record, and after the last
-        apart[1:-1] = (starts[1:] > ends[:-1] + _GAP_BYTES) | (numbers[1:] != numbers[:-1])
-        offsets, files = starts[apart[:-1]], numbers[apart[:-1]]
-        lengths = ends[apart[1:]] - offsets
+        breaks = np.ones(len(entries) + 1, bool)  # whether a call ends before each record, and after the last
+        breaks[1:-1] = (starts[1:] > ends[:-1] + _GAP_BYTES) | (numbers[1:] != numbers[:-1])
+        offsets, files = starts[breaks[:-1]], numbers[breaks[:-1]]
+        lengths = ends[breaks[1:]] - offsets
         places = offsets_of(lengths)
         data, done = memory.empty(int(places[-1]), np.uint8), 0
         while done < len(files):
@@ -246,7 +247,7 @@ class Indexed(Dataset):
             file = self._positions.origins.files[files[done]]
             file.read_ranges(offsets[done:stop], lengths[done:stop], data[places[done] : places[stop]])
             done = stop
-        shifts = (places[:-1] - offsets)[apart[:-1].cumsum() - 1]
+        shifts = (places[:-1] - offsets)[breaks[:-1].cumsum() - 1]
         return Records(data, starts + shifts, ends + shifts, entries["lead"])
 
     def _locate(self, index: int) -> Place:

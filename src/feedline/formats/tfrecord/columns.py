@@ -24,7 +24,7 @@ _AGAIN = "Fetch or write the file again."
 
 @dataclass(frozen=True, eq=False)
 class ParsedExamples:
-    """The arrays of `parse_examples`. `values` has those of each kind, and the steps."""
+    """The arrays of `parse_examples`. `values[kind]` has the values of that kind, and `values[STEPS]` the steps."""
 
     records: Records
     status: Array
@@ -34,7 +34,7 @@ class ParsedExamples:
     unknown: Array
 
     def unknown_keys(self) -> list[bytes]:
-        """Some of them, from records that are otherwise good."""
+        """The unknown keys that there was room to list, from records that are otherwise good."""
         spans = self.unknown[self.unknown[:, 0] >= 0]
         spans = spans[self.status[spans[:, 0]] == examples.UNKNOWN_KEY]
         return list(dict.fromkeys(self.records.data[start:end].tobytes() for _, start, end in spans.tolist()))
@@ -74,7 +74,7 @@ def broken_frame(frame: bytes, bad_header: bool) -> str:
     return f"it is cut short: expected {length + framing.FOOTER:,} bytes after its header, found {found:,}. {_AGAIN}"
 
 
-class _Keys:
+class _KeyTable:
     def __init__(self, keys: tuple[bytes, ...]) -> None:
         table = np.full(1 << (4 * len(keys)).bit_length(), -1, np.int64)
         for slot, key in enumerate(keys):
@@ -83,16 +83,16 @@ class _Keys:
                 place = (place + 1) % len(table)
             table[place] = slot
         self.arrays = np.frombuffer(b"".join(keys), np.uint8), offsets_of([len(key) for key in keys]), table
-        # Values a row, as last seen. Room for the most that the bytes could hold would be 8 times their size.
+        # Values per row in the last call, to size the next one's arrays. The worst case is 8 times the records' size.
         self.rates = np.full(4, 8.0)
 
 
-_keys = lru_cache(16)(_Keys)
+_key_table = lru_cache(16)(_KeyTable)
 
 
 def parse(records: Records, keys: Sequence[bytes], max_unknown: int) -> ParsedExamples:
     """Parse these keys. Others are ignored if `max_unknown` is 0, and else mark their record, and are listed."""
-    known, rows = _keys(tuple(keys)), len(records)
+    known, rows = _key_table(tuple(keys)), len(records)
     starts, ends = np.ascontiguousarray(records.starts), np.ascontiguousarray(records.ends)
     frames = np.empty(rows, np.uint8)
     framing.verify(records.data, starts, ends, frames)
@@ -155,9 +155,9 @@ class FeatureValues:
             counts = self.parsed.values[STEPS][ranges(np.where(kinds != ABSENT, step_firsts, 0), self._steps)]
             shifts = self._firsts - offsets_of(self._counts)[:-1]
             self._firsts, self._counts, self._lacking = offsets_of(counts)[:-1] + shifts[self._rows], counts, None
-        self._odd = None
+        self._wrong_count = None
         if self.type.width is not None and (odd := self._counts != self.type.width).any():
-            self._odd = odd
+            self._wrong_count = odd
             excused = self.default is not None or not (self.type.declared or self.shape)
             lacking = np.zeros_like(odd) if self._lacking is None else self._lacking
             self._refuse(odd & ~lacking if excused else odd, lambda at: self._miscounted(self._counts[at], lacking[at]))
@@ -175,18 +175,18 @@ class FeatureValues:
     def _is_plain_bytes(self) -> bool:
         """Whether each record has one value of bytes."""
         single = self.type.width == 1 and not self.shape and not self.type.listed
-        return single and self.type.kind == "bytes" and self._odd is None
+        return single and self.type.kind == "bytes" and self._wrong_count is None
 
     def _numbers(self) -> Column:
         values, width = self.parsed.values[KINDS[self.type.kind]], self.type.width
         if width is None:
             return Spans(values, np.where(self._counts > 0, self._firsts, 0), self._counts)
         firsts = self._firsts
-        if self._odd is None and len(values) == len(firsts) * width:  # no other feature's values lie between
+        if self._wrong_count is None and len(values) == len(firsts) * width:  # no other feature's values lie between
             return values.reshape(len(firsts), *self.shape)
-        if self._odd is not None:
+        if self._wrong_count is not None:
             filler = self.default or (np.nan if values.dtype.kind == "f" else 0,) * width
-            firsts = np.where(self._odd, len(values), firsts)
+            firsts = np.where(self._wrong_count, len(values), firsts)
             values = np.append(values, np.array(filler, values.dtype))
         flat = (
             values.take(firsts) if width == 1 else Spans(values, firsts, np.full(len(firsts), width)).gathered().values
@@ -197,7 +197,7 @@ class FeatureValues:
 
     def _texts(self) -> pa.Array:
         width, missing = self.type.width, self._missing()
-        counts = self._counts if self._odd is None else np.where(self._odd, 0, self._counts)
+        counts = self._counts if self._wrong_count is None else np.where(self._wrong_count, 0, self._counts)
         starts, lengths = self.parsed.values[BYTES][ranges(self._firsts, counts)].T
         text = Spans(self.parsed.records.data, starts.copy(), lengths.copy()).gathered()
         values = strings(text.values, text.offsets, binary=True)
@@ -209,9 +209,9 @@ class FeatureValues:
             self._refuse(bad, lambda at: 'found bytes that are not UTF-8. Declare the feature as "bytes".')
         if width is None:
             return _lists(values, counts)
-        if self._odd is not None:
+        if self._wrong_count is not None:
             filler = self.default or (b"" if missing is None else None,) * width
-            places = np.where(self._odd, len(values), offsets_of(counts)[:-1])
+            places = np.where(self._wrong_count, len(values), offsets_of(counts)[:-1])
             values = pa.concat_arrays([values, pa.array(filler, values.type)])
             values = values.take(arrow.to_arrow(ranges(places, np.full(len(counts), width))))
         for axis in reversed(range(len(self.shape))):
@@ -219,7 +219,7 @@ class FeatureValues:
         return values
 
     def _missing(self) -> Array | None:
-        """Where a single value that nobody declared is absent."""
+        """A mask of the records that lack this feature, if it is a single value of undeclared type."""
         if self.type.declared or self.shape or self._lacking is None or not self._lacking.any():
             return None
         return self._lacking

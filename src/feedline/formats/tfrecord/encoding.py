@@ -22,7 +22,7 @@ Message = list[Spans]
 
 
 def encode(block: Columns, features: Mapping[str, Feature] | None) -> Array:
-    """With `features`, only those columns, each as its dtype."""
+    """The rows as TFRecord frames, end to end. With `features`, only those columns, each as its declared dtype."""
     context: Message = []
     lists: Message = []
     for name in features or block.data:
@@ -88,7 +88,7 @@ def _feature(array: pa.Array, declared: int | None) -> Message:
 
 
 def _values(values: pa.Array, declared: int | None) -> tuple[int, Array, Array]:
-    """Their kind, their encoded bytes, and where each begins."""
+    """The values' kind, their encoded bytes, and where each value begins."""
     type = values.type
     if values.null_count and not pa.types.is_floating(type):
         problem = "a value is missing inside a list, which a TFRecord cannot show. Give it one with fill_missing."
@@ -138,7 +138,7 @@ def _sizes(message: Message) -> Array:
 
 
 def _field(number: int, message: Message) -> Message:
-    """Its tag and its length are one part, which takes no memory where all rows have one length."""
+    """`message` as a protobuf field. Its tag and length are stored once if all rows have the same length."""
     sizes = _sizes(message)
     alike = len(sizes) > 0 and bool((sizes == sizes[0]).all())
     sizes = sizes[:1] if alike else sizes

@@ -76,7 +76,7 @@ def checked_features(features: Any) -> dict[str, Feature]:
 
 
 def _feature(name: str, feature: Any) -> Feature:
-    """By the class's name, so that a spec written for TensorFlow serves as it is."""
+    """Recognised by the class's name, so that TensorFlow's own feature objects are accepted too."""
     if type(feature).__name__ == "FixedLenFeature":
         return FixedLenFeature(feature.shape, feature.dtype, feature.default_value)
     if type(feature).__name__ == "VarLenFeature":
@@ -95,7 +95,7 @@ def _dtype(dtype: Any) -> str:
 
 
 def _default(given: Any, dtype: str, shape: tuple[int, ...]) -> tuple[Any, ...]:
-    """Its values, flat."""
+    """The default as a flat tuple, with a value for each place in `shape`."""
     values = np.asarray(given, object if dtype in ("bytes", "str") else None).reshape(-1)
     if values.dtype == object:
         fits = dtype in ("bytes", "str") and all(isinstance(value, str | bytes) for value in values)

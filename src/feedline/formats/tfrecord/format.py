@@ -9,7 +9,7 @@ from feedline.columns.column import Column
 from feedline.columns.memory import Array
 from feedline.errors import Place
 from feedline.formats.records.format import RecordFormat
-from feedline.formats.records.parser import MOST_CELLS, Faults, Parser, Records, Start, Tally, Types
+from feedline.formats.records.parser import MOST_CELLS, Faults, Parser, Records, Tally, Types
 from feedline.formats.records.reader import MAX_RECORD_BYTES
 from feedline.formats.tfrecord.features import Feature, FixedLenFeature, checked_features
 from feedline.storage.compression import is_record_header
@@ -43,8 +43,7 @@ class ExampleParser(Parser):
     def scan(self, data: Array, final: bool, found: Array) -> tuple[int, int, int]:
         from feedline.kernels.parse.framing import scan_frames
 
-        result: tuple[int, int, int] = scan_frames(data, final, MAX_RECORD_BYTES, found)
-        return result
+        return scan_frames(data, final, MAX_RECORD_BYTES, found)  # type: ignore[no-any-return]
 
     def unfinished(self, rest: bytes) -> str | None:
         from feedline.formats.tfrecord.columns import broken_frame
@@ -126,6 +125,3 @@ class TFRecord(RecordFormat):
 
     def _first_parser(self, files: Sequence[File], whole: bool) -> Parser:
         return ExampleParser.of(dict(self.features or {}))
-
-    def _start(self, file: File, first: Parser) -> Start:
-        return Start(first, 0, 0)

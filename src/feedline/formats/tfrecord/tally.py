@@ -12,7 +12,7 @@ from feedline.formats.tfrecord.columns import NAMES, ParsedExamples, parse
 from feedline.formats.tfrecord.features import Feature, FixedLenFeature
 from feedline.kernels.parse.examples import ABSENT, FLOATS, INTS, LISTED, STEPS, UNKNOWN_KEY
 
-MOST_FEATURES = 10_000
+MAX_FEATURES = 10_000
 
 
 @dataclass
@@ -24,7 +24,7 @@ class _FeatureCounts:
     widths: dict[int, set[int]] = field(default_factory=dict)
 
     def kind(self) -> int:
-        """The commonest, so that it is the odd record that is bad, even if it comes first."""
+        """The commonest kind, so that a record of another kind is the bad one even if it comes first."""
 
         def rank(kind: int) -> tuple[bool, int, int]:
             return kind & ~LISTED <= INTS, self.filled[kind], self.records[kind]
@@ -47,10 +47,10 @@ class FeatureTally(Tally):
         room = 0 if self._features else 1024
         while UNKNOWN_KEY in (parsed := parse(records, list(self._seen), room)).status:
             if not (unknown := parsed.unknown_keys()):
-                room *= 2  # bad records took it all
+                room *= 2  # the unknown keys of bad records filled the list
             self._seen |= {key: _FeatureCounts() for key in unknown}
-            if len(self._seen) > MOST_FEATURES:
-                raise DataError(f"there are over {MOST_FEATURES:,} features. Choose some with TFRecord(features=...).")
+            if len(self._seen) > MAX_FEATURES:
+                raise DataError(f"there are over {MAX_FEATURES:,} features. Choose some with TFRecord(features=...).")
         faults = parsed.faults()
         for slot, key in enumerate(self._seen):
             if not _is_text(key):
@@ -100,7 +100,7 @@ class FeatureTally(Tally):
         alike = [each for each in seen.records if each == kind or not seen.filled[each]]
         widths = set().union(*(seen.widths[each] for each in alike))
         width = widths.pop() if len(widths) == 1 and 0 not in widths else None
-        # One value may be missing, but several leave an empty row.
+        # A single value that is absent is a missing value, but an absent list is empty, so its column is ragged.
         if width != 1 and not kind & LISTED and sum(seen.records.values()) < self._rows:
             width = None
         return ColumnType(
