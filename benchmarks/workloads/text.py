@@ -135,13 +135,13 @@ def kernels_alone(folder: Path) -> list[Callable[[], object]]:
     import pyarrow.csv
 
     from feedline.kernels.words import count
-    from feedline.text.coders import Words
+    from feedline.text.coders import WordCoder
 
     texts = [text.encode() for text in pyarrow.csv.read_csv(folder / "reviews.csv")["text"].to_pylist()]
     data, offsets = np.frombuffer(b"".join(texts), np.uint8), np.cumsum([0, *map(len, texts)])
 
     def work(starts: range) -> None:
-        words, (counts, order, rows) = Words(lower=True), np.zeros((3, 2 * WORDS), np.int64)
+        words, (counts, order, rows) = WordCoder(lower=True), np.zeros((3, 2 * WORDS), np.int64)
         for start in starts:
             codes, lengths = words.split(data, offsets[start : start + BLOCK + 1])
             count(codes, lengths.cumsum() - lengths, lengths, counts, order, rows)

@@ -16,7 +16,7 @@ import pyarrow as pa
 from feedline.columns import arrow, memory
 from feedline.columns.collate import as_array, collate, is_array_type
 from feedline.columns.memory import Array
-from feedline.columns.ragged import Ragged, Spans, picked
+from feedline.columns.ragged import BorrowedBytes, Ragged, Spans, picked
 from feedline.errors import DataError, blame, quoted
 
 
@@ -173,6 +173,26 @@ def row_values(column: Column) -> list[Any]:
     return row_values(column[:half]) + row_values(column[half:])
 
 
+def is_text_or_bytes(column: Column) -> bool:
+    stored = isinstance(column, pa.Array) and column.type in (pa.large_string(), pa.large_binary())
+    return stored or isinstance(column, BorrowedBytes)
+
+
+def byte_spans(column: Column) -> Spans | None:
+    """The rows of a column of bytes, uncopied. None unless they lie in one buffer and none is missing."""
+    if (found := packed_bytes(column, pa.large_binary())) is not None:
+        return Spans(found[0], found[1][:-1], np.diff(found[1]))
+    return column if isinstance(column, BorrowedBytes) else None
+
+
+def packed_bytes(column: Column, kind: pa.DataType) -> tuple[Array, Array] | None:
+    """The data and offsets of an Arrow column of `kind` (large_string or large_binary) with no row missing."""
+    if not isinstance(column, pa.Array) or column.type != kind or column.null_count or not len(column):
+        return None
+    _, offsets, data = column.buffers()
+    return np.frombuffer(data or b"", np.uint8), np.frombuffer(offsets, np.int64, len(column) + 1, 8 * column.offset)
+
+
 def lengths(column: Column) -> Array:
     """What `bucket_by` sorts by: the length of each row, or the value itself in a column of integers."""
     if isinstance(column, pa.Array):
@@ -195,6 +215,8 @@ def describe(column: Column) -> str:
     """The type, for people."""
     if isinstance(column, np.ndarray):
         return _with_shape(column.dtype, column.shape[1:])
+    if isinstance(column, BorrowedBytes):
+        return "bytes"
     if isinstance(column, Spans):
         return _with_shape(column.dtype, (None, *column.values.shape[1:]))
     if isinstance(column, Uneven):

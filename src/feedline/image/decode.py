@@ -14,15 +14,15 @@ from numpy.typing import DTypeLike
 from feedline import arguments
 from feedline.columns import memory
 from feedline.columns.block import Columns, naming
-from feedline.columns.column import Column, describe, export, row_values
+from feedline.columns.column import Column, byte_spans, describe, export, row_values
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.columns.ragged import Spans
 from feedline.errors import DataError, blame, quoted
-from feedline.image.pixels import MAX_PIXELS, Pixels, byte_spans, in_memory, is_pixel_type, not_an_image, one_by_one
+from feedline.image.pixels import MAX_PIXELS, Pixels, in_memory, is_pixel_type, not_an_image, one_by_one
 from feedline.image.step import Decoder, side
 
-HELD_BYTES = 1 << 26  # of files read for their headers; those beyond are read again
+HELD_BYTES = 1 << 26  # how much of the files that were read for their headers is kept. The rest are read twice
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ def _content(value: Any) -> Any:
 
 @contextmanager
 def _blaming(row: int, value: Any) -> Iterator[None]:
-    """The error's own place is the row, in its table; the message names the file that the row points to."""
+    """Mark a DataError with its row, and put the image's path into its message if the row holds one."""
     try:
         yield
     except DataError as error:
@@ -172,7 +172,7 @@ class DecodeRaw(Decoder):
         if wrong.any():
             row = int(wrong.argmax())
             data = spans.values[spans.starts[row] :][: spans.lengths[row]]
-            raise blame(_misfit(data, shapes[row], dtype.name, needed[row]), row)
+            raise blame(_wrong_size(data, shapes[row], dtype.name, needed[row]), row)
         if dtype.itemsize > 1:  # a copy aligns the values
             spans = Spans.packed(spans.gathered().values, spans.lengths)
         height, width, channels = (None if isinstance(each, str) else each for each in self.shape)
@@ -195,7 +195,7 @@ def _sizes(columns: Columns, name: Name) -> Array:
     return sizes.ravel()
 
 
-def _misfit(data: Array, shape: Array, dtype: str, needed: float) -> DataError:
+def _wrong_size(data: Array, shape: Array, dtype: str, needed: float) -> DataError:
     encoded = [name for signature, name in SIGNATURES.items() if data[:4].tobytes().startswith(signature)]
     advice = f"They are a {encoded[0]} file: use Decode()." if encoded else "Check the shape and the dtype."
     size = f"takes {needed:,.0f}" if (shape > 0).all() else "is no image"

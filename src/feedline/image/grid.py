@@ -43,7 +43,7 @@ def show(images: Any, labels: Iterable[Any] | None = None, path: str | os.PathLi
     rows = math.ceil(len(pictures) / columns)
     tallness = min(2.0, max(0.25, *(picture.shape[0] / picture.shape[1] for picture in pictures)))
     size = columns * INCHES, rows * (INCHES * tallness + (0.3 if captions else 0.0))
-    # A Figure of its own opens no window, and is not kept by pyplot.
+    # For a file, make the Figure without pyplot, which would open a window and keep the figure alive.
     figure = pyplot.figure(figsize=size, layout="tight") if path is None else Figure(size, layout="tight")
     for number, picture in enumerate(pictures):
         axes = figure.add_subplot(rows, columns, number + 1)

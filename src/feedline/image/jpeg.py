@@ -1,6 +1,6 @@
-"""Decoding only a window of the usual JPEG, which no binding of libjpeg offers. Anything unusual is left to libjpeg.
+"""Decoding only a window of a JPEG, which no binding of libjpeg offers.
 
-The usual one is baseline YCbCr in one scan, with chroma that is whole, or halved across, or halved both ways.
+It handles the usual kind: baseline YCbCr in one scan, subsampled 4:4:4, 4:2:2 or 4:2:0. Others are left to libjpeg.
 """
 
 import re
@@ -13,7 +13,7 @@ import numpy as np
 from feedline.columns.memory import Array
 
 BASELINE, HUFFMAN, SCAN, QUANTISERS, RESTARTS, APP0, APP1, ADOBE = 0xC0, 0xC4, 0xDA, 0xDB, 0xDD, 0xE0, 0xE1, 0xEE
-UNITS = {0x11: (1, 1), 0x21: (1, 2), 0x22: (2, 2)}  # by luma's sampling, its rows and columns of blocks in a unit
+UNITS = {0x11: (1, 1), 0x21: (1, 2), 0x22: (2, 2)}  # luma's sampling byte: its rows and columns of blocks in an MCU
 # 8 bits and three components, each with its number, its sampling and the name of its quantiser.
 USUAL_FRAME = re.compile(rb"\x08\x03\x01([\x11\x21\x22])(.)\x02\x11(.)\x03\x11(.)", re.DOTALL)
 # The same three, each with the names of its two Huffman tables, which the chroma share; then all 64 coefficients.
@@ -42,12 +42,12 @@ def decode_window(data: bytes | memoryview, window: Sequence[int], out: Array) -
     height, width, _ = out.shape
     headers, end = [], 0
     for marker, start, end in segments(data):
-        if marker < APP0 or marker == ADOBE:  # the others are notes
+        if marker < APP0 or marker == ADOBE:  # the others hold only metadata
             content = bytes(data[start:end])
-            # Without the image's size, so that the files of one encoder share a coding.
+            # Without the image's size, so that files from one encoder hit the same entry in `_coding`'s cache.
             headers.append((marker, content[:1] + content[5:] if marker == BASELINE else content))
     coding = _coding(tuple(headers))
-    if coding is None or width <= 4:  # libjpeg doubles so narrow a chroma plainly
+    if coding is None or width <= 4:  # in so narrow an image, libjpeg upsamples chroma by another method
         return False
     tall, wide = coding.unit
     rows, columns = -(-height // (8 * tall)), -(-width // (8 * wide))

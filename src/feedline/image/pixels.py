@@ -5,13 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from feedline.columns import column as columns
 from feedline.columns.collate import as_array, is_array_type
 from feedline.columns.column import Column
 from feedline.columns.memory import Array
-from feedline.columns.ragged import BorrowedBytes, Spans
 from feedline.errors import DataError, blame, quoted
 
 MAX_PIXELS = 1 << 27
@@ -27,7 +25,7 @@ ZERO = np.zeros(1, np.int64)
 class Pixels:
     """`shapes` has each image's height, width and channels.
 
-    `runs(most, windows)` gives them, at most that many at a time. Outside the windows they may be wrong.
+    `runs(most, windows)` yields the pixels of up to `most` images at a time. Those outside the windows may be wrong.
     """
 
     shapes: Array
@@ -56,9 +54,7 @@ def from_arrays(column: Column) -> Pixels:
         starts = np.arange(len(column)) * (height * width * channels)
         shapes = np.tile(np.array([height, width, channels], np.int64), (len(column), 1))
         return in_memory(column.ravel(), starts, shapes, (height, width, channels))
-    if isinstance(column, BorrowedBytes):
-        raise DataError(_no_image("bytes"))
-    if isinstance(column, pa.Array) and column.type in (pa.large_binary(), pa.large_string()):
+    if columns.is_text_or_bytes(column):
         raise DataError(_no_image(columns.describe(column)))
     images = [_array(value, row) for row, value in enumerate(columns.row_values(column))]
     dtype = images[0].dtype if images else np.dtype(np.uint8)
@@ -73,17 +69,8 @@ def one_by_one(images: Iterable[Array]) -> Iterator[Run]:
     return ((slice(row, row + 1), values, ZERO) for row, values in enumerate(images))
 
 
-def byte_spans(column: Column) -> Spans | None:
-    """Where the rows of a column of bytes lie, if that is in one buffer and none is missing."""
-    if isinstance(column, pa.Array) and column.type == pa.large_binary() and len(column) and not column.null_count:
-        _, ends, data = column.buffers()
-        offsets = np.frombuffer(ends, np.int64, len(column) + 1, 8 * column.offset)
-        return Spans(np.frombuffer(data or b"", np.uint8), offsets[:-1], offsets[1:] - offsets[:-1])
-    return column if isinstance(column, BorrowedBytes) else None
-
-
 def not_an_image(expected: str, value: Any, row: int) -> DataError:
-    """A gap is a bad record. A value of another type is a mistake in the program, which skipping would hide."""
+    """Only a missing image can be skipped. A value of another type is a bug in the program, which that would hide."""
     if value is None:
         return blame(DataError('the image is missing. Leave such rows out with filter or on_error="skip".'), row)
     found = f"an array of the shape {tuple(value.shape)}" if is_array_type(type(value)) else quoted(value)

@@ -20,7 +20,7 @@ MARGINS = ("edge", "reflect", "symmetric")
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """It makes images of `shapes` and `dtype`."""
+    """One pass over the pixels: a kernel, its row of `table` for each image, and the `shapes` and `dtype` it gives."""
 
     shapes: Array
     dtype: np.dtype[Any]
@@ -94,7 +94,7 @@ class Frame:
         return Stage(self.shapes, self.fill.dtype, place, table, (self.fill, self.scaling, planar))
 
     def resized(self, size: Array, method: str, antialias: bool) -> Stage:
-        """For a frame that only crops."""
+        """The stage that crops and resizes. It needs `only_crops`."""
         from feedline.kernels.image.resize import resize
 
         dtype = self.fill.dtype
@@ -108,24 +108,17 @@ class Frame:
         return Stage(shapes, dtype, resize, table, (METHODS.index(method), antialias, limits))
 
 
-def extended(shapes: Array, dtype: np.dtype[Any], before: Array, size: Array, mode: str) -> Stage:
-    from feedline.kernels.image.pixels import extend
-
-    table = _table(shapes, size, before)
-    return Stage(_table(size, shapes[:, 2]), dtype, extend, table, (MARGINS.index(mode),))
-
-
 def _table(*columns: Array) -> Array:
     """`np.column_stack`, in a fraction of its time."""
     table = np.concatenate([each if each.ndim == 2 else each[:, None] for each in columns], axis=1)
     return np.ascontiguousarray(table, np.int64)
 
 
-RUN_VALUES = 1 << 19  # what one pass hands the next should stay in the cache
+RUN_VALUES = 1 << 19  # values that one stage hands the next at a time: few enough to stay in the CPU cache
 
 
 class Plan:
-    """Where the passes are cut may depend on the whole block, but never changes a pixel."""
+    """Collects steps, and starts a new stage where one cannot join the Frame. Which are joined changes no pixel."""
 
     def __init__(self, pixels: Pixels) -> None:
         self._pixels = pixels
@@ -133,7 +126,7 @@ class Plan:
         self._frame = self._first = Frame(pixels.shapes, pixels.dtype)
         self._channels = pixels.shape[2]
         height, width, _ = pixels.shape
-        self.fixed = None if height is None or width is None else (height, width)  # the size of any image, if known
+        self.fixed = None if height is None or width is None else (height, width)  # the size, if all must have the same
         self._refuse(pixels.shapes.min(axis=1) < 1, pixels.shapes, "an image needs at least one pixel. Leave it out")
 
     @property
@@ -141,12 +134,12 @@ class Plan:
         """Each image's height and width, after the steps so far."""
         return self._frame.size
 
-    def require(self, sound: Array, problem: str) -> None:
-        self._refuse(~sound, self._frame.shapes, problem)
+    def require(self, valid: Array, problem: str) -> None:
+        self._refuse(~valid, self._frame.shapes, problem)
 
     def window(self, offset: ArrayLike, size: ArrayLike, fill: tuple[float, ...] = (0,)) -> None:
         """Crop to `size` from `offset`, padding with `fill` where that leaves the image."""
-        offset, size = self._each(offset), self._checked(size)
+        offset, size = self._for_each_image(offset), self._checked(size)
         value = self._fill(fill)
         if ((offset < 0) | (offset + size > self.size)).any():
             if self._frame.padded and not np.array_equal(value, self._frame.fill):
@@ -155,14 +148,17 @@ class Plan:
         self._frame.window(offset, size)
 
     def pad(self, before: ArrayLike, after: ArrayLike, fill: tuple[float, ...], mode: str) -> None:
-        before = self._each(before)
-        size = self._checked(before + self.size + self._each(after))
+        from feedline.kernels.image.pixels import extend
+
+        before = self._for_each_image(before)
+        size = self._checked(before + self.size + self._for_each_image(after))
         if mode == "constant":
             self.window(-before, size, fill)
         elif (size != self.size).any():
             if not self._frame.only_crops or (self.size != self._frame.source[:, :2]).any():
                 self._add(self._frame.placed())
-            self._add(extended(self._frame.source, self._dtype, before, size, mode))
+            shapes, table = _table(size, self._frame.source[:, 2]), _table(self._frame.source, size, before)
+            self._add(Stage(shapes, self._dtype, extend, table, (MARGINS.index(mode),)))
 
     def flip(self, chosen: Array) -> None:
         self._frame.flip(chosen)
@@ -191,12 +187,12 @@ class Plan:
             return np.empty((0, *shape), self._dtype)
         places = offsets_of(shapes.prod(axis=1))
         out = memory.empty(int(places[-1]), self._dtype)
-        self._fill_in(self._frame.placed(planar), out, places)
+        self._run_stages(self._frame.placed(planar), out, places)
         if (shapes == shapes[0]).all():
             return out.reshape(len(shapes), *shapes[0])
         return Uneven(part.reshape(shape) for part, shape in zip(np.split(out, places[1:-1]), shapes, strict=True))
 
-    def _fill_in(self, last: Stage, out: Array, places: Array) -> None:
+    def _run_stages(self, last: Stage, out: Array, places: Array) -> None:
         sizes = [stage.shapes.prod(axis=1) for stage in self._stages]
         largest = [int(size.max()) for size in sizes]
         most = min(len(places), max(1, RUN_VALUES // max(largest, default=1)))
@@ -218,14 +214,14 @@ class Plan:
         self._stages.append(stage)
         self._frame = Frame(stage.shapes, stage.dtype)
 
-    def _each(self, pair: ArrayLike) -> Array:
+    def _for_each_image(self, pair: ArrayLike) -> Array:
         each = np.empty(self.size.shape, np.int64)
         each[:] = pair
         return each
 
     def _checked(self, size: ArrayLike) -> Array:
-        """Resizing a strip by its shorter side can make it vast."""
-        sizes = self._each(size)
+        """Refuse sizes over the limit, as resizing a thin strip by its shorter side can give."""
+        sizes = self._for_each_image(size)
         problem = f"the next step would make it larger than the limit of {MAX_PIXELS:,} pixels. Choose a smaller size"
         self.require(sizes.prod(axis=1, dtype=np.float64) <= MAX_PIXELS, problem)
         return sizes

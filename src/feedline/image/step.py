@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any, ClassVar
 
-import numpy as np
-
 from feedline import arguments
 from feedline.columns.block import Columns
 from feedline.columns.column import Column
@@ -18,13 +16,13 @@ from feedline.errors import quoted
 from feedline.image.pixels import Pixels
 from feedline.image.plan import Plan
 
-Draw = Callable[[int], Array]  # that many numbers in [0, 1) for each image
+Draw = Callable[[int], Array]  # `draw(n)` gives n random numbers in [0, 1) for each image
 
 LONGEST = 1 << 20  # pixels along a side: beyond any real image, and safe to multiply
 
 
 class Decoder(Picklable, ABC):
-    """A first step, which makes images of a column."""
+    """A pipeline's first step, which turns a column into images."""
 
     @property
     def _reads(self) -> tuple[Name, ...]:
@@ -77,9 +75,3 @@ def numbers(name: str, value: Any) -> tuple[float, ...]:
 def _several(value: Any) -> list[Any]:
     value = value.tolist() if hasattr(value, "tolist") else value
     return list(value) if isinstance(value, Sequence) and not isinstance(value, str | bytes) else [value]
-
-
-def corners(room: Array, points: Array) -> Array:
-    """Integers from 0 to `room`, each as likely, given numbers in [0, 1)."""
-    chosen: Array = (points * (room + 1)).astype(np.int64)
-    return chosen

@@ -13,7 +13,7 @@ FIRST_SIZE = 1 << 12
 
 
 def key_of(token: Any) -> Any:
-    """What tells tokens apart: 1, 1.0 and True are three, and one that cannot be hashed equals no other."""
+    """A dict key under which 1, 1.0 and True are three tokens. An unhashable token gets a new key each time."""
     if type(token) is str:
         return token
     try:
@@ -23,19 +23,19 @@ def key_of(token: Any) -> Any:
     return type(token), token
 
 
-def packed(words: Iterable[str]) -> bytes:
+def join_words(words: Iterable[str]) -> bytes:
     return " ".join([*words, ""]).encode(errors="surrogatepass")
 
 
-def unpacked(words: bytes) -> list[str]:
+def split_words(words: bytes) -> list[str]:
     return words.decode(errors="surrogatepass").split()
 
 
-class Objects(dict[Any, int]):
-    """Codes any tokens, for one thread."""
+class ObjectCoder(dict[Any, int]):
+    """Gives codes to tokens of any type, in Python. Each thread needs its own."""
 
     def __init__(self) -> None:
-        self._news: list[Any] = []
+        self._new_tokens: list[Any] = []
 
     def __missing__(self, text: str) -> int:
         return self._add(text, text)
@@ -45,10 +45,10 @@ class Objects(dict[Any, int]):
         code = self.__getitem__ if set(map(type, tokens)) == {str} else self._code
         return np.fromiter(map(code, tokens), np.int32, len(tokens))
 
-    def news(self) -> list[Any]:
+    def new_tokens(self) -> list[Any]:
         """The tokens that have got a code since the last call."""
-        news, self._news = self._news, []
-        return news
+        new_tokens, self._new_tokens = self._new_tokens, []
+        return new_tokens
 
     def _code(self, token: Any) -> int:
         key = key_of(token)
@@ -56,12 +56,12 @@ class Objects(dict[Any, int]):
 
     def _add(self, key: Any, token: Any) -> int:
         self[key] = code = len(self)
-        self._news.append(token)
+        self._new_tokens.append(token)
         return code
 
 
 class WordTable(NamedTuple):
-    """The words that have a code, as the kernel `intern` keeps them."""
+    """A hash table from words to codes. The kernel `intern` fills it, and describes its arrays."""
 
     slots: Array
     keys: Array
@@ -71,12 +71,12 @@ class WordTable(NamedTuple):
 
     @classmethod
     def empty(cls, size: int, room: int) -> "WordTable":
-        """For `size` words, a power of two, of `room` bytes in all."""
+        """A table for `size` words, which must be a power of two, with `room` bytes for their text."""
         keys, places = np.zeros(2 * size + 2, np.uint64), np.zeros(size + 1, np.int64)
         return cls(np.full(4 * size, -1, np.int32), keys, places, np.empty(room, np.uint8), 0)
 
-    def adding(self, text: Array, starts: Array, codes: Array) -> "WordTable":
-        """Fill in `codes`. This table stays valid for the words that it knew."""
+    def with_words(self, text: Array, starts: Array, codes: Array) -> "WordTable":
+        """Add the words at `starts`, and write their `codes`. Other threads may still read this table meanwhile."""
         from feedline.kernels.words import intern
 
         table, done = self, 0
@@ -87,7 +87,7 @@ class WordTable(NamedTuple):
                 return table._replace(known=known)
             size, room = len(table.places) - 1, len(table.words)
             larger = WordTable.empty(2 * size, room) if known == size else WordTable.empty(size, 4 * room)
-            table = larger.adding(table.words, table.places[:known], np.empty(known, np.int32))  # each keeps its code
+            table = larger.with_words(table.words, table.places[:known], np.empty(known, np.int32))  # same codes
 
 
 class Scratch(threading.local):
@@ -95,33 +95,33 @@ class Scratch(threading.local):
     starts: Array = np.empty(0, np.int64)
 
 
-class Words:
-    """Codes the words in UTF-8 text, by kernels, on any threads. `size` is how many distinct ones to expect."""
+class WordCoder:
+    """Splits UTF-8 text and gives codes to its words, in kernels. Thread-safe. It expects `size` distinct words."""
 
     def __init__(self, lower: bool = False, size: int = 0) -> None:
         size = max(FIRST_SIZE, 1 << size.bit_length())
         self._lower, self._table = lower, WordTable.empty(size, 16 * size)
-        self._adding, self._scratch = threading.Lock(), Scratch()
+        self._lock, self._scratch = threading.Lock(), Scratch()
 
     def split(self, data: Array, offsets: Array) -> tuple[Array, Array]:
         """The codes of the words in the rows `data[offsets[i]:offsets[i + 1]]`, and how many each row has."""
         from feedline.kernels.words import SLACK, find_words, intern
 
-        lengths, own = np.empty(len(offsets) - 1, np.int64), self._scratch
+        lengths, scratch = np.empty(len(offsets) - 1, np.int64), self._scratch
         room = int(offsets[-1] - offsets[0]) + len(lengths) + SLACK
-        if room > len(own.text):
+        if room > len(scratch.text):
             room += room // 4
-            own.text, own.starts = np.empty(room, np.uint8), np.empty(room // 2 + SLACK, np.int64)
-        # numba compiles anew for an array that is writable where the last was not.
+            scratch.text, scratch.starts = np.empty(room, np.uint8), np.empty(room // 2 + SLACK, np.int64)
+        # Always read-only, or numba would compile the kernel once for each mix of writable and read-only arrays.
         data, offsets = data.view(), offsets.view()
         data.flags.writeable = offsets.flags.writeable = False
-        count = find_words(data, offsets, self._lower, own.text, own.starts, lengths)
+        count = find_words(data, offsets, self._lower, scratch.text, scratch.starts, lengths)
         codes = np.empty(count, np.int32)
-        intern(own.text, own.starts[:count], codes, False, *self._table)
+        intern(scratch.text, scratch.starts[:count], codes, False, *self._table)
         if len(new := np.flatnonzero(codes < 0)):
             added = np.empty(len(new), np.int32)
-            with self._adding:
-                self._table = self._table.adding(own.text, own.starts[new], added)
+            with self._lock:
+                self._table = self._table.with_words(scratch.text, scratch.starts[new], added)
             codes[new] = added
         return codes, lengths
 
@@ -129,16 +129,16 @@ class Words:
         return self.split(np.frombuffer(text, np.uint8), np.array([0, len(text)]))[0]
 
     def distinct(self) -> tuple[bytes, Array | None]:
-        """The words, each before a space; and the place among them of each code, unless that is the code itself.
+        """The words, each followed by a space; and a table from each code to its word's index, or None if they agree.
 
-        The kernel lowers only ASCII, and the rest is lowered here, which can make two words one. Lowering words is
-        lowering their rows: the one letter that looks at its neighbours, Σ, stops at white space.
+        The kernel lowercases only ASCII. The rest is done here, which can merge two words. That equals lowercasing
+        whole rows: only Σ depends on its neighbours, and never on those beyond white space.
         """
         table = self._table
         words = table.words[: table.places[table.known]].tobytes()
         lowered = words.decode(errors="surrogatepass").lower().encode(errors="surrogatepass") if self._lower else words
         if lowered == words:
             return words, None
-        merged = Words(size=table.known)
+        merged = WordCoder(size=table.known)
         places = merged.codes(lowered)
         return merged.distinct()[0], places

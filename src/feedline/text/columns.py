@@ -16,8 +16,7 @@ from feedline.data.pickling import Picklable
 from feedline.data.transforms.functions import call_each
 from feedline.errors import DataError, at_row, blame, quoted
 from feedline.text.coders import key_of
-from feedline.text.encoding import missing
-from feedline.text.field import Field, LabelField, MultilabelField
+from feedline.text.field import Field, LabelField, MultilabelField, missing
 from feedline.text.specials import PAD
 from feedline.text.tokens import Lexicon, TokenRows
 from feedline.text.vocab import unknown
@@ -26,7 +25,7 @@ _NUMBERING = threading.RLock()
 
 
 class IdTable(NamedTuple):
-    """The number of each code. Those that have none are `faulty`, which is an error only in a row that is read."""
+    """The number of each code. `faulty` marks codes that have none, which is an error once their row is read."""
 
     numbers: Array
     faulty: Array | None
@@ -34,7 +33,7 @@ class IdTable(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Numbering(Picklable):
-    """A field's numbers for one lexicon, shared by all datasets that were cut from one."""
+    """Maps a lexicon's codes to a field's numbers. The splits and selections of a dataset share it."""
 
     field: Field
     lexicon: Lexicon
@@ -52,11 +51,11 @@ class Numbering(Picklable):
     def table(self) -> IdTable:
         field, lexicon = self.field, self.lexicon
         if field.vocab is not None:
-            numbers = field.vocab._table(lexicon)
+            numbers = field.vocab._numbers(lexicon)
             faulty = numbers < 0
         else:
             with _NUMBERING:
-                found = list(map(self._tried, lexicon.tokens))
+                found = list(map(self._number_or_none, lexicon.tokens))
             faulty = np.array([number is None for number in found], bool)
             good = self.stacked([number for number in found if number is not None])
             numbers = np.zeros((len(found), *good.shape[1:]), good.dtype)
@@ -67,14 +66,14 @@ class Numbering(Picklable):
         return IdTable(numbers, faulty if faulty.any() else None)
 
     def number(self, token: Any) -> Any:
-        """What the numericalizer gives for one token, now."""
+        """Call the numericalizer on one token, with no caching."""
         field = self.field
         if token is None:
             if not field._allow_missing:
                 raise DataError(missing(field))
             return field._missing_token
         if field.vocab is not None:
-            if (known := field.vocab._table(Lexicon([token]))[0]) < 0:
+            if (known := field.vocab._numbers(Lexicon([token]))[0]) < 0:
                 raise DataError(f"in the field {quoted(field.name)}, {unknown(token)}")
             return known
         try:
@@ -101,8 +100,8 @@ class Numbering(Picklable):
             )
         return array
 
-    def _tried(self, token: Any) -> Any:
-        """None where it fails: the token may be only in rows that were filtered out."""
+    def _number_or_none(self, token: Any) -> Any:
+        """Cached. A failure is not raised yet, since the token may occur only in rows that were filtered out."""
         if token is None:
             return None
         known, key = self.field._numbered, key_of(token)
@@ -116,7 +115,7 @@ class Numbering(Picklable):
 
 @dataclass(frozen=True, eq=False)
 class FieldColumn(Picklable):
-    """Where it is `flat`, each row has one token that is in no list."""
+    """One field of a text dataset. If `flat`, each row is one bare token, such as a label, and not a sequence."""
 
     field: Field
     tokens: TokenRows
@@ -145,7 +144,7 @@ class FieldColumn(Picklable):
 
     @property
     def pad(self) -> Pad | None:
-        """How a loader pads it unasked."""
+        """How `fl.DataLoader` pads it when its `pad` argument does not say."""
         field, value = self.field, self.padding_id
         if not self.ragged or field._unpadded or value is None:
             return None
@@ -156,7 +155,7 @@ class FieldColumn(Picklable):
     def fetch(self, rows: Array) -> Column:
         if not self.numbering.numeric:
             return self.tokens.values(rows)
-        spans = self._afresh(rows) if self.field._uncached else self._looked_up(rows)
+        spans = self._uncached(rows) if self.field._uncached else self._looked_up(rows)
         if isinstance(self.field, MultilabelField):
             return self._multi_hot(self.field, rows, spans)
         return spans.values if self.flat else spans
@@ -181,12 +180,12 @@ class FieldColumn(Picklable):
             raise blame(DataError(f"{problem} If it may vary, set disable_numericalize_caching=True."), found[0])
         return self.tokens.looked_up(rows, table.numbers)
 
-    def _afresh(self, rows: Array) -> Spans:
+    def _uncached(self, rows: Array) -> Spans:
         vocab = self.field.vocab
 
         def numbers(value: Any) -> list[Any]:
             tokens = value if isinstance(value, list) else [value]
-            if vocab is not None and None not in tokens:  # a subclass may have its own way, such as masking
+            if vocab is not None and None not in tokens:  # a subclass may override numericalize, as to mask
                 return list(vocab.numericalize(tokens))
             return list(map(self.numbering.number, tokens))
 

@@ -2,18 +2,25 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from feedline.columns.memory import Array
 from feedline.data.pickling import Picklable
 from feedline.errors import FeedlineError, quoted
-
-if TYPE_CHECKING:
-    from feedline.text.columns import FieldColumn
+from feedline.text.tokens import TokenRows
 
 Frequencies = dict[Any, int]  # in the order of first appearance
+
+
+class FieldTokens(Protocol):
+    """The part of a FieldColumn that is counted. That class is built on Field and Vocab, so it is not imported here."""
+
+    @property
+    def field(self) -> Any: ...
+    @property
+    def tokens(self) -> TokenRows: ...
 
 
 class VocabLimits(NamedTuple):
@@ -23,9 +30,9 @@ class VocabLimits(NamedTuple):
     max_size: int | None
 
     def ranking(self, counts: Array) -> Array:
-        """Their places in `counts`: the commonest first, and ties in their order."""
+        """The indices in `counts` of the tokens within the limits: the commonest first, and ties in their order."""
         least = self.min_freq
-        if self.max_size and self.max_size < len(counts):  # so that only the few are sorted
+        if self.max_size and self.max_size < len(counts):  # drop the rare ones before sorting
             least = max(least, np.partition(counts, -self.max_size)[-self.max_size])
         common = np.flatnonzero(counts >= least)
         return common[np.argsort(-counts[common], kind="stable")[: self.max_size]]
@@ -40,13 +47,13 @@ def add(freqs: Frequencies, counts: Iterable[tuple[Any, int]]) -> None:
         freqs[token] = freqs.get(token, 0) + count
 
 
-def add_columns(freqs: Frequencies, columns: Sequence["FieldColumn"], cut: VocabLimits | None = None) -> None:
-    """Count some fields of one dataset, row by row. With a `cut`, the tokens that cannot make it may be left out."""
+def add_columns(freqs: Frequencies, columns: Sequence[FieldTokens], limits: VocabLimits | None = None) -> None:
+    """Count some fields of one dataset, in row order. Tokens that fall outside the `limits` may be left out."""
     tokens, counts, rows = [], [], []
     for column in columns:
         lexicon, seen = column.tokens.lexicon, column.tokens.counted()
-        prunes = cut is not None and len(columns) == 1 and lexicon.distinct
-        kept = np.sort(cut.ranking(seen.counts)) if cut and prunes else slice(None)
+        prunes = limits is not None and len(columns) == 1 and lexicon.distinct
+        kept = np.sort(limits.ranking(seen.counts)) if limits and prunes else slice(None)
         tokens += lexicon.at(seen.codes[kept])
         counts += seen.counts[kept].tolist()
         rows.append(seen.rows[kept])
@@ -61,22 +68,22 @@ def add_columns(freqs: Frequencies, columns: Sequence["FieldColumn"], cut: Vocab
         raise
 
 
-SAY_WHICH = "Call finalize_fields() on the training split before the vocabulary is used."
+ADVICE = "Call finalize_fields() on the training split before the vocabulary is used."
 
 
 @dataclass(eq=False)
 class Candidate(Picklable):
-    """Rows that may be the training split. They take the place of the `ancestors` that they were made from."""
+    """Rows that may be the training split. A vocabulary that is used before being finalised counts its candidate."""
 
-    columns: Sequence["FieldColumn"]
+    columns: Sequence[FieldTokens]
     known: bool = False  # they are from a corpus's own training split
-    ancestors: tuple["Candidate", ...] = ()
+    ancestors: tuple["Candidate", ...] = ()  # the candidates that they were made from, and replace
     choice: str | None = None  # a digest of their indices, if they are the first part of a split
-    divided: bool = False  # some of them were chosen as another dataset, which may be the one to train on
+    divided: bool = False  # a slice or a filter of them exists, which may be the real training split
     splits: dict[str, "Candidate"] = field(default_factory=dict)
 
     def offer(self, *, whole: bool = True) -> "Candidate":
-        """Tell the vocabularies. Unless it is `whole`, it also has held-out rows, so it displaces nothing."""
+        """Register with the vocabularies. If not `whole`, it has held-out rows too, and replaces no ancestor."""
         for column in self.columns:
             vocab = column.field.vocab
             if vocab is not None and not vocab._finalized:
@@ -86,21 +93,21 @@ class Candidate(Picklable):
                     offered[:] = [*others, self]
         return self
 
-    def split(self, columns: Sequence["FieldColumn"], choice: str) -> "Candidate":
+    def split(self, columns: Sequence[FieldTokens], choice: str) -> "Candidate":
         """The first part of a split. The same split made twice is one candidate."""
         part = Candidate(columns, self.known, (*self.ancestors, self), choice)
         return self.splits.setdefault(choice, part).offer()
 
 
-def training_columns(candidates: Sequence[Candidate]) -> Sequence["FieldColumn"]:
+def training_columns(candidates: Sequence[Candidate]) -> Sequence[FieldTokens]:
     likely = [candidate for candidate in candidates if candidate.known] or candidates
     if not likely:
-        raise FeedlineError(f"this vocabulary has counted nothing, and no training split uses it. {SAY_WHICH}")
+        raise FeedlineError(f"this vocabulary has counted nothing, and no training split uses it. {ADVICE}")
     first = likely[0]
     if len(likely) > 1 or (first.divided and not first.known and first.choice is None):
         names = [one.field.name for one in first.columns if one.field.vocab and not one.field.vocab._finalized]
         raise FeedlineError(
             f"several datasets share the fields {quoted(names, 200)} (a slice or a filter makes one too), and none is "
-            f"known to be the one that their vocabularies should count. {SAY_WHICH}"
+            f"known to be the one that their vocabularies should count. {ADVICE}"
         )
     return first.columns

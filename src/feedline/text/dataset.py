@@ -23,58 +23,13 @@ from feedline.data.source import Traits
 from feedline.data.transforms.functions import call_each
 from feedline.errors import quoted
 from feedline.plan.permutation import Purpose, derive, permutation
-from feedline.text import loading as example_rows
-from feedline.text.coders import Objects
+from feedline.text.coders import ObjectCoder
 from feedline.text.columns import FieldColumn
 from feedline.text.counting import Candidate
 from feedline.text.example import Example, listing, outline
 from feedline.text.field import Field
-from feedline.text.loading import load, outputs_of
+from feedline.text.loading import columns_of, examples_at, load, outputs_of
 from feedline.text.tokens import CodedBlock, TokenMerger, TokenRows
-
-
-def ratios_of(split_ratio: Any) -> Any:
-    if not isinstance(split_ratio, Real):
-        return split_ratio
-    if not 0 < float(split_ratio) < 1:
-        raise ValueError(f"split_ratio must lie between 0 and 1, or be a list such as [5, 3, 2], not {split_ratio}")
-    return [split_ratio, round(1 - float(split_ratio), 15)]
-
-
-def first_target(columns: Mapping[str, FieldColumn]) -> str:
-    for name, column in columns.items():
-        if column.field._is_target:
-            return name
-    raise ValueError("no field is a target, so a stratified split needs strata_field_name")
-
-
-def strata(column: FieldColumn) -> Table:
-    """A number for each row's tokens, which needs no vocabulary: that may have to wait for the split."""
-    values = column.tokens.values(np.arange(len(column.tokens)))
-    codes = Objects().codes([[tuple(value) if isinstance(value, list) else value for value in values]])
-    return Table(Columns({column.field.name: codes}, len(codes)))
-
-
-def finalize(field: Field, datasets: Sequence[Sequence[FieldColumn]], chosen: bool) -> None:
-    """If the user has `chosen` the datasets, it matters that they come too late to be counted."""
-    if (vocab := field.vocab) is None:
-        return
-    if not vocab._finalized:
-        if not any(column.field.vocab is vocab for columns in datasets for column in columns):
-            raise ValueError(f"none of these datasets uses the vocabulary of the field {quoted(field.name)}")
-        vocab._finish(datasets)
-    elif chosen and vocab._by_use:
-        warnings.warn(
-            f"the vocabulary of the field {quoted(field.name)} was finalised at its first use, so these datasets are "
-            "not counted. Call finalize_fields earlier.",
-            stacklevel=3,
-        )
-
-
-def count_eagerly(columns: Sequence[FieldColumn]) -> None:
-    for vocab in {id(column.field.vocab): column.field.vocab for column in columns}.values():
-        if vocab is not None and vocab._eager and not vocab._finalized:
-            vocab._count(columns)
 
 
 class Dataset(dataset.Dataset):
@@ -93,10 +48,10 @@ class Dataset(dataset.Dataset):
     """
 
     _columns: dict[str, FieldColumn]
-    _candidate: Candidate | None  # what these rows come from, unless they are held out from training
+    _candidate: Candidate | None  # the possible training split that these rows belong to; None if they are held out
 
     def __init__(self, examples: Iterable[Mapping[str, Any]], fields: Any) -> None:
-        self._loaded(example_rows.columns_of(examples, fields))
+        self._loaded(columns_of(examples, fields))
 
     @classmethod
     def from_pandas(cls, df: Any, fields: Any) -> "Dataset":
@@ -165,7 +120,7 @@ class Dataset(dataset.Dataset):
                 raise TypeError(f"finalize_fields takes text datasets, each as an argument, not {quoted(other)}")
         counted = [list(other._columns.values()) for other in datasets or [self]]
         for field in self.fields:
-            finalize(field, counted, chosen=bool(datasets))
+            _finalize(field, counted, chosen=bool(datasets))
 
     def split(  # type: ignore[override]
         self,
@@ -198,15 +153,17 @@ class Dataset(dataset.Dataset):
             raise ValueError("seed and random_state are one argument: give one of the two")
         labels: dataset.Dataset = self
         if arguments.flag("stratified", stratified) or stratify is not None:
-            stratify = stratify or strata_field_name or first_target(self._columns)
-            labels = strata(self._columns[self.field(stratify).name])
+            stratify = stratify or strata_field_name or next((f.name for f in self.fields if f._is_target), None)
+            if stratify is None:
+                raise ValueError("no field is a target, so a stratified split needs strata_field_name")
+            labels = _strata(self._columns[self.field(stratify).name])
         elif strata_field_name is not None:
             raise ValueError("strata_field_name is used only with stratified=True")
-        parts = split(labels, ratios_of(split_ratio), seed or random_state or 0, stratify, shuffle)
+        parts = split(labels, _ratios(split_ratio), seed or random_state or 0, stratify, shuffle)
         first, *others = (np.array(rows, np.int64) for rows in parts)
         columns = self._taken(first)
-        training = made_of(columns, self._candidate and self._candidate.split(columns, digest(first)))
-        return training, *(made_of(self._taken(rows), None) for rows in others)
+        training = _from_columns(columns, self._candidate and self._candidate.split(columns, digest(first)))
+        return training, *(_from_columns(self._taken(rows), None) for rows in others)
 
     def filtered(self, predicate: Callable[[Example], object]) -> "Dataset":
         """The rows for which `predicate(example)` is true.
@@ -256,11 +213,11 @@ class Dataset(dataset.Dataset):
             return super().__getitem__(index)  # type: ignore[index]
         if np.ndim(index):
             return self.select(index)
-        return example_rows.examples(self._columns, self._checked([operator.index(index)]))[0]
+        return examples_at(self._columns, self._checked([operator.index(index)]))[0]
 
     def __iter__(self) -> Iterator[Example]:
         for start in range(0, len(self), scanning.BLOCK):
-            yield from example_rows.examples(self._columns, np.arange(start, min(start + scanning.BLOCK, len(self))))
+            yield from examples_at(self._columns, np.arange(start, min(start + scanning.BLOCK, len(self))))
 
     @property
     def columns(self) -> list[Name]:
@@ -274,15 +231,15 @@ class Dataset(dataset.Dataset):
         """A notebook shows the repr instead: a table of ids would finalise the vocabularies."""
 
     def _loaded(self, columns: Sequence[FieldColumn], training: bool | None = None) -> Self:
-        """Take new rows. `training` says whether they are the training split, if that is known."""
+        """Initialise with newly loaded rows. `training` says whether they are the training split, if that is known."""
         self._columns = {column.field.name: column for column in columns}
         self._candidate = None if training is False else Candidate(columns, bool(training)).offer()
-        count_eagerly(columns)
+        _count_eagerly(columns)
         return self
 
     @cached_property
     def _traits(self) -> Traits:  # type: ignore[override]
-        """Whatever asks will want numbers, so they are settled here, before it starts any worker."""
+        """Also finalises the vocabularies: a loader reads this before it starts workers, which must all agree."""
         columns = self._columns.values()
         uncached = any(column.field._uncached for column in columns)
         if not uncached:
@@ -303,7 +260,7 @@ class Dataset(dataset.Dataset):
 
     def _only(self, names: Collection[Name]) -> "Dataset":
         kept = [column for name, column in self._columns.items() if name in names]
-        return made_of(kept, None) if 0 < len(kept) == len(names) else self
+        return _from_columns(kept, None) if 0 < len(kept) == len(names) else self
 
     def _identity(self) -> Identity:
         rows = spread(len(self))
@@ -317,7 +274,7 @@ class Dataset(dataset.Dataset):
         chosen = np.array(rows, np.int64)
         if self._candidate is not None and len(chosen) < len(self):
             self._candidate.divided = True
-        return made_of(self._taken(chosen), self._candidate)
+        return _from_columns(self._taken(chosen), self._candidate)
 
     def _taken(self, rows: Array) -> list[FieldColumn]:
         return [column.take(rows) for column in self._columns.values()]
@@ -327,7 +284,44 @@ class Dataset(dataset.Dataset):
             return call_each(function, self)
 
 
-def made_of(columns: Sequence[FieldColumn], candidate: Candidate | None) -> Dataset:
+def _ratios(split_ratio: Any) -> Any:
+    if not isinstance(split_ratio, Real):
+        return split_ratio
+    if not 0 < float(split_ratio) < 1:
+        raise ValueError(f"split_ratio must lie between 0 and 1, or be a list such as [5, 3, 2], not {split_ratio}")
+    return [split_ratio, round(1 - float(split_ratio), 15)]
+
+
+def _strata(column: FieldColumn) -> Table:
+    """A number for each row's label. The vocabulary is not used, since it must not be finalised before the split."""
+    values = column.tokens.values(np.arange(len(column.tokens)))
+    codes = ObjectCoder().codes([[tuple(value) if isinstance(value, list) else value for value in values]])
+    return Table(Columns({column.field.name: codes}, len(codes)))
+
+
+def _finalize(field: Field, datasets: Sequence[Sequence[FieldColumn]], chosen: bool) -> None:
+    """`chosen` says that the user named the datasets, and so gets a warning if it is too late to count them."""
+    if (vocab := field.vocab) is None:
+        return
+    if not vocab._finalized:
+        if not any(column.field.vocab is vocab for columns in datasets for column in columns):
+            raise ValueError(f"none of these datasets uses the vocabulary of the field {quoted(field.name)}")
+        vocab._finalize_from(datasets)
+    elif chosen and vocab._by_use:
+        warnings.warn(
+            f"the vocabulary of the field {quoted(field.name)} was finalised at its first use, so these datasets are "
+            "not counted. Call finalize_fields earlier.",
+            stacklevel=3,
+        )
+
+
+def _count_eagerly(columns: Sequence[FieldColumn]) -> None:
+    for vocab in {id(column.field.vocab): column.field.vocab for column in columns}.values():
+        if vocab is not None and vocab._eager and not vocab._finalized:
+            vocab._count(columns)
+
+
+def _from_columns(columns: Sequence[FieldColumn], candidate: Candidate | None) -> Dataset:
     made = Dataset.__new__(Dataset)
     made._columns, made._candidate = {column.field.name: column for column in columns}, candidate
     return made
@@ -363,11 +357,11 @@ def concat(
         FieldColumn.of(field, _joined([part._columns[name].tokens for part in parts]))
         for name, field in zip(names, fields, strict=True)
     ]
-    count_eagerly([column for name, column in zip(names, columns, strict=True) if name in overrides])
+    _count_eagerly([column for name, column in zip(names, columns, strict=True) if name in overrides])
     sources = [part._candidate for part in parts if part._candidate is not None]
     ancestors = tuple(ancestor for source in sources for ancestor in (*source.ancestors, source))
     candidate = Candidate(columns, any(source.known for source in sources), ancestors)
-    return made_of(columns, candidate.offer(whole=len(sources) == len(parts)))
+    return _from_columns(columns, candidate.offer(whole=len(sources) == len(parts)))
 
 
 def _overrides(given: Any, names: list[str]) -> dict[str, Field]:
@@ -391,7 +385,7 @@ def _require_equal(name: str, columns: Sequence[FieldColumn]) -> None:
         if own is not None and first is not None:
             detail = f"they have {len(first):,} and {len(own):,} entries"
             lexicon = column.tokens.lexicon
-            here, there = own._table(lexicon), first._table(lexicon)
+            here, there = own._numbers(lexicon), first._numbers(lexicon)
             if found := column.tokens.first_with(np.arange(len(column.tokens)), here != there):
                 row, code = found
                 numbers = ["no number" if table[code] < 0 else table[code] for table in (here, there)]
@@ -406,7 +400,7 @@ def _require_equal(name: str, columns: Sequence[FieldColumn]) -> None:
 
 
 def _joined(parts: Sequence[TokenRows]) -> TokenRows:
-    pile = TokenMerger()
+    merger = TokenMerger()
     for part in parts:
-        pile.add(CodedBlock(object(), part.lexicon.tokens, part.codes, part.single, part.raw))
-    return pile.finish()
+        merger.add(CodedBlock(object(), part.lexicon.tokens, part.codes, part.single, part.raw))
+    return merger.finish()

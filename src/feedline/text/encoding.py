@@ -1,4 +1,4 @@
-"""Running a field's hooks and tokenizer over blocks of rows: by kernels where they can, else once a row."""
+"""Running a field's hooks and tokenizer over blocks of rows: in kernels where possible, else row by row."""
 
 import math
 import threading
@@ -8,42 +8,46 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from feedline.columns.column import Column, is_instance, row_values
+from feedline.columns.column import Column, is_instance, packed_bytes, row_values
 from feedline.columns.memory import Array
 from feedline.columns.ragged import Spans, offsets_of
 from feedline.data.transforms.functions import call_each
 from feedline.errors import DataError, quoted
-from feedline.text.coders import Objects, Words
-from feedline.text.field import Field, LabelField, Splitting
+from feedline.text.coders import ObjectCoder, WordCoder
+from feedline.text.field import Field, LabelField, Tokenizing, missing
 from feedline.text.specials import BOS, EOS, Special
-from feedline.text.tokens import CodedBlock, TokenMerger, piece_of
+from feedline.text.tokens import CodedBlock, TokenMerger, coded_block
 
 
-class Coders(threading.local):
+class ThreadCoders(threading.local):
     def __init__(self, outputs: int) -> None:
-        self.objects = [Objects() for _ in range(outputs)]
+        self.objects = [ObjectCoder() for _ in range(outputs)]
 
 
 class FieldEncoder:
-    """Encodes the blocks of one column, on any threads, for the outputs of one field."""
+    """Turns blocks of one column into codes, for each output of one field. Thread-safe."""
 
-    def __init__(self, field: Splitting) -> None:
+    def __init__(self, field: Tokenizing) -> None:
         self.outputs = field._outputs
         self.described = f"the field {' and '.join(quoted(output.name) for output in self.outputs)}"
         self._tokenizer, self._pre = field._tokenizer, field._pre
         lower = self._pre == [str.lower]
-        self._hooked = bool(self._pre) and not lower
+        self._python_hooks = bool(self._pre) and not lower
         unhooked = not any(output._post for output in self.outputs)
-        applied = {type(special).apply for output in self.outputs for special in _applied(output)}
+        applied = {type(special).apply for output in self.outputs for special in _inserted_specials(output)}
         sequences = not any(isinstance(output, LabelField) for output in self.outputs)
-        self._splits = self._tokenizer is str.split and unhooked and sequences and applied <= {BOS.apply, EOS.apply}
-        self._copies = self._tokenizer is None and unhooked and not applied
-        self.runs_user_code = self._hooked or not (self._splits or self._copies)
-        self._words, self._coders = Words(lower), Coders(len(self.outputs))
-        self.piles = [TokenMerger(_applied(output) if self._splits else ()) for output in self.outputs]
+        self._kernel_splits = (
+            self._tokenizer is str.split and unhooked and sequences and applied <= {BOS.apply, EOS.apply}
+        )
+        self._untokenized = self._tokenizer is None and unhooked and not applied
+        self.runs_user_code = self._python_hooks or not (self._kernel_splits or self._untokenized)
+        self._words, self._coders = WordCoder(lower), ThreadCoders(len(self.outputs))
+        self.mergers = [
+            TokenMerger(_inserted_specials(output) if self._kernel_splits else ()) for output in self.outputs
+        ]
 
     def encode(self, column: Column) -> list[CodedBlock]:
-        """A piece for each output, to be added to its pile in the order of the rows."""
+        """A block for each output. The caller adds each to that output's merger, in row order."""
         try:
             return self._encode(column)
         except Exception as error:
@@ -52,22 +56,27 @@ class FieldEncoder:
             raise
 
     def _encode(self, column: Column) -> list[CodedBlock]:
-        is_text = isinstance(column, pa.Array) and column.type == pa.large_string() and not column.null_count
-        if is_text and self._splits and not self._hooked and not any(field._keep_raw for field in self.outputs):
-            return self._split(*_buffers(column), None)
+        text = packed_bytes(column, pa.large_string())
+        if (
+            text
+            and self._kernel_splits
+            and not self._python_hooks
+            and not any(field._keep_raw for field in self.outputs)
+        ):
+            return self._split(*text, None)
         values = row_values(column)
-        if not is_text or self._pre or not all(values):
+        if not text or self._pre or not all(values):
             values = call_each(self._prepared, values)
         outputs = list(zip(self.outputs, self._coders.objects, strict=True))
         if set(map(type, values)) == {str}:
-            if self._splits:
+            if self._kernel_splits:
                 texts = [text.encode(errors="surrogatepass") for text in values]
                 return self._split(np.frombuffer(b"".join(texts), np.uint8), offsets_of(list(map(len, texts))), values)
-            if self._copies:
-                return [piece_of(coder, values, values if field._keep_raw else None) for field, coder in outputs]
+            if self._untokenized:
+                return [coded_block(coder, values, values if field._keep_raw else None) for field, coder in outputs]
         by_output = zip(*call_each(self._tokenized, values), strict=True)
         return [
-            piece_of(coder, [tokens for _, tokens in rows], [raw for raw, _ in rows] if field._keep_raw else None)
+            coded_block(coder, [tokens for _, tokens in rows], [raw for raw, _ in rows] if field._keep_raw else None)
             for (field, coder), rows in zip(outputs, by_output, strict=True)
         ]
 
@@ -77,7 +86,7 @@ class FieldEncoder:
         return [CodedBlock(self._words, [], codes, single, raw if field._keep_raw else None) for field in self.outputs]
 
     def _prepared(self, value: Any) -> Any:
-        """After the pre-tokenize hooks; None if it is missing. An empty cell is no tokens, but it is no label."""
+        """The value after the pre-tokenize hooks, or None if it is missing. "" is missing only without a tokenizer."""
         value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
         blank = self._tokenizer is None and isinstance(value, str) and not value
         absent = value is None or blank or (isinstance(value, float) and math.isnan(value))
@@ -106,40 +115,28 @@ class FieldEncoder:
             if not isinstance(result, tuple) or len(result) != 2:
                 raise TypeError(f"a post-tokenize hook must return (raw, tokens), not {quoted(result)}")
             raw, tokens = result
-        tokens = listed(tokens)
+        tokens = as_tokens(tokens)
         if isinstance(field, LabelField) and isinstance(tokens, list):
             problem = f"the field {quoted(field.name)} takes one label a row, but found {quoted(tokens)}."
             raise DataError(f"{problem} For several, use a MultilabelField.")
-        for special in () if self._splits or tokens is None else _applied(field):
-            tokens = listed(special.apply(tokens if isinstance(tokens, list) else [tokens]))
+        for special in () if self._kernel_splits or tokens is None else _inserted_specials(field):
+            tokens = as_tokens(special.apply(tokens if isinstance(tokens, list) else [tokens]))
         return raw, tokens
 
 
-def missing(field: Field) -> str:
-    return (
-        f"a value of the field {quoted(field.name)} is missing. Fill it in, leave the row out, or give the field "
-        "allow_missing_data=True."
-    )
-
-
-def listed(tokens: Any) -> Any:
-    """A list of tokens; or a single token, as it is."""
+def as_tokens(tokens: Any) -> Any:
+    """What a tokenizer or a hook gave, as a list of tokens. One bare token stays as it is."""
     tokens = tokens.tolist() if isinstance(tokens, np.ndarray | np.generic) else tokens
     if type(tokens) is not list:
         if isinstance(tokens, str | bytes | Mapping) or not isinstance(tokens, Iterable):
             return tokens
         tokens = list(tokens)
-    # spaCy's tokens are equal only to themselves, and keep their whole document alive.
+    # Take the text of spaCy's tokens: they are equal only to themselves, and keep their whole document alive.
     if tokens and type(tokens[0]) is not str and is_instance(tokens[0], "spacy.tokens", "Token"):
         return [getattr(token, "text", token) for token in tokens]
     return tokens
 
 
-def _applied(field: Field) -> list[Special]:
+def _inserted_specials(field: Field) -> list[Special]:
     specials = () if field.vocab is None else field.vocab._specials
     return [special for special in specials if type(special).apply is not Special.apply]
-
-
-def _buffers(text: pa.Array) -> tuple[Array, Array]:
-    _, offsets, data = text.buffers()
-    return np.frombuffer(data or b"", np.uint8), np.frombuffer(offsets, np.int64, len(text) + 1, 8 * text.offset)

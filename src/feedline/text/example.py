@@ -1,4 +1,4 @@
-"""Rows and batches whose fields are also attributes, and how text objects show themselves."""
+"""Rows and batches whose fields are also attributes, and the layout of the text classes' reprs."""
 
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping

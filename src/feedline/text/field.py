@@ -17,7 +17,7 @@ from feedline.text.vocab import Vocab
 Tokenizer = Callable[[Any], Any]
 
 
-def resolve(tokenizer: Any) -> Tokenizer | None:
+def _tokenizer_function(tokenizer: Any) -> Tokenizer | None:
     if tokenizer is None:
         return None
     if isinstance(tokenizer, str):
@@ -25,7 +25,7 @@ def resolve(tokenizer: Any) -> Tokenizer | None:
         if kind == "split" and (detail or tokenizer == kind):
             return partial(str.split, sep=detail) if detail else str.split
         if kind == "spacy":
-            _spacy_pipeline(model := detail or "en_core_web_sm")  # so that a missing one is an error now
+            _spacy_pipeline(model := detail or "en_core_web_sm")  # loaded here, so that a missing model fails early
             return SpacyWords(model)
         raise ValueError(
             f'tokenizer must be "split", "split-SEPARATOR", "spacy", "spacy-MODEL", a function or None, not '
@@ -43,7 +43,7 @@ def resolve(tokenizer: Any) -> Tokenizer | None:
 
 @dataclass(frozen=True)
 class SpacyWords:
-    """Pickles as the model's name."""
+    """spaCy's tokenizer. It holds only the model's name, which keeps its pickle small."""
 
     model: str
 
@@ -78,7 +78,7 @@ Numericalizer = Vocab | Callable[[Any], Any] | None
 
 
 class Hooks(list[Hook]):
-    """Functions that run in turn. Being callable, it is pickled by value, lambdas and all."""
+    """Functions that run in turn. It is callable so that `Picklable` gives it to cloudpickle, which takes lambdas."""
 
     @classmethod
     def of(cls, name: str, given: GivenHooks) -> "Hooks":
@@ -91,11 +91,11 @@ class Hooks(list[Hook]):
         return raw
 
 
-class Splitting(Picklable):
-    """The first half of a field's work: from a raw value to its tokens."""
+class Tokenizing(Picklable):
+    """What Field and MultioutputField share: a tokenizer, the hooks before it, and the fields that get the tokens."""
 
     def __init__(self, tokenizer: Any, pretokenize_hooks: GivenHooks) -> None:
-        self._tokenizer = resolve(tokenizer)
+        self._tokenizer = _tokenizer_function(tokenizer)
         self._pre = Hooks.of("pretokenize_hooks", pretokenize_hooks)
 
     def add_pretokenize_hook(self, hook: Hook) -> None:
@@ -117,7 +117,7 @@ class Splitting(Picklable):
         raise NotImplementedError
 
 
-class Field(Splitting):
+class Field(Tokenizing):
     """Turns a column into tokens as a dataset is loaded, and the tokens into numbers for each batch.
 
     Args:
@@ -173,7 +173,7 @@ class Field(Splitting):
         self._function = None
         if numericalizer is not None and self._vocab is None:
             self._function = arguments.function("numericalizer, unless it is a Vocab,", numericalizer)
-        self._numbered: dict[Any, Any] = {}  # what the function gave for each token
+        self._numbered: dict[Any, Any] = {}  # the function's result for each token so far
         self._keep_raw = arguments.flag("keep_raw", keep_raw)
         self._is_target = arguments.flag("is_target", is_target)
         self._include_lengths = arguments.flag("include_lengths", include_lengths)
@@ -215,6 +215,13 @@ class Field(Splitting):
     @property
     def _outputs(self) -> tuple["Field", ...]:
         return (self,)
+
+
+def missing(field: Field) -> str:
+    return (
+        f"a value of the field {quoted(field.name)} is missing. Fill it in, leave the row out, or give the field "
+        "allow_missing_data=True."
+    )
 
 
 class LabelField(Field):
@@ -314,7 +321,7 @@ def _for_labels(numericalizer: Numericalizer) -> Numericalizer:
     return Vocab(specials=()) if numericalizer is None else numericalizer
 
 
-class MultioutputField(Splitting):
+class MultioutputField(Tokenizing):
     """Tokenizes a column once for several fields, whose own tokenizers and pre-tokenize hooks are not used.
 
     Args:

@@ -1,4 +1,4 @@
-"""Podium's iterators, as faces on the one loader."""
+"""Podium's iterators, built on `fl.DataLoader`."""
 
 from collections import abc
 from collections.abc import Callable, Mapping, Sequence
@@ -29,11 +29,11 @@ from feedline.text.example import Batch, Example, outline
 
 Key = Callable[[Example], Any]
 
-ROW = 0  # no field has this name
+ROW = 0  # the name of the column of row indices. It is no string, so no field has it
 
 
-class Numbered(dataset.Dataset):
-    """A text dataset with each row's index, and with no padding but what the iterator asks for."""
+class IndexedRows(dataset.Dataset):
+    """A text dataset plus a column of row indices. It declares no default padding: the iterator chooses that."""
 
     def __init__(self, rows: Dataset) -> None:
         self._rows = rows
@@ -54,11 +54,11 @@ class Numbered(dataset.Dataset):
 
 @dataclass(frozen=True)
 class Shaper:
-    """`ranks` orders the rows within a batch. Each array goes through the `conversions`."""
+    """Gives a loader's batch Podium's shapes. Rows are sorted by `sort_keys`, and arrays go through `conversions`."""
 
     columns: Mapping[str, FieldColumn]
     unpadded: bool
-    ranks: Array | None
+    sort_keys: Array | None
     conversions: Sequence[Callable[[Any], Any]] = ()
 
     def pads(self, batch_size: int) -> dict[str, Pad]:
@@ -72,7 +72,7 @@ class Shaper:
 
     def __call__(self, batch: dict[Name, Any]) -> Batch:
         rows = batch[ROW]
-        order = None if self.ranks is None else np.argsort(self.ranks[rows], kind="stable")
+        order = None if self.sort_keys is None else np.argsort(self.sort_keys[rows], kind="stable")
         return Batch({name: self._shaped(column, batch[name], rows, order) for name, column in self.columns.items()})
 
     def _shaped(self, column: FieldColumn, values: Any, rows: Array, order: Array | None) -> Any:
@@ -102,17 +102,17 @@ class Shaper:
         return array
 
 
-def ranks_by(key: Key, rows: Dataset) -> Array:
-    """Integers that sort as the rows' keys do, whatever those are, and are equal where they are."""
+def _integer_keys(key: Key, rows: Dataset) -> Array:
+    """An integer for each row that compares with the others as the rows' keys do, whatever type those have."""
     keys = rows._each(key)
     order = sorted(range(len(keys)), key=keys.__getitem__)
-    ranks = np.zeros(len(keys), np.int64)
-    ranks[order[1:]] = np.cumsum([keys[low] < keys[high] for low, high in pairwise(order)], dtype=np.int64)
-    return ranks
+    sort_keys = np.zeros(len(keys), np.int64)
+    sort_keys[order[1:]] = np.cumsum([keys[low] < keys[high] for low, high in pairwise(order)], dtype=np.int64)
+    return sort_keys
 
 
 def _require_even(column: FieldColumn, batch_size: int) -> None:
-    """Without a padding id, no row may need padding. Said now, since which rows meet in a batch is chance."""
+    """Without a padding id no row may need padding. All rows are checked at once, as any two may share a batch."""
     lengths, fixed = column.tokens.codes.lengths, column.field._fixed_length
     present = ~column.absent(np.arange(len(lengths)))
     if present.any() and (fixed is not None or batch_size > 1):
@@ -173,13 +173,13 @@ class Iterator(Picklable):
             raise ValueError("output takes the place of matrix_class: give one of the two")
         self._dataset = _checked(dataset)
         self._batch_size = arguments.whole("batch_size", batch_size, least=1)
-        self._sort_key = optional_function("sort_key", sort_key)
+        self._sort_key = _optional_function("sort_key", sort_key)
         self._shuffle, self._seed = arguments.flag("shuffle", shuffle), arguments.whole("seed", seed)
-        self._matrix_class = optional_function("matrix_class", matrix_class)
+        self._matrix_class = _optional_function("matrix_class", matrix_class)
         self._unpadded = arguments.flag("disable_batch_matrix", disable_batch_matrix)
         self._shard, self._output = shard, (output, device)
-        self._state: dict[str, Any] | None = None  # where the loader of an unpickled iterator begins
-        self._loader  # noqa: B018 (what cannot work is an error now)
+        self._state: dict[str, Any] | None = None  # the loader's state, in an unpickled iterator
+        self._loader  # noqa: B018 (built here, so that wrong arguments fail early)
 
     def reset(self) -> None:
         """Start over, with the first batch of the first epoch.
@@ -200,7 +200,7 @@ class Iterator(Picklable):
 
     def __iter__(self) -> abc.Iterator[Batch]:
         loader = self._loader
-        loader.load_state_dict(loader.state_dict())  # or a pass that was left would count as an epoch
+        loader.load_state_dict(loader.state_dict())  # resume after a `break`, instead of beginning a new epoch
         output = staged(*self._output)
         steps = [step for step in (self._matrix_class, output.ahead, output.convert) if step is not None]
         yield from map(replace(self._shaper, conversions=steps), loader)
@@ -220,8 +220,8 @@ class Iterator(Picklable):
 
     @cached_property
     def _shaper(self) -> Shaper:
-        ranks = None if self._sort_key is None else ranks_by(self._sort_key, self._dataset)
-        return Shaper(self._dataset._columns, self._unpadded, ranks)
+        sort_keys = None if self._sort_key is None else _integer_keys(self._sort_key, self._dataset)
+        return Shaper(self._dataset._columns, self._unpadded, sort_keys)
 
     @cached_property
     def _buckets(self) -> Any:
@@ -230,7 +230,7 @@ class Iterator(Picklable):
     @cached_property
     def _loader(self) -> DataLoader:
         loader = DataLoader(
-            Numbered(self._dataset),
+            IndexedRows(self._dataset),
             self._batch_size,
             self._shuffle,
             seed=self._seed,
@@ -275,7 +275,7 @@ class SingleBatchIterator(Iterator):
         super().__init__(dataset, size, shuffle=shuffle, disable_batch_matrix=unpadded, **options)
 
 
-def optional_function(name: str, function: Any) -> Callable[..., Any] | None:
+def _optional_function(name: str, function: Any) -> Callable[..., Any] | None:
     return None if function is None else arguments.function(name, function)
 
 
@@ -328,7 +328,7 @@ class BucketIterator(Iterator):
         if sort_key is None and bucket_sort_key is None:
             raise ValueError("give bucket_sort_key, such as lambda example: len(example.text[1]), or sort_key")
         self._window = arguments.whole_or_none("look_ahead_multiplier", look_ahead_multiplier, least=1)
-        self._bucket_key = optional_function("bucket_sort_key", bucket_sort_key)
+        self._bucket_key = _optional_function("bucket_sort_key", bucket_sort_key)
         options = {"shard": shard, "output": output, "device": device}
         super().__init__(dataset, batch_size, sort_key, shuffle, seed, matrix_class, **options)
 
@@ -337,5 +337,7 @@ class BucketIterator(Iterator):
 
     @cached_property
     def _buckets(self) -> Any:
-        ranks = self._shaper.ranks if self._bucket_key is None else ranks_by(self._bucket_key, self._dataset)
-        return ranks if self._window is None or ranks is None else WindowedLengths(ranks, self._window)
+        sort_keys = (
+            self._shaper.sort_keys if self._bucket_key is None else _integer_keys(self._bucket_key, self._dataset)
+        )
+        return sort_keys if self._window is None or sort_keys is None else WindowedLengths(sort_keys, self._window)

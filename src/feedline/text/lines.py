@@ -30,14 +30,14 @@ def lines_of(
     try:
         for chunk in stream(path, Lines(encoding))._chunks():
             for row, text in enumerate(chunk.column("text")):
-                yield Line(text.removeprefix("\ufeff"), chunk, row)  # files that were joined keep their marks
+                yield Line(text.removeprefix("\ufeff"), chunk, row)  # joined files have a BOM in the middle
     except DataError as error:
         error.args, error.column = (error.args[0].replace(NAME_THE_ENCODING, if_not_text),), None
         raise
 
 
 class ParsedLines(Table):
-    """Its errors name the line on which a row begins."""
+    """Rows that were parsed from lines. An error in a row names the line on which it begins."""
 
     def __init__(self, columns: dict[Any, Any], places: list[Place]) -> None:
         super().__init__(Columns(columns, len(places)))

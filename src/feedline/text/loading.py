@@ -21,18 +21,18 @@ from feedline.errors import DataError, Place, blame, quoted
 from feedline.executors.ahead import ahead
 from feedline.executors.cores import default_threads
 from feedline.executors.threads import Pool
-from feedline.text.coders import Objects
+from feedline.text.coders import ObjectCoder
 from feedline.text.columns import FieldColumn
-from feedline.text.encoding import FieldEncoder, listed, missing
+from feedline.text.encoding import FieldEncoder, as_tokens
 from feedline.text.example import Example
-from feedline.text.field import Field, Splitting
-from feedline.text.tokens import CodedBlock, TokenMerger, piece_of
+from feedline.text.field import Field, Tokenizing, missing
+from feedline.text.tokens import CodedBlock, TokenMerger, coded_block
 
 LABEL = "tokenizing"
 
 
 def load(source: Dataset | Stream, fields: Any, classes: Classes | None = None) -> list[FieldColumn]:
-    """`classes` names the labels that the source has as numbers, in place of its own names."""
+    """Tokenize a source. `classes` gives the names of its numbered labels, in place of the source's own names."""
     readers = by_column(fields, lambda: source.columns)
     outputs_of(readers)
     encoders = [(name, FieldEncoder(field)) for name, several in readers.items() for field in several]
@@ -40,31 +40,33 @@ def load(source: Dataset | Stream, fields: Any, classes: Classes | None = None) 
 
     def encode(rows: Dataset, request: Request) -> list[CodedBlock]:
         block = rows._fetch(request).to_columns(readers)
-        pieces: list[CodedBlock] = []
+        coded: list[CodedBlock] = []
         for name, encoder in encoders:
             with naming(name):
                 if name not in block.data:
-                    raise blame(DataError(no_column(encoder.outputs, block.data)), 0)
-                pieces.extend(encoder.encode(_decoded(block[name], labels[name]) if name in labels else block[name]))
-        return pieces
+                    present = quoted(list(block.data), 400)
+                    problem = f"{encoder.described} reads this column, but the row has only {present}."
+                    raise blame(DataError(f"{problem} The keys of fields must be names of columns."), 0)
+                coded.extend(encoder.encode(_decoded(block[name], labels[name]) if name in labels else block[name]))
+        return coded
 
-    # A user's code runs in the calling thread, and in the order of the rows. A numericalizer function will meet the
-    # words in the order of their codes, which threads give out as they come.
-    alone = source._traits.user_code or any(encoder.runs_user_code for _, encoder in encoders)
-    alone = alone or any(field._function is not None for _, encoder in encoders for field in encoder.outputs)
+    # A user's code runs in the calling thread, in row order. A numericalizer function is called later, but in the order
+    # of the words' codes, which is repeatable only if one thread gave them out.
+    serial = source._traits.user_code or any(encoder.runs_user_code for _, encoder in encoders)
+    serial = serial or any(field._function is not None for _, encoder in encoders for field in encoder.outputs)
     if isinstance(source, Stream):
-        blocks = _streamed(source, encode, 0 if alone else default_threads())
+        blocks = _streamed(source, encode, 0 if serial else default_threads())
     else:
         scanning.refuse_random(source, "a text dataset")
-        blocks = scanning.scan(source, LABEL, partial(encode, source), 0 if alone else None)
-    piles = [pair for _, encoder in encoders for pair in zip(encoder.outputs, encoder.piles, strict=True)]
-    for pieces in blocks:
-        for (_, pile), piece in zip(piles, pieces, strict=True):
-            pile.add(piece)
-    return [FieldColumn.of(field, pile.finish()) for field, pile in piles]
+        blocks = scanning.scan(source, LABEL, partial(encode, source), 0 if serial else None)
+    mergers = [pair for _, encoder in encoders for pair in zip(encoder.outputs, encoder.mergers, strict=True)]
+    for coded in blocks:
+        for (_, merger), block in zip(mergers, coded, strict=True):
+            merger.add(block)
+    return [FieldColumn.of(field, merger.finish()) for field, merger in mergers]
 
 
-def by_column(fields: Any, columns: Callable[[], list[Name]]) -> dict[Name, list[Splitting]]:
+def by_column(fields: Any, columns: Callable[[], list[Name]]) -> dict[Name, list[Tokenizing]]:
     """The fields that read each column. A list of fields goes with the columns in their order."""
     if isinstance(fields, list | tuple):
         names = columns()
@@ -89,23 +91,15 @@ def outputs_of(fields: Any) -> list[Field]:
     return outputs
 
 
-def no_column(fields: Iterable[Field], present: Iterable[Name]) -> str:
-    names = " and ".join(quoted(field.name) for field in fields)
-    return (
-        f"the field {names} reads this column, but the row has only {quoted(list(present), 400)}. The keys of fields "
-        "must be names of columns."
-    )
-
-
-def _unpacked(entry: Any) -> list[Splitting]:
+def _unpacked(entry: Any) -> list[Tokenizing]:
     fields = [field for field in (entry if isinstance(entry, tuple | list) else [entry]) if field is not None]
-    if not all(isinstance(field, Splitting) for field in fields):
+    if not all(isinstance(field, Tokenizing) for field in fields):
         raise TypeError(f"a column takes a Field, a tuple of them or None, not {quoted(entry)}")
     return fields
 
 
 def _decoded(column: Column, classes: list[Any]) -> Column:
-    """Labels that their source has numbered, by name again, or a vocabulary would number the numbers."""
+    """Turn numbered labels back into their names, which are what a vocabulary should count."""
     return [[classes[n] for n in row] if isinstance(row, np.ndarray) else classes[row] for row in row_values(column)]
 
 
@@ -116,12 +110,12 @@ def _streamed(source: Stream, encode: Any, threads: int) -> Iterator[list[CodedB
     with closing(Pool(threads)) as pool, progress(LABEL, None) as advance:
         jobs = (pool.submit(partial(work, chunk)) for chunk in source._chunks(scanning.BLOCK) if len(chunk))
         for job in ahead(jobs, lambda: 2 * threads):
-            count, pieces = job.result()
+            count, coded = job.result()
             advance(count)
-            yield pieces
+            yield coded
 
 
-def examples(columns: Mapping[str, FieldColumn], rows: Array) -> list[Example]:
+def examples_at(columns: Mapping[str, FieldColumn], rows: Array) -> list[Example]:
     pairs = []
     for column in columns.values():
         kept = column.tokens.raw
@@ -143,7 +137,7 @@ def columns_of(given: Iterable[Mapping[str, Any]], fields: Any) -> list[FieldCol
             if pair[1] is None and not field._allow_missing:
                 raise Place(None, "row", number).error(missing(field))
         raw = [raw for raw, _ in pairs] if any(raw is not None for raw, _ in pairs) else None
-        pile = TokenMerger()
-        pile.add(piece_of(Objects(), [listed(tokens) for _, tokens in pairs], raw))
-        columns.append(FieldColumn.of(field, pile.finish()))
+        merger = TokenMerger()
+        merger.add(coded_block(ObjectCoder(), [as_tokens(tokens) for _, tokens in pairs], raw))
+        columns.append(FieldColumn.of(field, merger.finish()))
     return columns

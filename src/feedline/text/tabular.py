@@ -76,5 +76,5 @@ def _opened(
     parser = format._first_parser(listed._files, False)
     assert isinstance(parser, CsvParser)
     format = replace(format, schema={**dict.fromkeys(format.columns or parser.names, str), **(format.schema or {})})
-    # With no types to find, one pass is enough, except that a whole file must tell whether tabs have quotes.
+    # With no types to infer, one streamed pass is enough. But only a whole TSV file shows whether its cells are quoted.
     return read(path, format) if parser.delimiter == "\t" else stream(path, format)

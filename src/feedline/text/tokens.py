@@ -13,7 +13,7 @@ from feedline.columns import memory
 from feedline.columns.memory import Array
 from feedline.columns.ragged import Spans, holder, offsets_of, ranges
 from feedline.data.pickling import Picklable
-from feedline.text.coders import Objects, Words, packed, unpacked
+from feedline.text.coders import ObjectCoder, WordCoder, join_words, split_words
 from feedline.text.specials import Special
 
 
@@ -21,8 +21,8 @@ from feedline.text.specials import Special
 class Lexicon(Picklable):
     """The token of each code: first the `words`, then the `objects`. None is a missing value.
 
-    The words all differ, and are in UTF-8, each before a space: most are too rare for a vocabulary, and never need to
-    be strings. An object may equal another token. A lexicon may hold tokens that no row has.
+    The words are distinct, and kept as UTF-8 with a space after each: most are too rare for a vocabulary, and never
+    need to become strings. An object may equal another token. A lexicon may hold tokens that no row has.
     """
 
     objects: list[Any]
@@ -33,7 +33,7 @@ class Lexicon(Picklable):
 
     @property
     def word_count(self) -> int:
-        return len(self._edges) - 1
+        return len(self._word_starts) - 1
 
     @property
     def distinct(self) -> bool:
@@ -42,14 +42,14 @@ class Lexicon(Picklable):
 
     @cached_property
     def tokens(self) -> list[Any]:
-        return unpacked(self.words) + self.objects
+        return split_words(self.words) + self.objects
 
     def at(self, codes: Array) -> list[Any]:
-        """The tokens of these codes, without making the others."""
+        """The tokens of these codes, without decoding all the other words."""
         count = self.word_count
         chosen = codes[codes < count]
-        starts, ends = self._edges[chosen], self._edges[chosen + 1]
-        words = iter(unpacked(np.frombuffer(self.words, np.uint8)[ranges(starts, ends - starts)].tobytes()))
+        starts, ends = self._word_starts[chosen], self._word_starts[chosen + 1]
+        words = iter(split_words(np.frombuffer(self.words, np.uint8)[ranges(starts, ends - starts)].tobytes()))
         return [next(words) if code < count else self.objects[code - count] for code in codes.tolist()]
 
     def numbers(self, stoi: Mapping[Any, int], unknown: int) -> Array:
@@ -60,14 +60,14 @@ class Lexicon(Picklable):
     def _word_numbers(self, stoi: Mapping[Any, int], unknown: int) -> Array:
         sought = {token: number for token, number in stoi.items() if _is_word(token)}
         count = self.word_count
-        coder = Words(size=count + len(sought))
-        coder.codes(self.words)  # 0, 1, 2 and so on
+        coder = WordCoder(size=count + len(sought))
+        coder.codes(self.words)  # added first, so that each gets the code that it has here
         numbers = np.full(count + len(sought), unknown, np.int64)
-        numbers[coder.codes(packed(sought))] = np.fromiter(sought.values(), np.int64)
+        numbers[coder.codes(join_words(sought))] = np.fromiter(sought.values(), np.int64)
         return numbers[:count]
 
     @cached_property
-    def _edges(self) -> Array:
+    def _word_starts(self) -> Array:
         return np.append(0, 1 + np.flatnonzero(np.frombuffer(self.words, np.uint8) == ord(" ")))
 
 
@@ -75,7 +75,7 @@ def _is_word(token: Any) -> bool:
     return isinstance(token, str) and not isinstance(token, Special) and token.split() == [token]
 
 
-class Counted(NamedTuple):
+class CodeCounts(NamedTuple):
     """Codes in the order of their first appearance, the rows where that is, and how often each occurs."""
 
     codes: Array
@@ -85,7 +85,7 @@ class Counted(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class TokenRows(Picklable):
-    """Row `i` has the lexicon's tokens for its `codes`; where it is `single`, one that is in no list."""
+    """Row `i` is the lexicon's tokens for `codes[i]`: a list, or where `single[i]` one bare token, such as a label."""
 
     lexicon: Lexicon
     codes: Spans
@@ -121,32 +121,32 @@ class TokenRows(Picklable):
         return Spans(out, offsets[:-1], spans.lengths)
 
     def first_with(self, rows: Array, marked: Array) -> tuple[int, int] | None:
-        """The position among `rows` of the first that has a marked code, and that code."""
+        """The position in `rows` of the first row with a code for which `marked[code]` is set, and that code."""
         spans = self.codes[rows]
         codes = spans.gathered().values
         found = np.flatnonzero(marked[codes])
         return (holder(spans.lengths, found[0]), int(codes[found[0]])) if len(found) else None
 
-    def counted(self) -> Counted:
+    def counted(self) -> CodeCounts:
         from feedline.kernels.words import count
 
         counts, order, rows = np.zeros((3, len(self.lexicon)), np.int64)
         found = count(self.codes.values, self.codes.starts, self.codes.lengths, counts, order, rows)
-        return Counted(order[:found], rows[:found], counts[order[:found]])
+        return CodeCounts(order[:found], rows[:found], counts[order[:found]])
 
 
 class CodedBlock(NamedTuple):
-    """A block of rows in the codes of `coder`. Unless that is `Words`, `news` are the tokens that it first met here."""
+    """Rows in the codes of `coder`. `new_tokens` are those that it first met here; a WordCoder keeps its own."""
 
     coder: object
-    news: list[Any]
+    new_tokens: list[Any]
     codes: Spans
     single: Array
     raw: list[Any] | None
 
 
-def piece_of(coder: Objects, rows: list[Any], raw: list[Any] | None) -> CodedBlock:
-    """From rows that are each a list of tokens, or a single one."""
+def coded_block(coder: ObjectCoder, rows: list[Any], raw: list[Any] | None) -> CodedBlock:
+    """Code rows that are each a list of tokens, or one bare token."""
     if list in set(map(type, rows)):
         single = np.array([type(row) is not list for row in rows], bool)
         lists = [row if type(row) is list else [row] for row in rows]
@@ -154,54 +154,54 @@ def piece_of(coder: Objects, rows: list[Any], raw: list[Any] | None) -> CodedBlo
     else:
         single, lists, lengths = np.ones(len(rows), bool), [rows], np.ones(len(rows), np.int64)
     codes = Spans.packed(coder.codes(lists), lengths)
-    return CodedBlock(coder, coder.news(), codes, single, raw)
+    return CodedBlock(coder, coder.new_tokens(), codes, single, raw)
 
 
 class TokenMerger:
-    """Takes pieces in the order of their rows. The `specials`, which may only begin or end a row, are put in here."""
+    """Joins the blocks of several coders, added in row order, and puts `specials` (BOS, EOS) around each row."""
 
     def __init__(self, specials: Sequence[Special] = ()) -> None:
-        frame: list[Any] = [None]
+        template: list[Any] = [None]
         for special in specials:
-            frame = special.apply(frame)
-        self._before, self._around = frame.index(None), len(frame) - 1
-        self._objects = [token for token in frame if token is not None]
-        self._words: Words | None = None
-        # For each other coder, by its id: the place among the objects of each of its codes.
+            template = special.apply(template)
+        self._before, self._specials = template.index(None), len(template) - 1
+        self._objects = [token for token in template if token is not None]
+        self._words: WordCoder | None = None
+        # For each coder but the WordCoder, by its id: the index in `_objects` of each of its codes.
         self._places: defaultdict[int, array.array[int]] = defaultdict(lambda: array.array("i"))
         self._codes, self._used = np.empty(0, np.int32), 0
-        self._pieces: list[CodedBlock] = []
+        self._blocks: list[CodedBlock] = []
 
-    def add(self, piece: CodedBlock) -> None:
+    def add(self, block: CodedBlock) -> None:
         from feedline.kernels.words import look_up, spread
 
-        rows, framed = piece.codes, ~piece.single
-        offsets = self._used + offsets_of(rows.lengths + framed * self._around)
-        places = offsets[:-1] + framed * self._before
+        rows, is_list = block.codes, ~block.single
+        offsets = self._used + offsets_of(rows.lengths + is_list * self._specials)
+        places = offsets[:-1] + is_list * self._before
         self._make_room(int(offsets[-1]))
-        if isinstance(piece.coder, Words):
-            self._words = piece.coder
+        if isinstance(block.coder, WordCoder):
+            self._words = block.coder
             spread(rows.values, rows.starts, rows.lengths, places, self._codes)
         else:
-            look_up(rows.values, rows.starts, rows.lengths, self._learn(piece), places, self._codes)
-        self._pieces.append(piece._replace(news=[], codes=Spans(np.empty(0, np.int32), places, rows.lengths)))
+            look_up(rows.values, rows.starts, rows.lengths, self._add_tokens(block), places, self._codes)
+        self._blocks.append(block._replace(new_tokens=[], codes=Spans(np.empty(0, np.int32), places, rows.lengths)))
 
     def finish(self) -> TokenRows:
         self._codes.resize(self._used, refcheck=False)  # no view of it exists yet
-        pieces, raw = self._pieces, None
-        lexicon = self._merged()
-        single = np.concatenate([np.zeros(0, bool), *(piece.single for piece in pieces)])
-        lengths = np.concatenate([np.zeros(0, np.int64), *(piece.codes.lengths for piece in pieces)])
-        rows = Spans.packed(self._codes, lengths + ~single * self._around)
-        for special in range(self._around):
+        blocks, raw = self._blocks, None
+        lexicon = self._merge_lexicons()
+        single = np.concatenate([np.zeros(0, bool), *(block.single for block in blocks)])
+        lengths = np.concatenate([np.zeros(0, np.int64), *(block.codes.lengths for block in blocks)])
+        rows = Spans.packed(self._codes, lengths + ~single * self._specials)
+        for special in range(self._specials):
             edges = rows.starts if special < self._before else rows.starts + lengths
             self._codes[edges[~single] + special] = lexicon.word_count + special
-        if any(piece.raw is not None for piece in pieces):
-            raw = [value for piece in pieces for value in piece.raw or [None] * len(piece.single)]
+        if any(block.raw is not None for block in blocks):
+            raw = [value for block in blocks for value in block.raw or [None] * len(block.single)]
         return TokenRows(lexicon, rows, single, raw)
 
-    def _merged(self) -> Lexicon:
-        """The one lexicon, to which the codes are changed where it differs from their coder's."""
+    def _merge_lexicons(self) -> Lexicon:
+        """Make one lexicon for all blocks, and rewrite their codes to match it."""
         from feedline.kernels.words import look_up
 
         if self._words is None:
@@ -209,21 +209,21 @@ class TokenMerger:
         words, word_places = self._words.distinct()
         lexicon = Lexicon(self._objects, words)
         object_places = np.arange(lexicon.word_count, len(lexicon), dtype=np.int32)
-        for coder, _, rows, _, _ in self._pieces:
+        for coder, _, rows, _, _ in self._blocks:
             if (table := word_places if coder is self._words else object_places) is not None:
                 look_up(self._codes, rows.starts, rows.lengths, table, rows.starts, self._codes)
         return lexicon
 
-    def _learn(self, piece: CodedBlock) -> Array:
-        """Returns the place among the objects of each code of the piece's coder."""
-        places = self._places[id(piece.coder)]
-        places.extend(range(len(self._objects), len(self._objects) + len(piece.news)))
-        self._objects += piece.news
+    def _add_tokens(self, block: CodedBlock) -> Array:
+        """Add the block's new tokens to `_objects`. Returns the index there of each code of its coder."""
+        places = self._places[id(block.coder)]
+        places.extend(range(len(self._objects), len(self._objects) + len(block.new_tokens)))
+        self._objects += block.new_tokens
         return np.frombuffer(places, np.int32)
 
     def _make_room(self, size: int) -> None:
         if size > len(self._codes):
-            # Generously, since pages that are never written cost nothing. Resizing would lose NumPy's huge pages.
+            # Pages that are never written cost no memory. A new array, since `resize` would lose NumPy's huge pages.
             old, self._codes = self._codes, np.empty(4 * size, np.int32)
             self._codes[: self._used] = old[: self._used]
         self._used = size

@@ -52,7 +52,7 @@ def embedding_matrix(path: str | os.PathLike[str], vocab: Vocab, *, encoding: st
             if header:
                 continue
         size = matrix.shape[1]
-        # Other words' numbers are only counted, which is quick, and shows a file that was cut short.
+        # Parse only the lines of wanted words. On others just count the numbers, which finds a file that was cut short.
         if text.partition(" ")[0] in firsts or not 0 < size <= text.count(" "):
             word, vector = _parsed(text, size, line)
             matrix[wanted.pop(word, [])] = vector  # the first line for a word counts

@@ -7,7 +7,7 @@ import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,81 +16,14 @@ from feedline.columns.memory import Array
 from feedline.data.pickling import Picklable
 from feedline.errors import DataError, FeedlineError, quoted
 from feedline.text import counting, specials
-from feedline.text.counting import Candidate, training_columns
+from feedline.text.counting import Candidate, FieldTokens, training_columns
 from feedline.text.specials import BOS, EOS, MASK, PAD, SEP, UNK, Special
 from feedline.text.tokens import Lexicon
 
-if TYPE_CHECKING:
-    from feedline.text.columns import FieldColumn
+__all__ = ["BOS", "EOS", "MASK", "PAD", "SEP", "UNK", "Special", "Vocab"]
 
 VERSION = 1
 MARK = "feedline_vocab"
-
-
-def write(path: str | os.PathLike[str], itos: list[Any], freqs: dict[Any, int] | None) -> None:
-    counts = None if freqs is None else [[_encoded(token), count] for token, count in freqs.items()]
-    text = json.dumps({MARK: VERSION, "itos": list(map(_encoded, itos)), "freqs": counts}, indent=0)
-    target = Path(path).expanduser()
-    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")  # every rank may save at once
-    try:
-        partial.write_text(text + "\n", "utf-8")
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def read(path: str | os.PathLike[str]) -> tuple[list[Any], dict[Any, int] | None]:
-    try:
-        saved = json.loads(Path(path).expanduser().read_bytes())
-        if saved[MARK] > VERSION:
-            raise DataError(f"it has format version {saved[MARK]}, from a newer release. Upgrade feedline.")
-        freqs = None if saved["freqs"] is None else {_decoded(token): count for token, count in saved["freqs"]}
-        return list(map(_decoded, saved["itos"])), freqs
-    except DataError as error:
-        error.path = os.fspath(path)
-        raise
-    except (ValueError, TypeError, KeyError) as error:
-        problem = (
-            f"this is no file that Vocab.save wrote, or it is damaged ({quoted(error, 100)}). For another library's "
-            "vocabulary, use Vocab.from_itos or Vocab.from_stoi."
-        )
-        raise DataError(problem, path=os.fspath(path)) from None
-
-
-def _encoded(token: Any) -> Any:
-    if isinstance(token, Special):
-        return {"special": _name(type(token)), "token": str(token)}
-    if token is not None and not isinstance(token, str | int | float):
-        raise TypeError(f"JSON holds tokens that are text or numbers, not {quoted(token)}. Pickle this vocabulary")
-    return token
-
-
-def _decoded(entry: Any) -> Any:
-    if not isinstance(entry, dict):
-        return _encoded(entry)
-    name = entry["special"]
-    classes = list(_classes(Special))
-    # A class that was saved from __main__ is often loaded from a module, so its bare name counts too.
-    own = str(name).rpartition(".")[2]
-    alike = [kind for kind in classes if kind.__name__ == own and kind.__module__ != specials.__name__]
-    found = [kind for kind in classes if _name(kind) == name] or (alike if len(set(map(_name, alike))) == 1 else [])
-    if not found:
-        raise DataError(f"it has a special token of the class {quoted(name, 200)}. Define or import that class first.")
-    return found[-1](entry["token"])  # the latest, where a notebook's cell ran twice
-
-
-def _name(kind: type) -> str:
-    return kind.__name__ if kind.__module__ == specials.__name__ else f"{kind.__module__}.{kind.__qualname__}"
-
-
-def _classes(kind: type[Special]) -> Iterator[type[Special]]:
-    yield kind
-    for subclass in kind.__subclasses__():
-        yield from _classes(subclass)
-
-
-__all__ = ["BOS", "EOS", "MASK", "PAD", "SEP", "UNK", "Special", "Vocab"]
-
 _USUAL = (UNK(), PAD())
 _FINALIZING = threading.RLock()
 
@@ -131,7 +64,7 @@ class Vocab(Picklable):
         self._candidates: list[Candidate] = []
         self._itos: list[Any] = list(self._specials)
         self._stoi: dict[Any, int] = {token: index for index, token in enumerate(self._itos)}
-        self._finalized = self._by_use = False
+        self._finalized = self._by_use = False  # `_by_use`: finalised by its first use, not by finalize_fields
 
     @classmethod
     def from_itos(cls, itos: Iterable[Any]) -> Self:
@@ -144,7 +77,7 @@ class Vocab(Picklable):
         if twice := [token for token, count in Counter(tokens).items() if count > 1 and token is not None]:
             raise ValueError(f"itos lists {quoted(twice[0])} twice, but a token has one number")
         vocab = cls(specials=[token for token in tokens if isinstance(token, Special)])
-        vocab._settle(tokens)
+        vocab._set_tokens(tokens)
         return vocab
 
     @classmethod
@@ -166,7 +99,7 @@ class Vocab(Picklable):
 
         >>> Vocab.from_itos([UNK(), "a"]).save("vocab.json")
         """
-        write(path, self.itos, self._freqs if self._keep_freqs else None)
+        _write(path, self.itos, self._freqs if self._keep_freqs else None)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -176,7 +109,7 @@ class Vocab(Picklable):
         >>> Vocab.load("vocab.json").itos
         ['<UNK>', 'a']
         """
-        itos, freqs = read(path)
+        itos, freqs = _read(path)
         vocab = cls.from_itos(itos)
         vocab._freqs, vocab._keep_freqs = freqs or {}, freqs is not None
         return vocab
@@ -206,7 +139,7 @@ class Vocab(Picklable):
             with _FINALIZING:
                 if not self._finalized:
                     counted = self._freqs and (self._eager or not self._candidates)
-                    self._finish([] if counted else [training_columns(self._candidates)])
+                    self._finalize_from([] if counted else [training_columns(self._candidates)])
                     self._by_use = True
 
     def get_freqs(self) -> Counter[Any]:
@@ -239,7 +172,7 @@ class Vocab(Picklable):
         array([1, 0])
         """
         tokens = [data] if isinstance(data, str) else list(data)
-        numbers = self._table(Lexicon(tokens))
+        numbers = self._numbers(Lexicon(tokens))
         if (numbers < 0).any():
             raise DataError(unknown(tokens[numbers.argmin()]))
         return numbers
@@ -271,7 +204,7 @@ class Vocab(Picklable):
         return len(self.itos)
 
     def __bool__(self) -> bool:
-        return True  # so that `if vocab:` does not finalise it
+        return True  # or `if vocab:` would call __len__, which finalises it
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.itos)
@@ -289,26 +222,26 @@ class Vocab(Picklable):
             f"is_finalized: {self._finalized}, size: {size}}})"
         )
 
-    def _table(self, lexicon: Lexicon) -> Array:
-        """The number of each of its tokens, with -1 for an unknown one if there is no UNK."""
+    def _numbers(self, lexicon: Lexicon) -> Array:
+        """The number of each of the lexicon's tokens, with -1 for an unknown one if there is no UNK."""
         return lexicon.numbers(self.stoi, self.stoi.get(UNK(), -1))
 
-    def _count(self, columns: Sequence["FieldColumn"], cut: counting.VocabLimits | None = None) -> None:
-        counting.add_columns(self._freqs, [column for column in columns if column.field.vocab is self], cut)
+    def _count(self, columns: Sequence[FieldTokens], limits: counting.VocabLimits | None = None) -> None:
+        counting.add_columns(self._freqs, [column for column in columns if column.field.vocab is self], limits)
         self._drop_specials()
 
     def _drop_specials(self) -> None:
         for token in (None, *self._specials):
             self._freqs.pop(token, None)
 
-    def _finish(self, datasets: Sequence[Sequence["FieldColumn"]]) -> None:
-        cut = counting.VocabLimits(self._min_freq, self._max_size)
-        alone = len(datasets) == 1 and not self._freqs and not self._keep_freqs
+    def _finalize_from(self, datasets: Sequence[Sequence[FieldTokens]]) -> None:
+        limits = counting.VocabLimits(self._min_freq, self._max_size)
+        may_prune = len(datasets) == 1 and not self._freqs and not self._keep_freqs
         for columns in () if self._eager and self._freqs else datasets:
-            self._count(columns, cut if alone else None)
-        self._settle([*self._specials, *cut.tokens(self._freqs)][: self._max_size])
+            self._count(columns, limits if may_prune else None)
+        self._set_tokens([*self._specials, *limits.tokens(self._freqs)][: self._max_size])
 
-    def _settle(self, itos: list[Any]) -> None:
+    def _set_tokens(self, itos: list[Any]) -> None:
         self._itos, self._stoi = itos, {token: index for index, token in enumerate(itos) if token is not None}
         self._freqs, self._candidates = self._freqs if self._keep_freqs else {}, []
         self._finalized = True
@@ -335,3 +268,65 @@ def _checked_specials(given: Any) -> tuple[Special, ...]:
     if len(set(specials)) < len(specials):
         raise ValueError(f"specials has two tokens of one class: {quoted(specials, 200)}")
     return specials
+
+
+def _write(path: str | os.PathLike[str], itos: list[Any], freqs: dict[Any, int] | None) -> None:
+    counts = None if freqs is None else [[_encoded(token), count] for token, count in freqs.items()]
+    text = json.dumps({MARK: VERSION, "itos": list(map(_encoded, itos)), "freqs": counts}, indent=0)
+    target = Path(path).expanduser()
+    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")  # every rank may save at once
+    try:
+        partial.write_text(text + "\n", "utf-8")
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _read(path: str | os.PathLike[str]) -> tuple[list[Any], dict[Any, int] | None]:
+    try:
+        saved = json.loads(Path(path).expanduser().read_bytes())
+        if saved[MARK] > VERSION:
+            raise DataError(f"it has format version {saved[MARK]}, from a newer release. Upgrade feedline.")
+        freqs = None if saved["freqs"] is None else {_decoded(token): count for token, count in saved["freqs"]}
+        return list(map(_decoded, saved["itos"])), freqs
+    except DataError as error:
+        error.path = os.fspath(path)
+        raise
+    except (ValueError, TypeError, KeyError) as error:
+        problem = (
+            f"this is no file that Vocab.save wrote, or it is damaged ({quoted(error, 100)}). For another library's "
+            "vocabulary, use Vocab.from_itos or Vocab.from_stoi."
+        )
+        raise DataError(problem, path=os.fspath(path)) from None
+
+
+def _encoded(token: Any) -> Any:
+    if isinstance(token, Special):
+        return {"special": _name(type(token)), "token": str(token)}
+    if token is not None and not isinstance(token, str | int | float):
+        raise TypeError(f"JSON holds tokens that are text or numbers, not {quoted(token)}. Pickle this vocabulary")
+    return token
+
+
+def _decoded(entry: Any) -> Any:
+    if not isinstance(entry, dict):
+        return _encoded(entry)
+    name = entry["special"]
+    classes = list(_classes(Special))
+    # A class that was saved from __main__ is often loaded from a module, so its bare name counts too.
+    own = str(name).rpartition(".")[2]
+    alike = [kind for kind in classes if kind.__name__ == own and kind.__module__ != specials.__name__]
+    found = [kind for kind in classes if _name(kind) == name] or (alike if len(set(map(_name, alike))) == 1 else [])
+    if not found:
+        raise DataError(f"it has a special token of the class {quoted(name, 200)}. Define or import that class first.")
+    return found[-1](entry["token"])  # the latest definition, since a notebook's cell may have run twice
+
+
+def _name(kind: type) -> str:
+    return kind.__name__ if kind.__module__ == specials.__name__ else f"{kind.__module__}.{kind.__qualname__}"
+
+
+def _classes(kind: type[Special]) -> Iterator[type[Special]]:
+    yield kind
+    for subclass in kind.__subclasses__():
+        yield from _classes(subclass)

@@ -10,7 +10,7 @@ from feedline import arguments
 from feedline.columns.memory import Array
 from feedline.errors import quoted
 from feedline.image.plan import MARGINS, METHODS, Plan
-from feedline.image.step import Draw, Step, corners, height_and_width, numbers, side, sides
+from feedline.image.step import Draw, Step, height_and_width, numbers, side, sides
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ class RandomCrop(Step):
         room = plan.size - size
         problem = f"RandomCrop needs at least {size[0]} x {size[1]}. Resize it first, or give pad_if_needed=True"
         plan.require(room.min(axis=1) >= 0, problem)
-        plan.window(corners(room, draw(2)), size)
+        plan.window(_offsets(room, draw(2)), size)
         plan.fixed = size
 
 
@@ -256,9 +256,14 @@ class RandomResizedCrop(Step):
         part = np.where(found, tries[np.arange(len(tries)), fits.argmax(axis=1)], np.maximum(largest, 1))
         room = plan.size - part.astype(np.int64)
         size = height_and_width(self.size)
-        plan.window(np.where(found, corners(room, points[:, -2:]), room // 2), part)
+        plan.window(np.where(found, _offsets(room, points[:, -2:]), room // 2), part)
         plan.resize(size, self.interpolation, self.antialias)
         plan.fixed = size
+
+
+def _offsets(room: Array, points: Array) -> Array:
+    """Random offsets from 0 to `room` inclusive, all equally likely, given `points` in [0, 1)."""
+    return np.array(points * (room + 1), np.int64)
 
 
 def _sampling(interpolation: Any, antialias: Any) -> dict[str, Any]:

@@ -55,7 +55,7 @@ def _default_field(name: str) -> Field:
 
 
 def _sentences(path: str | os.PathLike[str]) -> Iterator[tuple[Place, list[list[Any]]]]:
-    """Where each begins, and its words."""
+    """The line on which each sentence begins, and its words."""
     for _, block in groupby(lines_of(path), lambda line: not line.text.strip()):
         lines = [line for line in block if line.text.strip() and line.text[0] != "#" and not _NO_WORD.match(line.text)]
         if lines:

@@ -19,7 +19,7 @@ def sentiment_fields() -> dict[str, Field]:
 
 @dataclass(frozen=True)
 class Corpus:
-    """`folder` is what its archive unpacks to, and `marker` something that is in that."""
+    """Its archive unpacks to `folder`. The path `marker` within that shows that the corpus is there."""
 
     name: str
     url: str
