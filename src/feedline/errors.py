@@ -1,7 +1,8 @@
 """The errors that feedline raises, and how one comes to point at its record."""
 
 import json
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeVar
 
 E = TypeVar("E", bound=BaseException)
 
@@ -100,7 +101,7 @@ def in_source(number: int) -> str:
 
 
 def at_row(error: E, position: int | None) -> E:
-    """Lay any exception on the row at `position` of the block in hand, for code further out to name that row."""
+    """Mark any exception with its row's `position` in the current block, so that a caller can name that row."""
     vars(error)[_POSITION] = None if position is None else int(position)
     return error
 
@@ -111,9 +112,43 @@ def blame(error: DataError, position: int) -> DataError:
 
 
 def blamed(error: BaseException) -> int | None:
-    """The position that the error was laid on."""
+    """The position that `at_row` marked the error with."""
     position: int | None = vars(error).get(_POSITION)
     return position
+
+
+class HeldError:
+    """`with held:` catches an exception and keeps it, so that the rows before it can be handed out first."""
+
+    error: Exception | None = None
+
+    def __bool__(self) -> bool:
+        return self.error is not None
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, Exception):
+            self.error = error
+        return isinstance(error, Exception)
+
+    def raise_if_any(self) -> None:
+        if self.error is not None:
+            raise self.error
+
+
+def call_each(function: Callable[..., Any], *arguments: Iterable[Any]) -> list[Any]:
+    """Like `map`, but an exception is marked with the position of the row that raised it."""
+    results: list[Any] = []
+    try:
+        for values in zip(*arguments, strict=True):
+            result = function(*values)
+            results.append(result.copy() if type(result) is dict else result)  # it may fill the same dict again
+    except Exception as error:
+        at_row(error, len(results))
+        raise
+    return results
 
 
 def quoted(value: object, limit: int = 60) -> str:

@@ -7,7 +7,6 @@ from itertools import pairwise, repeat
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from feedline.columns import column as columns
 from feedline.columns.block import Columns, naming
@@ -60,8 +59,7 @@ def cut(block: Columns, cuts: Array, padding: Padding) -> tuple[LazyBatches | li
     size = 0
     for name, column in block.data.items():
         with naming(name):
-            if isinstance(column, pa.Array):
-                column = columns.numeric_form(column)
+            column = columns.numeric_form(column)
             how = padding if isinstance(padding, Pad) and isinstance(column, Spans) else named.get(name)
             if how is None:
                 size += columns.nbytes(column)

@@ -76,8 +76,15 @@ class Columns:
         spans = {name: column for name, column in self.data.items() if isinstance(column, Spans)}
         return self.having({name: Spans.of(column.gathered()) for name, column in spans.items()})
 
+    def shared_lengths(self, indices: Array) -> Array | None:
+        """The lengths of these rows, if every column is Spans and they agree."""
+        known = [column.lengths[indices] for column in self.data.values() if isinstance(column, Spans)]
+        if not known or len(known) < len(self.data):
+            return None
+        return known[0] if all(np.array_equal(other, known[0]) for other in known[1:]) else None
+
     def narrowed(self, row_slices: Array | None) -> "Columns":
-        """Of each row, only the stretch (start, length), which must lie inside it. Every column must be Spans."""
+        """Of each row, only the slice (start, length), which must lie inside it. Every column must be Spans."""
         if row_slices is None:
             return self
         starts, lengths = np.ascontiguousarray(row_slices.T)

@@ -8,7 +8,7 @@ import json
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 import pyarrow as pa
@@ -123,8 +123,7 @@ def _copied(value: Any) -> Any:
 
 def export(column: Column) -> Array | Ragged | list[Any]:
     """The column as a batch holds it."""
-    if isinstance(column, pa.Array):
-        column = numeric_form(column)
+    column = numeric_form(column)
     if isinstance(column, Spans):
         return column.gathered()
     if isinstance(column, Uneven):
@@ -134,9 +133,9 @@ def export(column: Column) -> Array | Ragged | list[Any]:
     return column if isinstance(column, list) else arrow.to_objects(column)
 
 
-def numeric_form(array: pa.Array) -> Column:
+def numeric_form(array: Column) -> Column:
     """Arrow numbers as an array or Spans, refusing gaps. Anything else stays as it is."""
-    if not arrow.is_number(arrow.leaf_type(array.type)):
+    if not isinstance(array, pa.Array) or not arrow.is_number(arrow.leaf_type(array.type)):
         return array
     row = arrow.first_missing(array)
     if row is not None and arrow.is_list(array.type) and not array[row].is_valid:
@@ -149,6 +148,31 @@ def numeric_form(array: pa.Array) -> Column:
         raise blame(DataError(problem), row)
     column = arrow.from_arrow(array, square=False)
     return column.copy() if isinstance(column, np.ndarray) else column
+
+
+def holds_sequences(column: Column) -> TypeGuard["Array | Spans"]:
+    """Whether each row is a sequence of numbers, with no gaps."""
+    return isinstance(column, Spans) or (isinstance(column, np.ndarray) and column.ndim > 1)
+
+
+def as_sequences(column: Column, verb: str, way_out: str) -> Spans:
+    """Sequences of numbers as Spans. An error says that anything else cannot be `verb`, such as "padded"."""
+    column = numeric_form(column)
+    if holds_sequences(column):
+        return Spans.of(column)
+    gaps = [value is None for value in row_values(column)]
+    if any(gaps):
+        missing = DataError(f"a sequence is missing, so it cannot be {verb}. Give it a value with fill_missing.")
+        raise blame(missing, gaps.index(True))
+    raise DataError(f"only sequences of numbers can be {verb}, but found {describe(column)}. {way_out}")
+
+
+def text_in_arrow(column: Column) -> Column:
+    """A list of str as an Arrow array. Anything else stays as it is."""
+    if isinstance(column, list) and set(map(type, column)) - {type(None)} == {str}:
+        with suppress(UnicodeError):  # lone surrogates, as in some file names
+            return pa.array(column, pa.large_string())
+    return column
 
 
 def row_values(column: Column) -> list[Any]:

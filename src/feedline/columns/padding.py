@@ -8,7 +8,6 @@ from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import DTypeLike
 
 from feedline import arguments
@@ -131,7 +130,8 @@ def pad_batches(name: Name, column: Column, how: Pad, cuts: Array) -> tuple[dict
     """The padded column and those that `how` adds, a batch at a time, and their bytes. `cuts` are as in `cut`."""
     from feedline.kernels import padding as kernels
 
-    spans = _spans(column)
+    way_out = "Turn the values into such sequences in a map, or leave the column out of pad."
+    spans = columns.as_sequences(column, "padded", way_out)
     limit = how.length or how.max_length
     if limit is not None:
         spans = Spans(spans.values, spans.starts, np.minimum(spans.lengths, limit))
@@ -194,18 +194,3 @@ def _views(whole: Array, edges: Array, sizes: list[int], widths: list[int]) -> I
     view: Callable[..., Array] = np.ndarray
     shapes = zip(sizes, widths, *map(repeat, whole.shape[1:]), strict=False)
     return map(view, shapes, repeat(whole.dtype), repeat(whole.data), offsets)
-
-
-def _spans(column: Column) -> Spans:
-    if isinstance(column, pa.Array):
-        column = columns.numeric_form(column)
-    if isinstance(column, Spans) or (isinstance(column, np.ndarray) and column.ndim > 1):
-        return Spans.of(column)
-    error = DataError(
-        f"only sequences of numbers can be padded, but found {columns.describe(column)}. Turn the values into such "
-        "sequences in a map, or leave the column out of pad."
-    )
-    if isinstance(column, list) and any(value is None for value in column):
-        missing = DataError("a sequence is missing, so it cannot be padded. Give it a value with fill_missing.")
-        error = blame(missing, [value is None for value in column].index(True))
-    raise error

@@ -21,7 +21,7 @@ Skip = Callable[[DataError], None]
 
 @contextmanager
 def pointing(dataset: "Dataset", indices: Array | Sequence[int]) -> Iterator[None]:
-    """Make an exception that was laid on a position in `indices` say which row that is, and where it came from."""
+    """If an exception is marked with a position in `indices`, make it say which row that is and where it came from."""
     try:
         yield
     except Exception as error:
@@ -45,11 +45,11 @@ def attempt(dataset: "Dataset", request: Request, work: Callable[[Request], T], 
 
 
 def point(error: Exception, dataset: "Dataset", indices: Array | Sequence[int]) -> int | None:
-    """What `pointing` does to one exception. Gives the position that it was laid on."""
+    """What `pointing` does to one exception. Returns the position that it was marked with."""
     position = blamed(error)
     if position is None:
         return None
-    # The position means nothing further out, as where one dataset is read inside another's map.
+    # Clear the mark: a caller, such as a map that reads this dataset, would take it for one of its own rows.
     at_row(error, None)
     index = int(indices[position])
     place = dataset._locate(index)

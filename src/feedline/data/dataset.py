@@ -230,7 +230,7 @@ class Dataset(Source):
     def _then(self, transform: Transform) -> Self:
         from feedline.data.datasets.mapped import Mapped
 
-        self._require(transform._reads)
+        self._require(transform._effects.reads)
         return cast(Self, Mapped.checked(self, transform))
 
     def _packed(self, how: Packing) -> Self:

@@ -20,7 +20,7 @@ class Request:
     batches: a source whose columns would then take another form than in each batch alone raises `Apart`. `row_slices`
     asks for only a part of each row, as a line of (start, length), and is for datasets that know their `_lengths`.
     With `again`, the rows may be asked for once more, so they must survive a function that changes them in place.
-    The column `borrowed` will only be read, and then replaced: so it need not be a copy, and may be `LooseBytes`.
+    The column `borrowed` will only be read, and then replaced: so it need not be a copy, and may be `BorrowedBytes`.
     """
 
     indices: Array

@@ -13,8 +13,7 @@ from feedline.columns.memory import Array
 from feedline.data.blaming import Skip, attempt, pointing
 from feedline.data.progress import progress
 from feedline.data.request import Request
-from feedline.data.transforms.functions import call_each
-from feedline.errors import DataError
+from feedline.errors import DataError, call_each
 from feedline.executors.ahead import ahead
 from feedline.executors.cores import default_threads
 from feedline.executors.executor import Workers

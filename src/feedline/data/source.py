@@ -69,11 +69,16 @@ class Traits:
         return self.functions or self.objects
 
     def then(self, transform: Transform) -> "Traits":
-        functions = self.functions or transform._runs_user_code
-        pads = {} if transform._runs_user_code else transform._carried(self.pads)  # a function may put anything there
-        random, bulky = self.random + transform._random, self.bulky or transform._bulky
-        sees_blocks = self.sees_blocks or isinstance(transform, MapBatches)
-        return Traits(functions, self.objects, random, transform._classes(self.classes), pads, bulky, sees_blocks)
+        effects = transform._effects
+        return Traits(
+            self.functions or effects.user_code,
+            self.objects,
+            self.random + effects.random,
+            {**effects.carried(self.classes), **effects.classes},
+            {} if effects.writes is None else effects.carried(self.pads),  # it may have put anything there
+            self.bulky or effects.bulky,
+            self.sees_blocks or effects.sees_blocks,
+        )
 
     def repacked(self) -> "Traits":
         """For rows that were joined or cut: a column's pad value still holds, but not a length that it was given."""

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from feedline.data.dataset import Dataset
+from feedline.errors import HeldError
 from feedline.executors.threads import Pool
 from feedline.formats.format import FileReader, Opener
 
@@ -25,7 +26,7 @@ class _Slot:
 class _Share:
     pieces: list[Any] = field(default_factory=list)
     rows: int = 0
-    error: Exception | None = None
+    held: HeldError = field(default_factory=HeldError)
 
 
 class Interleave:
@@ -39,7 +40,7 @@ class Interleave:
         self._opener, self._order = opener, order
         self.stride: int | None = opener.stride
         self._pool = Pool(0 if opener.quick else threads)
-        self._error: Exception | None = None
+        self._held = HeldError()
         if state is None:
             self._slots = [_Slot(number) for number in order[:width]]
             self._begun, self._rows = len(self._slots), 0
@@ -50,7 +51,7 @@ class Interleave:
     def read(self, count: int) -> Dataset | None:
         pieces: list[tuple[int, Any]] = []
         first = self._rows
-        while count and self._slots and self._error is None:
+        while count and self._slots and not self._held:
             each, extra = divmod(count, len(self._slots))
             asked = [
                 (slot, each + (place < extra))
@@ -66,11 +67,11 @@ class Interleave:
                 pieces += [(slot.number, piece) for piece in share.pieces]
                 count -= share.rows
                 self._rows += share.rows
-                self._error = self._error or share.error
-                if share.rows < wanted and share.error is None:
+                self._held = self._held or share.held
+                if share.rows < wanted and not share.held:
                     self._replace(slot)
-        if not pieces and self._error is not None:
-            raise self._error
+        if not pieces:
+            self._held.raise_if_any()
         return self._opener.join(pieces, first) if pieces else None
 
     def state(self) -> Any:
@@ -87,13 +88,11 @@ class Interleave:
 
     def _take(self, slot: _Slot, count: int) -> _Share:
         share = _Share()
-        try:
+        with share.held:
             slot.reader = slot.reader or self._opener.open(slot.number, slot.start)
             while share.rows < count and (piece := slot.reader.read(count - share.rows)) is not None:
                 share.pieces.append(piece)
                 share.rows += len(piece)
-        except Exception as error:  # raised once the rows before it have been returned
-            share.error = error
         return share
 
     def _replace(self, slot: _Slot) -> None:

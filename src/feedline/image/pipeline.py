@@ -1,7 +1,7 @@
 """The transform that runs image steps on one column."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from feedline.columns.layout import Layout, Name
 from feedline.columns.memory import Array
 from feedline.data.identity import spelled
 from feedline.data.request import Request
-from feedline.data.transforms.transform import Transform
+from feedline.data.transforms.transform import Effects, Transform
 from feedline.errors import quoted
 from feedline.image.pixels import from_arrays
 from feedline.image.plan import Plan
@@ -39,7 +39,6 @@ class Pipeline(Transform):
     """
 
     _kind = "image"
-    _bulky = True
 
     def __init__(self, column: Name, *steps: Decoder | Step, layout: str = "HWC") -> None:
         self._column = arguments.column_name("column", column)
@@ -65,27 +64,17 @@ class Pipeline(Transform):
         parts = [self._column, *filter(None, [self._decoder]), *self._steps]
         return f"Pipeline({', '.join(map(show, parts))}, layout={self._layout!r})"
 
-    @property
-    def _random(self) -> bool:
-        return any(step._random for step in self._steps)
-
-    @property
-    def _reads(self) -> tuple[Name, ...]:
-        return (self._column, *(self._decoder._reads if self._decoder else ()))
-
-    @property
-    def _writes(self) -> tuple[Name, ...]:
-        return (self._column,)
-
-    @property
-    def _borrowed(self) -> Name | None:
-        return self._column
+    @cached_property
+    def _effects(self) -> Effects:
+        random = any(step._random for step in self._steps)
+        reads = (self._column, *(self._decoder._reads if self._decoder else ()))
+        return Effects(random, reads=reads, writes=(self._column,), bulky=True, borrows=self._column)
 
     def _apply(self, block: Block, request: Request) -> Block:
         columns = self._columns(block)
         if not columns.data and not len(columns):
             return columns
-        columns.require(self._reads)
+        columns.require(self._effects.reads)
         with naming(self._column):
             column = columns[self._column]
             plan = Plan(from_arrays(column) if self._decoder is None else self._decoder._open(column, columns))

@@ -31,12 +31,12 @@ class Blend:
     def of(cls, weights: Sequence[Fraction]) -> "Blend":
         total = sum(weights)
         nodes = [max(1, round(weight * SCALE / total)) if weight else 0 for weight in weights]
-        loose = sorted((weight, -node) for node, weight in enumerate(nodes))
+        roots = sorted((weight, -node) for node, weight in enumerate(nodes))
         forks = []
-        while len(loose) > 1:
-            (light, right), (heavy, left) = heapq.heappop(loose), heapq.heappop(loose)
+        while len(roots) > 1:
+            (light, right), (heavy, left) = heapq.heappop(roots), heapq.heappop(roots)
             forks.append((-left, -right))
-            heapq.heappush(loose, (light + heavy, -len(nodes)))
+            heapq.heappush(roots, (light + heavy, -len(nodes)))
             nodes.append(light + heavy)
         return cls(tuple(nodes), tuple(forks))
 

@@ -13,8 +13,7 @@ from feedline.columns.memory import Array
 from feedline.columns.padding import Pad
 from feedline.columns.ragged import Spans, holder
 from feedline.data.pickling import Picklable
-from feedline.data.transforms.functions import call_each
-from feedline.errors import DataError, at_row, blame, quoted
+from feedline.errors import DataError, at_row, blame, call_each, quoted
 from feedline.text.coders import key_of
 from feedline.text.field import Field, LabelField, MultilabelField, missing
 from feedline.text.specials import PAD

@@ -20,8 +20,7 @@ from feedline.data.datasets.view import split
 from feedline.data.identity import Identity, digest, sketch, spread
 from feedline.data.request import Request
 from feedline.data.source import Traits
-from feedline.data.transforms.functions import call_each
-from feedline.errors import quoted
+from feedline.errors import call_each, quoted
 from feedline.plan.permutation import Purpose, derive, permutation
 from feedline.text.coders import ObjectCoder
 from feedline.text.columns import FieldColumn

@@ -11,8 +11,7 @@ import pyarrow as pa
 from feedline.columns.column import Column, is_instance, packed_bytes, row_values
 from feedline.columns.memory import Array
 from feedline.columns.ragged import Spans, offsets_of
-from feedline.data.transforms.functions import call_each
-from feedline.errors import DataError, quoted
+from feedline.errors import DataError, call_each, quoted
 from feedline.text.coders import ObjectCoder, WordCoder
 from feedline.text.field import Field, LabelField, Tokenizing, missing
 from feedline.text.specials import BOS, EOS, Special

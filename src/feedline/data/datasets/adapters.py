@@ -21,8 +21,7 @@ from feedline.data.datasets.table import Range, RowList, Table
 from feedline.data.identity import Identity, digest, exact
 from feedline.data.request import Request
 from feedline.data.source import Source, Traits
-from feedline.data.transforms.functions import call_each
-from feedline.errors import DataError, quoted
+from feedline.errors import DataError, call_each, quoted
 
 SIGNED_ROWS = 4
 JOINED_BYTES = 1 << 30  # a larger Arrow table may be memory-mapped, so its chunks stay where they are

@@ -147,7 +147,7 @@ class ChunkedTable(Concat):
 
 
 class Mixed(Dataset):
-    """With a `length`, epoch `e` is the stretch of the endless blend from `e * length`, so its rows are its own."""
+    """With a `length`, epoch `e` is the part of the endless blend that begins at `e * length`."""
 
     def __init__(self, sources: Concat, blend: Blend, length: int | None, seed: int) -> None:
         self._sources = sources

@@ -41,11 +41,13 @@ class Mapped(Dataset):
         return len(self._parent)
 
     def _fetch(self, request: Request) -> Block:
-        borrowed = self._transform._borrowed
+        effects = self._transform._effects
+        borrowed = effects.borrows
         block = self._parent._fetch(request if request.borrowed == borrowed else replace(request, borrowed=borrowed))
         started = perf_counter()
-        own = self._arrival.part(request.indices) if self._arrival and self._transform._knows_rows else request
-        if self._transform._random:
+        knows_rows = effects.random or effects.numbers_rows or effects.user_code
+        own = self._arrival.part(request.indices) if self._arrival and knows_rows else request
+        if effects.random:
             # Counted among random transforms only, so that adding a plain one changes no random number.
             own = Request(own.indices, derive(own.seed, Purpose.TRANSFORM, self._traits.random), own.epochs)
         block = self._transform._apply(block, own)
@@ -60,19 +62,20 @@ class Mapped(Dataset):
         return self._parent._numbers_of(indices) if self._arrival is None else self._arrival.indices[indices]
 
     def _only(self, names: Collection[Name]) -> Dataset:
-        writes = self._transform._writes
-        if set(names) - self._transform._carried(dict.fromkeys(names)).keys():
+        effects = self._transform._effects
+        writes = effects.writes
+        if set(names) - effects.carried(dict.fromkeys(names)).keys():
             return self  # the parent may still have a column that is dropped here
         if writes is not None and not set(writes) & set(names):
             return self._parent._only(names)
-        if writes != self._transform._reads or self._transform._random:
+        if writes != effects.reads or effects.random:
             return self
         # It changes columns in place, as encode_labels does, so earlier work on others, such as decoding, can go.
         parent = self._parent._only({*names, *writes})
         return self if parent is self._parent else Mapped(parent, self._transform, self._arrival)
 
     def _lengths(self, indices: Array) -> Array | None:
-        return self._parent._lengths(indices) if self._transform._itemwise else None
+        return self._parent._lengths(indices) if self._transform._effects.itemwise else None
 
     def _identity(self) -> Identity:
         return self._parent._identity().then(self._transform._kind)

@@ -1,6 +1,7 @@
 """Sequences packed from the documents of a dataset: an index over it, which copies no token until one is asked for."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -58,10 +59,8 @@ class Packed(Dataset):
         for sequence in np.flatnonzero(totals > self._how.length)[:1]:
             with blaming.pointing(self, request.indices):
                 raise blame(_changed(), sequence)
-        data: dict[Name, Column] = {}
-        for name, column in block.data.items():
-            assert isinstance(column, Spans)
-            data[name] = Spans.packed(column.gathered().values, totals)
+        spans = cast(dict[Name, Spans], block.data)
+        data: dict[Name, Column] = {name: Spans.packed(spans[name].gathered().values, totals) for name in spans}
         positions, segments = (memory.empty(int(totals.sum()), np.int64) for _ in range(2))
         number_tokens(np.ascontiguousarray(lengths), pieces.counts, positions, segments)
         data[POSITIONS], data[SEGMENTS] = Spans.packed(positions, totals), Spans.packed(segments, totals)

@@ -1,14 +1,12 @@
 """Datasets whose rows are in memory."""
 
 from collections.abc import Collection
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from feedline.columns.block import Block, Columns, Rows
-from feedline.columns.column import copied, row_values, take
+from feedline.columns.column import copied, row_values, take, text_in_arrow
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.columns.ragged import Spans
@@ -27,12 +25,7 @@ class Table(Dataset):
     @classmethod
     def compact(cls, block: Columns) -> "Table":
         """With text in Arrow: a fraction of the memory, and no reference counts for forked workers to write to."""
-        data = dict(block.data)
-        for name, column in block.data.items():
-            if isinstance(column, list) and set(map(type, column)) - {type(None)} == {str}:
-                with suppress(UnicodeError):  # lone surrogates, as in some file names
-                    data[name] = pa.array(column, pa.large_string())
-        return cls(block.having(data))
+        return cls(block.having({name: text_in_arrow(column) for name, column in block.data.items()}))
 
     def __len__(self) -> int:
         return len(self._block)
@@ -48,10 +41,7 @@ class Table(Dataset):
         return Table(Columns({name: self._block[name] for name in names}, len(self)))
 
     def _lengths(self, indices: Array) -> Array | None:
-        known = [column.lengths[indices] for column in self._block.data.values() if isinstance(column, Spans)]
-        if not known or len(known) < len(self._block.data):
-            return None
-        return known[0] if all(np.array_equal(other, known[0]) for other in known[1:]) else None
+        return self._block.shared_lengths(indices)
 
     def _identity(self) -> Identity:
         rows = spread(len(self))

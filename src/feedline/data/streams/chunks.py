@@ -1,6 +1,7 @@
 """The chunks that a stream is read in: joining them, and computing their rows."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from feedline.data.datasets.view import View
 from feedline.data.identity import Identity
 from feedline.data.request import Request
 from feedline.data.stream import Run
-from feedline.errors import Place
+from feedline.errors import HeldError, Place
 
 
 def joined(chunks: Sequence[Dataset]) -> Dataset:
@@ -94,8 +95,13 @@ class Chunk(Dataset):
         return self._rows._identity()
 
 
-def pieces(chunk: Dataset, run: Run, keep: Callable[[Block], Array] | None = None) -> Iterator[tuple[Block, Array]]:
-    """Compute the chunk, a piece at a time: the rows that are not skipped, and that `keep` marks, and their indices."""
+def computed(
+    chunk: Dataset, run: Run, keep: Callable[[Block], Array] | None = None, held: HeldError | None = None
+) -> Chunk:
+    """Compute the chunk's rows now, and hold those that are not skipped and that `keep` marks.
+
+    They keep their numbers and places. With `held`, an error goes there, and the rows before it are returned.
+    """
 
     def work(request: Request) -> tuple[Block, Array]:
         block = chunk._fetch(request)
@@ -104,15 +110,13 @@ def pieces(chunk: Dataset, run: Run, keep: Callable[[Block], Array] | None = Non
         kept = np.flatnonzero(keep(block))
         return block.take(kept), request.indices[kept]
 
+    parts = []
     step = run.batch_rows if chunk._traits.user_code else max(run.batch_rows, scanning.block_rows(chunk))
-    for start in range(0, len(chunk), step):
-        piece = blaming.attempt(chunk, Request(np.arange(start, min(start + step, len(chunk)))), work, run.skip)
-        if piece is not None:
-            yield piece
-
-
-def computed(chunk: Dataset, parts: Sequence[tuple[Block, Array]]) -> Chunk:
-    """What `pieces` gave, as one chunk whose rows keep their numbers and places."""
+    with nullcontext() if held is None else held:
+        for start in range(0, len(chunk), step):
+            request = Request(np.arange(start, min(start + step, len(chunk))))
+            if (part := blaming.attempt(chunk, request, work, run.skip)) is not None:
+                parts.append(part)
     rows = join([block for block, _ in parts]) if parts else Columns({}, 0)
     indices = np.concatenate([np.zeros(0, np.int64), *(indices for _, indices in parts)])
     return Chunk(holding(rows), chunk._numbers_of(indices), lambda index: chunk._locate(int(indices[index])))

@@ -13,8 +13,10 @@ from feedline.data.datasets.mapped import Mapped
 from feedline.data.identity import Identity
 from feedline.data.request import Request
 from feedline.data.stream import Cursor, Run, Stream
-from feedline.data.streams.chunks import computed, pieces
+from feedline.data.streams.chunks import computed
+from feedline.data.streams.cursors import CountingCursor
 from feedline.data.transforms.transform import Transform
+from feedline.errors import HeldError
 from feedline.executors.ahead import leave_if_stopped
 from feedline.plan.permutation import Purpose, derive
 
@@ -37,28 +39,6 @@ class Derived(Stream):
         return f"{self._parent._describe()} > {self._kind}"
 
 
-class CountingCursor:
-    """Reads from another cursor, and counts the rows that it passes on."""
-
-    def __init__(self, inner: Cursor, state: Any | None) -> None:
-        self.inner = inner
-        self.count: int = 0 if state is None else state[0]
-
-    @staticmethod
-    def inner_state(state: Any | None) -> Any | None:
-        return None if state is None else state[1]
-
-    @property
-    def stride(self) -> int | None:
-        return self.inner.stride
-
-    def state(self) -> Any:
-        return [self.count, self.inner.state()]
-
-    def close(self) -> None:
-        self.inner.close()
-
-
 class Transformed(Derived):
     def __init__(self, parent: Stream, transform: Transform) -> None:
         super().__init__(parent, transform._kind)
@@ -67,7 +47,7 @@ class Transformed(Derived):
 
     def _open(self, run: Run, state: Any | None) -> Cursor:
         # A row's index is known only if all the rows before it have been counted.
-        inner_run = replace(run, shuffle=False) if self._transform._numbers_rows else run
+        inner_run = replace(run, shuffle=False) if self._transform._effects.numbers_rows else run
         return _TransformCursor(self._parent._open(inner_run, CountingCursor.inner_state(state)), state, self, run)
 
 
@@ -106,23 +86,14 @@ class _FilterCursor:
         self._inner = inner
         self._keep = partial(scanning.verdicts, predicate)
         self._run = run
-        self._error: Exception | None = None
+        self._held = HeldError()
         self.state, self.close = inner.state, inner.close
 
     def read(self, count: int) -> Dataset | None:
-        if self._error is not None:
-            raise self._error
+        self._held.raise_if_any()
         leave_if_stopped()  # a filter may pass no row for a long time
         chunk = self._inner.read(count)
-        if chunk is None:
-            return None
-        parts = []
-        try:
-            for piece in pieces(chunk, self._run, self._keep):
-                parts.append(piece)
-        except Exception as error:
-            self._error = error  # the rows before it come first
-        return computed(chunk, parts)
+        return None if chunk is None else computed(chunk, self._run, self._keep, self._held)
 
 
 class Limited(Derived):

@@ -1,8 +1,10 @@
 """Streams that are joined: by `concat`, or by `mix`."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -15,12 +17,14 @@ from feedline.data.streams import cursors
 from feedline.data.streams.chunks import Picked, joined
 from feedline.data.streams.cursors import FixedReadCursor
 from feedline.data.streams.derived import Repeated
-from feedline.errors import DataError
+from feedline.errors import DataError, HeldError
 from feedline.plan.blend import Blend
 from feedline.plan.permutation import Purpose, derive
 
 
-class ConcatStream(Stream):
+class _JoinedStream(Stream):
+    _kind: str
+
     def __init__(self, parts: Sequence[Stream]) -> None:
         self._parts = tuple(parts)
         self._traits = Traits.joined([part._traits for part in parts])
@@ -29,54 +33,34 @@ class ConcatStream(Stream):
     def _seeks(self) -> bool:
         return all(part._seeks for part in self._parts)
 
-    def _open(self, run: Run, state: Any | None) -> Cursor:
-        return _ConcatCursor(self._parts, run, state)
-
     def _identity(self) -> Identity:
-        return Identity(digest(*(tuple(part._identity()) for part in self._parts)), ("concat",))
+        return Identity(digest(*(tuple(part._identity()) for part in self._parts), *self._settings), (self._kind,))
+
+    @property
+    def _settings(self) -> tuple[object, ...]:
+        return ()
 
     def _describe(self) -> str:
-        return f"concat({', '.join(part._describe() for part in self._parts)})"
+        return f"{self._kind}({', '.join(part._describe() for part in self._parts)})"
 
 
-class _ConcatCursor:
-    """Its state lists the parts that have not ended, in the order of their turns, each with its own state."""
+class _JoinedCursor(ABC):
+    """Opens each part's cursor when it is first read, at its state in `starts`."""
 
-    def __init__(self, parts: Sequence[Stream], run: Run, state: Any | None) -> None:
-        self._parts = parts
-        self._run = run
-        self._waiting: dict[int, Any] = dict.fromkeys(range(len(parts))) if state is None else dict(state)
+    def __init__(self, starts: dict[int, Any]) -> None:
+        self._starts = starts
         self._open: dict[int, Cursor] = {}
+
+    @abstractmethod
+    def _open_part(self, part: int, state: Any | None) -> Cursor: ...
 
     def _cursor(self, part: int) -> Cursor:
         if part not in self._open:
-            run = self._run.of_source(part, derive(self._run.seed, Purpose.PART, part))
-            self._open[part] = self._parts[part]._open(run, self._waiting[part])
+            self._open[part] = self._open_part(part, self._starts[part])
         return self._open[part]
 
-    @property
-    def stride(self) -> int | None:
-        return self._cursor(next(iter(self._waiting))).stride if self._waiting else None
-
-    def read(self, count: int) -> Dataset | None:
-        chunks: list[Dataset] = []
-        while self._waiting and not chunks:
-            turns = list(self._waiting)[: count if self._run.shuffle else 1]
-            for turn, part in enumerate(turns):
-                chunk = self._cursor(part).read(count // len(turns) + (turn < count % len(turns)))
-                if chunk is None:
-                    self._open.pop(part).close()
-                    del self._waiting[part]
-                    continue
-                chunks.append(chunk)
-                if self._run.shuffle:
-                    self._waiting[part] = self._waiting.pop(part)
-        return joined(chunks) if chunks else None
-
-    def state(self) -> Any:
-        return [
-            [part, self._open[part].state() if part in self._open else held] for part, held in self._waiting.items()
-        ]
+    def _states(self) -> dict[int, Any]:
+        return {part: self._open[part].state() if part in self._open else start for part, start in self._starts.items()}
 
     def close(self) -> None:
         with ExitStack() as stack:
@@ -84,52 +68,85 @@ class _ConcatCursor:
                 stack.callback(cursor.close)
 
 
-COUNTED_EPOCHS = 1 << 32  # a later one is a hash, from `repeat`, and has no epochs before it to follow on from
+class ConcatStream(_JoinedStream):
+    _kind = "concat"
+
+    def _open(self, run: Run, state: Any | None) -> Cursor:
+        return _ConcatCursor(self._parts, run, state)
 
 
-class MixedStream(Stream):
+class _ConcatCursor(_JoinedCursor):
+    """Its state lists the parts that have not ended, in the order of their turns, each with its own state."""
+
+    def __init__(self, parts: Sequence[Stream], run: Run, state: Any | None) -> None:
+        super().__init__(dict.fromkeys(range(len(parts))) if state is None else dict(state))
+        self._parts = parts
+        self._run = run
+
+    def _open_part(self, part: int, state: Any | None) -> Cursor:
+        return self._parts[part]._open(self._run.of_source(part, derive(self._run.seed, Purpose.PART, part)), state)
+
+    @property
+    def stride(self) -> int | None:
+        return self._cursor(next(iter(self._starts))).stride if self._starts else None
+
+    def read(self, count: int) -> Dataset | None:
+        chunks: list[Dataset] = []
+        while self._starts and not chunks:
+            turns = list(islice(self._starts, count if self._run.shuffle else 1))
+            for turn, part in enumerate(turns):
+                chunk = self._cursor(part).read(count // len(turns) + (turn < count % len(turns)))
+                if chunk is None:
+                    self._open.pop(part).close()
+                    del self._starts[part]
+                    continue
+                chunks.append(chunk)
+                if self._run.shuffle:
+                    self._starts[part] = self._starts.pop(part)
+        return joined(chunks) if chunks else None
+
+    def state(self) -> Any:
+        return [list(item) for item in self._states().items()]
+
+
+COUNTED_EPOCHS = 1 << 32  # a later epoch is a hash, from `repeat`, and has no epochs before it to follow on from
+
+
+class MixedStream(_JoinedStream):
+    _kind = "mix"
+
     def __init__(self, parts: Sequence[Stream], blend: Blend, length: int | None, seed: int) -> None:
-        self._parts = tuple(parts)
+        super().__init__(parts)
         self._blend = blend
         self._length = length
         self._seed = 0 if length is None else seed
-        self._traits = Traits.joined([part._traits for part in parts])
-
-    @property
-    def _seeks(self) -> bool:
-        return all(part._seeks for part in self._parts)
 
     def _open(self, run: Run, state: Any | None) -> Cursor:
         return _MixCursor(self, run, state)
 
-    def _identity(self) -> Identity:
-        parts = (tuple(part._identity()) for part in self._parts)
-        return Identity(digest(*parts, self._blend.weights, self._length, self._seed), ("mix",))
-
-    def _describe(self) -> str:
-        return f"mix({', '.join(part._describe() for part in self._parts)})"
+    @property
+    def _settings(self) -> tuple[object, ...]:
+        return self._blend.weights, self._length, self._seed
 
 
-class _MixCursor:
+class _MixCursor(_JoinedCursor):
     """Its state is the count of rows in this epoch, whether a source has run out, and each source's state."""
 
     def __init__(self, mix: MixedStream, run: Run, state: Any | None) -> None:
+        super().__init__(dict(enumerate([None] * len(mix._parts) if state is None else state[2])))
         self._mix = mix
         self._run = run
         self._first = run.epoch * (mix._length or 0) if run.epoch < COUNTED_EPOCHS else 0
         self._count: int = 0 if state is None else state[0]
         self._ended: bool = state is not None and state[1]
-        self._held: list[Any] = [None] * len(mix._parts) if state is None else state[2]
-        self._open: dict[int, Cursor] = {}
-        self._error: Exception | None = None
+        self._held = HeldError()
 
     @property
     def stride(self) -> int | None:
         return None if self._mix._traits.user_code else cursors.FIXED_READ_ROWS
 
     def read(self, count: int) -> Dataset | None:
-        if self._error is not None:
-            raise self._error
+        self._held.raise_if_any()
         if self._mix._length is not None:
             count = min(count, self._mix._length - self._count)
         if self._ended or not count:
@@ -139,50 +156,38 @@ class _MixCursor:
         rows = np.empty(count, np.int64)
         for owner in np.unique(owners).tolist():
             places = np.flatnonzero(owners[:count] == owner)
-            taken, error = self._take(owner, len(places))
+            taken, held = self._take(owner, len(places))
             found = sum(map(len, taken))
             rows[places[:found]] = sum(map(len, chunks)) + np.arange(found)
             chunks += taken
             if found < len(places):
-                count, self._error, self._ended = int(places[found]), error, error is None
+                count, self._held, self._ended = int(places[found]), held, not held
         self._count += count
         return Picked(joined(chunks), rows[:count]) if count else self.read(0)
 
-    def _take(self, owner: int, count: int) -> tuple[list[Dataset], Exception | None]:
+    def _take(self, owner: int, count: int) -> tuple[list[Dataset], HeldError]:
         """As many of a source's rows as there are, up to `count`, and the error that comes after them."""
         chunks: list[Dataset] = []
-        try:
+        held = HeldError()
+        with held:
             while count and (chunk := self._cursor(owner).read(count)) is not None:
                 chunks.append(chunk)
                 count -= len(chunk)
-        except Exception as error:
-            return chunks, error
-        if count and self._mix._length is not None:
-            return chunks, DataError(f"source {owner} of the mix has no rows for its share. Give it a weight of 0.")
-        return chunks, None
+            if count and self._mix._length is not None:
+                raise DataError(f"source {owner} of the mix has no rows for its share. Give it a weight of 0.")
+        return chunks, held
 
-    def _cursor(self, owner: int) -> Cursor:
-        if owner not in self._open:
-            mix, part, state = self._mix, self._mix._parts[owner], self._held[owner]
-            run = self._run.of_source(owner, derive(self._run.seed, Purpose.MIX, mix._seed, owner))
-            if mix._length is None:
-                self._open[owner] = part._open(run, state)
-            else:
-                run = replace(run, shuffle=True, epoch=0 if run.epoch < COUNTED_EPOCHS else run.epoch)
-                state = state or _after(part, run, mix._blend.counts(self._first)[owner])
-                self._open[owner] = FixedReadCursor(
-                    Repeated(part, None)._open(run, FixedReadCursor.inner_state(state)), state
-                )
-        return self._open[owner]
+    def _open_part(self, part: int, state: Any | None) -> Cursor:
+        mix, stream = self._mix, self._mix._parts[part]
+        run = self._run.of_source(part, derive(self._run.seed, Purpose.MIX, mix._seed, part))
+        if mix._length is None:
+            return stream._open(run, state)
+        run = replace(run, shuffle=True, epoch=0 if run.epoch < COUNTED_EPOCHS else run.epoch)
+        state = state or _after(stream, run, mix._blend.counts(self._first)[part])
+        return FixedReadCursor(Repeated(stream, None)._open(run, FixedReadCursor.inner_state(state)), state)
 
     def state(self) -> Any:
-        states = [self._open[part].state() if part in self._open else held for part, held in enumerate(self._held)]
-        return [self._count, self._ended, states]
-
-    def close(self) -> None:
-        with ExitStack() as stack:
-            for cursor in self._open.values():
-                stack.callback(cursor.close)
+        return [self._count, self._ended, list(self._states().values())]
 
 
 def _after(stream: Stream, run: Run, rows: int) -> Any:

@@ -4,18 +4,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.columns.block import Block
 from feedline.columns.memory import Array
 from feedline.columns.ragged import offsets_of
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.mapped import Mapped
 from feedline.data.datasets.packed import Packed
+from feedline.data.request import Request
 from feedline.data.stream import Cursor, Run, Stream
 from feedline.data.streams import cursors
-from feedline.data.streams.chunks import Chunk, computed, joined, pieces
+from feedline.data.streams.chunks import Chunk, computed, joined
 from feedline.data.streams.cursors import FixedReadCursor
 from feedline.data.streams.derived import Derived
 from feedline.data.transforms.packing import Packing
+from feedline.errors import HeldError
 from feedline.plan.packing import BestFitIndex, SplitIndex
 
 # Whole documents are packed in windows of at least this many sequences' worth of tokens. It never changes.
@@ -29,17 +30,17 @@ class PackedStream(Derived):
         self._traits = parent._traits.repacked()
 
     def _open(self, run: Run, state: Any | None) -> Cursor:
-        count, first, origin = FixedReadCursor.inner_state(state) or (0, 0, None)
-        return FixedReadCursor(_PackCursor(self._parent._open(run, origin), self._how, run, count, first), state)
+        count, first, bookmark = FixedReadCursor.inner_state(state) or (0, 0, None)
+        return FixedReadCursor(_PackCursor(self._parent._open(run, bookmark), self._how, run, count, first), state)
 
 
 class _Read(NamedTuple):
-    """The documents of one read, which began at the state `origin`."""
+    """The documents of one read, which began at the state `bookmark`."""
 
     documents: Dataset
     lengths: Array
     tokens: int
-    origin: Any
+    bookmark: Any
 
 
 class _PackCursor:
@@ -54,9 +55,9 @@ class _PackCursor:
         self._how = how
         self._run = run
         self._count, self._first = count, first
-        self._held: list[_Read] = []
+        self._reads: list[_Read] = []
         self._ended = False
-        self._error: Exception | None = None
+        self._held = HeldError()
         self.close = inner.close
 
     @property
@@ -66,22 +67,21 @@ class _PackCursor:
     def read(self, count: int) -> Dataset | None:
         how = self._how
         self._fill(how.length if how.split else WINDOW * how.length)
-        lengths = np.concatenate([np.zeros(0, np.int64), *(read.lengths for read in self._held)])
+        lengths = np.concatenate([np.zeros(0, np.int64), *(read.lengths for read in self._reads)])
         index = self._cut(lengths) if how.split else BestFitIndex.of(lengths, how.length)
         if not len(index):
-            if self._error is not None:
-                raise self._error
+            self._held.raise_if_any()
             return None
-        sequences = Packed(joined([read.documents for read in self._held]), how, index, measured=True)
+        sequences = Packed(joined([read.documents for read in self._reads]), how, index, measured=True)
         chunk = Chunk.counted(sequences, self._count, "sequence", self._run)
         self._count += len(index)
         self._first += len(index) * index.step if isinstance(index, SplitIndex) else int(lengths.sum())
-        while self._held and self._first >= self._held[0].tokens:
-            self._first -= self._held.pop(0).tokens
+        while self._reads and self._first >= self._reads[0].tokens:
+            self._first -= self._reads.pop(0).tokens
         return chunk
 
     def state(self) -> Any:
-        return [self._count, self._first, self._held[0].origin if self._held else self._inner.state()]
+        return [self._count, self._first, self._reads[0].bookmark if self._reads else self._inner.state()]
 
     def _cut(self, lengths: Array) -> SplitIndex:
         """The full sequences; and at the end a short one, if it has a token that no other has."""
@@ -91,26 +91,23 @@ class _PackCursor:
         if tokens >= length:
             count = (tokens - overlap) // (length - overlap)
         else:
-            count = int(self._error is None and tokens > (overlap if self._count else 0))
+            count = int(not self._held and tokens > (overlap if self._count else 0))
         return SplitIndex(offsets, length, length - overlap, count, self._first)
 
     def _fill(self, wanted: int) -> None:
         """Hold that many tokens that are in no sequence yet, unless the stream ends or fails first."""
-        tokens = sum(read.tokens for read in self._held) - self._first
-        while tokens < wanted and not self._ended:
-            origin = self._inner.state()
-            try:
+        tokens = sum(read.tokens for read in self._reads) - self._first
+        with self._held:
+            while tokens < wanted and not self._ended and not self._held:
+                bookmark = self._inner.state()
                 chunk = self._inner.read(cursors.FIXED_READ_ROWS)
                 if chunk is None:
                     self._ended = True
                     return
                 documents, lengths = self._measured(chunk)
-            except Exception as error:
-                self._ended, self._error = True, error  # the sequences before it come first
-                return
-            if total := int(lengths.sum()):
-                self._held.append(_Read(documents, lengths, total, origin))
-                tokens += total
+                if total := int(lengths.sum()):
+                    self._reads.append(_Read(documents, lengths, total, bookmark))
+                    tokens += total
 
     def _measured(self, chunk: Dataset) -> tuple[Dataset, Array]:
         """Where lengths are known, as in token files, each rank reads only the tokens of its own sequences."""
@@ -119,15 +116,7 @@ class _PackCursor:
         lengths = documents._lengths(np.arange(len(chunk)))
         if lengths is not None and how.fits(lengths):
             return documents, lengths
-
-        def has_tokens(block: Block) -> Array:
-            return how.lengths(block) > 0  # an empty list does not know its type
-
-        parts = []
-        try:
-            for piece in pieces(documents, self._run, has_tokens):
-                parts.append(piece)
-        except Exception as error:
-            self._ended, self._error = True, error
-        documents = computed(chunk, parts)
-        return documents, np.concatenate([np.zeros(0, np.int64), *(how.lengths(block) for block, _ in parts)])
+        # Empty documents are left out, since an empty list does not know its type.
+        documents = computed(documents, self._run, lambda block: how.lengths(block) > 0, self._held)
+        rows = np.arange(len(documents))
+        return documents, how.lengths(documents._fetch(Request(rows))) if len(rows) else rows

@@ -19,7 +19,7 @@ from feedline.data.request import Request
 from feedline.data.source import Traits
 from feedline.data.stream import Cursor, Run, Stream
 from feedline.data.streams.chunks import Chunk
-from feedline.errors import Place, StateError, quoted
+from feedline.errors import HeldError, Place, StateError, quoted
 from feedline.executors.ahead import Background
 from feedline.plan.permutation import Purpose, derive, permutation
 
@@ -54,36 +54,34 @@ class _GeneratorCursor:
     def __init__(self, stream: GeneratorStream, run: Run, state: Any | None) -> None:
         self._run = run
         self._total: int = 0 if state is None else state[0]
-        lanes = [[copy, 0] for copy in range(len(stream._seeds))] if state is None else state[1]
-        self._turns: deque[list[int]] = deque(list(lane) for lane in lanes)
-        self._error: Exception | None = None
+        turns = [[copy, 0] for copy in range(len(stream._seeds))] if state is None else state[1]
+        self._turns: deque[list[int]] = deque(list(turn) for turn in turns)
+        self._held = HeldError()
         self._copies: dict[int, Generator[Any, None, None] | Background[Any]] = {}
         for copy, count in self._turns:
             rows = _rows(stream._make, stream._seeds[copy], count)
             # One copy alone needs no thread of its own: the cursor is read in the background already.
-            self._copies[copy] = Background(rows, lambda: run.batch_rows) if run.threads and len(lanes) > 1 else rows
+            self._copies[copy] = Background(rows, lambda: run.batch_rows) if run.threads and len(turns) > 1 else rows
 
     def read(self, count: int) -> Dataset | None:
         rows: list[Any] = []
-        try:
-            while self._turns and len(rows) < count and self._error is None:
-                lane = self._turns[0]
+        with self._held:
+            while self._turns and len(rows) < count and not self._held:
+                turn = self._turns[0]
                 before = len(rows)
-                rows.extend(islice(self._copies[lane[0]], 1 if len(self._turns) > 1 else count - before))
-                lane[1] += len(rows) - before
+                rows.extend(islice(self._copies[turn[0]], 1 if len(self._turns) > 1 else count - before))
+                turn[1] += len(rows) - before
                 if len(rows) == before:
                     self._turns.popleft()
                 else:
                     self._turns.rotate(-1)
-        except Exception as error:
-            self._error = error  # the rows before it come first
-        if not rows and self._error is not None:
-            raise self._error
+        if not rows:
+            self._held.raise_if_any()
         self._total += len(rows)
         return Chunk.counted(RowList(Rows(rows)), self._total - len(rows), "row", self._run) if rows else None
 
     def state(self) -> Any:
-        return [self._total, [list(lane) for lane in self._turns]]
+        return [self._total, [list(turn) for turn in self._turns]]
 
     def close(self) -> None:
         for rows in self._copies.values():

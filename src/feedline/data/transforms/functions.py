@@ -2,28 +2,16 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from feedline.columns.block import Block, Columns, Rows, still_ragged
 from feedline.data.request import Request
-from feedline.data.transforms.transform import Transform
-from feedline.errors import DataError, at_row
+from feedline.data.transforms.transform import Effects, Transform
+from feedline.errors import DataError, at_row, call_each
 from feedline.plan.permutation import derive
-
-
-def call_each(function: Callable[..., Any], *arguments: Iterable[Any]) -> list[Any]:
-    """Like `map`; an exception is laid on its row."""
-    results: list[Any] = []
-    try:
-        for values in zip(*arguments, strict=True):
-            result = function(*values)
-            results.append(result.copy() if type(result) is dict else result)  # it may fill the same dict again
-    except Exception as error:
-        at_row(error, len(results))
-        raise
-    return results
 
 
 @dataclass(frozen=True)
@@ -31,7 +19,10 @@ class Map(Transform):
     function: Callable[..., Any]
 
     _kind = "map"
-    _runs_user_code = True
+
+    @cached_property
+    def _effects(self) -> Effects:
+        return Effects(user_code=True)
 
     def _apply(self, block: Block, request: Request) -> Block:
         rows = call_each(self.function, block.to_rows(), *self._extras(request))
@@ -51,9 +42,9 @@ class Map(Transform):
 class RandomMap(Map):
     _kind = "random_map"
 
-    @property
-    def _random(self) -> bool:
-        return True
+    @cached_property
+    def _effects(self) -> Effects:
+        return Effects(user_code=True, random=True)
 
     def _extras(self, request: Request) -> tuple[Iterable[Any], ...]:
         epochs = np.broadcast_to(request.epochs, request.indices.shape).tolist()
@@ -66,7 +57,10 @@ class MapBatches(Transform):
     function: Callable[..., Any]
 
     _kind = "map_batches"
-    _runs_user_code = True
+
+    @cached_property
+    def _effects(self) -> Effects:
+        return Effects(user_code=True, sees_blocks=True)
 
     def _apply(self, block: Block, request: Request) -> Block:
         given = block.to_columns()

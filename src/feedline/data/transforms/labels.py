@@ -13,11 +13,10 @@ from feedline.columns.block import Block, naming
 from feedline.columns.column import Column
 from feedline.columns.layout import Name
 from feedline.columns.ragged import Spans
+from feedline.columns.values import MIXED_LABELS, label_array
 from feedline.data.request import Request
-from feedline.data.transforms.transform import Classes, Transform
+from feedline.data.transforms.transform import Effects, Transform
 from feedline.errors import DataError, blame, quoted
-
-MIXED = "labels must all be text, or all numbers, or all lists of those. Give them one type with cast or a map."
 
 
 @dataclass(frozen=True)
@@ -29,20 +28,13 @@ class EncodeLabels(Transform):
     _kind = "encode_labels"
     _spelling = "EncodeLabels(name, labels)"
 
-    @property
-    def _reads(self) -> tuple[Name, ...]:
-        return (self.name,)
-
-    @property
-    def _writes(self) -> tuple[Name, ...]:
-        return (self.name,)
-
-    def _classes(self, before: Classes) -> Classes:
-        return {**before, self.name: list(self.labels)}
-
     @cached_property
     def _codes(self) -> dict[Any, int]:
         return {label: code for code, label in enumerate(self.labels)}
+
+    @cached_property
+    def _effects(self) -> Effects:
+        return Effects(reads=(self.name,), writes=(self.name,), classes={self.name: list(self.labels)})
 
     def _apply(self, block: Block, request: Request) -> Block:
         columns = block.to_columns()
@@ -50,7 +42,7 @@ class EncodeLabels(Transform):
         if self.listed and not len(column):
             column = pa.nulls(0, pa.large_list(pa.int64()))
         with naming(self.name):
-            return columns.having({self.name: self._encode(_as_arrow(column))})
+            return columns.having({self.name: self._encode(label_array(column))})
 
     def _encode(self, array: pa.Array) -> Column:
         nested = arrow.is_list(array.type)
@@ -79,23 +71,9 @@ def distinct_labels(columns: Iterable[Column]) -> list[Any]:
     """All labels in the parts of a column, sorted."""
     found: set[Any] = set()
     for column in columns:
-        array = _as_arrow(column)
+        array = label_array(column)
         found.update((array.flatten() if arrow.is_list(array.type) else array).unique().to_pylist())
     try:
         return sorted(found - {None})
     except TypeError:
-        raise DataError(MIXED) from None
-
-
-def _as_arrow(column: Column) -> pa.Array:
-    if isinstance(column, pa.Array) and isinstance(column.type, pa.JsonType):
-        column = arrow.to_objects(column)
-    try:
-        if isinstance(column, Spans) or (isinstance(column, np.ndarray) and column.ndim > 1):
-            column = arrow.to_arrow(column)
-        array = column if isinstance(column, pa.Array) else pa.array(column, from_pandas=True)
-    except (pa.ArrowException, OverflowError):
-        raise DataError(MIXED) from None
-    if pa.types.is_nested(array.type.value_type if arrow.is_list(array.type) else array.type):
-        raise DataError(MIXED)
-    return array
+        raise DataError(MIXED_LABELS) from None

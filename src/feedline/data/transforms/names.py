@@ -1,13 +1,13 @@
 """Transforms of which columns there are."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from feedline.columns.block import Block, Columns
 from feedline.columns.column import Column
 from feedline.columns.layout import Name
 from feedline.data.request import Request
-from feedline.data.transforms.transform import T, Transform
+from feedline.data.transforms.transform import Effects, Transform
 from feedline.errors import DataError
 
 
@@ -16,23 +16,15 @@ class Keep(Transform):
     names: tuple[Name, ...]
 
     _kind = "keep"
-    _itemwise = True
     _spelling = "Keep(names)"
 
-    @property
-    def _reads(self) -> tuple[Name, ...]:
-        return self.names
-
-    @property
-    def _writes(self) -> tuple[Name, ...]:
-        return ()
+    @cached_property
+    def _effects(self) -> Effects:
+        return Effects(reads=self.names, writes=(), keeps=frozenset(self.names), itemwise=True)
 
     def _apply(self, block: Block, request: Request) -> Block:
         columns = block.to_columns(only=self.names)
         return Columns({name: columns[name] for name in self.names}, len(block))
-
-    def _carried(self, notes: Mapping[Name, T]) -> Mapping[Name, T]:
-        return {name: note for name, note in notes.items() if name in self.names}
 
 
 @dataclass(frozen=True)
@@ -40,16 +32,11 @@ class Rename(Transform):
     names: dict[Name, Name]
 
     _kind = "rename"
-    _itemwise = True
     _spelling = "Rename(names)"
 
-    @property
-    def _reads(self) -> tuple[Name, ...]:
-        return tuple(self.names)
-
-    @property
-    def _writes(self) -> tuple[Name, ...]:
-        return tuple(self.names.values())
+    @cached_property
+    def _effects(self) -> Effects:
+        return Effects(reads=tuple(self.names), writes=tuple(self.names.values()), renames=self.names, itemwise=True)
 
     def _apply(self, block: Block, request: Request) -> Block:
         columns = block.to_columns()
@@ -59,21 +46,17 @@ class Rename(Transform):
             add_column(data, self.names.get(old, old), column)
         return Columns(data, len(block))
 
-    def _carried(self, notes: Mapping[Name, T]) -> Mapping[Name, T]:
-        return {self.names.get(name, name): note for name, note in notes.items()}
-
 
 @dataclass(frozen=True)
 class WithIndex(Transform):
     name: Name
 
     _kind = "with_index"
-    _numbers_rows = True
     _spelling = "WithIndex(name)"
 
-    @property
-    def _writes(self) -> tuple[Name, ...]:
-        return (self.name,)
+    @cached_property
+    def _effects(self) -> Effects:
+        return Effects(numbers_rows=True, writes=(self.name,))
 
     def _apply(self, block: Block, request: Request) -> Block:
         columns = block.to_columns()

@@ -2,23 +2,22 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from feedline import arguments
 from feedline.columns import column as columns
 from feedline.columns.block import Block, Columns, naming
-from feedline.columns.column import Column
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
-from feedline.columns.ragged import Spans
 from feedline.data.request import Request
-from feedline.data.transforms.transform import Transform
+from feedline.data.transforms.transform import Effects, Transform
 from feedline.errors import DataError, blame, quoted
 
 POSITIONS, SEGMENTS = "position_ids", "segment_ids"
+NOT_TOKENS = "Tokenise the values, or repeat one for each token, in a map; or drop the column with keep."
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,6 @@ class Packing(Transform):
     overlap: int
 
     _kind = "pack"
-    _itemwise = True
     _spelling = "Packing(names, length, split, overlap)"
 
     @classmethod
@@ -67,6 +65,10 @@ class Packing(Transform):
     def fits(self, lengths: Array) -> bool:
         return self.split or int(lengths.max(initial=0)) <= self.length
 
+    @cached_property
+    def _effects(self) -> Effects:
+        return Effects(writes=self.names, itemwise=True)
+
     def _apply(self, block: Block, request: Request) -> Columns:
         given = block.to_columns()
         if not len(given) and not given.data:
@@ -77,7 +79,10 @@ class Packing(Transform):
         data = {}
         for name in self.names:
             with naming(name):
-                data[name] = _sequences(given[name])
+                typed = len(given) or columns.holds_sequences(columns.numeric_form(given[name]))
+                data[name] = columns.as_sequences(
+                    given[name] if typed else np.zeros((0, 0), np.int64), "packed", NOT_TOKENS
+                )
         lengths = data[self.names[0]].lengths
         for name, column in list(data.items())[1:]:
             for row in np.flatnonzero(column.lengths != lengths)[:1]:
@@ -96,22 +101,5 @@ class Packing(Transform):
         return Columns(dict(data), len(given))
 
     def lengths(self, documents: Block) -> Array:
-        """Of rows that `apply` has made."""
+        """The lengths of documents that `_apply` has checked."""
         return columns.lengths(documents.to_columns()[self.names[0]])
-
-
-def _sequences(column: Column) -> Spans:
-    if isinstance(column, pa.Array):
-        column = columns.numeric_form(column)
-    if isinstance(column, Spans) or (isinstance(column, np.ndarray) and column.ndim > 1):
-        return Spans.of(column)
-    if not len(column):
-        return Spans.of(np.zeros((0, 0), np.int64))
-    gaps = [value is None for value in columns.row_values(column)]
-    if any(gaps):
-        missing = DataError("a sequence is missing, so it cannot be packed. Give it a value with fill_missing.")
-        raise blame(missing, gaps.index(True))
-    raise DataError(
-        f"only sequences of numbers can be packed, but found {columns.describe(column)}. Tokenise the values, or "
-        "repeat one for each token, in a map; or drop the column with keep."
-    )

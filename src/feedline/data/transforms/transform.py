@@ -1,7 +1,9 @@
 """What every transform is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
 from feedline.columns.block import Block
@@ -14,6 +16,33 @@ T = TypeVar("T")
 Classes = Mapping[Name, list[Any]]
 
 
+@dataclass(frozen=True)
+class Effects:
+    """What a transform does, for the code that plans around it.
+
+    The first four must be set where they hold. The others only save work, or carry pads and classes along.
+    """
+
+    random: bool = False  # it draws numbers from the request's seed, epochs and indices
+    numbers_rows: bool = False  # it uses the request's indices as values
+    user_code: bool = False  # it calls a user's function
+    sees_blocks: bool = False  # that function gets many rows at once
+    reads: tuple[Name, ...] = ()  # the columns that must exist
+    writes: tuple[Name, ...] | None = None  # the columns that it makes or changes; None means any
+    renames: Mapping[Name, Name] = field(default_factory=dict)
+    drops: Collection[Name] = ()
+    keeps: Collection[Name] | None = None  # it drops all other columns
+    classes: Classes = field(default_factory=dict)  # of the labels that it encodes
+    itemwise: bool = False  # it keeps the lengths of sequences, and works as well on a part of one
+    bulky: bool = False  # a row that it makes may take megabytes
+    borrows: Name | None = None  # see `Request.borrowed`
+
+    def carried(self, notes: Mapping[Name, T]) -> dict[Name, T]:
+        """What was known of each column, for those that come through, under their new names."""
+        kept = (name for name in notes if name not in self.drops and (self.keeps is None or name in self.keeps))
+        return {self.renames.get(name, name): notes[name] for name in kept}
+
+
 class Transform(Picklable, ABC):
     """A change to a block of rows. A row's result must not depend on which others share its block.
 
@@ -21,46 +50,15 @@ class Transform(Picklable, ABC):
     """
 
     _kind: ClassVar[str]  # stored in loader states
-    _runs_user_code: ClassVar[bool] = False
-    _numbers_rows: ClassVar[bool] = False
-    _itemwise: ClassVar[bool] = False  # it keeps the lengths of sequences, and works as well on a part of one
-    _bulky: ClassVar[bool] = False  # a row that it makes may take megabytes
+
+    @cached_property
+    def _effects(self) -> Effects:
+        return Effects()
 
     @abstractmethod
     def _apply(self, block: Block, request: Request) -> Block:
         """`request` says which rows the block holds, and its seed is this transform's own."""
 
-    @property
-    def _random(self) -> bool:
-        return False
-
-    @property
-    def _knows_rows(self) -> bool:
-        """Whether it looks at the request, to learn which rows it has."""
-        return self._random or self._numbers_rows or self._runs_user_code
-
-    @property
-    def _reads(self) -> tuple[Name, ...]:
-        """The columns that must exist."""
-        return ()
-
-    @property
-    def _writes(self) -> tuple[Name, ...] | None:
-        """The columns that it makes or changes; None where that cannot be known."""
-        return None
-
-    @property
-    def _borrowed(self) -> Name | None:
-        """The `borrowed` column of the requests for its rows."""
-        return None
-
-    def _carried(self, notes: Mapping[Name, T]) -> Mapping[Name, T]:
-        """What was known of each column, for those that come through, under their new names."""
-        return notes
-
-    def _classes(self, before: Classes) -> Classes:
-        return self._carried(before)
-
     def _signature(self) -> str:
         """Its visible settings, for the name of a saved cache."""
-        return self._kind if self._runs_user_code else spelled(self)
+        return self._kind if self._effects.user_code else spelled(self)

@@ -13,7 +13,7 @@ from feedline.columns.memory import Array
 from feedline.data.dataset import Dataset
 from feedline.data.request import Request
 from feedline.data.stream import Cursor, Run, Stream
-from feedline.data.streams.chunks import computed, joined, pieces
+from feedline.data.streams.chunks import computed, joined
 from feedline.errors import DataError, StateError
 from feedline.executors.executor import Workers
 from feedline.loader.lengths import RowLengths
@@ -89,7 +89,7 @@ class WindowReader:
     def _arranged(self, rows: Dataset, run: Run, bookmark: dict[str, Any]) -> ShuffleWindow:
         key = derive(run.seed, run.epoch, Purpose.BLOCK, bookmark["number"])
         if self.row_lengths is not None and rows._only(self.row_lengths.names) is rows:
-            rows = computed(rows, list(pieces(rows, run)))  # measuring them takes all the work, so keep its result
+            rows = computed(rows, run)  # measuring them takes all the work, so keep its result
         order = permutation(len(rows), key) if self.batching.shuffle else np.arange(len(rows))
         if self.row_lengths is None:
             return ShuffleWindow(rows, order, None, bookmark)
