@@ -1,13 +1,18 @@
 """Work that runs a bounded way ahead of its consumer."""
 
+import os
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass
 from itertools import islice
-from typing import Generic, TypeVar
+from queue import Empty, SimpleQueue
+from typing import Any, Generic, TypeVar
 
 from feedline.executors.executor import Pending
-from feedline.executors.threads import Job, Pool, join_thread, start_thread
+from feedline.executors.threads import POLL_SECONDS, Job, Pool, join_thread, refuse_fork, start_thread
 
 T = TypeVar("T")
 
@@ -27,65 +32,89 @@ def ahead(items: Iterable[T], depth: Callable[[], int]) -> Generator[T, None, No
 
 def leave_if_stopped() -> None:
     """End the calling thread's work if its `Background` was closed. For loops that may yield nothing for long."""
-    owner = getattr(_this_thread, "owner", None)
-    if owner is not None and owner._stopped:
+    stopped = getattr(_this_thread, "stopped", None)
+    if stopped is not None and stopped():
         raise GeneratorExit
+
+
+@dataclass
+class _End:
+    """Follows the last item of a `Background`."""
+
+    error: BaseException | None
 
 
 class Background(Generic[T]):
     """Reads up to `depth()` items ahead on a thread of its own, which also closes `items` in the end."""
 
     def __init__(self, items: Generator[T, None, None], depth: Callable[[], int]) -> None:
-        self._waiting: deque[T] = deque()
-        self._changed = threading.Condition()
-        self._stopped = self._ended = False
-        self._error: BaseException | None = None
-        self._thread = start_thread(lambda: self._read(items, depth), "feedline-reader")
+        self._ready: SimpleQueue[T | _End] = SimpleQueue()
+        self._wake: SimpleQueue[Any] = SimpleQueue()  # anything in it makes the thread look whether to go on
+        self._stopped = False
+        self._owner = os.getpid()
+        self._threads: list[threading.Thread] = []
+        # The thread holds this object only weakly, and ends when it is collected, even if it was never closed.
+        this = weakref.ref(self, self._wake.put)
+
+        def stopped() -> bool:
+            return getattr(this(), "_stopped", True)
+
+        start_thread(self._threads, "feedline-reader", _read, items, depth, self._ready, self._wake, stopped)
 
     def __iter__(self) -> Iterator[T]:
         return self
 
     def __next__(self) -> T:
-        with self._changed:
-            while not self._waiting and not self._ended:
-                self._changed.wait(0.5)
-            if self._waiting:
-                self._changed.notify_all()
-                return self._waiting.popleft()
-        error, self._error = self._error, None
-        raise StopIteration if error is None else error
+        while not self._stopped:
+            if self._ready.empty():
+                refuse_fork(self._owner)
+            try:
+                item = self._ready.get(timeout=POLL_SECONDS)
+            except Empty:
+                continue
+            if isinstance(item, _End):
+                self._stopped = True
+                raise StopIteration if item.error is None else item.error
+            if self._wake.empty():
+                self._wake.put(None)
+            return item
+        raise StopIteration
 
     def stop(self) -> None:
         """Ask the thread to end, without waiting for it."""
-        with self._changed:
-            self._stopped = True
-            self._waiting.clear()
-            self._changed.notify_all()
+        self._stopped = True
+        self._wake.put(None)
 
     def close(self) -> None:
         self.stop()
-        join_thread(self._thread)
+        for thread in self._threads:
+            join_thread(thread)
+        with suppress(Empty):
+            while True:
+                self._ready.get_nowait()
 
-    def _read(self, items: Generator[T, None, None], depth: Callable[[], int]) -> None:
-        _this_thread.owner = self
-        try:
-            try:
-                for item in items:
-                    with self._changed:
-                        self._waiting.append(item)
-                        del item
-                        self._changed.notify_all()
-                        while len(self._waiting) >= max(1, depth()) and not self._stopped:
-                            self._changed.wait()
-                        if self._stopped:
-                            break
-            finally:
-                items.close()
-        except BaseException as error:
-            self._error = error
-        with self._changed:
-            self._ended = True
-            self._changed.notify_all()
+
+def _read(
+    items: Generator[T, None, None],
+    depth: Callable[[], int],
+    ready: SimpleQueue[T | _End],
+    wake: SimpleQueue[Any],
+    stopped: Callable[[], bool],
+) -> None:
+    _this_thread.stopped = stopped
+    try:
+        with closing(items):
+            for item in items:
+                ready.put(item)
+                del item
+                while ready.qsize() >= max(1, depth()) and not stopped():
+                    wake.get()
+                if stopped():
+                    break
+    except BaseException as error:
+        ready.put(_End(error))
+    else:
+        ready.put(_End(None))
 
 
 class ResultThread(Generic[T]):

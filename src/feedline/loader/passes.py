@@ -1,5 +1,6 @@
 """A loader's position, as passes over it begin, end, are abandoned, or are moved."""
 
+import os
 import warnings
 from collections.abc import Callable, Iterator
 from time import perf_counter
@@ -21,6 +22,7 @@ class EpochTracker:
         self._steps, self._keep_open = steps, keep_open
         self._abandoned: Position | None = None  # where a pass was abandoned
         self._prefetcher: Prefetcher | None = None  # of the running pass, or kept from the last one
+        self._kept_by: int | None = None  # the process that has kept it, and in which alone it can go on
         self._token: object | None = None  # identifies the running pass, so that an older iterator can tell it is over
         self._stats, self._began = Stats(), 0.0
 
@@ -45,9 +47,10 @@ class EpochTracker:
 
     def run(self, open_prefetcher: Callable[[Position], Prefetcher], sharded: Callable[[], bool]) -> Iterator[Any]:
         """One pass, which begins at its first `next`."""
-        prefetcher = self._begin(open_prefetcher, sharded())
-        self._token = token = object()
+        token = object()
         try:
+            prefetcher = self._begin(open_prefetcher, sharded())
+            self._token = token
             for batch in prefetcher.batches(self._steps, self._stats):
                 yield batch
                 if self._token is not token:
@@ -58,6 +61,8 @@ class EpochTracker:
         finally:
             if self._token is token:
                 self._end()
+            elif self._token is None and self._kept_by is None:  # Ctrl-C came as the pass began
+                self.stop()
 
     def set_epoch(self, epoch: int, start: Callable[[int], Position]) -> None:
         if self._complete and epoch == self.origin.epoch + 1:
@@ -74,7 +79,7 @@ class EpochTracker:
     def stop(self) -> None:
         if self.running:
             self._end()
-        prefetcher, self._prefetcher = self._prefetcher, None
+        prefetcher, self._prefetcher, self._kept_by = self._prefetcher, None, None
         if prefetcher is not None:
             prefetcher.close()
 
@@ -101,18 +106,22 @@ class EpochTracker:
                     stacklevel=3,
                 )
             self.origin, self._abandoned = self._after(left), None
-        self._stats, self._began = Stats(), perf_counter()
+        if self._kept_by != os.getpid():
+            self.stop()
+        self._stats, self._began, self._kept_by = Stats(), perf_counter(), None
         self._prefetcher = self._prefetcher or open_prefetcher(self.origin)
         self._prefetcher.epoch, self._prefetcher.step = self.origin.epoch, self.origin.step
         return self._prefetcher
 
     def _end(self) -> None:
         position, complete = self.position, self._complete
-        self._token = None
-        self._stats.elapsed = perf_counter() - self._began
         if complete:
             self.origin = self._after(position)
         else:
             self._abandoned = position
-        if not (complete and self._steps and self._keep_open()):
+        self._token = None  # only now, so that Ctrl-C cannot end the pass and lose its position
+        self._stats.elapsed = perf_counter() - self._began
+        if complete and self._steps and self._keep_open():
+            self._kept_by = os.getpid()
+        else:
             self.stop()

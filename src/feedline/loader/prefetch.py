@@ -1,5 +1,6 @@
 """The running part of a loader: it keeps tasks in flight, and hands out their batches."""
 
+import warnings
 import weakref
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
@@ -20,6 +21,7 @@ from feedline.data.streams.excerpt import excerpt, lasting
 from feedline.errors import DataError
 from feedline.executors.ahead import Background, ResultThread, ahead
 from feedline.executors.executor import Pending, Workers
+from feedline.executors.seeding import drawn_since, global_states
 from feedline.loader.output import Convert
 from feedline.loader.sizing import TaskSizer
 from feedline.loader.state import Position
@@ -41,11 +43,14 @@ class TaskRunner:
         self._builder = builder
         self._key = key if workers.remote else None
         self._excerpts = workers.remote and isinstance(source, Stream)
-        if (
-            workers.kind == "processes"
-            and workers.count
-            and (builder.padding is not None or not source._traits.objects)
-        ):
+        if workers.remote:  # a Stream's generators and filters still run on a thread of this process
+            self.user_code_on_threads = source._traits.user_code and isinstance(source, Stream)
+        else:
+            self.user_code_on_threads = workers.count > 0 and (
+                source._traits.user_code or builder.collate_fn is not None
+            )
+        needs_kernels = builder.padding is not None or not source._traits.objects
+        if workers.kind == "processes" and workers.count and needs_kernels:
             # Load the kernels before a fork: otherwise each worker would, in each epoch.
             Spans.packed(np.zeros(1, np.int64), np.ones(1, np.int64)).gathered()
         self._executor = workers.start([builder, *lasting(source)] if workers.remote else ())
@@ -61,9 +66,11 @@ class TaskRunner:
         return self._executor.submit(call if convert is None else lambda: convert(call()), task)
 
     def close(self) -> None:
-        self._executor.close()
-        if self._result_thread is not None:
-            self._result_thread.close()
+        try:
+            self._executor.close()
+        finally:
+            if self._result_thread is not None:
+                self._result_thread.close()
 
 
 def _convert_batches(ahead: Convert, result: TaskResult) -> TaskResult:
@@ -110,17 +117,24 @@ class Prefetcher:
         self._remaining: Iterator[Any] = iter(())
         self._taken = self._count = 0
 
+        # The loop waits while the first batch is made, so a number that is drawn meanwhile is drawn on our threads.
+        self._generators = global_states() if runner.user_code_on_threads and (background or sizer.most_ahead) else None
+
         # No thread may hold a reference to this object, or it would never be collected, and so never closed.
         stack = ExitStack()
-        stack.callback(runner.close)
-        jobs = _submitted(tasks, runner)
-        running = (
-            Background(jobs, sizer.depth) if background else ahead(stack.enter_context(closing(jobs)), sizer.depth)
-        )
-        stack.callback(running.close)
-        self._jobs: Iterator[tuple[PlannedTask, Pending[TaskResult]] | list[DataError]] = running
         # This also runs at exit: a daemon thread that is cut off inside compiled code could crash the process.
         self.close = weakref.finalize(self, stack.close)
+        try:
+            stack.callback(runner.close)
+            jobs = _submitted(tasks, runner)
+            running = (
+                Background(jobs, sizer.depth) if background else ahead(stack.enter_context(closing(jobs)), sizer.depth)
+            )
+            stack.callback(running.close)
+        except BaseException:
+            self.close()
+            raise
+        self._jobs: Iterator[tuple[PlannedTask, Pending[TaskResult]] | list[DataError]] = running
 
     @property
     def position(self) -> Position:
@@ -169,6 +183,9 @@ class Prefetcher:
             return False
         planned, job = item
         result = job.result()
+        if self._generators is not None:
+            _warn_if_drawn(self._generators)
+            self._generators = None
         result.nbytes = max(result.nbytes, job.nbytes)
         self._planned, self._result, self._taken = planned, result, 0
         self._sizer.learn(result)
@@ -190,6 +207,17 @@ class Prefetcher:
                 f"every record of this rank's batch at step {self.step} is bad, and leaving the batch out would make "
                 "the other ranks wait for ever. Mend the records in loader.skipped, or use larger batches."
             )
+
+
+def _warn_if_drawn(before: dict[str, object]) -> None:
+    if names := drawn_since(before):
+        warnings.warn(
+            f"your code draws from the global generator of {' and '.join(names)} on one of the loader's threads, ahead "
+            "of the training loop, so runs and resumed runs may differ despite a seed. Use random_map, which is given "
+            "a generator; or num_workers=0; or, for a map or collate_fn, num_workers=2 with no executor, whose "
+            "processes seed the generators for each batch.",
+            stacklevel=5,
+        )
 
 
 def _popped(batches: LazyBatches | list[Any]) -> Iterator[Any]:

@@ -9,14 +9,14 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any, TypeVar
 
 from feedline.errors import WorkerError
+from feedline.executors import interrupts
 from feedline.executors.messages import Codec
 from feedline.executors.processes.channel import Channel
 from feedline.executors.processes.worker import GRACE_SECONDS, SpawnPayload, serve
-from feedline.executors.threads import Job, join_thread, start_thread
+from feedline.executors.threads import Job, join_thread, refuse_fork, start_thread
 
 # A worker notices its parent's death when its pipes close, so no forked process may keep the parent's ends open.
 _parents_ends: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -122,22 +122,27 @@ AFTER_DEATH_SECONDS = 2.0  # how long the other workers get to deliver the batch
 class Processes:
     """Makes calls in `count` processes, which start now: by `context`, or else as `multiprocessing` is set to."""
 
+    _owner: int | None = None  # the process that has started the workers
+
     def __init__(self, count: int, resident: Sequence[object], context: Any = None) -> None:
         if context is None:
             method = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
             context = multiprocessing.get_context(method)
         forks = context.get_start_method() == "fork"
         self._codec = Codec(resident, by_value=not forks)
-        self._owner = os.getpid()
         self._closed = threading.Event()
         self._workers: list[WorkerProcess] = []
         self._collectors: list[threading.Thread] = []
+        self._owner = os.getpid()
         try:
-            for _ in range(count):
-                self._workers.append(WorkerProcess(context, resident if forks else SpawnPayload(resident)))
-            # Threads start only after the last fork, since forking a process that has threads is less safe.
+            with interrupts.deferred():
+                for _ in range(count):
+                    self._workers.append(WorkerProcess(context, resident if forks else SpawnPayload(resident)))
+                # Threads start only after the last fork, since forking a process that has threads is less safe.
+                for worker in self._workers:
+                    arguments = (worker, self._workers, self._codec, self._closed)
+                    start_thread(self._collectors, "feedline-collector", _collect, *arguments)
             for worker in self._workers:
-                self._collectors.append(start_thread(partial(self._collect, worker), "feedline-collector"))
                 worker.send_payload()
         except BaseException:
             self.close()
@@ -145,6 +150,7 @@ class Processes:
 
     def submit(self, call: Callable[[], T], label: object = None, worker: int | None = None) -> Job[T]:
         """To the given worker, or to the least busy. Each makes its calls in order."""
+        refuse_fork(self._owner)
         chosen = min(self._workers, key=lambda each: len(each.jobs)) if worker is None else self._workers[worker]
         job: Job[T] = Job()
         try:
@@ -161,49 +167,55 @@ class Processes:
 
     @property
     def closed(self) -> bool:
-        return self._closed.is_set()
+        """Also in a fork of the process that started the workers, which must leave them alone."""
+        return os.getpid() != self._owner or self._closed.is_set()
 
     def close(self) -> None:
-        if self._closed.is_set() or os.getpid() != self._owner:
+        if self.closed:
             return
-        self._closed.set()
-        try:
-            for worker in self._workers:
-                worker.calls.close()
-            deadline = time.monotonic() + GRACE_SECONDS
-            for thread in self._collectors:
-                if thread is not threading.current_thread():
-                    thread.join(max(0.0, deadline - time.monotonic()))
-        finally:
-            for worker in self._workers:
-                worker.process.kill()
-            for thread in self._collectors:
-                join_thread(thread)
-            for worker in self._workers[len(self._collectors) :]:
-                worker.reap()
+        with interrupts.deferred():
+            self._closed.set()
+            try:
+                for worker in self._workers:
+                    worker.calls.close()
+                deadline = time.monotonic() + GRACE_SECONDS
+                for thread in self._collectors:
+                    join_thread(thread, max(0.0, deadline - time.monotonic()))
+            finally:
+                for worker in self._workers:
+                    worker.process.kill()
+                for thread in self._collectors:
+                    join_thread(thread)
+                for worker in self._workers[sum(thread.ident is not None for thread in self._collectors) :]:
+                    worker.reap()  # it has no collector to do that
 
-    def _collect(self, worker: WorkerProcess) -> None:
-        """Takes results as they come, so that neither the worker nor the training loop waits for the copy."""
-        try:
-            while True:
-                if worker.results.connection.poll(1.0):
-                    self._deliver(worker, worker.results.receive())
-                elif not worker.process.is_alive():  # a child of its own may hold the pipe open
-                    break
-        except (OSError, EOFError):
-            pass
-        finally:
-            code = worker.reap()
-            error = WorkerError("the workers were closed") if self.closed else worker.death_error(code)
-            worker.fail(error)
-        if not self._closed.wait(AFTER_DEATH_SECONDS):
-            for other in self._workers:
-                other.fail(error)
+    def __del__(self) -> None:
+        self.close()  # Ctrl-C may have come before the caller could arrange for that, or as it was calling it
 
-    def _deliver(self, worker: WorkerProcess, parts: list[Any]) -> None:
-        try:
-            value, error = self._codec.loads(*parts)
-        except Exception as unreadable:
-            unreadable.add_note("Raised as the result of a worker process was unpickled.")
-            value, error = None, unreadable
-        worker.answer(value, error, sum(map(len, parts)))
+
+def _collect(worker: WorkerProcess, workers: list[WorkerProcess], codec: Codec, closed: threading.Event) -> None:
+    """Take one worker's results as they come, so that neither it nor the training loop waits for the copy."""
+    try:
+        while True:
+            if worker.results.connection.poll(1.0):
+                _deliver(worker, codec, worker.results.receive())
+            elif not worker.process.is_alive():  # a child of its own may hold the pipe open
+                break
+    except (OSError, EOFError):
+        pass
+    finally:
+        code = worker.reap()
+        error = WorkerError("the workers were closed") if closed.is_set() else worker.death_error(code)
+        worker.fail(error)
+    if not closed.wait(AFTER_DEATH_SECONDS):
+        for other in workers:
+            other.fail(error)
+
+
+def _deliver(worker: WorkerProcess, codec: Codec, parts: list[Any]) -> None:
+    try:
+        value, error = codec.loads(*parts)
+    except Exception as unreadable:
+        unreadable.add_note("Raised as the result of a worker process was unpickled.")
+        value, error = None, unreadable
+    worker.answer(value, error, sum(map(len, parts)))

@@ -76,7 +76,7 @@ def serve(calls: Any, results: Channel, lifeline: Any, resident: Sequence[object
     gc.freeze()  # collecting what a fork inherited would copy its pages, and run the parent's finalisers
     inbox: SimpleQueue[bytes] = SimpleQueue()
     stopped = threading.Event()
-    start_thread(lambda: _receive(calls, inbox, stopped), "feedline-inbox")
+    start_thread([], "feedline-inbox", _receive, calls, inbox, stopped)
 
     load_error = None
     if resident is None:

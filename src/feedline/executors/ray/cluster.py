@@ -14,6 +14,7 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from feedline.errors import WorkerError
+from feedline.executors import interrupts
 from feedline.executors.cores import default_threads
 from feedline.executors.ray import head
 
@@ -43,13 +44,14 @@ def connect(holder: object, count: int) -> None:
         if _own is not None and not _own.connected:
             _end_own()
         if _own is None and not _join_existing():
-            _own = _LocalCluster(count)
             try:
+                with interrupts.deferred():
+                    _own = _LocalCluster(count)
                 _own.connect()
+                atexit.register(_end_own)
             except BaseException:
                 _end_own()
                 raise
-            atexit.register(_end_own)
         if _own is not None:
             _own.holders[id(holder)] = holder
 
@@ -62,10 +64,11 @@ def release(holder: object) -> None:
 
 def _end_own() -> None:
     global _own
-    own, _own = _own, None
-    atexit.unregister(_end_own)
-    if own is not None:
-        own.close()
+    with interrupts.deferred():
+        own, _own = _own, None
+        atexit.unregister(_end_own)
+        if own is not None:
+            own.close()
 
 
 def _join_existing() -> bool:

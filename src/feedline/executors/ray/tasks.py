@@ -18,7 +18,7 @@ from feedline.columns import memory
 from feedline.errors import WorkerError
 from feedline.executors.messages import Codec
 from feedline.executors.ray import cluster
-from feedline.executors.threads import Job
+from feedline.executors.threads import POLL_SECONDS, Job, refuse_fork
 
 Stamp = tuple[int, ...] | None
 
@@ -101,6 +101,7 @@ class RayExecutor:
         self._running: set[Any] = set()
 
     def submit(self, call: Callable[[], T], label: object = None) -> "RayJob[T] | Job[T]":
+        refuse_fork(self._owner)
         try:
             message = self._codec.dumps(call)
         except Exception as error:
@@ -121,6 +122,7 @@ class RayExecutor:
 class RayJob(Generic[T]):
     def __init__(self, reference: Any, running: set[Any], codec: Codec, label: object) -> None:
         self.nbytes = 0
+        self._owner = os.getpid()
         self._reference, self._running, self._codec, self._label = reference, running, codec, label
         self._future = reference.future()  # this starts fetching the result from its node as soon as it is ready
 
@@ -133,7 +135,8 @@ class RayJob(Generic[T]):
 
     @cached_property
     def _answer(self) -> Any:
-        while not wait([self._future], 0.5).done:  # on Windows only a wait with a time limit lets Ctrl-C in
+        refuse_fork(self._owner)
+        while not wait([self._future], POLL_SECONDS).done:
             if not ray.is_initialized():
                 raise WorkerError("Ray was shut down in the middle of a pass. Close the loader first.")
         self._running.discard(self._reference)

@@ -144,12 +144,17 @@ class DataLoader(data.DataLoader[T_co]):
         if not self.num_workers:
             return BatchIterator(None)._serving(self, order, partial(_fetch_inline, order, fetcher.maker(), pin))
         self.check_worker_number_rationality()
-        if batches is None or pool is None:
-            pool = WorkerPool(self, fetcher, pin)
-            batches = BatchIterator(pool)
-        if self.persistent_workers:
-            self._iterator = batches
-        return batches._serving(self, order, RoundRobin(self, pool, order, fetcher.iterable).next)
+        try:
+            if batches is None or pool is None:
+                pool = WorkerPool(self, fetcher, pin)
+                batches = BatchIterator(pool)
+            if self.persistent_workers:
+                self._iterator = batches
+            return batches._serving(self, order, RoundRobin(self, pool, order, fetcher.iterable).next)
+        except BaseException:
+            if pool is not None:
+                pool.close()  # now, since the traceback refers to it, and may be kept
+            raise
 
     def state_dict(self) -> dict[str, Any]:
         """The position in the latest pass, as JSON. It counts only batches that were handed out.

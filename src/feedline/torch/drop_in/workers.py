@@ -15,12 +15,12 @@ from torch.utils.data._utils import worker as torch_worker
 from feedline.errors import WorkerError, quoted
 from feedline.executors.ahead import ResultThread
 from feedline.executors.processes.pool import Processes
-from feedline.executors.seeding import GLOBALS, seed_globals
+from feedline.executors.seeding import GLOBALS, drawn_since, global_states, seed_globals
 from feedline.executors.threads import Job
 from feedline.loader.sizing import REMOTE_SECONDS, TaskSizer
 from feedline.loader.task import TaskResult
 from feedline.torch.drop_in.fetching import Fetcher, install_collate_rules
-from feedline.torch.drop_in.order import Order, global_generators, states
+from feedline.torch.drop_in.order import Order
 
 
 class Ended:
@@ -86,9 +86,9 @@ class WorkerState:
         install_collate_rules()
         self._reseeded = list(GLOBALS)
         if self._init_fn is not None:
-            before = states(global_generators())
+            before = global_states()
             self._init_fn(number)
-            self._reseeded = [name for name, state in states(global_generators()).items() if state == before[name]]
+            self._reseeded = list(set(GLOBALS) - set(drawn_since(before)))
         self._make = self._fetcher.maker()
 
 
@@ -117,9 +117,11 @@ class WorkerPool:
         return job if self._pinner is None else self._pinner.after(job)
 
     def close(self) -> None:
-        self._processes.close()
-        if self._pinner is not None:
-            self._pinner.close()
+        try:
+            self._processes.close()
+        finally:
+            if self._pinner is not None:
+                self._pinner.close()
 
 
 @dataclass
