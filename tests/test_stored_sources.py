@@ -32,7 +32,7 @@ FORMATS = [
 ]
 
 # Pickled only on the way to a worker of the same release, as errors and the chunks of a stream are.
-NEVER_STORED = {"IndexedRows", "ParsedLines", "Picked", "Undecoded", "_Fetched"}
+NEVER_STORED = {"IndexedRows", "ParsedLines", "Picked", "Undecoded", "_Fetched", "_Part"}
 # A pickle of feedline.torch's loader is PyTorch's, and one of a Trainer is Hugging Face's. Their states are ours.
 NEVER_STORED |= {"DataLoader", "HuggingFaceTrainerMixin"}
 

@@ -1,10 +1,12 @@
 """Rows saved in a folder of Arrow files, and memory-mapped. Opening one runs no code from it."""
 
 import json
+import os
 import zlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 
@@ -13,6 +15,7 @@ from feedline.columns.block import Columns, join, naming
 from feedline.columns.column import storable
 from feedline.columns.layout import Layout, Name
 from feedline.columns.memory import Array
+from feedline.columns.ragged import Spans
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.concat import ChunkedTable
 from feedline.data.datasets.table import Table
@@ -25,6 +28,7 @@ MANIFEST = "manifest.json"
 DAMAGE = (OSError, ValueError, KeyError, TypeError, pa.ArrowException)
 CHECKED_BYTES = 1 << 30  # in a larger folder, only parts that were written to since are read whole on opening
 PART_BYTES = 1 << 27  # writing holds about twice this; a fetch does some Python work for each part that it touches
+COPIED_ROW_BYTES = 1 << 26  # a larger row is a whole file of tokens, which may not fit into memory
 _UNSAVED = "cannot be saved in a folder. Turn such values into numbers, text, bytes or JSON, or cache in memory."
 
 
@@ -65,20 +69,23 @@ def is_whole(path: Path) -> bool:
 
 
 class Stored(Dataset):
-    """The rows of a folder that `write_blocks` made."""
+    """The rows of a folder that `write_blocks` made. `times` are its parts' when they were last known to be sound."""
 
-    def __init__(self, path: Path, layout: Layout | None = None) -> None:
+    def __init__(self, path: Path, layout: Layout | None = None, times: Sequence[int] = ()) -> None:
         self._path = Path(path).absolute()
         self._layout = layout
         try:
-            tables = [Table(Columns(block.data, len(block), layout)) for block in _open(self._path)]
+            parts = _open(self._path)
         except DAMAGE as error:
-            problem = f"this cache was deleted or damaged while it was in use ({error}). Build the dataset again."
-            raise DataError(problem, path=str(path)) from None
+            raise _damaged(path, error) from None
+        self._files = [file for file, _ in parts]
+        for file, time in zip(self._files, times, strict=False):
+            file.modified = time
+        tables = [_Part(Columns(block.data, len(block), layout), file) for file, block in parts]
         self._rows = tables[0] if len(tables) == 1 else ChunkedTable(tables)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._made_again(self._path, self._layout)
+        return self._made_again(self._path, self._layout, [file.modified for file in self._files])
 
     def _files_in_use(self) -> list[Path]:
         return [self._path]
@@ -97,6 +104,72 @@ class Stored(Dataset):
 
     def _identity(self) -> Identity:
         return self._rows._identity()
+
+
+def copied_out(block: Columns) -> Columns:
+    """With no ragged rows that point into a mapped file, where reading them after a cut would kill the process."""
+    ragged = sum(column.nbytes for column in block.data.values() if isinstance(column, Spans))
+    return block.compact() if len(block) and ragged <= len(block) * COPIED_ROW_BYTES else block
+
+
+class _PartFile:
+    """A mapped file. Unlike a source, it may be deleted or replaced, since the map keeps the old one, or touched."""
+
+    def __init__(self, path: Path, status: os.stat_result, checksum: int) -> None:
+        self._path, self._checksum = path, checksum
+        self._inode, self._size, self.modified = status.st_ino, status.st_size, status.st_mtime_ns
+
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Wrap every read of the map: a cut before it would kill the process, and a write would give other rows."""
+        self._check()
+        try:
+            yield
+        finally:
+            self._check()
+
+    def _check(self) -> None:
+        try:
+            status = self._path.stat()
+        except FileNotFoundError:
+            return
+        if status.st_ino == self._inode and (status.st_size, status.st_mtime_ns) != (self._size, self.modified):
+            if status.st_size != self._size or _checksum(self._path) != self._checksum:
+                raise _damaged(self._path.parent, f"{self._path.name} has changed")
+            self.modified = status.st_mtime_ns
+
+
+class _Part(Table):
+    """Columns that point into a mapped file. They are pickled as a plain Table."""
+
+    def __init__(self, block: Columns, file: _PartFile) -> None:
+        super().__init__(block)
+        self._file = file
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with self._file.unchanged():
+            return Table, (self._block,)
+
+    def _fetch(self, request: Request) -> Columns:
+        with self._file.unchanged():
+            return copied_out(super()._fetch(request))
+
+    def _only(self, names: Collection[Name]) -> Dataset:
+        table = super()._only(names)
+        return self if table is self else _Part(cast(Table, table)._block, self._file)
+
+    def _identity(self) -> Identity:
+        with self._file.unchanged():
+            return super()._identity()
+
+    def _signature(self) -> str:
+        with self._file.unchanged():
+            return super()._signature()
+
+
+def _damaged(path: Path, cause: object) -> DataError:
+    problem = f"this cache was deleted or damaged while it was in use ({cause}). Build the dataset again."
+    return DataError(problem, path=str(path))
 
 
 def _manifest(path: Path) -> Any:
@@ -125,13 +198,14 @@ def _checksum(file: Path) -> int:
     return checksum
 
 
-def _open(path: Path) -> list[Columns]:
-    blocks = []
+def _open(path: Path) -> list[tuple[_PartFile, Columns]]:
+    parts = []
     for part in _manifest(path)["parts"]:
         # The mapping outlives the handle, for as long as an array points into it.
         with pa.memory_map(str(_file(path, part))) as source:
             if source.size() != part["bytes"]:
                 raise ValueError(f"{part['file']} has {source.size()} bytes instead of {part['bytes']}")
+            file = _PartFile(_file(path, part), os.fstat(source.fileno()), part["crc32"])
             batch = pa.ipc.open_file(source).get_batch(0)
         batch.validate()
         for array in batch.columns:
@@ -141,8 +215,8 @@ def _open(path: Path) -> list[Columns]:
             name: array if name in part["objects"] else arrow.from_arrow(array, square=False)
             for name, array in zip(part["columns"], batch.columns, strict=True)
         }
-        blocks.append(Columns(data, len(batch)))
-    return blocks
+        parts.append((file, Columns(data, len(batch))))
+    return parts
 
 
 def _parts(blocks: Iterable[Columns]) -> Iterator[Columns]:
