@@ -162,8 +162,8 @@ def as_sequences(column: Column, verb: str, way_out: str) -> Spans:
         return Spans.of(column)
     gaps = [value is None for value in row_values(column)]
     if any(gaps):
-        missing = DataError(f"a sequence is missing, so it cannot be {verb}. Give it a value with fill_missing.")
-        raise blame(missing, gaps.index(True))
+        problem = f"a sequence is missing, so it cannot be {verb}. Give it a value with fill_missing, such as []."
+        raise blame(DataError(problem), gaps.index(True))
     raise DataError(f"only sequences of numbers can be {verb}, but found {describe(column)}. {way_out}")
 
 

@@ -58,6 +58,8 @@ def convert(column: Any, dtype: np.dtype[Any], *, rounding: bool = True) -> Any:
         value = column.flat[first].item()
         if value != value:
             way_out = "Give missing values a number with fill_missing first."
+        elif math.isinf(value):
+            way_out = "Keep a float type."
         elif dtype.kind != "f" and value % 1 > 0:
             way_out = "Round it in a map first, or keep a float type."
         else:

@@ -81,7 +81,7 @@ def _fitted(number: int | float | Decimal | None, dtype: np.dtype[Any], row: int
     if exact.is_finite() and -(2**63) <= exact < 2**64 and exact == int(exact):
         return int(exact)
     if exact.is_nan():
-        way_out = "Give missing values a number with fill_missing first."
+        way_out = "Cast it to a float type first, and give missing values a number with fill_missing."
     else:
         way_out = "Round it in a map first, or choose a float type."
     raise blame(DataError(f"the value {number} does not fit {dtype}. {way_out}"), row)

@@ -111,9 +111,12 @@ def verdicts(predicate: Callable[[Any], object], block: Block) -> Array:
 
 def refuse_random(dataset: "Dataset", operation: str) -> None:
     if dataset._traits.random:
-        way_out = f"Put that after {operation}."
+        way_out = f"Put that after {'split' if operation == 'stratify' else operation}."
         if operation == "bucket_by":
-            way_out = "Give bucket_by an array of lengths, measured before it, such as ds.column(name).lengths."
+            way_out = (
+                "Give bucket_by an array of lengths, measured before the transform, such as ds.column(name).lengths. "
+                "For buckets in a mix with a length, mix Streams."
+            )
         raise ValueError(
             f"{operation} reads its input once, but a random transform (or a mix with a length) before it gives other "
             f"rows in every epoch. {way_out}"

@@ -56,7 +56,7 @@ class RowLengths:
             table[:, rows] = lines
         for line, name in zip(table, self.names, strict=True):
             line[:] = padded_lengths(self._pad(name), line)
-        return within_budget(table, self.batching, dataset, self.names[0] if len(self.names) == 1 else None)
+        return within_budget(table, self.batching, dataset, self.names)
 
     def settings(self) -> str:
         """A digest of all that decides a row's length, besides the row."""
@@ -84,17 +84,19 @@ def given_lengths(lengths: Any, dataset: Dataset, batching: Batching) -> Lengths
             f"bucket_by must name columns, or give a length (an integer, not negative) for each of the {len(dataset)} "
             f"rows, not {quoted(lengths)}"
         )
-    return within_budget(table.astype(np.int64)[None], batching, dataset, None)
+    return within_budget(table.astype(np.int64)[None], batching, dataset, ())
 
 
-def within_budget(table: Array, batching: Batching, dataset: Dataset, name: Name | None) -> Lengths:
+def within_budget(table: Array, batching: Batching, dataset: Dataset, names: tuple[Name, ...]) -> Lengths:
+    """`names` are the columns that were measured: none, if the lengths were given."""
     totals = table.sum(axis=0)
     if batching.max_tokens is not None and (over := np.flatnonzero(totals > batching.max_tokens)).size:
         problem = (
             f"this row takes {totals[over[0]]} positions, more than max_tokens={batching.max_tokens}; so do "
             f"{len(over) - 1} others, and the longest takes {totals.max()}. Raise max_tokens, truncate with "
             "Pad(max_length=...), or drop such rows with filter."
+            + ("" if names else " If you truncate or drop rows, give bucket_by the lengths that remain.")
         )
         with blaming.pointing(dataset, over):
-            raise blame(DataError(problem, column=name), 0)
+            raise blame(DataError(problem, column=names[0] if len(names) == 1 else None), 0)
     return Lengths(table, batching)

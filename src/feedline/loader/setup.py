@@ -174,7 +174,7 @@ def _cumulative(weights: Any, size: int) -> Array:
     if given.shape != (size,) or given.dtype.kind not in "biuf":
         raise ValueError(
             f"weights must be a number for each of the {size} rows, not {quoted(weights)}. To balance classes, give "
-            "1 / np.bincount(labels)[labels], where labels = ds.column(name)."
+            "1 / np.bincount(labels)[labels], where labels = ds.encode_labels(name).column(name)."
         )
     cumulative: Array = np.cumsum(given, dtype=np.float64)
     if size and ((given < 0).any() or not 0 < cumulative[-1] < np.inf):

@@ -62,7 +62,12 @@ def as_dataset(x: Any) -> Dataset:
         return Table.compact(Columns.adopt(x))
     if type(x) in (list, tuple):
         return _rows(list(x))
-    if isinstance(x, Source) or not (hasattr(x, "__len__") and hasattr(x, "__getitem__")):
+    if isinstance(x, Source):
+        raise TypeError(
+            "cannot make a Dataset of a Stream, which gives no rows by index. Open its files with fl.read, or hold its "
+            "rows in memory with fl.as_dataset(list(stream))."
+        )
+    if not (hasattr(x, "__len__") and hasattr(x, "__getitem__")):
         raise TypeError(
             f"cannot make a Dataset of a {type(x).__name__}, which gives no rows by index. For rows that only arrive "
             "in order, use fl.Stream.from_generator."

@@ -40,7 +40,10 @@ class Concat(Dataset):
         for name, form in joined._forms.items():
             if form.dtype is None:
                 found = " and ".join(dict.fromkeys(describe(sample[name]) for sample in joined._samples))
-                raise ValueError(f"the sources hold {found} in the column {quoted(name)}. Cast them to one type.")
+                raise ValueError(
+                    f"the sources hold {found} in the column {quoted(name)}. Cast them to one type, or give them "
+                    "one shape in a map."
+                )
         return joined
 
     def __len__(self) -> int:
