@@ -1,6 +1,8 @@
 """The errors that feedline raises, and how one comes to point at its record."""
 
 import json
+import sys
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
@@ -149,6 +151,14 @@ def call_each(function: Callable[..., Any], *arguments: Iterable[Any]) -> list[A
         at_row(error, len(results))
         raise
     return results
+
+
+def warn(message: str) -> None:
+    """Issue a warning that points at the user's line, however deep inside feedline this call is."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("feedline.", "functools")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def quoted(value: object, limit: int = 60) -> str:

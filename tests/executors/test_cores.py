@@ -21,6 +21,10 @@ from feedline.executors import cores
         (6, {}, {"LOCAL_WORLD_SIZE": ""}, 6),
         (16, {}, {"SLURM_STEP_NUM_TASKS": "8", "SLURM_STEP_NUM_NODES": "2", "SLURM_CPUS_ON_NODE": "16"}, 4),
         (4, {}, {"SLURM_STEP_NUM_TASKS": "8", "SLURM_STEP_NUM_NODES": "2", "SLURM_CPUS_ON_NODE": "16"}, 4),
+        (6, {}, {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "0", "SLURM_PTY_PORT": "1"}, 6),
+        (64, {}, {"OMPI_COMM_WORLD_LOCAL_SIZE": "16"}, 4),
+        (2, {}, {"MPI_LOCALNRANKS": "16"}, 2),
+        (64, {}, {"MPI_LOCALNRANKS": "4", "SLURM_STEP_NUM_TASKS": "1", "SLURM_CPUS_ON_NODE": "12"}, 3),
     ],
 )
 def test_threads_follow_affinity_quota_and_ranks(affinity, files, environment, expected, tmp_path, monkeypatch):
@@ -30,6 +34,7 @@ def test_threads_follow_affinity_quota_and_ranks(affinity, files, environment, e
     monkeypatch.setattr(cores, "CGROUPS", tmp_path)
     monkeypatch.setattr(cores, "MEMBERSHIP", tmp_path / "membership")
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(affinity)), raising=False)
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
     for name, value in environment.items():
         monkeypatch.setenv(name, value)
     assert cores.default_threads() == expected

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 
 import feedline as fl
@@ -24,6 +28,91 @@ def test_the_script_of_a_slurm_job_is_one_process(monkeypatch):
     monkeypatch.setenv("SLURM_NTASKS", "4")
     monkeypatch.setenv("SLURM_PROCID", "0")
     assert len(fl.DataLoader(range(8), 2)) == len(fl.DataLoader(range(8), 2, shard="auto")) == 4
+
+
+STEP = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "4", "SLURM_JOB_NAME": "bash"}
+TERMINAL = STEP | {"SLURM_PTY_PORT": "40000"}
+
+
+@pytest.fixture
+def slurm_task(monkeypatch, tmp_path):
+    """Starts a shell with these arguments, which waits for input, and names it as the process of Slurm's task."""
+    started = []
+
+    def start(environment, *arguments):
+        for name in ("job.sh", "slurm_script"):
+            (tmp_path / name).write_text("echo; read line")
+        command = ["sh", *(word.format(tmp_path) for word in arguments)]
+        started.append(shell := subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+        shell.stdin.write(b"" if arguments and arguments[0] != "-e" else b"echo\n")
+        shell.stdin.flush()
+        shell.stdout.readline()
+        for name, value in (environment | {"SLURM_TASK_PID": str(shell.pid)}).items():
+            monkeypatch.setenv(name, value)
+
+    yield start
+    for shell in started:
+        shell.communicate()
+
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="Slurm runs on Linux")
+
+
+@on_linux
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("plugin", [{}, {"PMI_RANK": "0", "PMI_SIZE": "4"}])
+@pytest.mark.parametrize(
+    ("environment", "arguments"), [(TERMINAL, []), (TERMINAL, ["-e"]), (STEP, ["{}/slurm_script"])]
+)
+def test_a_slurm_shell_and_a_script_submitted_from_a_step_run_alone(slurm_task, environment, arguments, plugin):
+    slurm_task(environment | plugin, *arguments)
+    assert rows(fl.DataLoader(range(8), 2, shard="auto")) == rows(fl.DataLoader(range(8), 2)) == list(range(8))
+
+
+@on_linux
+def test_a_step_that_inherits_a_shells_variables_is_shared_out(slurm_task, monkeypatch):
+    slurm_task(TERMINAL, "{}/job.sh")
+    with pytest.warns(UserWarning, match="rank 0 of 4"):
+        assert rows(fl.DataLoader(range(8), 2, shard="auto")) == [0, 1]
+    monkeypatch.setenv("SLURM_PROCID", "3")
+    assert rows(fl.DataLoader(range(8), 2, shard="auto")) == [6, 7]
+
+
+@on_linux
+def test_a_program_that_srun_runs_with_a_terminal_is_rank_zero():
+    program = "import os, feedline as fl; os.environ['SLURM_TASK_PID'] = str(os.getpid()); "
+    program += "print(*fl.DataLoader(range(8), 2, shard='auto'))"
+    done = subprocess.run([sys.executable, "-c", program], env=os.environ | TERMINAL, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("[0 1]\n", "")
+
+
+@pytest.mark.parametrize(
+    "environment",
+    [
+        {"OMPI_COMM_WORLD_RANK": "1", "OMPI_COMM_WORLD_SIZE": "4"},
+        {"PMI_RANK": "1", "PMI_SIZE": "4"},
+        {"MV2_COMM_WORLD_RANK": "1", "MV2_COMM_WORLD_SIZE": "4"},
+        {"OMPI_COMM_WORLD_RANK": "1", "OMPI_COMM_WORLD_SIZE": "4", "SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "2"},
+        {"PMI_RANK": "1", "PMI_SIZE": "4", "MPI_LOCALNRANKS": "4", **TERMINAL},
+    ],
+)
+def test_mpi_settles_auto_and_makes_none_a_warning(environment, monkeypatch):
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    assert rows(fl.DataLoader(range(8), 2, shard="auto")) == [2, 3]
+    with pytest.warns(UserWarning, match="every process gets every row.*one of 4") as caught:
+        assert rows(fl.DataLoader(range(8), 2)) == list(range(8))
+    assert {warning.filename for warning in caught} == {__file__}
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert rows(fl.DataLoader(range(8), 2, shard="auto")) == [2, 3, 6, 7]
+
+
+def test_a_step_with_slurms_own_pmi_still_needs_a_shard(monkeypatch):
+    for name, value in (STEP | {"PMI_RANK": "0", "PMI_SIZE": "4"}).items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(ValueError, match="one of 4 processes"):
+        fl.DataLoader(range(8), 2)
 
 
 def test_a_world_size_without_a_rank_is_not_taken_for_rank_zero(monkeypatch):

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from feedline.executors import slurm
+
 MOST = 8  # more threads would only wait for the GIL and for memory
 CGROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
@@ -16,7 +18,10 @@ def default_threads() -> int:
     cores = min([cores, *_quotas()])
     if ranks := _variable("LOCAL_WORLD_SIZE"):
         cores //= ranks
-    elif tasks := _variable("SLURM_STEP_NUM_TASKS"):  # Slurm may have bound each task to its own cores already
+    # MPI and Slurm may have bound each rank to its own cores already.
+    elif ranks := _variable("OMPI_COMM_WORLD_LOCAL_SIZE") or _variable("MPI_LOCALNRANKS"):
+        cores = min(cores, (_variable("SLURM_CPUS_ON_NODE") or os.cpu_count() or 1) // ranks)
+    elif (tasks := _variable("SLURM_STEP_NUM_TASKS")) and not slurm.runs_alone():
         ranks = math.ceil(tasks / (_variable("SLURM_STEP_NUM_NODES") or 1))
         cores = min(cores, (_variable("SLURM_CPUS_ON_NODE") or cores) // ranks)
     return max(1, min(MOST, cores))

@@ -1,11 +1,10 @@
 """What `read` and `stream` need of a format."""
 
-import sys
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar, Protocol
 
+from feedline import errors
 from feedline.data.dataset import Dataset
 from feedline.data.identity import spelled_fields
 from feedline.storage.compression import compression_of, is_utf8
@@ -74,9 +73,5 @@ class Format(ABC):
 
 
 def warn(messages: Sequence[str]) -> None:
-    """Issue warnings that point at the user's line, however deep inside feedline this call is."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("feedline."):
-        frame, level = frame.f_back, level + 1
     for message in messages:
-        warnings.warn(message, stacklevel=level)
+        errors.warn(message)

@@ -1,5 +1,6 @@
 """The order in which a stream takes rows from its files. It depends only on row counts, and never changes."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -7,7 +8,7 @@ from typing import Any
 
 from feedline.data.dataset import Dataset
 from feedline.errors import HeldError
-from feedline.executors.threads import Pool
+from feedline.executors.threads import Pool, refuse_fork
 from feedline.formats.format import FileReader, Opener
 
 MOST_OPEN = 16
@@ -41,6 +42,7 @@ class Interleave:
         self.stride: int | None = opener.stride
         self._pool = Pool(0 if opener.quick else threads)
         self._held = HeldError()
+        self._owner = os.getpid()
         if state is None:
             self._slots = [_Slot(number) for number in order[:width]]
             self._begun, self._rows = len(self._slots), 0
@@ -49,6 +51,7 @@ class Interleave:
             self._begun, self._rows = state["begun"], state["rows"]
 
     def read(self, count: int) -> Dataset | None:
+        refuse_fork(self._owner)  # a fork shares the open files' offsets, so its reads would take the parent's rows
         pieces: list[tuple[int, Any]] = []
         first = self._rows
         while count and self._slots and not self._held:

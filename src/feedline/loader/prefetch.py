@@ -1,6 +1,5 @@
 """The running part of a loader: it keeps tasks in flight, and hands out their batches."""
 
-import warnings
 import weakref
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
@@ -18,7 +17,7 @@ from feedline.data.request import Request
 from feedline.data.source import Source
 from feedline.data.stream import Stream
 from feedline.data.streams.excerpt import excerpt, lasting
-from feedline.errors import DataError
+from feedline.errors import DataError, warn
 from feedline.executors.ahead import Background, ResultThread, ahead
 from feedline.executors.executor import Pending, Workers
 from feedline.executors.seeding import drawn_since, global_states
@@ -211,12 +210,11 @@ class Prefetcher:
 
 def _warn_if_drawn(before: dict[str, object]) -> None:
     if names := drawn_since(before):
-        warnings.warn(
+        warn(
             f"your code draws from the global generator of {' and '.join(names)} on one of the loader's threads, ahead "
             "of the training loop, so runs and resumed runs may differ despite a seed. Use random_map, which is given "
             "a generator; or num_workers=0; or, for a map or collate_fn, num_workers=2 with no executor, whose "
-            "processes seed the generators for each batch.",
-            stacklevel=5,
+            "processes seed the generators for each batch."
         )
 
 

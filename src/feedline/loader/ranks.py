@@ -6,13 +6,25 @@ from typing import Any
 
 from feedline import arguments
 from feedline.columns.column import is_instance
-from feedline.errors import quoted
+from feedline.errors import quoted, warn
+from feedline.executors import slurm
 from feedline.plan.batching import Shard
 
 CHOICES = (
     'shard="auto" to give each process its own share of the rows, shard=(rank, world_size) or a torch ProcessGroup to '
     "choose the shares, or shard=False to give this process every row"
 )
+
+# The world size's variable, and the rank's: Open MPI's; MPICH's and Intel MPI's; MVAPICH's.
+MPI = {
+    "OMPI_COMM_WORLD_SIZE": "OMPI_COMM_WORLD_RANK",
+    "PMI_SIZE": "PMI_RANK",
+    "MV2_COMM_WORLD_SIZE": "MV2_COMM_WORLD_RANK",
+}
+# The innermost launcher comes first: mpirun may start torchrun, and starts its own daemons as a Slurm step.
+# A Slurm job's script has SLURM_NTASKS too, but only a step, which srun starts, runs that many copies.
+SLURM = "SLURM_STEP_NUM_TASKS"
+RANK_VARIABLES = {"WORLD_SIZE": "RANK", **MPI, SLURM: "SLURM_PROCID"}
 
 
 def checked(shard: Any) -> Shard | str | None:
@@ -33,9 +45,21 @@ def settled(shard: Shard | str | None) -> Shard:
         return shard
     rank, world, found_in = _launched()
     if world > 1 and shard is None:
-        raise ValueError(f"this is one of {world} processes, says {found_in}. Give DataLoader {CHOICES}.")
+        message = f"this is one of {world} processes, says {found_in}. Give DataLoader {CHOICES}."
+        if found_in not in MPI:
+            raise ValueError(message)
+        warn(f"every process gets every row, although {message}")  # MPI also runs copies that are meant to be alike
+        return Shard()
     if rank is None and world > 1:
-        raise ValueError(f"{found_in} is {world}, but RANK is not set. Start torch.distributed first, or give a shard.")
+        raise ValueError(
+            f"{found_in} is {world}, but {RANK_VARIABLES[found_in]} is not set. Start torch.distributed first, or give "
+            "a shard."
+        )
+    if world > 1 and found_in == SLURM and slurm.may_run_alone():
+        warn(
+            f"this process gets the rows of rank 0 of {world}, as {SLURM} says. If it runs alone, in a shell that "
+            "srun --pty has started, give shard=False."
+        )
     return _shard(rank or 0, world)
 
 
@@ -46,11 +70,17 @@ def _launched() -> tuple[int | None, int, str]:
         return distributed.get_rank(), distributed.get_world_size(), "torch.distributed"
     if jax is not None and jax.distributed.is_initialized():
         return jax.process_index(), jax.process_count(), "jax.distributed"
-    # A Slurm job's script has SLURM_NTASKS too, but only a step, which srun starts, runs that many copies.
-    for rank, world in (("RANK", "WORLD_SIZE"), ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")):
-        if os.environ.get(world):
+    for world, rank in RANK_VARIABLES.items():
+        if os.environ.get(world) and not _is_misleading(world):
             return _variable(rank) if os.environ.get(rank) else None, _variable(world), world
     return 0, 1, ""
+
+
+def _is_misleading(world: str) -> bool:
+    """Whether this variable may count tasks of a Slurm step that do not run this program."""
+    if world == "PMI_SIZE":  # with its PMI plugins Slurm sets this too, and then its own variable decides
+        return os.environ[world] == os.environ.get(SLURM) and "MPI_LOCALNRANKS" not in os.environ
+    return world == SLURM and slurm.runs_alone()
 
 
 def _variable(name: str) -> int:
