@@ -123,7 +123,7 @@ def test_missing_values_become_their_token_where_they_are_allowed():
     assert batch(LabelField("x", **options), "a", None, "").tolist() == [[0], [-7], [-7]]
     assert batch(LabelField("x", float, **options), 0.5, math.nan).tolist() == [[0.5], [-7]]
     assert batch(MultilabelField("x", **options), ["a", "b"], None).tolist() == [[1, 1], [-7, -7]]
-    assert of(Field("x", **options), None)[0].x == (None, None)
+    assert of(Field("x", allow_missing_data=True), None)[0].x == (None, None)
     only_missing = batch(LabelField("x", int, allow_missing_data=True, missing_data_token=2**40), None)
     assert (only_missing.dtype, only_missing.tolist()) == (np.int64, [[2**40]])
 

@@ -47,6 +47,8 @@ def test_real_glove_vectors(shared):
         ("b,1,2\n", "line 1: expected a word and its numbers"),
         ("b 0,1 0,2\n", "line 1: expected a word and its numbers"),
         ("1 2\nb \x9a\x99\x99>\x9a\x99\xd9\xbf\n", "line 2: .*binary word2vec"),
+        ("1 99999999999999\nb 1 2\n", "line 2: expected a word and 99999999999999 finite numbers"),
+        ("1 99999999999999\n", "none of the vocabulary's words"),
         ("a 1 2\n", "none of the vocabulary's words"),
     ],
 )

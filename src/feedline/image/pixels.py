@@ -78,6 +78,8 @@ def not_an_image(expected: str, value: Any, row: int) -> DataError:
 
 
 def _array(value: Any, row: int) -> Array:
+    if isinstance(value, bytes):
+        raise DataError(_no_image(quoted(value)))
     if not is_array_type(type(value)):
         raise not_an_image("without Decode or DecodeRaw as its first step, a Pipeline takes arrays", value, row)
     image = as_array(value)

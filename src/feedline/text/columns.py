@@ -151,6 +151,19 @@ class FieldColumn(Picklable):
             value, length=field._fixed_length, lengths=f"{field.name}_lengths" if field._include_lengths else None
         )
 
+    def warn_of_unused_options(self) -> None:
+        """The options whose effect depends on the tokens. The field has checked the others."""
+        field, fixed = self.field, self.field._fixed_length
+        if field._unpadded or not self.tokens.lexicon:
+            return
+        gap = field._missing_token if field._allow_missing and field._missing_token != -1 else None
+        options = {"fixed_length": fixed, "padding_token": field._padding_token, "missing_data_token": gap}
+        for name, value in options.items():
+            if value is not None and not self.numbering.numeric:
+                field._ignores(name, "its tokens are not numbers. Give it a numericalizer, such as Vocab()")
+        if fixed and self.ragged and self.padding_id is None and (self.tokens.codes.lengths != fixed).any():
+            field._ignores("fixed_length in an fl.DataLoader", "it has no padding id. Give it padding_token=")
+
     def fetch(self, rows: Array) -> Column:
         if not self.numbering.numeric:
             return self.tokens.values(rows)

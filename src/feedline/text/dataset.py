@@ -1,7 +1,6 @@
 """A dataset whose columns are fields."""
 
 import operator
-import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from numbers import Real
@@ -21,10 +20,12 @@ from feedline.data.identity import Identity, digest, sketch, spread
 from feedline.data.request import Request
 from feedline.data.source import Traits
 from feedline.errors import call_each, quoted
+from feedline.formats.format import warn
 from feedline.plan.permutation import Purpose, derive, permutation
 from feedline.text.coders import ObjectCoder
 from feedline.text.columns import FieldColumn
 from feedline.text.counting import Candidate
+from feedline.text.encoding import inserted_specials
 from feedline.text.example import Example, listing, outline
 from feedline.text.field import Field
 from feedline.text.loading import columns_of, examples_at, load, outputs_of
@@ -118,8 +119,7 @@ class Dataset(dataset.Dataset):
             if not isinstance(other, Dataset):
                 raise TypeError(f"finalize_fields takes text datasets, each as an argument, not {quoted(other)}")
         counted = [list(other._columns.values()) for other in datasets or [self]]
-        for field in self.fields:
-            _finalize(field, counted, chosen=bool(datasets))
+        _finalize(self.fields, counted, chosen=bool(datasets))
 
     def split(  # type: ignore[override]
         self,
@@ -150,8 +150,12 @@ class Dataset(dataset.Dataset):
         """
         if seed is not None and random_state is not None:
             raise ValueError("seed and random_state are one argument: give one of the two")
+        if (seed is not None or random_state is not None) and not shuffle:
+            warn(["split ignores its seed, since shuffle=False deals the rows in order. Remove one of the two."])
         labels: dataset.Dataset = self
         if arguments.flag("stratified", stratified) or stratify is not None:
+            if stratify is not None and strata_field_name not in (None, stratify):
+                warn(["split ignores strata_field_name, since stratify names another field. Give one of the two."])
             stratify = stratify or strata_field_name or next((f.name for f in self.fields if f._is_target), None)
             if stratify is None:
                 raise ValueError("no field is a target, so a stratified split needs strata_field_name")
@@ -177,6 +181,8 @@ class Dataset(dataset.Dataset):
 
     def filter(self, fn: Callable[[Example], object], *, num_workers: int | None = None) -> "Dataset":
         """`filtered`, under `fl.Dataset`'s name. The examples are in memory, so `num_workers` starts nothing."""
+        if num_workers:
+            warn(["a text dataset's filter ignores num_workers, since its examples are in memory. Leave it out."])
         return self.filtered(fn)
 
     def sorted(self, key: Callable[[Example], Any], reverse: bool = False) -> "Dataset":
@@ -234,6 +240,8 @@ class Dataset(dataset.Dataset):
         self._columns = {column.field.name: column for column in columns}
         self._candidate = None if training is False else Candidate(columns, bool(training)).offer()
         _count_eagerly(columns)
+        for column in columns:
+            column.warn_of_unused_options()
         return self
 
     @cached_property
@@ -298,20 +306,24 @@ def _strata(column: FieldColumn) -> Table:
     return Table(Columns({column.field.name: codes}, len(codes)))
 
 
-def _finalize(field: Field, datasets: Sequence[Sequence[FieldColumn]], chosen: bool) -> None:
-    """`chosen` says that the user named the datasets, and so gets a warning if it is too late to count them."""
-    if (vocab := field.vocab) is None:
-        return
-    if not vocab._finalized:
-        if not any(column.field.vocab is vocab for columns in datasets for column in columns):
-            raise ValueError(f"none of these datasets uses the vocabulary of the field {quoted(field.name)}")
-        vocab._finalize_from(datasets)
-    elif chosen and vocab._by_use:
-        warnings.warn(
-            f"the vocabulary of the field {quoted(field.name)} was finalised at its first use, so these datasets are "
-            "not counted. Call finalize_fields earlier.",
-            stacklevel=3,
-        )
+def _finalize(fields: Iterable[Field], datasets: Sequence[Sequence[FieldColumn]], chosen: bool) -> None:
+    """`chosen` says that the user named the datasets, and so gets a warning if they are not what is counted."""
+    vocabs = {field.name: field.vocab for field in fields if field.vocab is not None}
+    all_fixed = all(vocab._finalized for vocab in vocabs.values())
+    for name, vocab in vocabs.items():
+        described = f"the vocabulary of the field {quoted(name)}"
+        if not vocab._finalized:
+            if not any(column.field.vocab is vocab for columns in datasets for column in columns):
+                raise ValueError(f"none of these datasets uses {described}")
+            if chosen and vocab._eager:
+                problem = "is eager, so it counts every dataset that was loaded with it, whichever are named here"
+                warn([f"{described} {problem}. Remove eager=True, or call finalize_fields() without datasets."])
+            vocab._finalize_from(datasets)
+        elif chosen and (vocab._by_use or all_fixed):  # a pretrained vocabulary beside a new one is no mistake
+            when = "at its first use" if vocab._by_use else "already"
+            warn(
+                [f"{described} was finalised {when}, so these datasets are not counted. Call finalize_fields earlier."]
+            )
 
 
 def _count_eagerly(columns: Sequence[FieldColumn]) -> None:
@@ -351,6 +363,8 @@ def concat(
     for name in names:
         if name not in overrides:
             _require_equal(name, [part._columns[name] for part in parts])
+        else:
+            _warn_of_unused_hooks(overrides[name], [part.field(name) for part in parts])
     fields = outputs_of([overrides.get(name, parts[0].field(name)) for name in names])
     columns = [
         FieldColumn.of(field, _joined([part._columns[name].tokens for part in parts]))
@@ -372,6 +386,17 @@ def _overrides(given: Any, names: list[str]) -> dict[str, Field]:
         if name not in names:
             raise ValueError(f"field_overrides names {quoted(name)}, but the datasets share only {quoted(names, 400)}")
     return overrides
+
+
+def _warn_of_unused_hooks(override: Field, originals: Sequence[Field]) -> None:
+    reason = "concat takes the tokens as they are. Load the datasets with this field instead"
+    override._warn_unless_tokenized_by(originals, reason)
+    if override._post and any(override._post != field._post for field in originals):
+        override._ignores("its posttokenize_hooks", reason)
+    if override._keep_raw and not all(field._keep_raw for field in originals):
+        override._ignores("keep_raw", reason)
+    if any(not set(inserted_specials(override)) <= set(inserted_specials(field)) for field in originals):
+        override._ignores("that its vocabulary adds special tokens to each row", reason)
 
 
 def _require_equal(name: str, columns: Sequence[FieldColumn]) -> None:

@@ -29,11 +29,13 @@ class FieldEncoder:
     def __init__(self, field: Tokenizing) -> None:
         self.outputs = field._outputs
         self.described = f"the field {' and '.join(quoted(output.name) for output in self.outputs)}"
+        for output in self.outputs:
+            output._warn_unless_tokenized_by([field], "a MultioutputField tokenizes for it. Give the argument to that")
         self._tokenizer, self._pre = field._tokenizer, field._pre
         lower = self._pre == [str.lower]
         self._python_hooks = bool(self._pre) and not lower
         unhooked = not any(output._post for output in self.outputs)
-        applied = {type(special).apply for output in self.outputs for special in _inserted_specials(output)}
+        applied = {type(special).apply for output in self.outputs for special in inserted_specials(output)}
         sequences = not any(isinstance(output, LabelField) for output in self.outputs)
         self._kernel_splits = (
             self._tokenizer is str.split and unhooked and sequences and applied <= {BOS.apply, EOS.apply}
@@ -42,7 +44,7 @@ class FieldEncoder:
         self.runs_user_code = self._python_hooks or not (self._kernel_splits or self._untokenized)
         self._words, self._coders = WordCoder(lower), ThreadCoders(len(self.outputs))
         self.mergers = [
-            TokenMerger(_inserted_specials(output) if self._kernel_splits else ()) for output in self.outputs
+            TokenMerger(inserted_specials(output) if self._kernel_splits else ()) for output in self.outputs
         ]
 
     def encode(self, column: Column) -> list[CodedBlock]:
@@ -118,7 +120,7 @@ class FieldEncoder:
         if isinstance(field, LabelField) and isinstance(tokens, list):
             problem = f"the field {quoted(field.name)} takes one label a row, but found {quoted(tokens)}."
             raise DataError(f"{problem} For several, use a MultilabelField.")
-        for special in () if self._kernel_splits or tokens is None else _inserted_specials(field):
+        for special in () if self._kernel_splits or tokens is None else inserted_specials(field):
             tokens = as_tokens(special.apply(tokens if isinstance(tokens, list) else [tokens]))
         return raw, tokens
 
@@ -136,6 +138,6 @@ def as_tokens(tokens: Any) -> Any:
     return tokens
 
 
-def _inserted_specials(field: Field) -> list[Special]:
+def inserted_specials(field: Field) -> list[Special]:
     specials = () if field.vocab is None else field.vocab._specials
     return [special for special in specials if type(special).apply is not Special.apply]

@@ -11,7 +11,10 @@ from feedline import arguments
 from feedline.columns.column import is_instance
 from feedline.data.pickling import Picklable
 from feedline.errors import quoted
+from feedline.formats.format import warn
 from feedline.text.example import listing, outline
+from feedline.text.settings import FixedSettings
+from feedline.text.specials import PAD
 from feedline.text.vocab import Vocab
 
 Tokenizer = Callable[[Any], Any]
@@ -91,7 +94,7 @@ class Hooks(list[Hook]):
         return raw
 
 
-class Tokenizing(Picklable):
+class Tokenizing(FixedSettings, Picklable):
     """What Field and MultioutputField share: a tokenizer, the hooks before it, and the fields that get the tokens."""
 
     def __init__(self, tokenizer: Any, pretokenize_hooks: GivenHooks) -> None:
@@ -183,6 +186,7 @@ class Field(Tokenizing):
         self._uncached = arguments.flag("disable_numericalize_caching", disable_numericalize_caching)
         self._padding_token, self._missing_token = padding_token, missing_data_token
         self._post = Hooks.of("posttokenize_hooks", posttokenize_hooks)
+        self._warn_of_unused_options()
 
     @property
     def name(self) -> str:
@@ -215,6 +219,34 @@ class Field(Tokenizing):
     @property
     def _outputs(self) -> tuple["Field", ...]:
         return (self,)
+
+    def _ignores(self, argument: str, reason: str) -> None:
+        warn([f"the field {quoted(self._name)} ignores {argument}, since {reason}."])
+
+    def _warn_of_unused_options(self) -> None:
+        vocab, padding = self._vocab, self._padding_token
+        if self._unpadded:
+            for name, value in ("fixed_length", self._fixed_length), ("padding_token", padding):
+                if value is not None:
+                    self._ignores(name, "disable_batch_matrix=True leaves its rows as they are. Remove one of the two")
+        elif vocab and PAD() in vocab._specials and padding not in (None, vocab.get_padding_index()):
+            reason = f"it pads with its vocabulary's PAD, which is {vocab.get_padding_index()}"
+            self._ignores("padding_token", f"{reason}. Remove the argument, or leave PAD() out of the specials")
+        if self._missing_token != -1 and not self._allow_missing:
+            self._ignores("missing_data_token", "a missing value is an error. Give it allow_missing_data=True")
+
+    def _warn_unless_tokenized_by(self, others: Iterable[Tokenizing], reason: str) -> None:
+        """For a field that gets its tokens from `others`, so that its own tokenizer and earlier hooks do not run."""
+        for other in others:
+            own = self._tokenizer not in (None, str.split) and _parts(self._tokenizer) != _parts(other._tokenizer)
+            if own or (self._pre and self._pre != other._pre):
+                self._ignores("its tokenizer" if own else "its pretokenize_hooks", reason)
+                return
+
+
+def _parts(function: Any) -> Any:
+    """Makes equal partials compare equal, such as those of two fields with the tokenizer "split-,"."""
+    return (function.func, function.args, function.keywords) if isinstance(function, partial) else function
 
 
 def missing(field: Field) -> str:

@@ -26,6 +26,7 @@ from feedline.loader.output import converter, staged
 from feedline.text.columns import FieldColumn
 from feedline.text.dataset import Dataset
 from feedline.text.example import Batch, Example, outline
+from feedline.text.settings import FixedSettings
 
 Key = Callable[[Example], Any]
 
@@ -128,7 +129,7 @@ def _require_even(column: FieldColumn, batch_size: int) -> None:
 Output = Literal["numpy", "torch", "jax"]
 
 
-class Iterator(Picklable):
+class Iterator(FixedSettings, Picklable):
     """Serves a text dataset in padded batches. A pass continues where the last one stopped, also after pickling.
 
     A batch has the fields as keys and as attributes, and unpacks into their values. Labels have the shape (B, 1), and a

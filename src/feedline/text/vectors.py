@@ -8,14 +8,15 @@ from itertools import takewhile
 import numpy as np
 
 from feedline.columns.memory import Array
-from feedline.errors import DataError, quoted
+from feedline.errors import DataError, printable, quoted
+from feedline.formats.format import warn
 from feedline.text.lines import Line, lines_of
 from feedline.text.specials import PAD
 from feedline.text.vocab import Vocab
 
-_HEADER = re.compile(r"\d+ (\d+)")
+_HEADER = re.compile(r"(\d{1,18}) (\d{1,18})")
 _GAPS = re.compile(r"[ \t]+")  # other white space may be part of a word
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
 _NOT_TEXT = 'Name its encoding with encoding=, such as "latin-1". A binary word2vec file must be saved as text first.'
 
 
@@ -39,26 +40,34 @@ def embedding_matrix(path: str | os.PathLike[str], vocab: Vocab, *, encoding: st
         if token is not None and token != PAD():
             wanted.setdefault(str(token), []).append(index)
     firsts = {word.partition(" ")[0] for word in wanted}
-    matrix, asked = None, len(wanted)
+    matrix, asked, size = None, len(wanted), None
+    announced = read = 0
     for line in lines_of(path, encoding, _NOT_TEXT):
         text = line.text.rstrip(" \t")
         text = _GAPS.sub(" ", text) if "\t" in text or "  " in text else text
         if not text:
             continue
-        if matrix is None:
-            header = _HEADER.fullmatch(text)
-            numbers = takewhile(_NUMBER.fullmatch, text.split(" ")[:0:-1])
-            matrix = np.zeros((len(vocab), int(header[1]) if header else len(list(numbers))), np.float32)
-            if header:
+        if size is None:
+            if header := _HEADER.fullmatch(text):
+                announced, size = map(int, header.groups())
                 continue
-        size = matrix.shape[1]
+            size = len(list(takewhile(_NUMBER.fullmatch, text.split(" ")[:0:-1])))
+        read += 1
         # Parse only the lines of wanted words. On others just count the numbers, which finds a file that was cut short.
-        if text.partition(" ")[0] in firsts or not 0 < size <= text.count(" "):
-            word, vector = _parsed(text, size, line)
-            matrix[wanted.pop(word, [])] = vector  # the first line for a word counts
+        needed = text.partition(" ")[0] in firsts or not 0 < size <= text.count(" ")
+        parsed = _parsed(text, size, line) if needed else None
+        if matrix is None:  # made only once a line has shown that the header's size is true
+            matrix = np.zeros((len(vocab), size), np.float32)
+        if parsed is not None:
+            matrix[wanted.pop(parsed[0], [])] = parsed[1]  # the first line for a word counts
     if matrix is None or (asked and len(wanted) == asked):
         problem = "it has none of the vocabulary's words. Expected a word at the start of each line, then its numbers."
         raise DataError(problem, path=os.fspath(path))
+    if read < announced:
+        problem = f"its first line announces {announced:,} words, but it has {read:,}. Those that it lacks get zeros."
+        warn(
+            [f"{printable(os.fspath(path))}: {problem} If it was cut short, fetch it again; if not, remove that line."]
+        )
     return matrix
 
 

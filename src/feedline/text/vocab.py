@@ -6,6 +6,7 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,6 +18,7 @@ from feedline.data.pickling import Picklable
 from feedline.errors import DataError, FeedlineError, quoted
 from feedline.text import counting, specials
 from feedline.text.counting import Candidate, FieldTokens, training_columns
+from feedline.text.settings import FixedSettings
 from feedline.text.specials import BOS, EOS, MASK, PAD, SEP, UNK, Special
 from feedline.text.tokens import Lexicon
 
@@ -28,7 +30,7 @@ _USUAL = (UNK(), PAD())
 _FINALIZING = threading.RLock()
 
 
-class Vocab(Picklable):
+class Vocab(FixedSettings, Picklable):
     """Numbers tokens: the specials first, then the others by falling frequency, ties by first appearance.
 
     It is finalised by a dataset's `finalize_fields`, or else at its first use, when it counts the training split.
@@ -109,8 +111,9 @@ class Vocab(Picklable):
         >>> Vocab.load("vocab.json").itos
         ['<UNK>', 'a']
         """
-        itos, freqs = _read(path)
-        vocab = cls.from_itos(itos)
+        with _naming_file(path):
+            itos, freqs = _read(path)
+            vocab = cls.from_itos(itos)
         vocab._freqs, vocab._keep_freqs = freqs or {}, freqs is not None
         return vocab
 
@@ -283,21 +286,31 @@ def _write(path: str | os.PathLike[str], itos: list[Any], freqs: dict[Any, int] 
 
 
 def _read(path: str | os.PathLike[str]) -> tuple[list[Any], dict[Any, int] | None]:
+    saved = json.loads(Path(path).expanduser().read_bytes())
+    if arguments.whole(MARK, saved[MARK], least=1) > VERSION:
+        raise DataError(f"it has format version {quoted(saved[MARK])}, from a newer release. Upgrade feedline.")
+    itos = list(map(_decoded, _listed("itos", saved["itos"])))
+    if saved["freqs"] is None:
+        return itos, None
+    pairs = (_listed("an entry of freqs", pair) for pair in _listed("freqs", saved["freqs"]))
+    return itos, {_decoded(token): arguments.whole("a count", count) for token, count in pairs}
+
+
+@contextmanager
+def _naming_file(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Whatever is wrong with a vocabulary's file becomes a DataError with its path."""
+    name = os.fspath(path)
     try:
-        saved = json.loads(Path(path).expanduser().read_bytes())
-        if saved[MARK] > VERSION:
-            raise DataError(f"it has format version {saved[MARK]}, from a newer release. Upgrade feedline.")
-        freqs = None if saved["freqs"] is None else {_decoded(token): count for token, count in saved["freqs"]}
-        return list(map(_decoded, saved["itos"])), freqs
+        yield
     except DataError as error:
-        error.path = os.fspath(path)
+        error.path = name
         raise
-    except (ValueError, TypeError, KeyError) as error:
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
         problem = (
             f"this is no file that Vocab.save wrote, or it is damaged ({quoted(error, 100)}). For another library's "
             "vocabulary, use Vocab.from_itos or Vocab.from_stoi."
         )
-        raise DataError(problem, path=os.fspath(path)) from None
+        raise DataError(problem, path=name) from None
 
 
 def _encoded(token: Any) -> Any:

@@ -162,9 +162,11 @@ def test_a_treebank_of_comments_is_an_error(tmp_path):
         (SST, TREES),
         (CoNLLU, "# a\n1-2" + "\t_" * 9 + "\n1\té\ta\tX\t_\tA=b\t2\tr\t2:r\t_\n2" + "\t0" * 9 + "\n\n"),
         (partial(embedding_matrix, vocab=Vocab.from_itos(["a", "é"])), "3 2\na 1.5 -2\nb 0 0\né 1e-3 4\n"),
+        (Vocab.load, '{"feedline_vocab": 1, "itos": [{"special": "PAD", "token": "p"}, 1, 11], "freqs": [[1, 2]]}'),
     ],
-    ids=["SST", "CoNLLU", "vectors"],
+    ids=["SST", "CoNLLU", "vectors", "vocabulary"],
 )
+@pytest.mark.filterwarnings("ignore:.*its first line announces")
 def test_a_damaged_file_is_read_or_named(tmp_path, read, text):
     rng, path, named = random.Random(0), tmp_path / "damaged", []
     for _ in range(100):

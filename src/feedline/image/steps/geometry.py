@@ -9,6 +9,7 @@ import numpy as np
 from feedline import arguments
 from feedline.columns.memory import Array
 from feedline.errors import quoted
+from feedline.formats.format import warn
 from feedline.image.plan import MARGINS, METHODS, Plan
 from feedline.image.step import Draw, Step, height_and_width, numbers, side, sides
 
@@ -107,6 +108,11 @@ class RandomCrop(Step):
             fill=numbers("fill", self.fill),
         )
         arguments.one_of("padding_mode", self.padding_mode, "constant", *MARGINS)
+        has_fill, has_mode = any(numbers("fill", self.fill)), self.padding_mode != "constant"
+        if (has_fill or has_mode) and not any(self._margins()) and not self.pad_if_needed:
+            warn(["RandomCrop ignores fill and padding_mode, since it adds no padding. Give padding or pad_if_needed."])
+        elif has_fill and has_mode:
+            warn([f'RandomCrop ignores fill with padding_mode="{self.padding_mode}". Remove one of the two.'])
 
     def _margins(self) -> tuple[int, ...]:
         return (sides("padding", 0 if self.padding is None else self.padding, 2, 4, least=0) * 4)[:4]

@@ -74,7 +74,7 @@ def _word(line: Line, expected: int, size: int) -> list[Any]:
         raise fault(f"expected the id {expected}, or a blank line before a new sentence, but found {quoted(number)}")
     if not form:
         raise fault("the word's form is empty")
-    if head != "_" and not (head.isdecimal() and int(head) <= size):
+    if head != "_" and not (head.isdecimal() and len(head) < 20 and int(head) <= size):
         raise fault(f"expected _ or 0 to {size}, the sentence's last word, as the head, but found {quoted(head)}")
     arcs = [arc.partition(":")[::-2] for arc in _items(deps)] or None
     parent = None if head == "_" else int(head)
