@@ -174,3 +174,13 @@ def test_a_file_that_changes_while_it_is_mapped_is_an_error():
         file.write(b"\0\0")
     with pytest.raises(fl.DataError, match="changed while it was in use"):
         rows[0]
+
+
+def test_rows_that_a_stream_holds_outlive_a_cut_of_their_file():
+    np.save("a.npy", np.arange(40_000, dtype="uint16").reshape(-1, 8))
+    packed = fl.stream("a.npy", fl.Tokens()).pack("input_ids", 12, split=True).repeat()
+    batches = iter(fl.DataLoader(packed, 10, shuffle=True, shuffle_buffer=500, num_workers=0))
+    next(batches)
+    Path("a.npy").write_bytes(b"")
+    with pytest.raises(fl.DataError, match="changed while it was in use"):
+        list(batches)

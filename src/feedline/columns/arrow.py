@@ -153,6 +153,8 @@ def plain(array: Any) -> Any:
     kind = array.type
     if isinstance(array, pa.ChunkedArray):
         return pa.chunked_array([plain(chunk) for chunk in array.chunks or [pa.nulls(0, kind)]])
+    if is_number(kind):
+        return array
     if pa.types.is_dictionary(kind):
         return plain(array.dictionary).take(array.indices)
     if pa.types.is_run_end_encoded(kind):
@@ -176,7 +178,9 @@ def plain(array: Any) -> Any:
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
-    return plain(pa.nulls(0, kind)).type
+    if is_text(kind):  # the usual types need no trial, which would cost more than opening a small file
+        return pa.large_string()
+    return kind if is_number(kind) else plain(pa.nulls(0, kind)).type
 
 
 def _is_list_view(kind: pa.DataType) -> bool:

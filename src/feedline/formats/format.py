@@ -17,6 +17,17 @@ SAMPLE_BYTES = 1 << 22
 SAMPLE_ROWS = 20_000
 SAMPLE_FILES = 64
 
+WIDE = 256  # columns
+
+
+def for_width(size: int, columns: int) -> int:
+    """How much of a table to handle at once: `size`, and in proportion more for a wide one.
+
+    Each block costs some calls for each column. With blocks of one size, ten times the columns would make ten times
+    the blocks, and a hundred times the calls.
+    """
+    return size * max(WIDE, columns) // WIDE
+
 
 class FileReader(Protocol):
     """One open file of a stream."""

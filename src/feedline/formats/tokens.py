@@ -19,6 +19,7 @@ from feedline.columns.memory import Array
 from feedline.columns.ragged import Spans, offsets_of
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.concat import Concat
+from feedline.data.datasets.stored import copied_out
 from feedline.data.identity import Identity, digest, spelled
 from feedline.data.request import Request
 from feedline.data.streams.chunks import Chunk
@@ -162,10 +163,15 @@ class TokenFile(Dataset):
         return len(self._offsets) - 1
 
     def _fetch(self, request: Request) -> Columns:
-        if len(request.indices):
-            self._mapped.open().close()  # touching the pages of a file that has been cut would kill the process
         rows = Spans(self._tokens, self._offsets[request.indices], self._lengths(request.indices))
-        return Columns({COLUMN: rows}, len(rows)).narrowed(request.row_slices)
+        block = Columns({COLUMN: rows}, len(rows)).narrowed(request.row_slices)
+        if not len(block):
+            return block
+        # Touching the map of a file that has been cut kills the process, so the rows are copied right after a check.
+        with self._mapped.open() as handle:
+            block = copied_out(block)
+            self._mapped.check(handle)
+        return block
 
     def _lengths(self, indices: Array) -> Array:
         lengths: Array = self._offsets[indices + 1] - self._offsets[indices]

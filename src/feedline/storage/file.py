@@ -97,7 +97,7 @@ class File:
         self.open().close()
         return pa.OSFile(self.path)
 
-    def check(self, handle: io.RawIOBase) -> None:
+    def check(self, handle: io.RawIOBase | pa.NativeFile) -> None:
         status = os.fstat(handle.fileno())
         if (status.st_size, status.st_mtime_ns) != (self.size, self.modified):
             raise self._changed()

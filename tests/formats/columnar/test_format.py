@@ -1,5 +1,6 @@
 import gzip
 import os
+from contextlib import closing
 from pathlib import Path
 
 import pyarrow as pa
@@ -96,3 +97,101 @@ def test_a_stream_continues_from_every_row(labels, save, plain):
         assert plain(cursor.read(1)) == [row]
         state = cursor.state()
         cursor.close()
+
+
+def test_a_last_file_of_no_rows_gives_its_type_to_a_missing_column(save):
+    paths = [save(pa.table({"y": [None]}), "a"), save(pa.table({"y": pa.array([], pa.string())}), "b")]
+    assert repr(fl.read(paths)) == "Dataset(1 row; y: str)"
+
+
+def numbered(first, rows=60):
+    return pa.table({"x": range(first, first + rows), "text": [f"{first:04}" * 5000] * rows})
+
+
+CHANGES = {
+    "overwritten": lambda path, other: path.write_bytes(other.read_bytes()),
+    "cut": lambda path, other: os.truncate(path, path.stat().st_size // 2),
+    "emptied": lambda path, other: os.truncate(path, 0),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_stream_refuses_a_file_that_changes_while_it_is_open(change, save):
+    path, other = save(numbered(0)), save(numbered(1000), "other")
+    os.utime(path, (1, 1))  # so that the change moves its time, however coarse the clock
+    with closing(fl.stream(path)._open(Run(), None)) as cursor:
+        seen = cursor.read(2).column("x").tolist()
+        CHANGES[change](path, other)
+        with pytest.raises(fl.DataError, match="data: the file changed while it was in use"):
+            seen.extend(row["x"] for chunk in iter(lambda: cursor.read(2), None) for row in chunk)
+    assert seen == list(range(len(seen)))
+
+
+def test_a_stream_refuses_a_later_file_that_was_removed(save):
+    paths = [save(numbered(0), "a"), save(numbered(60), "b")]
+    with closing(fl.stream(paths)._open(Run(), None)) as cursor:
+        assert len(cursor.read(60)) == 60
+        paths[1].unlink()
+        with pytest.raises(fl.DataError, match="b: the file was deleted or moved"):
+            cursor.read(1)
+
+
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize("source", ["memory", "large"], indirect=True)
+def test_a_dataset_keeps_the_rows_that_it_read(change, save, source):
+    path = save(numbered(0))
+    rows = source(path)
+    CHANGES[change](path, save(numbered(1000), "other"))
+    assert rows.column("x").tolist() == list(range(60))
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The row groups that each call to Parquet's reader asked for."""
+    asked, original = [], pq.ParquetFile.iter_batches
+
+    def counted(self, *arguments, **options):
+        asked.append(options["row_groups"])
+        return original(self, *arguments, **options)
+
+    monkeypatch.setattr(pq.ParquetFile, "iter_batches", counted)
+    return asked
+
+
+def test_tiny_row_groups_are_read_many_to_a_call(tmp_path, calls):
+    pq.write_table(pa.table({"x": range(1000)}), tmp_path / "a.parquet", row_group_size=2)
+    assert fl.read(tmp_path / "a.parquet").column("x").tolist() == list(range(1000))
+    assert len(calls) < 10
+
+
+def test_row_groups_that_are_tiny_only_until_they_are_decoded_are_read_one_to_a_call(tmp_path, calls):
+    pq.write_table(pa.table({"mask": [[0] * 50_000] * 8}), tmp_path / "a.parquet", row_group_size=1)
+    assert len(fl.read(tmp_path / "a.parquet")) == 8
+    assert calls == [[group] for group in range(8)]
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_tiny_row_groups_may_each_have_a_dictionary(nested, tmp_path, rows):
+    words = pa.array([f"w{n}" for n in range(300)]).dictionary_encode()
+    table = pa.table({"x": pa.ListArray.from_arrays(range(301), words) if nested else words})
+    pq.write_table(table, tmp_path / "a.parquet", row_group_size=7)
+    assert rows(tmp_path / "a.parquet") == table.to_pylist()
+
+
+def test_the_rows_before_a_damaged_row_group_come_first(tmp_path):
+    path = tmp_path / "a.parquet"
+    pq.write_table(pa.table({"x": range(30_000)}), path, row_group_size=100, write_page_checksum=True)
+    with path.open("r+b") as file:
+        file.seek(pq.read_metadata(path).row_group(250).column(0).data_page_offset - 8)
+        file.write(b"\xff" * 4)
+    seen = []
+    with pytest.raises(fl.DataError, match="cannot be read as Parquet"):
+        seen.extend(row["x"] for row in fl.stream(path))
+    assert seen == list(range(25_000))
+
+
+def test_a_state_names_the_row_group_that_it_is_in(tmp_path):
+    pq.write_table(pa.table({"x": range(100)}), tmp_path / "a.parquet", row_group_size=3)
+    with closing(fl.stream(tmp_path / "a.parquet")._open(Run(), None)) as cursor:
+        cursor.read(50)
+        assert cursor.state()["open"] == [[0, 16, 2, 50]]

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import pyarrow as pa
 
-from feedline.formats.columnar.batches import BatchFile
+from feedline.formats.columnar.batches import BatchFile, Marks
 from feedline.formats.columnar.format import ColumnarFormat
 from feedline.storage.file import File
 
@@ -49,9 +49,9 @@ class _IpcFile:
         self._file = pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(use_threads=False))
         self.schema = self._file.schema
 
-    def batches(self, names: list[str], mark: int) -> Iterator[tuple[int, pa.RecordBatch]]:
+    def batches(self, names: list[str], mark: int) -> Iterator[tuple[Marks, pa.RecordBatch]]:
         for number in range(mark, self._file.num_record_batches):
-            yield number, self._file.get_batch(number).select(names)
+            yield {number: 0}, self._file.get_batch(number).select(names)
 
 
 class _IpcStream:
@@ -63,9 +63,9 @@ class _IpcStream:
         self.schema = self._reader.schema
         self.seeks = not any("dictionary<" in str(kind) for kind in self.schema.types)
 
-    def batches(self, names: list[str], mark: int) -> Iterator[tuple[int, pa.RecordBatch]]:
+    def batches(self, names: list[str], mark: int) -> Iterator[tuple[Marks, pa.RecordBatch]]:
         if mark:
             self._source.seek(mark)
         for batch in self._reader:
-            yield mark, batch.select(names)
-            mark = self._source.tell() if self.seeks else 0
+            yield {mark: 0} if self.seeks else {}, batch.select(names)
+            mark = self._source.tell()

@@ -1,6 +1,7 @@
 """One Parquet or Arrow file's batches, in types that all the files share."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol
@@ -10,10 +11,14 @@ import pyarrow as pa
 from feedline.columns import arrow
 from feedline.columns.block import no_such_column
 from feedline.errors import DataError, quoted
+from feedline.formats.format import for_width
 from feedline.storage.compression import open_seekable
 from feedline.storage.file import File
 
 BATCH_BYTES = 1 << 23
+SMALL_BATCH_BYTES = 1 << 18  # smaller batches are merged
+
+Marks = dict[int, int]  # the marks that lie in a batch, each with its row there
 
 
 class BatchFile(Protocol):
@@ -21,8 +26,8 @@ class BatchFile(Protocol):
 
     schema: pa.Schema
 
-    def batches(self, names: list[str], mark: int) -> Iterator[tuple[int, pa.RecordBatch]]:
-        """The batches from `mark` on, each with the last mark at or before its start."""
+    def batches(self, names: list[str], mark: int) -> Iterator[tuple[Marks, pa.RecordBatch]]:
+        """These columns, in this order, from `mark` on."""
 
 
 @dataclass(frozen=True)
@@ -49,9 +54,10 @@ class BatchReader:
         state: list[int] | None,
     ) -> None:
         self._file, self._format = file, format
-        self._mark, self._since, self._row = state or (0, 0, 0)
-        self._skip = self._since
+        mark, since, self._row = state or (0, 0, 0)
+        self._marks = deque([(mark, self._row - since)])  # each with its row: the last one passed, and those read ahead
         self._waiting: pa.RecordBatch | None = None
+        self._most_rows = 0
         if not file.size:
             raise DataError("the file is empty. Fill it, or leave it out.", path=file.name)
         self._source = open_seekable(file)
@@ -60,54 +66,110 @@ class BatchReader:
                 self.opened = parse(self._source)
                 self.schema = _selected(self.opened.schema, columns, file)
             self.schema = self.schema if like is None else common_schema(like, self.schema, file)
-            self._batches = self.opened.batches(self.schema.names, self._mark)
         except BaseException:
             self._source.close()
             raise
+        self._batches = merged(self._checked_batches(), SMALL_BATCH_BYTES)
 
     def read(self, count: int) -> BatchSlice | None:
         with self._explained():
-            while not self._waiting:
-                mark, batch = next(self._batches, (0, None))
-                if batch is None:
+            if not self._waiting:
+                if (batch := next(self._batches, None)) is None:
                     return None
-                if mark != self._mark:
-                    self._mark, self._since = mark, 0
-                skipped = min(self._skip, len(batch))
-                self._skip -= skipped
-                if skipped < len(batch):
-                    batch.validate(full=True)  # kernels trust its offsets
-                self._waiting = batch.slice(skipped)
-            # Other programs may write the whole file as one batch, so take at most BATCH_BYTES of it.
-            count = min(count, max(1, BATCH_BYTES * len(self._waiting) // max(1, self._waiting.nbytes)))
-            batch, self._waiting = self._waiting.slice(0, count), self._waiting.slice(min(count, len(self._waiting)))
-            arrays = [arrow.plain(batch.column(field.name)) for field in self.schema]
-            arrays = [a if a.type == kind else a.cast(kind) for a, kind in zip(arrays, self.schema.types, strict=True)]
-        self._since += len(batch)
+                self._waiting, self._most_rows = batch, _rows_at_once(batch)
+            batch, self._waiting = self._waiting, None
+            if (count := min(count, self._most_rows)) < len(batch):
+                batch, self._waiting = batch.slice(0, count), batch.slice(count)
+            batch = conformed(batch, self.schema)
         self._row += len(batch)
-        return BatchSlice(pa.RecordBatch.from_arrays(arrays, schema=self.schema), self._row - len(batch))
+        while len(self._marks) > 1 and self._marks[1][1] < self._row:
+            self._marks.popleft()
+        return BatchSlice(batch, self._row - len(batch))
 
     def state(self) -> list[int]:
-        return [self._mark, self._since, self._row]
+        mark, row = self._marks[0]
+        return [mark, self._row - row, self._row]
 
     def close(self) -> None:
+        self._batches.close()  # it refers to this reader, whose buffers would wait for the garbage collector
         self._source.close()
+
+    def _checked_batches(self) -> Iterator[pa.RecordBatch]:
+        """The file's own batches, from the state's row on. None is empty."""
+        (first_mark, row), start = self._marks[0], self._row
+        for marks, batch in self.opened.batches(self.schema.names, first_mark):
+            self._check_unchanged()
+            self._marks.extend((mark, row + within) for mark, within in marks.items())
+            skipped, row = max(0, start - row), row + len(batch)
+            if skipped < len(batch):
+                batch.validate(full=True)  # kernels trust its offsets
+                yield batch.slice(skipped) if skipped else batch
+        self._check_unchanged()  # an Arrow stream that is cut between two batches just ends
+
+    def _check_unchanged(self) -> None:
+        if not isinstance(self._source, pa.BufferReader):  # which holds a copy: a compressed file, unpacked
+            self._file.check(self._source)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
         except (pa.ArrowException, OSError, UnicodeError) as error:
+            self._check_unchanged()
             if isinstance(error, MemoryError) or getattr(error, "errno", None):
                 raise
-            self._file.open().close()
             cause = quoted(str(error), 200)
             problem = f"it cannot be read as {self._format}: {cause}. It may be cut short, or of another format."
             raise DataError(problem, path=self._file.name) from None
 
 
+def conformed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """In the types of `schema`, which has the same columns in the same order."""
+    arrays = zip(map(arrow.plain, batch.columns), schema.types, strict=True)
+    return pa.RecordBatch.from_arrays([a if a.type == kind else a.cast(kind) for a, kind in arrays], schema=schema)
+
+
+def _rows_at_once(batch: pa.RecordBatch) -> int:
+    """Other programs may write a whole file as one batch, of which only BATCH_BYTES are converted at a time."""
+    most = for_width(BATCH_BYTES, batch.num_columns)
+    if batch.get_total_buffer_size() <= most:  # an upper bound of `nbytes`, and far quicker
+        return len(batch)
+    return max(1, int(most * len(batch) // max(1, batch.nbytes)))
+
+
+def merged(batches: Iterable[pa.RecordBatch], size: int) -> Generator[pa.RecordBatch, None, None]:
+    """The same rows, with runs of batches under `size` bytes joined until they have that many."""
+    waiting: list[pa.RecordBatch] = []
+    held = 0
+    try:
+        for batch in batches:
+            own, enough = batch.get_total_buffer_size(), for_width(size, batch.num_columns)
+            if own >= enough:
+                ready, waiting, held = [*_joined(waiting), batch], [], 0
+                yield from ready
+                continue
+            waiting.append(batch)
+            held += own
+            if held >= enough:
+                ready, waiting, held = _joined(waiting), [], 0
+                yield from ready
+    except Exception:
+        yield from _joined(waiting)  # the rows before an error come first
+        raise
+    yield from _joined(waiting)
+
+
+def _joined(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
+    try:
+        return [pa.concat_batches(batches)] if len(batches) > 1 else batches
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # as when dictionaries outgrow the type of their indices
+        return batches
+
+
 def common_schema(first: pa.Schema, schema: pa.Schema, file: File) -> pa.Schema:
     """The schema that holds both, in the order of `first`. A column that is all missing takes the other's type."""
+    if first == schema:
+        return first
     if set(first.names) != set(schema.names):
         problem = (
             f"its columns are {quoted(schema.names, 300)}, but those of the first file are {quoted(first.names, 300)}. "
@@ -129,11 +191,13 @@ def common_schema(first: pa.Schema, schema: pa.Schema, file: File) -> pa.Schema:
 
 
 def _selected(schema: pa.Schema, columns: Sequence[str] | None, file: File) -> pa.Schema:
-    for name in columns or schema.names:
-        if name not in schema.names:
-            raise DataError(no_such_column(name, schema.names), path=file.name)
-        if schema.names.count(name) > 1:
+    names = schema.names
+    counts, types = Counter(names), dict(zip(names, schema.types, strict=True))
+    for name in columns or names:
+        if name not in counts:
+            raise DataError(no_such_column(name, names), path=file.name)
+        if counts[name] > 1:
             raise DataError("two columns have this name. Leave it out with columns=.", path=file.name, column=name)
-    if not schema.names:
+    if not names:
         raise DataError("it has no columns.", path=file.name)
-    return pa.schema([(name, arrow.plain_type(schema.field(name).type)) for name in columns or schema.names])
+    return pa.schema([(name, arrow.plain_type(types[name])) for name in columns or names])

@@ -22,9 +22,17 @@ from feedline.data.streams.chunks import Chunk
 from feedline.errors import Place
 from feedline.formats import decoded
 from feedline.formats.cells import checked_names
-from feedline.formats.columnar.batches import BatchFile, BatchReader, BatchSlice, common_schema
+from feedline.formats.columnar.batches import (
+    BATCH_BYTES,
+    BatchFile,
+    BatchReader,
+    BatchSlice,
+    common_schema,
+    conformed,
+    merged,
+)
 from feedline.formats.decoded import Decoded, FileOffsets, Fingerprint, TooLarge
-from feedline.formats.format import SAMPLE_BYTES, SAMPLE_FILES, SAMPLE_ROWS, STRIDE_BYTES, Format, Opener
+from feedline.formats.format import SAMPLE_BYTES, SAMPLE_FILES, SAMPLE_ROWS, STRIDE_BYTES, Format, Opener, for_width
 from feedline.formats.records.undecoded import IndexWriter, read_notes
 from feedline.storage.file import File
 from feedline.storage.publish import build_once
@@ -37,7 +45,7 @@ def list_shapes(batches: Iterable[pa.RecordBatch]) -> Shapes:
     lengths: defaultdict[str, defaultdict[int, set[int]]] = defaultdict(lambda: defaultdict(set))
     for batch in batches:
         for name, array in zip(batch.schema.names, batch.columns, strict=True):
-            if arrow.is_number(arrow.leaf_type(array.type)):
+            if arrow.is_list(array.type) and arrow.is_number(arrow.leaf_type(array.type)):
                 for depth in range(len(arrow.shape_of(array.type))):
                     array = array.flatten() if depth else array
                     found = arrow.list_lengths(array)
@@ -47,9 +55,16 @@ def list_shapes(batches: Iterable[pa.RecordBatch]) -> Shapes:
     return {name: tuple(_fixed_length(seen) for seen in depths.values()) for name, depths in lengths.items()}
 
 
-def as_columns(batch: pa.RecordBatch | pa.Table, shapes: Shapes) -> Columns:
+def as_columns(batch: pa.RecordBatch, shapes: Shapes) -> Columns:
     columns = zip(batch.schema.names, batch.columns, strict=True)
     return Columns({name: arrow.from_arrow_shaped(array, shapes.get(name, ())) for name, array in columns}, len(batch))
+
+
+def _as_one(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    """In the types of the last batch, which may have one for a column that was all missing before."""
+    schema = batches[-1].schema
+    batches = [batch if batch.schema == schema else conformed(batch, schema) for batch in batches]
+    return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
 
 
 def _fixed_length(lengths: set[int]) -> int | None:
@@ -74,7 +89,7 @@ class BatchOpener(Opener):
                     sample.append(piece.batch)
                     rows, size = rows + len(piece), size + piece.batch.nbytes
         self._shapes = list_shapes(sample)
-        self.stride = max(1, min(_MOST_ROWS, STRIDE_BYTES * rows // max(1, size)))
+        self.stride = max(1, min(_MOST_ROWS, for_width(STRIDE_BYTES, len(self._schema or ())) * rows // max(1, size)))
 
     def open(self, number: int, state: list[int] | None) -> BatchReader:
         return self._reader(self._files[number], self._schema, state)
@@ -82,7 +97,7 @@ class BatchOpener(Opener):
     def join(self, pieces: Sequence[tuple[int, BatchSlice]], first: int) -> Dataset:
         batches = [piece.batch for _, piece in pieces]
         if all(batch.schema == batches[0].schema for batch in batches):
-            block = as_columns(pa.Table.from_batches(batches), self._shapes)
+            block = as_columns(_as_one(batches), self._shapes)
         else:
             block = join([as_columns(batch, self._shapes) for batch in batches]).to_columns()
         origins = FileOffsets.of([self._files[number] for number, _ in pieces], [len(batch) for batch in batches])
@@ -116,9 +131,8 @@ class ColumnarFormat(Format):
         if sum(file.size for file in files) <= decoded.SMALL_BYTES and not fingerprint.is_cached():
             with suppress(TooLarge):
                 counts: list[int] = []
-                batches = list(_within_memory(self._batches(files, self._schema(files), counts)))
-                shapes = list_shapes(batches)
-                rows = Table(join([as_columns(batch, shapes) for batch in batches]).to_columns())
+                batch = _as_one(list(_within_memory(self._batches(files, None, counts))))
+                rows = Table(as_columns(batch, list_shapes([batch])))
                 return Decoded(rows, partial(_place, FileOffsets.of(files, counts)), {}, fingerprint)
 
         folder = fingerprint.cache
@@ -134,7 +148,8 @@ class ColumnarFormat(Format):
         schema, counts = self._schema(files), list[int]()
         lists = pa.schema([field for field in schema if arrow.is_list(field.type)])
         shapes = list_shapes(type(self)(lists.names)._batches(files, lists, [])) if len(lists) else {}
-        write_blocks(folder / "rows", (as_columns(batch, shapes) for batch in self._batches(files, schema, counts)))
+        batches = merged(self._batches(files, schema, counts), BATCH_BYTES // 4)
+        write_blocks(folder / "rows", (as_columns(batch, shapes) for batch in batches))
         with (folder / "index").open("wb") as handle:
             IndexWriter(handle).finish({"counts": counts})
 
@@ -145,18 +160,23 @@ class ColumnarFormat(Format):
                 schema = reader.schema if schema is None else common_schema(schema, reader.schema, file)
         return schema
 
-    def _batches(self, files: Sequence[File], schema: pa.Schema, counts: list[int]) -> Iterator[pa.RecordBatch]:
-        """All the files' batches, or an empty one. Each file's number of rows is appended to `counts`."""
+    def _batches(self, files: Sequence[File], given: pa.Schema | None, counts: list[int]) -> Iterator[pa.RecordBatch]:
+        """All the files' batches, or an empty one. Each file's number of rows is appended to `counts`.
+
+        With no `given` schema, only the last batch is sure to have the types that hold for all the files.
+        """
+        schema: Any = given
         with progress(f"reading {files[0].name}", len(files) if len(files) > 1 else None) as advance:
             for file in files:
                 counts.append(0)
                 with closing(self._reader(file, schema)) as reader:
+                    schema = reader.schema
                     while (piece := reader.read(1 << 62)) is not None:
                         counts[-1] += len(piece)
                         advance(0)
                         yield piece.batch
                 advance(1)
-        if not any(counts):
+        if not any(counts) or (given is None and not counts[-1]):
             yield pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)
 
 

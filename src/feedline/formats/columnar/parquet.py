@@ -1,13 +1,17 @@
 """Parquet."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import ClassVar
 
 import pyarrow as pa
 
-from feedline.formats.columnar.batches import BATCH_BYTES, BatchFile
+from feedline.formats.columnar.batches import BATCH_BYTES, SMALL_BATCH_BYTES, BatchFile, Marks
 from feedline.formats.columnar.format import ColumnarFormat
+from feedline.formats.format import for_width
+
+_BATCH_ROWS = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -39,10 +43,50 @@ class _ParquetFile:
         # Buffered, so that a large row group is not held whole.
         self._file = ParquetFile(source, buffer_size=1 << 18, pre_buffer=False, page_checksum_verification=True)
         self.schema = self._file.schema_arrow
+        self._small_bytes = for_width(SMALL_BATCH_BYTES, len(self.schema))
 
-    def batches(self, names: list[str], mark: int) -> Iterator[tuple[int, pa.RecordBatch]]:
-        for group in range(mark, self._file.num_row_groups):
+    def batches(self, names: list[str], mark: int) -> Iterator[tuple[Marks, pa.RecordBatch]]:
+        most = 1  # row groups in one call
+        while mark < self._file.num_row_groups:
+            marks, rows = self._small_groups(mark, most)
+            batches = self._at_once(names, marks, rows) or self._one_by_one(names, marks)
+            size = 0
+            for within, batch in batches:
+                size += batch.get_total_buffer_size()
+                yield within, batch.select(names)  # for the name "a.b", Arrow also reads the field b of a column a
+            mark += len(marks)
+            # By their decoded size, since the metadata has only the encoded one, which may be far smaller.
+            most = max(1, len(marks) * self._small_bytes // max(1, size))
+
+    def _small_groups(self, first: int, most: int) -> tuple[Marks, int]:
+        """The row groups from `first` on that together are small, or else just that one; and their count of rows."""
+        marks: Marks = {}
+        rows = size = 0
+        for group in range(first, min(first + most, self._file.num_row_groups)):
             metadata = self._file.metadata.row_group(group)
-            rows = max(1, min(1 << 14, BATCH_BYTES // 4 * metadata.num_rows // max(1, metadata.total_byte_size)))
-            for batch in self._file.iter_batches(rows, row_groups=[group], columns=names, use_threads=False):
-                yield group, batch
+            size += metadata.total_byte_size
+            if marks and (size > self._small_bytes or rows + metadata.num_rows > _BATCH_ROWS):
+                break
+            marks[group] = rows
+            rows += metadata.num_rows
+        return marks, rows
+
+    def _at_once(self, names: list[str], marks: Marks, rows: int) -> list[tuple[Marks, pa.RecordBatch]]:
+        """Several row groups in one call, which costs more than reading a tiny one. Empty if that fails.
+
+        It fails for nested dictionaries, and for a damaged group, where the rows before it must still be read.
+        """
+        if len(marks) > 1 and rows:
+            with suppress(pa.ArrowException, OSError):
+                batches = self._file.iter_batches(rows, row_groups=list(marks), columns=names, use_threads=False)
+                return [({} if number else marks, batch) for number, batch in enumerate(batches)]
+        return []
+
+    def _one_by_one(self, names: list[str], groups: Iterable[int]) -> Iterator[tuple[Marks, pa.RecordBatch]]:
+        size = for_width(BATCH_BYTES // 4, len(self.schema))
+        for group in groups:
+            metadata = self._file.metadata.row_group(group)
+            rows = max(1, min(_BATCH_ROWS, size * metadata.num_rows // max(1, metadata.total_byte_size)))
+            batches = self._file.iter_batches(rows, row_groups=[group], columns=names, use_threads=False)
+            for number, batch in enumerate(batches):
+                yield {} if number else {group: 0}, batch

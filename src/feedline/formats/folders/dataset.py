@@ -177,7 +177,7 @@ class FolderDataset(Dataset):
         total = digest(self._identity(), self._options)
         for start in range(0, len(self), 1 << 14):
             paths = self._paths(np.arange(start, min(start + (1 << 14), len(self))))
-            total = digest(total, paths, list(map(_stamp, paths)))
+            total = digest(total, paths, list(map(_stamp_if_any, paths)))
         return total
 
     def _files_in_use(self) -> list[str]:
@@ -189,20 +189,21 @@ class FolderDataset(Dataset):
 
 def _contents(paths: list[str]) -> pa.Array:
     """Each file is read straight to its place in the column."""
-    sizes: list[int] = []
-    with _unreadable(lambda: len(sizes)):
+    stamps: list[tuple[int, int]] = []
+    with _unreadable(lambda: len(stamps)):
         for path in paths:
-            sizes.append(os.stat(path).st_size)  # noqa: PTH116 (making a Path costs more than the call)
-    offsets = offsets_of(sizes)
+            stamps.append(_stamp(path))
+    offsets = offsets_of([size for size, _ in stamps])
     data = memory.empty(int(offsets[-1]), np.uint8)
     rest, row = data.data, 0
     with _unreadable(lambda: row):
-        for row, (path, size) in enumerate(zip(paths, sizes, strict=True)):
+        for row, (path, (size, modified)) in enumerate(zip(paths, stamps, strict=True)):
             with io.FileIO(path) as handle:
                 done = 0
                 while done < size and (count := handle.readinto(rest[done:size])):
                     done += count
-            if done < size:
+                changed = done < size or _stamp(handle.fileno()) != (size, modified)
+            if changed:
                 raise blame(DataError("the file changed while it was read. Wait until it is written."), row)
             rest = rest[size:]
     return strings(data, offsets, binary=True)
@@ -226,9 +227,13 @@ def _head(path: str) -> bytes:
         return b""
 
 
-def _stamp(path: str) -> tuple[int, int] | None:
+def _stamp(file: str | int) -> tuple[int, int]:
+    status = os.stat(file)  # noqa: PTH116 (making a Path costs more than the call)
+    return status.st_size, status.st_mtime_ns
+
+
+def _stamp_if_any(path: str) -> tuple[int, int] | None:
     try:
-        status = os.stat(path)  # noqa: PTH116
+        return _stamp(path)
     except (FileNotFoundError, PermissionError):
         return None
-    return status.st_size, status.st_mtime_ns

@@ -21,6 +21,7 @@ from feedline.columns.column import describe, storable
 from feedline.errors import DataError, at_row, blame, blamed, quoted
 from feedline.formats.columnar.format import ColumnarFormat
 from feedline.formats.columnar.parquet import Parquet
+from feedline.formats.format import for_width
 from feedline.formats.jsonl.format import JSONL
 from feedline.formats.records.parser import MOST_CELLS
 from feedline.formats.tfrecord.format import TFRecord
@@ -176,7 +177,7 @@ def counting_from(first: int) -> Iterator[None]:
 
 
 def _parts(block: Columns, cells: int) -> Iterator[tuple[int, Columns]]:
-    step = max(1, cells // max(1, len(block.data)))
+    step = max(1, for_width(cells, len(block.data)) // max(1, len(block.data)))
     for first in range(0, len(block), step):
         yield first, rows_of(block, first, min(first + step, len(block)))
 

@@ -22,7 +22,7 @@ from feedline.data.stream import Run, Stream
 from feedline.data.streams.sources import DatasetStream
 from feedline.errors import DataError, Place, at_row, blamed, quoted
 from feedline.formats.detect import BY_SUFFIX
-from feedline.formats.format import Format
+from feedline.formats.format import Format, for_width
 from feedline.formats.tfrecord.format import TFRecord
 from feedline.formats.writing.encoders import Encoder, OutputFile, Writable, counting_from, encoder_for, rows_of
 from feedline.storage.destination import Destination, destination_of
@@ -33,10 +33,12 @@ PIECE_BYTES = 1 << 22  # fetched at once
 BLOCK_BYTES = 1 << 25  # encoded at once, and so a row group of Parquet
 
 
-def _blocks(rows: Dataset | Stream, advance: Callable[[int], None]) -> Generator[Columns, None, None]:
+def _blocks(rows: Dataset | Stream, shards: int, advance: Callable[[int], None]) -> Generator[Columns, None, None]:
     waiting: list[Columns] = []
     names, size = None, 0
-    with closing(_pieces(DatasetStream(rows) if isinstance(rows, Dataset) else rows)) as pieces:
+    # The blocks' sizes decide which shard gets each row of a Stream, and that must not change.
+    widen = isinstance(rows, Dataset) or shards == 1
+    with closing(_pieces(DatasetStream(rows) if isinstance(rows, Dataset) else rows, widen)) as pieces:
         for piece in pieces:
             names = names or list(piece.data)
             if piece.data.keys() != set(names):
@@ -52,7 +54,7 @@ def _blocks(rows: Dataset | Stream, advance: Callable[[int], None]) -> Generator
         yield join(waiting).to_columns()
 
 
-def _pieces(rows: Stream) -> Generator[Columns, None, None]:
+def _pieces(rows: Stream, widen: bool) -> Generator[Columns, None, None]:
     """The rows, about PIECE_BYTES at a time. The first piece is one row, since a row may be as large as an image."""
     count, most = 1, scanning.BLOCK if rows._traits.user_code else 16 * scanning.BLOCK
     with closing(rows._open(Run(batch_rows=scanning.BLOCK), None)) as cursor:
@@ -61,7 +63,8 @@ def _pieces(rows: Stream) -> Generator[Columns, None, None]:
             if len(indices := np.arange(len(chunk))):
                 with blaming.pointing(chunk, indices):
                     piece = chunk._fetch(Request(indices)).to_columns()
-                count = max(1, min(count, PIECE_BYTES * len(piece) // max(1, piece.nbytes)))
+                size = for_width(PIECE_BYTES, len(piece.data)) if widen else PIECE_BYTES
+                count = max(1, min(count, size * len(piece) // max(1, piece.nbytes)))
                 yield piece
 
 
@@ -91,7 +94,7 @@ def _write_shards(rows: Dataset | Stream, encoder: Encoder, outputs: list[Output
             output.save(last=True)
         return max(finished, stop)
 
-    with progress(f"writing {name}", total) as advance, closing(_blocks(rows, advance)) as source:
+    with progress(f"writing {name}", total) as advance, closing(_blocks(rows, len(outputs), advance)) as source:
         for block in source:
             encoder.prepare(block)
             for number, (start, stop) in enumerate(pairwise(_shard_edges(done, len(block), total, len(outputs)))):

@@ -51,7 +51,7 @@ class RemoteFile(File):
     def open_native(self) -> pa.NativeFile:
         return pa.PythonFile(self.open(), "r")
 
-    def check(self, handle: io.RawIOBase) -> None:
+    def check(self, handle: io.RawIOBase | pa.NativeFile) -> None:
         """Nothing to do: `Transfer` checks the version in each response."""
 
     def read_ranges(self, offsets: NDArray[np.int64], lengths: NDArray[np.int64], out: NDArray[np.uint8]) -> None:
