@@ -4,11 +4,13 @@ import json
 from functools import cache
 from pathlib import Path
 
+import accelerate
 import pytest
+import torch
 import transformers
 
 import feedline as fl
-from feedline.torch import HuggingFaceTrainerMixin
+from feedline.torch import DataLoader, HuggingFaceTrainerMixin
 from tests.comparison.trainers.job import EPOCHS, ROWS, STEPS, VALID_ROWS, Line, Run
 from tests.launch import launch
 
@@ -19,6 +21,7 @@ RESUMED = [
     *((trainer, "unbroken", "batch", step) for trainer in TRAINERS for step in (2, 7, 10)),
     *((trainer, "unbroken", "epoch", 10) for trainer in TRAINERS),
     ("lightning", "unbroken", "validation", 10),
+    *(("accelerate", "drop_in", "drop_in", step) for step in (7, 10)),
     ("transformers", "accumulated", "accumulated", 7),
 ]
 
@@ -59,6 +62,18 @@ def test_resumes_with_the_next_batch_and_reads_no_earlier_one(notes, trainer, or
 @pytest.mark.parametrize("trainer", TRAINERS)
 def test_evaluation_counts_each_row_once(notes, trainer):
     assert [rank["mean_id"] for rank in notes(trainer, "unbroken")] == pytest.approx([(VALID_ROWS - 1) / 2] * 2)
+
+
+def test_accelerate_replaces_the_drop_in_that_it_prepares():
+    prepared = accelerate.Accelerator(cpu=True).prepare(DataLoader(range(4), 2))
+    assert type(prepared.base_dataloader) is torch.utils.data.DataLoader
+
+
+def test_the_drop_in_that_accelerate_does_not_prepare_shares_out_every_row(notes):
+    ranks = [rank["batches"] for rank in notes("accelerate", "drop_in")]
+    for epoch in range(EPOCHS):
+        rows = [row for batches in ranks for batch in batches[epoch * STEPS : (epoch + 1) * STEPS] for row in batch]
+        assert (set(rows), len(rows)) == (set(range(ROWS)), ROWS + 1)  # DistributedSampler repeats one
 
 
 class Trainer(HuggingFaceTrainerMixin, transformers.Trainer):

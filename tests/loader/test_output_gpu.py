@@ -76,6 +76,54 @@ def test_the_drop_in_pins_off_the_loops_thread_where_it_has_workers(calls, worke
 
 
 @no_gpu
+def test_every_pass_and_loader_copies_on_one_stream(calls, monkeypatch):
+    streams, side = [], torch.cuda.Stream(None)
+    monkeypatch.setattr(torch.cuda, "Stream", lambda device: streams.append(device) or side)
+    for _ in range(2):
+        loader = fl.DataLoader(range(4), 2, output="torch", device="cuda")
+        assert len([*loader, *loader]) == 4
+    assert streams == [torch.device("cuda:1")]
+
+
+@no_gpu
+def test_tensors_in_lists_are_copied_ahead_and_an_object_moves_itself_on_the_loops_thread(calls):
+    class Movable:
+        def __init__(self):
+            self.x = torch.ones(1)
+
+        def to(self, device):
+            return device, threading.current_thread()
+
+    listed = fl.DataLoader(
+        [7], 1, collate_fn=lambda rows: ["a", {"x": torch.tensor(rows)}], output="torch", device="cuda"
+    )
+    assert next(iter(listed))[1]["x"].tolist() == [7]
+    assert calls == [("pin", 7, False), ("copy", 7, False), ("wait", 7, True), ("keep", 7, True)]
+    torch.cuda.Stream(None).record_event = lambda: 0
+    moving = fl.DataLoader([7], 1, collate_fn=lambda rows: [Movable()], output="torch", device="cuda")
+    assert list(moving) == [[(torch.device("cuda:1"), threading.current_thread())]]
+
+
+@no_gpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_drop_in_pins_a_large_batch_without_torchs_threads(monkeypatch, dtype):
+    def empty(*shape, pin_memory=False, **options):
+        made = allocate(*shape, **options)
+        pinned.extend([made.data_ptr()] * pin_memory)
+        return made
+
+    allocate, pinned, threads = torch.empty, [], torch.get_num_threads()
+    for name, function in {"is_available": lambda: True, "current_device": lambda: 0, "device": nullcontext}.items():
+        monkeypatch.setattr(torch.cuda, name, function)
+    monkeypatch.setattr(torch, "empty", empty)
+    rows = torch.rand(4, 1 << 15).to(dtype)
+    batches = list(DataLoader(list(rows), 2, pin_memory=True, num_workers=1))  # torch's own pinning would raise here
+    assert [batch.data_ptr() for batch in batches] == pinned
+    assert torch.equal(torch.cat(batches), rows)
+    assert torch.get_num_threads() == threads
+
+
+@no_gpu
 def test_without_a_gpu_cuda_is_refused_and_pin_memory_warns():
     with pytest.raises(ValueError, match="sees 0 CUDA devices"):
         fl.DataLoader(range(4), 2, output="torch", device="cuda")
@@ -96,5 +144,31 @@ def test_batches_are_whole_on_a_busy_gpu(workers, executor):
 
 @gpu
 @pytest.mark.parametrize("workers", [0, 2])
-def test_the_drop_in_pins(workers):
-    assert all(batch.is_pinned() for batch in DataLoader(range(6), 2, pin_memory=True, num_workers=workers))
+@pytest.mark.parametrize("width", [1, 1 << 16])
+def test_the_drop_in_pins(workers, width):
+    rows, threads = torch.rand(6, width), torch.get_num_threads()
+    batches = list(DataLoader(list(rows), 2, pin_memory=True, num_workers=workers))
+    assert all(batch.is_pinned() for batch in batches)
+    assert torch.equal(torch.cat(batches), rows)
+    assert torch.get_num_threads() == threads
+
+
+@gpu
+def test_later_passes_take_no_more_gpu_memory():
+    loader = fl.DataLoader(np.ones((4, 1 << 22), np.float32), 2, output="torch", device="cuda", num_workers=0)
+    reserved = []
+    for _ in range(40):
+        assert len(list(loader)) == 2
+        torch.cuda.synchronize()
+        reserved.append(torch.cuda.memory_reserved())
+    assert reserved[-1] == reserved[4]
+
+
+@gpu
+def test_tensors_in_lists_and_packed_sequences_reach_the_gpu():
+    def collate(rows):
+        return [{"x": torch.tensor(rows)}], torch.nn.utils.rnn.pack_sequence([torch.tensor(rows)])
+
+    (target,), packed = next(iter(fl.DataLoader(range(2), 2, collate_fn=collate, output="torch", device="cuda")))
+    assert (target["x"].is_cuda, packed.data.is_cuda, packed.batch_sizes.is_cuda) == (True, True, False)
+    assert target["x"].tolist() == packed.data.tolist() == [0, 1]

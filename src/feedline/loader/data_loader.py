@@ -20,7 +20,7 @@ from feedline.data.stream import Stream
 from feedline.errors import DataError
 from feedline.executors.executor import Workers
 from feedline.loader import ranks, setup, state
-from feedline.loader.output import converter, staged
+from feedline.loader.output import converter, is_global, require_one_shape, staged
 from feedline.loader.passes import EpochTracker
 from feedline.loader.planners.dataset import DatasetPlanner
 from feedline.loader.planners.stream import StreamPlanner
@@ -300,7 +300,11 @@ class DataLoader(Picklable):
     def _prefetcher(self, start: Position) -> Prefetcher:
         tasks = self._planner.tasks(start, self._shard, self._sizer)
         background = self._workers.count > 0 and isinstance(self._source, Stream)
-        output = staged(*self._output)
+        world = self._shard.world
+        if is_global(self._output[1], world):
+            divides = not isinstance(self._source, Stream) and (len(self._source) - start.row) % world == 0
+            require_one_shape(self._batching, self._builder, divides)
+        output = staged(*self._output, world)
         delivery = Delivery(output.convert, self._skipped.report, self._shard.world > 1)
         # With `steps`, positions run on across passes, so they tell the batches apart without the epoch.
         key = derive(self._batching.seed, 0 if self._batching.steps else start.epoch)

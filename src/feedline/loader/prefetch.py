@@ -21,7 +21,7 @@ from feedline.errors import DataError, warn
 from feedline.executors.ahead import Background, ResultThread, ahead
 from feedline.executors.executor import Pending, Workers
 from feedline.executors.seeding import drawn_since, global_states
-from feedline.loader.output import Convert
+from feedline.loader.containers import Convert
 from feedline.loader.sizing import TaskSizer
 from feedline.loader.state import Position
 from feedline.loader.stats import Stats

@@ -18,13 +18,15 @@ class Run:
     def __init__(self):
         self.notes = {"read": [], "batches": []}
 
-    def loader(self, **options):
+    def rows(self):
         def read(index):
             self.notes["read"].append(int(index))
             return row(index)
 
-        rows = fl.as_dataset(range(ROWS)).map(read)
-        return fl.DataLoader(rows, BATCH, shuffle=True, shard="auto", output="torch", num_workers=0, **options)
+        return fl.as_dataset(range(ROWS)).map(read)
+
+    def loader(self, **options):
+        return fl.DataLoader(self.rows(), BATCH, shuffle=True, shard="auto", output="torch", num_workers=0, **options)
 
     def save(self, name, model, **more):
         weights = torch.cat([parameter.detach().ravel() for parameter in model.parameters()]).tolist()

@@ -3,20 +3,31 @@
 import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sized
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any, Self, TypeVar
 
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils import data
 from torch.utils.data._utils.pin_memory import pin_memory
 
-from feedline.errors import StateError
+from feedline.errors import StateError, warn
 from feedline.loader import state
+from feedline.loader.output import pinned
 from feedline.loader.state import Position
 from feedline.torch.drop_in.fetching import Fetcher
 from feedline.torch.drop_in.order import Order, own_generators, states, with_samplers
 from feedline.torch.drop_in.workers import Failed, RoundRobin, WorkerPool
+
+
+class _SerialPinning(TorchFunctionMode):
+    """On this thread, sends `tensor.pin_memory()` to `pinned`, also where a batch's own class makes that call."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is torch.Tensor.pin_memory and len(args) == 1 and not kwargs:
+            return pinned(torch, args[0])
+        return function(*args, **(kwargs or {}))
 
 
 def _pin_function(loader: Any) -> Callable[[Any], Any] | None:
@@ -25,12 +36,13 @@ def _pin_function(loader: Any) -> Callable[[Any], Any] | None:
         return None
     backend: Any = next((each for each in (torch.cuda, torch.xpu) if each.is_available()), None)
     if backend is None:
-        warnings.warn("pin_memory is set, but no CUDA or XPU device was found, so no memory is pinned.", stacklevel=3)
+        warn("pin_memory is set, but no CUDA or XPU device was found, so no memory is pinned.")
         return None
     device = backend.current_device()
+    mode = _SerialPinning if loader.num_workers else nullcontext  # without workers, the loop waits for the copy
 
     def pin(batch: Any) -> Any:
-        with backend.device(device):  # a new thread starts on device 0, where every rank would then take memory
+        with backend.device(device), mode():  # a new thread starts on device 0, where every rank would take memory
             return pin_memory(batch)  # type: ignore[no-untyped-call]
 
     return pin
@@ -99,6 +111,23 @@ class _Pass:
         return batch
 
 
+# What workers are given as they start. Persistent ones keep it.
+_FIXED_IN_WORKERS = ("num_workers", "collate_fn", "worker_init_fn", "multiprocessing_context", "pin_memory")
+
+
+def _why_ignored(loader: Any, name: str, value: Any) -> str | None:
+    """Why assigning this attribute does not do what the argument of that name does. None if it does."""
+    if name == "shuffle" and type(loader) is DataLoader:  # a subclass may well keep it for itself
+        return "the sampler has been made already"
+    if name == "generator" and isinstance(sampler := vars(loader).get("sampler"), data.RandomSampler):
+        built = "generator" in vars(loader)
+        return "the sampler keeps the one that it was made with" if built and sampler.generator is not value else None
+    pool = getattr(vars(loader).get("_iterator"), "_pool", None)
+    if name in _FIXED_IN_WORKERS and pool is not None and not pool.closed and value != getattr(loader, name):
+        return None if name == "num_workers" and not value else "the persistent workers have started already"
+    return None
+
+
 T_co = TypeVar("T_co", covariant=True)
 
 
@@ -122,6 +151,11 @@ class DataLoader(data.DataLoader[T_co]):
     _restored: Position | None = None  # where the next pass begins, until one has given a batch
     _iterator: Any
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if reason := _why_ignored(self, name, value):
+            warn(f"assigning {name} does not work as the argument does: {reason}. Build a new DataLoader with {name}=.")
+        super().__setattr__(name, value)
+
     def __iter__(self) -> Any:
         if self._is_data_pipe:
             return super().__iter__()  # they shard and seed themselves through torch's own iterator
@@ -129,6 +163,10 @@ class DataLoader(data.DataLoader[T_co]):
             raise ValueError("timeout needs workers: give num_workers, or leave timeout out")
         if self.num_workers and not self.prefetch_factor:
             raise ValueError("with workers, prefetch_factor must be at least 1")
+        if self.num_workers > 1 and not getattr(self, "in_order", True):  # torch 2.6 has added it
+            warn("in_order=False is ignored: batches come in order, so that a pass can be resumed. Leave it out.")
+        if self.pin_memory_device:
+            warn("pin_memory_device is ignored: pin_memory=True pins for the current device. Leave it out.")
         fetcher = Fetcher(
             self.dataset, self.collate_fn, self.batch_sampler is not None, self.batch_size, self.drop_last
         )

@@ -10,7 +10,7 @@ from feedline import arguments
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.adapters import as_dataset
 from feedline.data.joining import concat, mix
-from feedline.errors import quoted
+from feedline.errors import quoted, warn
 from feedline.loader.data_loader import DataLoader
 from feedline.loader.state import Position
 from feedline.torch.libai.dist_tensor import DistTensorData
@@ -83,7 +83,7 @@ def build_nlp_train_loader(
     Args:
         dataset: A dataset whose rows are `Instance`s, or a list of such datasets.
         train_batch_size: The rows in a batch, on each replica.
-        test_batch_size: Ignored, as in LiBai, whose configs pass it.
+        test_batch_size: Ignored with a warning. It holds LiBai's place, whose configs pass it.
         sampler: Must be None, and only holds LiBai's place. Give `shuffle=False` for the rows in order.
         num_workers: As for `feedline.DataLoader`.
         consumed_samples: Where to resume: the rows that all replicas together have trained on.
@@ -100,10 +100,14 @@ def build_nlp_train_loader(
     Instance(x=tensor([3, 4, 0, 1]))
     """
     parts = _listed(dataset)
+    if test_batch_size is not None:
+        warn("test_batch_size is ignored, since this builds no test loader. Give it to a build_*_test_loader instead.")
+    if dataset_mixer is not None and len(parts) == 1:
+        warn("dataset_mixer is not called for a single dataset. Give dataset_mixer([dataset]) as the dataset.")
     rows = as_dataset(parts[0] if len(parts) == 1 else (dataset_mixer or concat)(parts))
     size = arguments.whole("train_batch_size", train_batch_size, least=1)
-    common = _common(sampler, num_workers, seed, collate_fn, mesh)
-    return CyclicLoader(rows, size, consumed_samples, **({"shuffle": True} | common | options)), None, None
+    options = _options(sampler, num_workers, seed, collate_fn, mesh, options)
+    return CyclicLoader(rows, size, consumed_samples, **({"shuffle": True} | options)), None, None
 
 
 def build_image_train_loader(
@@ -164,8 +168,8 @@ def build_nlp_test_loader(
     """
     parts = _listed(dataset)
     size = arguments.whole("test_batch_size", test_batch_size, least=1)
-    common = _common(sampler, num_workers, seed, collate_fn, mesh)
-    return SingleRoundLoader(parts[0] if len(parts) == 1 else concat(parts), size, **(common | options))
+    options = _options(sampler, num_workers, seed, collate_fn, mesh, options)
+    return SingleRoundLoader(parts[0] if len(parts) == 1 else concat(parts), size, **options)
 
 
 def build_image_test_loader(
@@ -213,7 +217,7 @@ def build_nlp_train_val_test_loader(
         splits: Three ratios for each dataset, such as `[[949, 50, 1]]`. They cut it into consecutive parts.
         weights: Each dataset's share of the rows that are served, which is kept exactly.
         train_val_test_num_samples: Three counts, or None. Validation and testing have that many rows, mixed by
-            `weights`; with None, every row of their parts once. Training cycles, whatever the first count is.
+            `weights`; with None, every row of their parts once. Training cycles, so a first count only warns.
         train_batch_size, test_batch_size: The rows in a batch, on each replica.
         train_sampler, test_sampler: Must be None.
         num_workers, consumed_samples, seed, collate_fn, mesh: As for `build_nlp_train_loader`.
@@ -236,6 +240,11 @@ def build_nlp_train_val_test_loader(
     if not hasattr(given, "__len__") or len(given) != 3:
         raise ValueError(f"train_val_test_num_samples must be three counts or None, not {quoted(given)}")
     counts = [arguments.whole_or_none("each of train_val_test_num_samples", count) for count in given]
+    if counts[0] is not None:
+        warn(
+            "the first of train_val_test_num_samples is ignored, since training cycles without end. Give None there, "
+            "and stop with itertools.islice(loader, steps)."
+        )
     thirds = [source.split(ratios, shuffle=False) for source, ratios in zip(sources, splits, strict=True)]
 
     def mixed(part: int, length: int | None, seed: int = 0) -> Dataset:
@@ -265,11 +274,18 @@ def _listed(dataset: Any) -> list[Any]:
     return list(dataset)
 
 
-def _common(sampler: Any, num_workers: int, seed: int, collate_fn: Collate | None, mesh: Any) -> dict[str, Any]:
+def _options(
+    sampler: Any, num_workers: int, seed: int, collate_fn: Collate | None, mesh: Any, more: dict[str, Any]
+) -> dict[str, Any]:
+    """The arguments of `feedline.DataLoader`."""
     if sampler is not None:
         raise TypeError(
             "the builders take no sampler. Give shuffle=, drop_last= or weights= instead, or use "
             "feedline.torch.DataLoader with collate_fn=Instance.stack"
         )
     shard = "auto" if mesh is None else coordinate(mesh, "dp")
-    return {"num_workers": num_workers, "seed": seed, "collate_fn": collate_fn or Instance.stack, "shard": shard}
+    if mesh is not None and more.get("shard", shard) != shard:
+        warn("mesh is ignored, since shard chooses this rank's rows. Give one of the two.")
+    if more.get("output") == "jax" and collate_fn is None:
+        warn('output="jax" is ignored, since an Instance holds torch tensors. Give a collate_fn that makes arrays.')
+    return {"num_workers": num_workers, "seed": seed, "collate_fn": collate_fn or Instance.stack, "shard": shard} | more
