@@ -1,22 +1,27 @@
 PYTHON ?= python3
 # The tests start many interpreters, each of which would compile feedline anew.
 unexport PYTHONDONTWRITEBYTECODE
+# A file's tests stay in one process, since some share a slow job. For more processes: make test ARGS="-n 8"
+PARALLEL = -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test released bench compare docs clean
+.PHONY: demo test lowest free-threaded released bench compare docs clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/demo.py $(if $(DATA),"$(DATA)")
 
-# A file's tests stay in one process, since some share a slow job. For more processes: make test ARGS="-n 8"
 test: .venv-test/ready
 	.venv-test/bin/ruff check .
 	.venv-test/bin/ruff format --check .
 	.venv-test/bin/mypy
 	.venv-test/bin/lint-imports
-	.venv-test/bin/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	.venv-test/bin/pytest $(PARALLEL) $(ARGS)
+
+# The tests on the lowest versions that pyproject.toml allows, and on a free-threaded Python: PYTHON=python3.14t.
+lowest free-threaded: %: .venv-%/ready
+	$(<D)/bin/pytest $(PARALLEL) $(ARGS)
 
 released: .venv-test/ready
-	.venv-test/bin/python -m tools.released -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	.venv-test/bin/python -m tools.released $(PARALLEL) $(ARGS)
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks $(ARGS)
@@ -29,9 +34,11 @@ docs: .venv-test/ready
 	.venv-test/bin/python -m benchmarks.publish
 
 clean:
-	rm -rf .venv-demo .venv-test .venv-bench
+	rm -rf .venv-demo .venv-test .venv-lowest .venv-free-threaded .venv-bench
 
 .venv-test/ready: GROUP = --group test --no-compile
+.venv-lowest/ready: GROUP = $$($(@D)/bin/python tools/lowest.py) --no-compile
+.venv-free-threaded/ready: GROUP = --group free-threaded --no-compile
 .venv-bench/ready: GROUP = --group bench
 
 # spaCy's English model is not on PyPI. It comes from conda-forge where micromamba is installed, else from its makers.

@@ -1,6 +1,8 @@
 """Fixtures for the tests, and for the examples in docstrings."""
 
+import doctest
 import os
+import sysconfig
 import threading
 from pathlib import Path
 
@@ -8,6 +10,21 @@ import pytest
 
 SHARED = Path(__file__).resolve().parent.parent / "shared" / "data"
 LAUNCHERS = ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "SLURM_", "OMPI_", "PMI_", "MPI_", "MV2_")
+FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+
+collect_ignore = ["src/feedline/image/encoded.py"] if FREE_THREADED else []  # it imports simplejpeg
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """On a free-threaded Python, skips the tests and examples that decode images."""
+    try:
+        return (yield)
+    except (ModuleNotFoundError, doctest.UnexpectedException) as error:
+        cause = error.exc_info[1] if isinstance(error, doctest.UnexpectedException) else error
+        if FREE_THREADED and isinstance(cause, ModuleNotFoundError) and cause.name == "simplejpeg":
+            pytest.skip("simplejpeg has no free-threaded build")
+        raise
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,6 @@
 """However a program stored its values, they give the same rows and batches."""
 
 import numpy as np
-import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -45,14 +44,16 @@ def test_views_dictionaries_and_runs_give_their_values(name, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("values", "dtype", "shown"),
+    ("values", "shown"),
     [
-        ([1, -2], pl.Int128, "int64"),
-        ([1, 2**100], pl.Int128, "object"),
-        ([[1], [2, 3]], pl.List(pl.Int128), "int64[*]"),
+        ([1, -2], "int64"),
+        ([1, 2**100], "object"),
+        ([[1], [2, 3]], "int64[*]"),
     ],
 )
-def test_polars_128_bit_integers_are_taken_as_pythons(values, dtype, shown):
+def test_polars_128_bit_integers_are_taken_as_pythons(values, shown):
+    pl = pytest.importorskip("polars")
+    dtype = pl.List(pl.Int128) if isinstance(values[0], list) else pl.Int128
     frame = pl.DataFrame({"x": pl.Series(values, dtype=dtype), "y": pl.Series([1, 2], dtype=pl.Int8)})
     for given in frame, frame.to_dict():
         rows = fl.as_dataset(given)

@@ -1,6 +1,5 @@
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 import torch
@@ -30,7 +29,6 @@ class Own:
         BATCH,
         ROWS,
         pd.DataFrame(COLUMNS),
-        pl.DataFrame(COLUMNS),
         pa.table(COLUMNS),
         pa.record_batch(COLUMNS),
         pa.concat_tables([pa.table(COLUMNS)[:1], pa.table(COLUMNS)[1:]]),
@@ -120,7 +118,12 @@ def test_the_gaps_of_pandas_arrays_stay_gaps():
     assert list(rows) == [{"n": 2**60 + 1, "kind": "a"}, {"n": None, "kind": None}]
 
 
+def test_polars_gives_the_same_batch():
+    test_every_input_gives_the_same_batch(pytest.importorskip("polars").DataFrame(COLUMNS))
+
+
 def test_objects_in_polars_stay_objects():
+    pl = pytest.importorskip("polars")
     frame = pl.DataFrame({"x": pl.Series([{1}, {2}], dtype=pl.Object), "n": [1, 2]})
     assert fl.as_dataset(frame)[1] == {"x": {2}, "n": 2}
 

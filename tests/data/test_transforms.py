@@ -3,9 +3,6 @@
 from decimal import Decimal
 
 import numpy as np
-import pandas as pd
-import polars as pl
-import pyarrow as pa
 import pytest
 
 import feedline as fl
@@ -211,8 +208,9 @@ def test_the_same_random_rows_joined_twice_get_other_numbers(source):
     assert len(set(whole(fl.concat([rows, rows]))["a"])) == 6
 
 
-@pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame, pa.table])
-def test_map_batches_may_return_a_table(source, table):
+@pytest.mark.parametrize(("library", "maker"), [("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "table")])
+def test_map_batches_may_return_a_table(source, library, maker):
+    table = getattr(pytest.importorskip(library), maker)
     rows = source({"n": [2**60 + 1, 2]}).map_batches(lambda batch: table({"n": batch["n"], "x": [0.5, 1.5]}))
     assert plain(whole(rows)) == plain({"n": np.array([2**60 + 1, 2]), "x": np.array([0.5, 1.5])})
 

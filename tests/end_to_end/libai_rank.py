@@ -8,17 +8,21 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 
 from feedline import DataError
 from feedline.torch import DistTensorData, Instance, build_nlp_test_loader, build_nlp_train_loader, get_batch
 from tests.launch import leave
 
+if torch.__version__ >= "2.5":
+    from torch.distributed.tensor import Replicate, Shard, distribute_tensor
+else:
+    from torch.distributed._tensor import Replicate, Shard, distribute_tensor
+
 MESHES = {
     "pp-dp": (2, 2),
     "dp-tp": (2, 2),
     "pp-tp": (2, 2),
-    "tp-pp-dp": (1, 2, 2),
+    **({"tp-pp-dp": (1, 2, 2)} if torch.__version__ >= "2.5" else {"pp-tp-dp": (2, 1, 2)}),  # see docs/from-libai.md
     "dp": (4,),
     "pp": (4,),
 }
@@ -70,7 +74,7 @@ def pipeline_loss(mesh, x, labels):
 def tensor_parallel_loss(mesh, x, labels):
     """The first layer is split by columns and the second by rows."""
     first, second = (distribute_tensor(w, mesh, [Replicate(), Shard(1 - n)]) for n, w in enumerate(weights()))
-    return (((x @ first).relu() @ second - labels) ** 2).mean().full_tensor().item()
+    return (((x @ first).relu() @ second - labels) ** 2).sum().full_tensor().item() / len(labels)
 
 
 def seen(value):

@@ -7,13 +7,15 @@ from itertools import product
 
 import numpy as np
 import pytest
-import simplejpeg
 from PIL import Image
 
 import feedline as fl
-from feedline.image import CenterCrop, CropOrPad, Decode, RandomCrop, RandomFlip, RandomResizedCrop, Resize, encoded
+from feedline.image import CenterCrop, CropOrPad, Decode, RandomCrop, RandomFlip, RandomResizedCrop, Resize
 from feedline.image.jpeg import decode_window
 from tests.image.pictures import encode, noise, photo, same, through
+
+simplejpeg = pytest.importorskip("simplejpeg")
+encoded = pytest.importorskip("feedline.image.encoded")
 
 
 def any_window(rng, height, width):

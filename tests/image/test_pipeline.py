@@ -23,6 +23,8 @@ from feedline.image import (
 )
 from tests.image.pictures import encode, photo, same
 
+pytest.importorskip("simplejpeg")
+
 AUGMENT = Pipeline("image", Decode(), RandomResizedCrop(16), RandomCrop(12, 2), RandomFlip(), Normalize(118, 85))
 PHOTOS = [photo(20 + n % 7, 30 + n % 5, seed=n) for n in range(70)]
 

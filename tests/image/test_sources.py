@@ -11,6 +11,8 @@ from feedline.formats import decoded
 from feedline.image import CenterCrop, Decode, DecodeRaw, Pipeline, RandomResizedCrop
 from tests.image.pictures import encode, photo, same
 
+pytest.importorskip("simplejpeg")
+
 
 def expected(shared, name, feature):
     return json.loads((shared / "tfrecord/expected.json").read_text())[name]["features"][feature]

@@ -68,7 +68,7 @@ def _launched() -> tuple[int | None, int, str]:
     distributed, jax = sys.modules.get("torch.distributed"), sys.modules.get("jax")
     if distributed is not None and distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size(), "torch.distributed"
-    if jax is not None and jax.distributed.is_initialized():
+    if jax is not None and _jax_is_distributed(jax):
         return jax.process_index(), jax.process_count(), "jax.distributed"
     for world, rank in RANK_VARIABLES.items():
         if os.environ.get(world) and not _is_misleading(world):
@@ -81,6 +81,12 @@ def _is_misleading(world: str) -> bool:
     if world == "PMI_SIZE":  # with its PMI plugins Slurm sets this too, and then its own variable decides
         return os.environ[world] == os.environ.get(SLURM) and "MPI_LOCALNRANKS" not in os.environ
     return world == SLURM and slurm.runs_alone()
+
+
+def _jax_is_distributed(jax: Any) -> bool:
+    if not hasattr(jax.distributed, "is_initialized"):  # up to JAX 0.5.0
+        return sys.modules["jax._src.distributed"].global_state.client is not None
+    return bool(jax.distributed.is_initialized())
 
 
 def _variable(name: str) -> int:

@@ -11,7 +11,7 @@ from torch.distributed.device_mesh import DeviceMesh
 
 from feedline.columns.column import is_instance
 from feedline.errors import DataError, quoted
-from feedline.torch.libai.placement import LocalTensor, place
+from feedline.torch.libai.placement import DTENSOR_MODULE, LocalTensor, place
 
 
 def stacked(tensors: Sequence[Any]) -> torch.Tensor:
@@ -99,7 +99,7 @@ class DistTensorData:
 
     def _local(self) -> LocalTensor | None:
         """None if the tensor is global already."""
-        if is_instance(self.tensor, "torch.distributed.tensor", "DTensor"):
+        if is_instance(self.tensor, DTENSOR_MODULE, "DTensor"):
             return None
         return LocalTensor(self.tensor, *_axes(*self.sbp_list), self.placement_idx)
 

@@ -1,6 +1,7 @@
 """From each rank's own tensors to global ones. Every rank of the mesh takes part."""
 
 from collections.abc import Mapping
+from importlib import import_module
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from feedline.errors import DataError, quoted
 
 DIMENSIONS = ("pp", "dp", "tp")
+DTENSOR_MODULE = "torch.distributed.tensor" if torch.__version__ >= "2.5" else "torch.distributed._tensor"
 
 
 def dimension_names(mesh: Any) -> tuple[str, ...]:
@@ -104,23 +106,23 @@ def _global_shape(name: str, local: LocalTensor, shapes: list[Shape]) -> Shape:
     return [sum(sizes) if axis == local.dp else sizes[0] for axis, sizes in enumerate(zip(*shapes, strict=True))]
 
 
-def _global(local: LocalTensor, shapes: list[Shape], whole: Shape, mesh: DeviceMesh) -> torch.Tensor:
-    from torch.distributed.tensor import DTensor, Replicate, Shard  # slow to import, and of no use without a mesh
-
+def _global(local: LocalTensor, shapes: list[Shape], whole: Shape, mesh: DeviceMesh) -> Any:
+    dtensor = import_module(DTENSOR_MODULE)  # slow to import, and of no use without a mesh
     stage = stage_mesh(mesh, local.stage)
     names = stage.mesh_dim_names or ()
 
     def placements(**axes: int | None) -> list[Any]:
-        return [Replicate() if (axis := axes.get(name)) is None else Shard(axis) for name in names]
+        return [dtensor.Replicate() if (axis := axes.get(name)) is None else dtensor.Shard(axis) for name in names]
 
     # All ranks of a replica use its first rank's tensor, or random masks and mixup would differ between stages.
     tensor, shape = local.tensor, shapes[coordinate(mesh, "dp")[0]]
     if local.stage and coordinate(mesh, "tp")[0] == 0:
         tensor = _from_first(tensor, shape, mesh, "pp")
     form: dict[str, Any] = {"shape": torch.Size(whole), "stride": torch.empty(whole, device="meta").stride()}
+    form["run_check"] = False  # in torch 2.4 the default is True, which communicates
     wanted = placements(dp=local.dp, tp=local.tp)
     if stage.get_coordinate() is None:
-        return DTensor.from_local(tensor.new_empty(0, device=mesh.device_type), stage, wanted, **form)
+        return dtensor.DTensor.from_local(tensor.new_empty(0, device=mesh.device_type), stage, wanted, **form)
     tensor = _from_first(tensor, shape, mesh, "tp")
     if local.dp is None:
         tensor = _from_first(tensor, shape, mesh, "dp")
@@ -128,7 +130,7 @@ def _global(local: LocalTensor, shapes: list[Shape], whole: Shape, mesh: DeviceM
         joined = torch.cat(_gathered(tensor.cpu(), mesh), local.dp)
         own = _own_chunk(whole[local.dp], mesh)
         tensor = joined.narrow(local.dp, own.start, own.stop - own.start)
-    made = DTensor.from_local(tensor.to(mesh.device_type).contiguous(), stage, placements(dp=local.dp), **form)
+    made = dtensor.DTensor.from_local(tensor.to(mesh.device_type).contiguous(), stage, placements(dp=local.dp), **form)
     return made if local.tp is None else made.redistribute(stage, wanted)
 
 
