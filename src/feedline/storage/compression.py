@@ -137,6 +137,10 @@ class PlainBytes:
 def _compression(handle: io.RawIOBase) -> str | None:
     head = handle.read(1024)
     handle.seek(0)
+    return compression_of_head(head)
+
+
+def compression_of_head(head: bytes) -> str | None:
     # A TFRecord's first bytes may equal any magic number. Text may begin with zlib's, so the content is checked.
     if is_record_header(head):
         return None

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import methodcaller
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,8 @@ from numpy.typing import NDArray
 from feedline.errors import DataError
 from feedline.storage.remote.address import is_url
 from feedline.storage.remote.retries import map_concurrently
+
+T = TypeVar("T")
 
 SHARD = r"-\d+-of-\d+"
 COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zlib": "zlib", ".zz": "zlib", ".zst": "zstd", ".zstd": "zstd"}
@@ -152,5 +155,5 @@ def content_digest(files: Sequence[File]) -> str:
     return digest.hexdigest()
 
 
-def sampled(files: Sequence[File]) -> Sequence[File]:
+def sampled(files: Sequence[T]) -> Sequence[T]:
     return files[:: -(-len(files) // _SAMPLED_FILES)]

@@ -21,15 +21,18 @@ def find_files(source: PathSpec, suffixes: Sequence[str] = (), options: Mapping[
     If any file in a folder has one of `suffixes`, its other files are left out. `options` are fsspec's.
     """
     items = items_of(source)
-
-    def files(item: str) -> Sequence[File]:
-        if not is_url(item):
-            return [File.at(name) for name in _expand(item, suffixes)]
+    if remote := any(map(is_url, items)):
+        from feedline.storage.remote.drivers.hub import forget_listings
         from feedline.storage.remote.listing import data_files
 
-        return data_files(Address.parse(item, options), suffixes)
+        forget_listings()
 
-    return [file for found in (map_concurrently if any(map(is_url, items)) else map)(files, items) for file in found]
+    def files(item: str) -> Sequence[File]:
+        if is_url(item):
+            return data_files(Address.parse(item, options), suffixes)
+        return [File.at(name) for name in _expand(item, suffixes)]
+
+    return [file for found in (map_concurrently if remote else map)(files, items) for file in found]
 
 
 def find_paths(source: PathSpec) -> list[str]:
@@ -49,7 +52,7 @@ def items_of(source: PathSpec) -> list[str]:
     if not items or "" in items:
         raise ValueError("expected at least one path, and no empty one")
     if isinstance(source, set | frozenset):
-        items.sort(key=str)  # a set's order differs between processes
+        items.sort(key=_with_slashes)  # a set's order differs between processes
     return [_without_file_scheme(str(os.fspath(item))) for item in items]  # type: ignore[arg-type]
 
 
@@ -74,7 +77,12 @@ def _matches(name: str) -> list[str]:
     matches = [match for match in found if match not in folders and not is_clutter(Path(match).name, name)] or folders
     if not matches:
         raise FileNotFoundError(errno.ENOENT, "No file matches", name)
-    return sorted(matches)
+    return sorted(matches, key=_with_slashes)
+
+
+def _with_slashes(path: object) -> str:
+    """For sorting alike on every system: "/" comes before digits and capitals, but Windows' backslash after them."""
+    return str(path).replace(os.sep, "/")
 
 
 def _expand(name: str, suffixes: Sequence[str]) -> list[str]:

@@ -140,7 +140,7 @@ def test_it_reads_ahead_and_closes_while_the_server_hangs(web, url, new_threads)
 
 def test_a_silent_server_is_asked_again(web, url, monkeypatch):
     rows = fl.stream(url)
-    monkeypatch.setattr(drivers, "STALL_SECONDS", 0.3)
+    monkeypatch.setattr(drivers.generic, "STALL_SECONDS", 0.3)
     web.stall_from = 0
     threading.Thread(target=lambda: web.stalled.wait(30) and setattr(web, "stall_from", None)).start()
     assert texts(rows) == LINES

@@ -16,10 +16,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from feedline.errors import DataError
-from feedline.storage.file import File
+from feedline.storage.file import File, content_digest, sampled
 from feedline.storage.publish import build_once, cache_folder, cache_name
 from feedline.storage.remote.address import Address
-from feedline.storage.remote.drivers import Info, driver
+from feedline.storage.remote.drivers import driver
+from feedline.storage.remote.drivers.generic import Info
 from feedline.storage.remote.reader import FIRST_BYTES, RemoteReader, Transfer
 from feedline.storage.remote.retries import map_concurrently, retried
 
@@ -30,6 +31,7 @@ class RemoteFile(File):
 
     version: str
     address: Address = field(repr=False)
+    encoding: str = field(default="", repr=False)
 
     _spelling = "RemoteFile(name, path, size, modified, version)"
 
@@ -39,14 +41,14 @@ class RemoteFile(File):
         if size is None:  # the server gives no length, so the file is read to count its bytes
             with closing(Transfer(address, info, threading.Event())) as transfer:
                 size = sum(map(len, transfer.chunks(0, None)))
-        return cls(address.name, address.name, size, 0, info.version, address)
+        return cls(address.name, address.name, size, 0, info.version, address, info.encoding)
 
     def refreshed(self) -> File:
         """Not asked again, which would cost a request for each file and pass. Reading refuses a changed file."""
         return self
 
     def open(self) -> io.RawIOBase:
-        return RemoteReader(self.address, self.size, self.version, partial(_head, self))
+        return RemoteReader(self.address, self._info, partial(_head, self))
 
     def open_native(self) -> pa.NativeFile:
         return pa.PythonFile(self.open(), "r")
@@ -74,8 +76,12 @@ class RemoteFile(File):
         return download([self])[0]
 
     def chunks(self, stop: threading.Event, end: int) -> Generator[bytes, None, None]:
-        with closing(Transfer(self.address, Info(False, self.size, self.version), stop)) as transfer:
+        with closing(Transfer(self.address, self._info, stop)) as transfer:
             yield from transfer.chunks(0, min(end, self.size))
+
+    @property
+    def _info(self) -> Info:
+        return Info(False, self.size, self.version, self.encoding)
 
     @cached_property
     def _sample(self) -> bytes:
@@ -120,8 +126,8 @@ def _no_progress(label: str, total: int) -> AbstractContextManager[Callable[[int
 def download(files: Sequence[File], progress: Progress = _no_progress) -> list[File]:
     """The same files, with a copy in place of each remote one."""
     remote = [file for file in files if isinstance(file, RemoteFile)]
-    folder = _folder()
-    paths = {file: folder / key for file, key in zip(remote, map_concurrently(_key, remote), strict=True)}
+    places = map_concurrently(lambda file: _place(_key(file), {(): file}), remote)
+    paths = dict(zip(remote, places, strict=True))
     _fetch({path: file for file, path in paths.items()}, _save_locked, progress)
     copies: dict[File, File] = {
         file: LocalCopy(file.name, str(path), file.size, path.stat().st_mtime_ns, file) for file, path in paths.items()
@@ -131,10 +137,10 @@ def download(files: Sequence[File], progress: Progress = _no_progress) -> list[F
 
 def download_tree(files: Mapping[tuple[str, ...], RemoteFile], progress: Progress) -> Path:
     """A folder that holds each file at its relative path."""
-    folder = _folder() / cache_name([list(files), map_concurrently(_key, files.values())])
     for parts, file in files.items():
         if Path(*parts).parts != parts or ".." in parts or Path(*parts).anchor:
             raise DataError("no local file can have this name. Rename it.", path=file.name)
+    folder = _place(cache_name([list(files), map_concurrently(_key, files.values())]), files)
     _fetch({folder.joinpath(*parts): file for parts, file in files.items()}, _save_unlocked, progress)
     return folder
 
@@ -145,6 +151,26 @@ def _folder() -> Path:
 
 def _key(file: RemoteFile) -> str:
     return cache_name([file.address.resource, file.size, file.version or file.sample()])
+
+
+def _place(key: str, files: Mapping[tuple[str, ...], RemoteFile]) -> Path:
+    """Where the copies lie, each at its relative path. Where `key` may be that of other data too, more is added to it.
+
+    Release 0.1.0 added nothing. Its copies still serve if they prove right, since saved caches are named after them.
+    """
+    first = next(iter(files.values())).address
+    encoded = {parts: file for parts, file in files.items() if file.encoding}
+    if not (first.container or first.has_token or encoded):
+        return _folder() / key
+
+    def is_right(item: tuple[tuple[str, ...], RemoteFile]) -> bool:
+        path, file = _folder().joinpath(key, *item[0]), item[1]
+        return _is_whole(path, file.size) and File.at(str(path)).sample() == file.sample()
+
+    if all(map(is_right, sampled(list((encoded or files).items())))):
+        return _folder() / key
+    content = content_digest(list(files.values())) if first.has_token else ""
+    return _folder() / cache_name([key, first.container, content])
 
 
 def _is_whole(path: Path, size: int) -> bool:

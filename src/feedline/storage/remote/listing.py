@@ -9,9 +9,12 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from feedline.errors import DataError, warn
 from feedline.storage.file import is_clutter, is_data_name, of_format
 from feedline.storage.remote.address import Address
-from feedline.storage.remote.drivers import Info, driver
+from feedline.storage.remote.drivers import driver
+from feedline.storage.remote.drivers.generic import Info
+from feedline.storage.remote.drivers.hub import forget_listings
 from feedline.storage.remote.file import Progress, RemoteFile, describe, download_tree
 from feedline.storage.remote.retries import map_concurrently, retried
 
@@ -25,12 +28,15 @@ class Entry(NamedTuple):
     @property
     def parts(self) -> tuple[str, ...]:
         """The host and the path, as a copy on a disk would have them."""
-        host, *path = self.address.name.split("/")[2:]
+        host, path = self.address.site.partition("://")[2], self.address.parts
         names = map(unquote, path) if self.address.scheme in ("http", "https") else path
-        return tuple(filter(None, (host.replace(":", "_"), *names)))
+        return tuple(name for name in (host.replace(":", "_"), *names) if name not in ("", "."))
 
     @property
     def base(self) -> str:
+        """Its name. Empty for the folders "", "." and ".." that a bucket may have: they are not hidden ones."""
+        if self.address.parts[-2:] == ("", "") or self.address.parts[-1:] in ((".",), ("..",)):
+            return ""
         return "".join(self.parts[-1:])
 
 
@@ -42,17 +48,25 @@ def _matches(address: Address) -> list[Entry]:
         return [Entry(address, describe(address))]
     found = [Entry(replace(address, parts=(*address.parts[:wild], "")), Info(True))]
     patterns = [part for part in address.parts[wild:] if part]
-    for pattern in patterns:
+    for place, pattern in enumerate(patterns):
         folders = [entry for entry in found if entry.info.folder]
         if pattern == "**":
             found = folders + _descendants(folders, lambda name: not name.startswith("."))
         else:
-            found = [entry for entry in _children(folders) if _name_matches(entry.base, pattern)]
+            inside = _children(folders)
+            found = _matching(inside, pattern)
+            # After "**" they are searched anyway.
+            nameless = [entry for entry in inside if not entry.base and "**" not in patterns[:place]]
+            if missed := _matching(_children(nameless), pattern):
+                warn(
+                    f"{address.name} leaves out {missed[0].address.name} and all like it, since the key has a folder "
+                    'named "" or "." there. To include them, put **/ before that part of the pattern.'
+                )
     folders = [entry for entry in found if entry.info.folder]
     found = [entry for entry in found if not entry.info.folder and not is_clutter(entry.base, patterns[-1])] or folders
     if not found:
         raise FileNotFoundError(errno.ENOENT, "No file matches", address.name)
-    return sorted(found, key=lambda entry: "/".join(entry.parts))
+    return sorted(found, key=lambda entry: ("/".join(entry.parts), entry.address.parts))
 
 
 def _first_wildcard(address: Address) -> int | None:
@@ -81,7 +95,7 @@ def _descendants(folders: Sequence[Entry], wanted: Callable[[str], object]) -> l
         level = [entry for entry in _children(folders) if wanted(entry.base)]
         found += level
         if not (folders := [entry for entry in level if entry.info.folder]):
-            return sorted(found, key=lambda entry: entry.parts)
+            return sorted(found, key=lambda entry: (entry.parts, entry.address.parts))
     raise OSError(errno.ELOOP, "Its folders are nested without end", folders[0].address.name)
 
 
@@ -93,33 +107,42 @@ def _files(entries: Iterable[Entry]) -> list[RemoteFile]:
     return map_concurrently(file, entries)
 
 
-def _name_matches(name: str, pattern: str) -> bool:
-    # Brackets are more often part of a folder's name than a pattern.
-    return name == pattern or (fnmatchcase(name, pattern) and (pattern[0] == "." or name[:1] != "."))
+def _matching(entries: list[Entry], pattern: str) -> list[Entry]:
+    visible = [entry for entry in entries if entry.base and (pattern[0] == "." or entry.base[0] != ".")]
+    # Brackets are more often part of a name than a pattern.
+    literal = [entry for entry in visible if fnmatchcase(entry.base, pattern.replace("[", "[[]"))]
+    return literal or [entry for entry in visible if fnmatchcase(entry.base, pattern)]
 
 
 def _children(folders: Sequence[Entry]) -> list[Entry]:
     def of(folder: Entry) -> list[Entry]:
         address = folder.address.child("")
         listed = retried(address.name, lambda: driver(address).children())
-        return [Entry(address.child(name), info) for name, info in listed.items() if name not in ("", ".", "..")]
+        return [Entry(address.child(name) if name else address.child("", ""), info) for name, info in listed]
 
     return [entry for entries in map_concurrently(of, folders) for entry in entries]
 
 
 def download_folders(address: Address, progress: Progress) -> list[str]:
     """Download the folders or files that it names, and give their local paths."""
+    forget_listings()
     named = _matches(address)
     inside = _descendants([entry for entry in named if entry.info.folder], lambda name: not name.startswith("."))
-    entries = [entry for entry in named + inside if not entry.info.folder]
+    folders = {entry.parts for entry in named + inside if entry.info.folder}
+    entries: dict[tuple[str, ...], Entry] = {}
+    for entry in named + inside:
+        if entry.parts not in folders and entries.setdefault(entry.parts, entry).address.parts != entry.address.parts:
+            problem = f"on a disk it would be the same file as {entries[entry.parts].address.name}. Rename one of them."
+            raise DataError(problem, path=entry.address.name)
     if not entries:
         raise _no_files(address)
-    folder = download_tree(dict(zip((entry.parts for entry in entries), _files(entries), strict=True)), progress)
+    folder = download_tree(dict(zip(entries, _files(entries.values()), strict=True)), progress)
     return [str(path) for entry in named if (path := folder.joinpath(*entry.parts)).exists()]
 
 
 def file_names(address: Address) -> tuple[list[str], Iterator[str]]:
     """The names of the files directly in a folder, and a lazy iterator over those of its files at any depth."""
+    forget_listings()
     with suppress(FileNotFoundError):
         if _first_wildcard(address) is None and (root := _matches(address)[0]).info.folder:
             top = _children([root])

@@ -10,8 +10,10 @@ from typing import Any
 
 from feedline.errors import DataError
 from feedline.executors.threads import Job, Pool
+from feedline.storage.compression import compression_of_head
 from feedline.storage.remote.address import Address
-from feedline.storage.remote.drivers import Body, Driver, Info, driver
+from feedline.storage.remote.drivers import driver
+from feedline.storage.remote.drivers.generic import Body, Driver, Info, unpacked_on_the_way
 from feedline.storage.remote.retries import retried
 
 FIRST_BYTES = 1 << 16
@@ -52,11 +54,25 @@ class Transfer:
                 self._at += len(chunk)
                 if not chunk and end is not None:
                     raise ConnectionResetError
+                self._check(body, before, chunk)
                 if before == start or not chunk:
                     return chunk
         except BaseException:
             self.close()
             raise
+
+    def _check(self, body: Body, start: int, chunk: bytes) -> None:
+        """Refuse what a Content-Encoding has made into other bytes than the formats can read."""
+        encoding = body.info.encoding or self._expected.encoding
+        if start == 0 and encoding in ("br", "deflate", "compress") and not compression_of_head(chunk):
+            problem = (
+                f'it is stored with the Content-Encoding "{encoding}", which feedline cannot unpack. Store it plain, '
+                "or packed with gzip or zstd."
+            )
+            raise DataError(problem, path=self._address.name)
+        # A store that unpacks a file tells no length, and goes on past the size that it listed.
+        if body.end is None and body.info.size is None and self._at == self._expected.size and body.read(1):
+            raise unpacked_on_the_way(self._address)
 
     def _body_for(self, start: int, end: int | None) -> Body:
         """A response that will give the byte `start`: the open one if it can, as when the server ignores ranges."""
@@ -65,7 +81,7 @@ class Transfer:
             return body
         self.close()
         self._driver = self._driver or driver(self._address, self._stop)
-        body = self._body = self._driver.request(start, end, self._expected.size)
+        body = self._body = self._driver.request(start, end, self._expected)
         self._at = body.start
         if body.info.contradicts(self._expected):
             problem = "the file changed since it was listed. Wait until it is written, then call read or stream again."
@@ -88,11 +104,11 @@ class _Window:
 class RemoteReader(io.RawIOBase):
     """It holds several windows, since Parquet reads its columns in turns. `head()` gives the first FIRST_BYTES."""
 
-    def __init__(self, address: Address, size: int, version: str, head: Callable[[], bytes]) -> None:
-        self._size, self._head = size, head
+    def __init__(self, address: Address, info: Info, head: Callable[[], bytes]) -> None:
+        self._size, self._head = info.size or 0, head
         self._position = 0
         self._stop = threading.Event()
-        self._transfer = Transfer(address, Info(False, size, version), self._stop)
+        self._transfer = Transfer(address, info, self._stop)
         self._pool = Pool(1)
         self._windows: list[_Window] = []
 

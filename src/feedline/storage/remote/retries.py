@@ -69,6 +69,12 @@ def _diagnose(error: Exception, name: str) -> _Failure:
     if not status and number in errno.errorcode and "SSL" not in kinds:
         detail += f", {os.strerror(number)}"
 
+    if status == 407 or re.search("Client(Http)?Proxy", kinds):
+        problem = (
+            f"The proxy fails ({detail}). Check HTTP_PROXY and HTTPS_PROXY, with their user and password, or name the "
+            "server in NO_PROXY"
+        )
+        return _Failure(ConnectionError(errno.EIO, problem, name), status not in (403, 407), answered=False)
     if status in (401, 403) or re.search("PermissionError|Credential", kinds):
         problem = f"Access is refused ({detail}). Check the credentials in storage_options or the environment"
         return _Failure(PermissionError(errno.EACCES, problem, name))
@@ -104,7 +110,8 @@ def _status(error: BaseException) -> int:
 
 
 def _retry_after(error: BaseException) -> float:
-    seconds = str((getattr(error, "headers", None) or {}).get("Retry-After", ""))
+    headers = getattr(error, "headers", None) or getattr(getattr(error, "response", None), "headers", None)
+    seconds = str((headers or {}).get("Retry-After", ""))
     return float(seconds) if seconds.isdecimal() else 0.0
 
 

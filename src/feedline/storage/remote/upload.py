@@ -10,6 +10,7 @@ from pathlib import Path
 from feedline.storage.publish import cache_folder, cache_name, scratch
 from feedline.storage.remote.address import Address
 from feedline.storage.remote.drivers import driver
+from feedline.storage.remote.drivers.hub import forget_listings
 from feedline.storage.remote.retries import map_concurrently, retried
 
 
@@ -41,11 +42,12 @@ class Upload:
 
     @cached_property
     def entries(self) -> dict[str, bool]:
+        forget_listings()
         try:
             listed = retried(self._folder.name, lambda: driver(self._folder).children())
         except FileNotFoundError:
             return {}
-        return {name: info.folder for name, info in listed.items()}
+        return {name: info.folder for name, info in listed}
 
     def _send(self, path: Path) -> None:
         address = self._folder.child(path.name)
