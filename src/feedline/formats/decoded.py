@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -20,9 +21,14 @@ from feedline.formats.format import Format
 from feedline.formats.records.parser import Faults
 from feedline.storage.file import File, content_digest
 from feedline.storage.publish import cache_folder
+from feedline.storage.shared import build_shared
+
+T = TypeVar("T")
 
 # Up to this many bytes of plain data are decoded into memory, and need no cache folder.
 SMALL_BYTES = 1 << 28
+# Of files this large, the processes of one machine share one decoded copy.
+SHARED_BYTES = 1 << 22
 # Raise it whenever the same file and options would give another index, cache, or type.
 CACHE_VERSION = 1
 
@@ -67,6 +73,25 @@ class Fingerprint:
 
     def is_cached(self) -> bool:
         return os.path.exists(self.cache)  # noqa: PTH110 (Path.exists raises in a folder that may not be read)
+
+
+def in_memory(files: Sequence[File], fingerprint: Fingerprint, decode: Callable[[], T]) -> T | None:
+    """What `decode` makes of the files, here or in another process. None if they are too large for memory."""
+
+    def attempt() -> T | None:
+        try:
+            return decode()
+        except TooLarge:
+            return None
+
+    size = sum(file.size for file in files)
+    if size > SMALL_BYTES:
+        return None
+    if size < SHARED_BYTES:
+        return attempt()
+    # Warnings hold the names. A file that is rewritten with its size and time kept still gets a new ctime.
+    stamps = [(file.name, Path(file.path).stat().st_ctime_ns) for file in files]
+    return build_shared((fingerprint.exact, stamps), attempt)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

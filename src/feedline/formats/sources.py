@@ -27,9 +27,9 @@ def read(
 ) -> Dataset:
     r"""The rows of some files, by index.
 
-    It goes through the files once, so that the types hold for every row. Small data is then held in memory. Large text
-    files are indexed where they lie, and large Parquet, Arrow or compressed ones are converted into the cache folder.
-    Remote files are downloaded there first.
+    It goes through the files once, so that the types hold for every row. Small data is then held in memory, on Linux
+    once for all of a machine's ranks. Large text files are indexed where they lie, and large Parquet, Arrow or
+    compressed ones are converted into the cache folder. Remote files are downloaded there first.
 
     Args:
         source: A path, a glob, a folder, a URL, or a list of them.

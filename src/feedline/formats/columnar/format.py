@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -31,7 +31,7 @@ from feedline.formats.columnar.batches import (
     conformed,
     merged,
 )
-from feedline.formats.decoded import Decoded, FileOffsets, Fingerprint, TooLarge
+from feedline.formats.decoded import Decoded, FileOffsets, Fingerprint, TooLarge, in_memory
 from feedline.formats.format import SAMPLE_BYTES, SAMPLE_FILES, SAMPLE_ROWS, STRIDE_BYTES, Format, Opener, for_width
 from feedline.formats.records.undecoded import IndexWriter, read_notes
 from feedline.storage.file import File
@@ -128,12 +128,9 @@ class ColumnarFormat(Format):
 
     def _read(self, files: Sequence[File]) -> Dataset:
         fingerprint = Fingerprint.of(self, files)
-        if sum(file.size for file in files) <= decoded.SMALL_BYTES and not fingerprint.is_cached():
-            with suppress(TooLarge):
-                counts: list[int] = []
-                batch = _as_one(list(_within_memory(self._batches(files, None, counts))))
-                rows = Table(as_columns(batch, list_shapes([batch])))
-                return Decoded(rows, partial(_place, FileOffsets.of(files, counts)), {}, fingerprint)
+        if not fingerprint.is_cached() and (found := in_memory(files, fingerprint, partial(self._decode_whole, files))):
+            block, counts = found
+            return Decoded(Table(block), partial(_place, FileOffsets.of(files, counts)), {}, fingerprint)
 
         folder = fingerprint.cache
         build_once(
@@ -142,6 +139,11 @@ class ColumnarFormat(Format):
         notes: Any = read_notes(folder / "index")
         place = partial(_place, FileOffsets.of(files, notes["counts"]))
         return Decoded(Stored(folder / "rows"), place, {}, fingerprint)
+
+    def _decode_whole(self, files: Sequence[File]) -> tuple[Columns, list[int]]:
+        counts: list[int] = []
+        batch = _as_one(list(_within_memory(self._batches(files, None, counts))))
+        return as_columns(batch, list_shapes([batch])), counts
 
     def _build(self, files: Sequence[File], folder: Path) -> None:
         folder.mkdir()

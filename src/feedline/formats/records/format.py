@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import astuple
 from functools import partial
 from pathlib import Path
@@ -69,23 +68,28 @@ class RecordFormat(Format):
     def _read(self, files: Sequence[File]) -> Dataset:
         fingerprint = Fingerprint.of(self, files)
         in_place = is_utf8(self._encoding) and not any(map(compression_of, files))
-        if sum(file.size for file in files) <= decoded.SMALL_BYTES and (in_place or not fingerprint.is_cached()):
-            with suppress(TooLarge):
-                return _in_memory(self, files, fingerprint)
+        if (in_place or not fingerprint.is_cached()) and (rows := _in_memory(self, files, fingerprint)) is not None:
+            return rows
         return (_indexed if in_place else _cached)(self, files, fingerprint)
 
     def _opener(self, files: Sequence[File]) -> Opener:
         return RecordOpener(self, files)
 
 
-def _in_memory(format: RecordFormat, files: Sequence[File], fingerprint: Fingerprint) -> Dataset:
-    entries: list[Array] = []
-    findings = _survey_all(format, files, entries.append, decoded.SMALL_BYTES)
-    faults: Faults = {}
-    rows = Table(join(list(_decode_all(format, files, findings, faults))).to_columns())
-    warn(findings.warnings)
-    positions = Positions(FileOffsets.of(files, findings.counts), Index(np.concatenate(entries)), format._parser_type)
-    return Decoded(rows, positions, faults, fingerprint)
+def _in_memory(format: RecordFormat, files: Sequence[File], fingerprint: Fingerprint) -> Dataset | None:
+    def decode_whole() -> tuple[Columns, Array, Faults, list[int], Sequence[str]]:
+        entries: list[Array] = []
+        findings = _survey_all(format, files, entries.append, decoded.SMALL_BYTES)
+        faults: Faults = {}
+        block = join(list(_decode_all(format, files, findings, faults))).to_columns()
+        return block, np.concatenate(entries), faults, findings.counts, findings.warnings
+
+    if (found := decoded.in_memory(files, fingerprint, decode_whole)) is None:
+        return None
+    block, entries, faults, counts, warnings = found
+    warn(warnings)
+    positions = Positions(FileOffsets.of(files, counts), Index(entries), format._parser_type)
+    return Decoded(Table(block), positions, faults, fingerprint)
 
 
 def _indexed(format: RecordFormat, files: Sequence[File], fingerprint: Fingerprint) -> Dataset:
