@@ -251,6 +251,7 @@ def _expected(kind: ColumnType) -> str:
 
 _NUMBER = INT | LONG | FLOAT
 _WORD = TEXT | YES_NO | BOOL
+_WORD_BYTES = 1024  # how much is kept of a column's first word
 # Numbers as people format them: 1,234 or 1 234,5 or $12.50 or 15%, also with a typographic minus sign.
 _FORMATTED = re.compile(r"[-+(]?[$€£\u2212]? ?\d{1,3}([,.' \xa0\u202f]\d{3})*([.,]\d+)? ?[%€)]?|-?\d+[.,]\d+ ?%?")
 
@@ -274,21 +275,30 @@ class CellTally(Tally):
         self.schema = schema
         self.seen: defaultdict[str, _ColumnCounts] = defaultdict(_ColumnCounts)
 
+    @property
+    def width(self) -> int:
+        return max(1, len(self.seen))
+
     def add(
-        self, names: Sequence[str], kinds: Array, raw: Callable[[int, int], bytes], place: Callable[[int], Place]
+        self, names: Sequence[str], kinds: Array, firsts: Array, cell: Callable[[int], tuple[Place, bytes]]
     ) -> None:
-        """`kinds` is indexed `[column, row]`, and is 0 in the rows of bad records."""
-        found = np.bitwise_or.reduce(kinds, axis=1).tolist()
+        """Column `names[i]` has the cells from `kinds[firsts[i]]` on, at least one. Those of bad records are 0.
+
+        `cell` gives the place and the text of any of them.
+        """
+        found = np.bitwise_or.reduceat(kinds, firsts).tolist()
+        numbers, words = (
+            np.add.reduceat(kinds & some != 0, firsts, dtype=np.int32).tolist() for some in (_NUMBER, _WORD)
+        )
         for column, name in enumerate(names):
             seen = self.seen[name]
             seen.kinds |= found[column]
-            if found[column] & _NUMBER:
-                seen.numbers += int(np.count_nonzero(kinds[column] & _NUMBER))
-            if found[column] & _WORD:
-                words = np.flatnonzero(kinds[column] & _WORD)
-                seen.words += len(words)
-                if seen.first_word is None:
-                    seen.first_word = place(int(words[0])), raw(column, int(words[0])).decode(errors="replace")
+            seen.numbers += numbers[column]
+            seen.words += words[column]
+            if words[column] and seen.first_word is None:
+                first, end = firsts[column], firsts[column + 1] if column + 1 < len(firsts) else None
+                place, text = cell(int(first + (kinds[first:end] & _WORD != 0).argmax()))
+                seen.first_word = place, text[:_WORD_BYTES].decode(errors="replace")
 
     def types(self) -> Types:
         return {name: self.schema.type_of(name) or self.infer(name) for name in self.schema.selected or self.seen}

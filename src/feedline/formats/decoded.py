@@ -51,7 +51,7 @@ class FileOffsets:
 
 
 class TooLarge(Exception):
-    """A file that looked small has unpacked to more than SMALL_BYTES."""
+    """A file that looked small has unpacked to more than SMALL_BYTES, or would decode to far more."""
 
 
 @dataclass(frozen=True)

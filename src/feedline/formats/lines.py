@@ -24,7 +24,7 @@ class LineParser(Parser):
     def survey(self, records: Records, tally: Tally, place: Callable[[int], Place]) -> Faults:
         return {}
 
-    def decode(self, records: Records, types: Types) -> tuple[dict[str, Column], Faults]:
+    def decode(self, records: Records, types: Types, dummies: bool = True) -> tuple[dict[str, Column], Faults]:
         faults: Faults = {}
         text = copy_spans(records.data, records.starts, records.ends)
         return {"text": checked_strings(*text, None, "text", faults)}, faults

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import ClassVar
 
 import numpy as np
@@ -10,8 +11,8 @@ import pyarrow as pa
 
 from feedline.columns.column import Column
 from feedline.columns.memory import Array
-from feedline.columns.ragged import Spans
-from feedline.errors import DataError, Place, quoted
+from feedline.columns.ragged import Spans, offsets_of
+from feedline.errors import Place, quoted
 from feedline.formats.records.format import RecordFormat
 from feedline.formats.records.parser import ColumnType, Fault, Faults, Parser, Records, Tally, Types
 from feedline.formats.records.text import checked_strings, strings
@@ -22,13 +23,14 @@ MAX_SUFFIXES = 1000
 _PROBLEMS = (
     "",
     "one of its files is a link or is sparse. Pack the archive again with tar --dereference --hard-dereference.",
+    "the name of one of its files has more than 4,096 bytes, which is the limit. Shorten it.",
     "a header does not match its checksum. The file is damaged here, or is no tar archive. Fetch it again.",
     "the archive is cut short. Fetch it again.",
 )
 
 
 class _Samples:
-    """The files of some records. `by_suffix` has the numbers of the files with each suffix."""
+    """The files of some records. `by_suffix` has the files with each suffix, and `codes` each file's place in it."""
 
     def __init__(self, records: Records) -> None:
         from feedline.kernels.parse import tar
@@ -44,16 +46,21 @@ class _Samples:
 
         text = Spans(self._names, self._dots + 1, lasts - self._dots - 1).gathered()
         spellings = strings(text.values, text.offsets, binary=True).dictionary_encode()
-        suffixes = [raw.decode(errors="backslashreplace").lower() for raw in spellings.dictionary.to_pylist()]
-        if len(suffixes) > MAX_SUFFIXES:
-            raise DataError(_too_many(suffixes))
-        codes = np.array([suffixes.index(suffix) for suffix in suffixes], np.int64)[spellings.indices.to_numpy()]
-        self.by_suffix = {suffix: np.flatnonzero(codes == suffixes.index(suffix)) for suffix in set(suffixes)}
-        for suffix, numbers in self.by_suffix.items():
-            if suffix == "key":
-                self.refuse(numbers, 'the suffix "key" is the name of the column of keys. Rename those files.', suffix)
-            twice = numbers[1:][np.diff(self.rows[numbers]) == 0]
-            self.refuse(twice, "the sample has two files with this suffix. Remove or rename one.", suffix)
+        lowered = [raw.decode(errors="backslashreplace").lower() for raw in spellings.dictionary.to_pylist()]
+        suffixes = {suffix: code for code, suffix in enumerate(dict.fromkeys(lowered))}
+        self.codes = np.array([suffixes[suffix] for suffix in lowered], np.int64)[spellings.indices.to_numpy()]
+        order = np.argsort(self.codes, kind="stable")
+        edges = pairwise(offsets_of(np.bincount(self.codes)).tolist())
+        self.by_suffix = {suffix: order[start:stop] for suffix, (start, stop) in zip(suffixes, edges, strict=True)}
+        if "key" in suffixes:
+            problem = 'the suffix "key" is the name of the column of keys. Rename those files.'
+            self.refuse(self.by_suffix["key"], problem, "key")
+        twice = order[1:][(np.diff(self.rows[order]) == 0) & (np.diff(self.codes[order]) == 0)]
+        names = list(suffixes)
+        for row, code in zip(self.rows[twice].tolist(), self.codes[twice].tolist(), strict=True):
+            self.faults.setdefault(
+                row, Fault("the sample has two files with this suffix. Remove or rename one.", names[code])
+            )
 
     def refuse(self, numbers: Array, problem: str, suffix: str) -> None:
         for row in self.rows[numbers].tolist():
@@ -75,7 +82,7 @@ class _Samples:
     ) -> tuple[Array, Array, Array]:
         spans = np.full((2, self._size), -1, np.int64)
         spans[:, self.rows[numbers]] = starts[numbers], lengths[numbers]
-        ragged = Spans(data, *spans.clip(0)).gathered()
+        ragged = Spans(data, *np.maximum(spans, 0)).gathered()
         return ragged.values, ragged.offsets, spans[1] < 0
 
 
@@ -83,6 +90,10 @@ class TarTally(Tally):
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
         self.rows = 0
+
+    @property
+    def width(self) -> int:
+        return 1 + len(self.counts)
 
     def types(self) -> Types:
         return {"key": ColumnType("str")} | {suffix: ColumnType("bytes") for suffix in sorted(+self.counts)}
@@ -113,14 +124,17 @@ class TarParser(Parser):
     def survey(self, records: Records, tally: Tally, place: Callable[[int], Place]) -> Faults:
         assert isinstance(tally, TarTally)
         samples = _Samples(records)
-        good = ~np.isin(samples.rows, list(samples.faults))
+        good = np.ones(len(records), bool)
+        good[list(samples.faults)] = False
+        counts = np.bincount(samples.codes[good[samples.rows]], minlength=len(samples.by_suffix))
         tally.rows += len(records) - len(samples.faults)
-        tally.counts.update({suffix: int(good[numbers].sum()) for suffix, numbers in samples.by_suffix.items()})
+        tally.counts.update(dict(zip(samples.by_suffix, counts.tolist(), strict=True)))
         if len(tally.counts) > MAX_SUFFIXES:
-            raise place(0).error(_too_many(list(tally.counts)))
+            first = samples.by_suffix[list(tally.counts)[MAX_SUFFIXES]][0]
+            raise place(int(samples.rows[first])).error(_too_many(list(tally.counts)))
         return samples.faults
 
-    def decode(self, records: Records, types: Types) -> tuple[dict[str, Column], Faults]:
+    def decode(self, records: Records, types: Types, dummies: bool = True) -> tuple[dict[str, Column], Faults]:
         samples = _Samples(records)
         for suffix in sorted(samples.by_suffix.keys() - types.keys()):
             problem = "none of the first samples has a file with this suffix. Use read, which looks at them all."
@@ -159,6 +173,6 @@ class Tar(RecordFormat):
 
 def _too_many(suffixes: list[str]) -> str:
     return (
-        f"the files have over {MAX_SUFFIXES:,} suffixes, such as {quoted(sorted(suffixes)[:3], 100)}. A suffix is all "
-        "that follows a name's first dot, so rename the files to have no dot in their keys."
+        f"the files have over {MAX_SUFFIXES:,} suffixes, the limit, such as {quoted(sorted(suffixes)[:3], 100)}. A "
+        "suffix is all that follows a name's first dot, so rename the files to have no dot in their keys."
     )

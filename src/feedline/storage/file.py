@@ -112,6 +112,7 @@ class File:
                 from feedline.kernels.read_ranges import read_ranges
 
                 if read_ranges(handle.fileno(), offsets, lengths, out):
+                    self.check(handle)
                     return
             # If the kernel failed, reading again here raises the reason, which the kernel cannot report.
             reader = io.BufferedReader(handle, 1)
@@ -119,6 +120,7 @@ class File:
                 reader.seek(offset)
                 if reader.readinto(out[end - length : end].data) < length:
                     raise self._changed()
+            self.check(handle)
 
     def sample(self) -> bytes:
         """Some bytes from its start, middle and end."""

@@ -13,10 +13,10 @@ def array(data):
 
 def split(data):
     """The outcome, and the text, shape and items of the key "a"."""
-    fields, shapes = np.empty((4, 1, 1), np.int64), np.empty((1, 1), np.uint16)
+    fields, shapes = np.zeros((4, 1, 1), np.int64), np.empty((1, 1), np.uint16)
     items, outcomes = np.empty((3, len(data)), np.int64), np.empty((1, 3), np.int64)
-    spans, keys = (np.array([0]), np.array([len(data)])), (array(b'"a"'), np.array([0, 3]), np.array([0]))
-    _, short = split_fields(array(data), *spans, *keys, True, fields, shapes, items, outcomes)
+    spans, keys = (np.array([0]), np.array([len(data)])), (array(b"a"), np.array([0, 1]), np.array([0]))
+    _, short, _ = split_fields(array(data), *spans, *keys, fields, shapes, items, outcomes, np.empty((0, 3), np.int64))
     start, end, first, count = fields[:, 0, 0]
     numbers = [number if short else json.loads(data[a:b]) for a, b, number in items.T[first : first + count]]
     return outcomes[0, 0], data[start:end], shapes[0, 0], numbers
@@ -47,13 +47,12 @@ def test_accepts_exactly_what_json_loads_accepts():
         except ValueError:
             assert outcome != 0, data
             continue
-        if outcome != k.NEW_KEY:
-            assert outcome == 0, data
-            assert json.loads(text or "null") == expected.get("a")
-            found = expected.get("a")
-            flat = isinstance(found, list) and all(type(item) in (int, float) for item in found)
-            assert (shape == k.LIST) == flat
-            assert items == (found if flat else [])
+        assert outcome == 0, data
+        assert json.loads(text or "null") == expected.get("a")
+        found = expected.get("a")
+        flat = isinstance(found, list) and all(type(item) in (int, float) for item in found)
+        assert (shape == k.LIST) == flat
+        assert items == (found if flat else [])
 
 
 def test_strings_are_unescaped_unless_they_hold_half_a_surrogate_pair():

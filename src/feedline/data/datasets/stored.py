@@ -112,11 +112,11 @@ def copied_out(block: Columns) -> Columns:
     return block.compact() if len(block) and ragged <= len(block) * COPIED_ROW_BYTES else block
 
 
-class _PartFile:
+class MappedFile:
     """A mapped file. Unlike a source, it may be deleted or replaced, since the map keeps the old one, or touched."""
 
     def __init__(self, path: Path, status: os.stat_result, checksum: int) -> None:
-        self._path, self._checksum = path, checksum
+        self._path, self.checksum = path, checksum
         self._inode, self._size, self.modified = status.st_ino, status.st_size, status.st_mtime_ns
 
     @contextmanager
@@ -134,7 +134,7 @@ class _PartFile:
         except FileNotFoundError:
             return
         if status.st_ino == self._inode and (status.st_size, status.st_mtime_ns) != (self._size, self.modified):
-            if status.st_size != self._size or _checksum(self._path) != self._checksum:
+            if status.st_size != self._size or _checksum(self._path) != self.checksum:
                 raise _damaged(self._path.parent, f"{self._path.name} has changed")
             self.modified = status.st_mtime_ns
 
@@ -142,7 +142,7 @@ class _PartFile:
 class _Part(Table):
     """Columns that point into a mapped file. They are pickled as a plain Table."""
 
-    def __init__(self, block: Columns, file: _PartFile) -> None:
+    def __init__(self, block: Columns, file: MappedFile) -> None:
         super().__init__(block)
         self._file = file
 
@@ -198,14 +198,14 @@ def _checksum(file: Path) -> int:
     return checksum
 
 
-def _open(path: Path) -> list[tuple[_PartFile, Columns]]:
+def _open(path: Path) -> list[tuple[MappedFile, Columns]]:
     parts = []
     for part in _manifest(path)["parts"]:
         # The mapping outlives the handle, for as long as an array points into it.
         with pa.memory_map(str(_file(path, part))) as source:
             if source.size() != part["bytes"]:
                 raise ValueError(f"{part['file']} has {source.size()} bytes instead of {part['bytes']}")
-            file = _PartFile(_file(path, part), os.fstat(source.fileno()), part["crc32"])
+            file = MappedFile(_file(path, part), os.fstat(source.fileno()), part["crc32"])
             batch = pa.ipc.open_file(source).get_batch(0)
         batch.validate()
         for array in batch.columns:

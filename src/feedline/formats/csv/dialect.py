@@ -18,8 +18,9 @@ from feedline.storage.file import File
 
 MAX_COLUMNS = 1 << 20
 
-_NUMBER = re.compile(r"\s*[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|inf|infinity)\s*", re.IGNORECASE)
-_MISSING = re.compile(r"\s*(n/?a|nan|null|none|#n/a|\?)?\s*", re.IGNORECASE)
+# Possessive, since backtracking through a long run of spaces would take the square of its length.
+_NUMBER = re.compile(r"\s*+[-+]?((\d++([.,]\d*+)?|[.,]\d++)(e[-+]?\d++)?|inf|infinity)\s*+", re.IGNORECASE)
+_MISSING = re.compile(r"\s*+(n/?a|nan|null|none|#n/a|\?)?\s*", re.IGNORECASE)
 
 
 class SampleRow(NamedTuple):
@@ -39,18 +40,30 @@ def sample_rows(head: bytes, final: bool, parser: CsvParser, most: int) -> list[
     count, _, _ = parser.scan(data, final, found)
     records = Records(data, *found[:, :count])
     counts = parser.split(records, 0).counts.tolist()
+    # Only the length of a row over the limit matters, so all of those share one list of missing cells.
+    over = MAX_COLUMNS + 1 if max(map(abs, counts), default=0) > MAX_COLUMNS else 0
+    too_wide = ["?"] * over, [False] * over
     rows = []
     for index, (start, end, line) in enumerate(found[:, :count].T.tolist()):
-        split = parser.split(records[index : index + 1], min(abs(counts[index]), MAX_COLUMNS + 1))
-        starts, ends, styles = (array[0].tolist() for array in split[:3])
-        cells = [head[a:b].decode(errors="surrogateescape") for a, b in zip(starts, ends, strict=True)]
-        if ESCAPED in styles:
-            cells = [
-                cell.replace(parser.quote * 2, parser.quote) if style == ESCAPED else cell
-                for cell, style in zip(cells, styles, strict=True)
-            ]
-        rows.append(SampleRow(cells, [style != PLAIN for style in styles], counts[index] < 0, start, end, line))
+        width = abs(counts[index])
+        cells = too_wide if width > MAX_COLUMNS else _cells(head, records[index : index + 1], parser, width)
+        rows.append(SampleRow(*cells, counts[index] < 0, start, end, line))
     return rows
+
+
+def _cells(head: bytes, record: Records, parser: CsvParser, width: int) -> tuple[list[str], list[bool]]:
+    """One record's cells, and which of them are in quotes."""
+    text = record.raw(0).decode(errors="surrogateescape")
+    if not parser.padded and not (parser.quote and parser.quote in text):
+        return text.split(parser.delimiter), [False] * width
+    starts, ends, styles = (array[0].tolist() for array in parser.split(record, width)[:3])
+    cells = [head[a:b].decode(errors="surrogateescape") for a, b in zip(starts, ends, strict=True)]
+    if ESCAPED in styles:
+        cells = [
+            cell.replace(parser.quote * 2, parser.quote) if style == ESCAPED else cell
+            for cell, style in zip(cells, styles, strict=True)
+        ]
+    return cells, [style != PLAIN for style in styles]
 
 
 def is_number(cell: str) -> bool:
@@ -61,10 +74,12 @@ def is_missing(cell: str) -> bool:
     return _MISSING.fullmatch(cell) is not None
 
 
-def columns_of(rows: list[SampleRow], width: int) -> list[list[str]]:
-    """By column, the cells that have a value, from the rows that have this width."""
-    fitting = [row.cells for row in rows if width <= len(row.cells) <= width + 1]
-    return [[cells[column] for cells in fitting if not is_missing(cells[column])] for column in range(width)]
+def _fitting(rows: list[SampleRow], width: int) -> list[list[str]]:
+    return [row.cells for row in rows if width <= len(row.cells) <= width + 1]
+
+
+def _values(rows: list[list[str]], column: int) -> list[str]:
+    return [cells[column] for cells in rows if not is_missing(cells[column])]
 
 
 _ROWS_COMPARED = 30
@@ -104,8 +119,8 @@ def is_data(rows: list[SampleRow]) -> bool:
     cells = rows[0].cells
     if _heads_numbers(rows) or _are_years(cells):
         return False
-    columns = columns_of(rows[1:_ROWS_COMPARED], len(cells))
-    return any(is_number(cell) and _numeric(column, True) for cell, column in zip(cells, columns, strict=True))
+    below = _fitting(rows[1:_ROWS_COMPARED], len(cells))
+    return any(is_number(cell) and _numeric(_values(below, column), True) for column, cell in enumerate(cells))
 
 
 def is_numbered(rows: list[SampleRow]) -> bool:
@@ -119,19 +134,20 @@ def is_numbered(rows: list[SampleRow]) -> bool:
 
 def column_names(cells: Sequence[str], wanted: Sequence[str]) -> tuple[str, ...]:
     """A distinct name for each cell of the header. One that differs from a `wanted` name only in case becomes it."""
-    given = [cell.strip() for cell in cells]
+    given, chosen = [cell.strip() for cell in cells], set(wanted)
     if given[0].startswith("# ") and given[0] not in wanted and " " not in given[0][2:]:
         given[0] = given[0][2:]  # as numpy.savetxt writes a header
     taken, names = set(given), dict[str, None]()
+    repeats: dict[str, int] = {}  # the last number that each name got
     for column, base in enumerate(given, 1):
-        name, repeat = base or f"column_{column}", 1
+        name = stem = base or f"column_{column}"
         while name in names or (name != base and name in taken):
-            repeat += 1
-            name = f"{base or f'column_{column}'}_{repeat}"
+            repeats[stem] = repeats.get(stem, 1) + 1
+            name = f"{stem}_{repeats[stem]}"
         names[name] = None
     folded = Counter(name.casefold() for name in names)
     respelled = {name.casefold(): name for name in wanted if name not in names and folded[name.casefold()] == 1}
-    return tuple(name if name in wanted else respelled.get(name.casefold(), name) for name in names)
+    return tuple(name if name in chosen else respelled.get(name.casefold(), name) for name in names)
 
 
 def _is_comment(row: SampleRow) -> bool:
@@ -153,9 +169,9 @@ def _numeric(column: list[str], if_empty: bool) -> bool:
 def _heads_numbers(rows: list[SampleRow]) -> bool:
     """Whether the first row has a word above a column of numbers."""
     cells = rows[0].cells
-    columns = columns_of(rows[1:_ROWS_COMPARED], len(cells))
-    pairs = zip(cells, columns, strict=True)
-    return any(not is_number(cell) and not is_missing(cell) and _numeric(column, False) for cell, column in pairs)
+    below = _fitting(rows[1:_ROWS_COMPARED], len(cells))
+    words = (column for column, cell in enumerate(cells) if not is_missing(cell) and not is_number(cell))
+    return any(_numeric(_values(below, column), False) for column in words)
 
 
 def _are_years(cells: list[str]) -> bool:
@@ -206,7 +222,11 @@ def _unquoted(row: SampleRow) -> list[str]:
 
 def find_decimal(data: list[SampleRow], width: int, delimiter: str) -> str:
     """A comma if some column of numbers has one that cannot mark thousands, and none has a point."""
-    columns = [column for column in columns_of(data, width) if 10 * sum(map(is_number, column)) >= 9 * len(column)]
+    rows = _fitting(data, width)
+    if not any("," in "".join(cells) for cells in rows):
+        return "."
+    columns = [_values(rows, column) for column in range(width)]
+    columns = [column for column in columns if 10 * sum(map(is_number, column)) >= 9 * len(column)]
     if any("." in cell and is_number(cell) for column in columns for cell in column):
         return "."
     for column in columns:

@@ -15,8 +15,7 @@ from feedline.formats.csv.parser import CsvParser
 from feedline.formats.format import SAMPLE_BYTES
 from feedline.formats.records.format import RecordFormat
 from feedline.formats.records.parser import Parser, Start, Tally
-from feedline.formats.records.reader import MAX_RECORD_BYTES
-from feedline.formats.records.text import check_encoding, encoding_fault, read_head
+from feedline.formats.records.text import MAX_HEAD_BYTES, check_encoding, encoding_fault, read_head
 from feedline.storage.file import File, data_suffix
 
 _HEAD_BYTES = 1 << 16
@@ -126,8 +125,8 @@ class CSV(RecordFormat):
         rows = sample_rows(head.text, head.final, first, 1)
         usual = first.header and rows and tuple(rows[0].cells) == first.names
         top = rows[0] if usual else self._table(file, head, first)[0]
-        names = self._names(file, head, top, first) if first.header else first.names
-        if self._schema.selected is None and set(names) != set(first.names):
+        names = self._names(file, head, top, first) if first.header and (top.broken or not usual) else first.names
+        if self._schema.selected is None and names != first.names and set(names) != set(first.names):
             problem = (
                 f"its columns are {quoted(list(names), 300)}, but those of the first file are "
                 f"{quoted(list(first.names), 300)}. Choose those that all files have with columns=."
@@ -146,22 +145,27 @@ class CSV(RecordFormat):
         named = _SEPARATOR_LINE.match(text, used)
         if named:
             used, lines = named.end(), lines + 1
-        if not final and size <= MAX_RECORD_BYTES // 8:
+        if not final and len(text) < MAX_HEAD_BYTES // 2:
             likely = CsvParser(self.delimiter or ",", '"' if self.quote is None else self.quote)
             if not sample_rows(text[used:], final, likely, 1):  # the first row has a long cell of many lines
-                return self._head(file, 8 * size)
+                return self._head(file, min(8 * size, MAX_HEAD_BYTES))
         return _Head(text[used:], offset + used, 1 + lines, final, named[1].decode() if named else None)
 
     def _table(self, file: File, head: _Head, parser: CsvParser) -> list[SampleRow]:
         """The first rows, from the header on."""
         rows = sample_rows(head.text, head.final, parser, dialect.ROWS)
         if not rows:
-            problem = parser.unfinished(head.text) or (
-                "found no rows. Check skip_rows=." if head.final else "the first line has no end within the limit."
-            )
+            problem = parser.unfinished(head.text) or "found no rows. Check skip_rows=."
+            if not head.final:
+                cause = parser.unfinished(head.text) or "check the file's line ends, and skip_rows=."
+                problem = f"the first row does not end within {MAX_HEAD_BYTES >> 20} MiB, which is the limit: {cause}"
             raise DataError(problem, path=file.name, record=head.line)
         # With skip_rows, the user has said where the table begins, so titles are not looked for.
-        return rows if self.skip_rows else rows[count_titles(rows, parser.header and self.header is not False) :]
+        rows = rows if self.skip_rows else rows[count_titles(rows, parser.header and self.header is not False) :]
+        if len(rows[0].cells) > MAX_COLUMNS:
+            problem = f"found more than {MAX_COLUMNS:,} columns, which is the limit. Check delimiter=."
+            raise DataError(problem, path=file.name, record=head.line + rows[0].line)
+        return rows
 
     def _has_header(self, file: File, head: _Head, rows: list[SampleRow]) -> bool:
         wanted = [*self._schema.declared, *(self._schema.selected or ())]
@@ -177,9 +181,7 @@ class CSV(RecordFormat):
     def _names(self, file: File, head: _Head, top: SampleRow, parser: CsvParser) -> tuple[str, ...]:
         schema, width = self._schema, len(top.cells)
         problem = None
-        if width > MAX_COLUMNS:
-            problem = f"found more than {MAX_COLUMNS:,} columns, which is the limit. Check delimiter=."
-        elif parser.header:
+        if parser.header:
             names = column_names(top.cells[: width - (parser.trailing and _ends_in_delimiter(top))], schema.names)
             if fault := encoding_fault(head.text[top.start : top.end]):
                 problem = fault.problem
@@ -194,7 +196,8 @@ class CSV(RecordFormat):
                     f"the file has {width} columns and no header, but the schema has {len(schema.declared)} fields. "
                     "Give it a field for each column, and choose among them with columns=."
                 )
-        if not problem and (absent := [name for name in schema.names if name not in names]):
+        known = set(names)
+        if not problem and (absent := [name for name in schema.names if name not in known]):
             problem = no_such_column(absent[0], names)
             problem += " If that row is data, pass header=False." if parser.header and self.header is None else ""
         if problem:

@@ -1,7 +1,7 @@
 """Splitting CSV records into cells, and the cells into columns."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -10,11 +10,11 @@ import numpy as np
 
 from feedline import compat
 from feedline.columns import memory
-from feedline.columns.column import Column
+from feedline.columns.column import Column, take
 from feedline.columns.memory import Array
 from feedline.errors import Place, quoted
 from feedline.formats.cells import NULL, CellTally, Values, add_misfits, column_major, is_numeric, to_dates, with_nulls
-from feedline.formats.records.parser import Fault, Faults, Parser, Records, Tally, Types
+from feedline.formats.records.parser import MOST_CELLS, Fault, Faults, Parser, Records, Tally, Types, rows_at_once
 from feedline.formats.records.text import checked_strings, copy_spans, strings
 from feedline.kernels.parse.kinds import NO_BYTE
 
@@ -70,18 +70,50 @@ class CsvParser(Parser):
 
     def survey(self, records: Records, tally: Tally, place: Callable[[int], Place]) -> Faults:
         assert isinstance(tally, CellTally)
-        cells, faults = self._checked_split(records)
-        names = tally.schema.selected or self.names
-        declared = {name: kind for name in names if (kind := tally.schema.type_of(name)) and kind.kind != "str"}
-        if declared:
-            self._convert(records, cells, declared, faults)
-        values = Values(records.data, cells.starts, cells.ends, self._columns(list(names)), self.decimal)
-        values.kinds[:, list(faults)] = 0
-        tally.add(names, values.kinds, values.raw, place)
+        rows, faults = self._long_enough(records)
+        step = rows_at_once(len(self.names))
+        for first in range(0, len(rows), step):
+            some = rows[first : first + step]
+            found = self._survey_some(records, some, tally, place)
+            faults |= {int(some[row]): fault for row, fault in found.items()}
         return faults
 
-    def decode(self, records: Records, types: Types) -> tuple[dict[str, Column], Faults]:
-        return self._decode_plain(records, types) or self._decode_any(records, types)
+    def _survey_some(self, records: Records, rows: Array, tally: CellTally, place: Callable[[int], Place]) -> Faults:
+        records = records if len(rows) == len(records) else records[rows]
+        cells, faults = self._checked_split(records)
+        names = tally.schema.selected or self.names
+        declared = {name: kind for name, kind in tally.schema.declared.items() if kind.kind not in ("", "str")}
+        if declared := {name: declared[name] for name in names if name in declared}:
+            self._convert(records, cells, declared, faults)
+        values = Values(records.data, cells.starts, cells.ends, self._columns(names), self.decimal)
+        values.kinds[:, list(faults)] = 0
+
+        def cell(at: int) -> tuple[Place, bytes]:
+            column, row = divmod(at, len(rows))
+            return place(int(rows[row])), values.raw(column, row)
+
+        tally.add(names, values.kinds.ravel(), np.arange(len(names)) * len(rows), cell)
+        return faults
+
+    def decode(self, records: Records, types: Types, dummies: bool = True) -> tuple[dict[str, Column], Faults]:
+        if len(records) * len(self.names) <= MOST_CELLS or not (short := self._long_enough(records))[1]:
+            return self._decode_plain(records, types) or self._decode_any(records, types)
+        rows, faults = short
+        rows = np.append(rows, min(faults))  # one short record gives the dummy row of them all
+        columns, found = self._decode_any(records[rows], types)
+        faults |= {int(rows[row]): fault for row, fault in found.items()}
+        places = np.full(len(records), len(rows) - 1)
+        places[rows[:-1]] = np.arange(len(rows) - 1)
+        return {name: take(column, places) for name, column in columns.items() if dummies}, faults
+
+    def _long_enough(self, records: Records) -> tuple[Array, Faults]:
+        """The records with room for their delimiters, and the others' faults. A split record has every column."""
+        short = records.ends - records.starts < len(self.names) - 1
+        if not short.any():
+            return np.arange(len(records)), {}
+        rows = np.flatnonzero(short)
+        counts = zip(rows.tolist(), self.split(records[rows], 0).counts.tolist(), strict=True)
+        return np.flatnonzero(~short), {row: self._shape_fault(records, row, count) for row, count in counts}
 
     def _decode_any(self, records: Records, types: Types) -> tuple[dict[str, Column], Faults]:
         cells, faults = self._checked_split(records)
@@ -118,7 +150,7 @@ class CsvParser(Parser):
     def _syntax(self) -> tuple[int, int, bool]:
         return ord(self.delimiter), ord(self.quote) if self.quote else NO_BYTE, self.padded
 
-    def _columns(self, names: list[str]) -> list[int]:
+    def _columns(self, names: Iterable[str]) -> list[int]:
         places = {name: column for column, name in enumerate(self.names)}
         return [places[name] for name in names]
 

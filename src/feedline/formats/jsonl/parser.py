@@ -1,11 +1,9 @@
 """JSON records to columns, and finding the type of each field."""
 
-import json
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -16,143 +14,24 @@ from feedline.columns.column import Column
 from feedline.columns.memory import Array
 from feedline.columns.ragged import Spans, offsets_of
 from feedline.errors import DataError, Place, quoted
-from feedline.formats.cells import NULL, CellTally, Schema, Values, add_misfits, is_numeric, to_dates, with_nulls
-from feedline.formats.records.parser import MOST_CELLS, ColumnType, Fault, Faults, Parser, Records, Tally, Types
-from feedline.formats.records.text import checked_strings, copy_spans, encoding_fault, strings, validity
+from feedline.formats.cells import NULL, CellTally, Schema, add_misfits, is_numeric, to_dates, with_nulls
+from feedline.formats.jsonl.fields import Fields, Keys, SplitObjects, fixed_keys
+from feedline.formats.records.parser import (
+    MOST_CELLS,
+    ColumnType,
+    Faults,
+    Parser,
+    Records,
+    Tally,
+    Types,
+    over_limit,
+)
+from feedline.formats.records.text import checked_strings, copy_spans, strings, validity
 from feedline.kernels.parse import kinds as k
 from feedline.storage.file import File
 
 MAX_KEYS = 4096
-_RECORDS_PER_ROUND = 16
-
-
-class Fields:
-    """The values of `names` in some records. `others` says what to do with any other key: "add", "ignore" or "refuse".
-
-    `starts`, `ends`, `firsts` and `lengths` are indexed `[row, column]`, and `kinds` `[column, row]`. Every field of a
-    record that could not be split is EMPTY.
-    """
-
-    def __init__(self, records: Records, names: Iterable[str], others: str) -> None:
-        self.records = records
-        self.names = list(names)
-        self.faults: Faults = {}
-        self._spellings = _spellings_of(self.names)
-        while True:
-            shapes, outcomes = self._split(others == "ignore")
-            failed = np.flatnonzero(outcomes[:, 0])
-            unknown = failed[outcomes[failed, 0] == k.NEW_KEY].tolist()
-            if not unknown or not (
-                (others == "add" and self._add_keys(unknown)) or self._respell(outcomes[unknown, 1:], others)
-            ):
-                break
-        for row in failed.tolist():
-            self.faults[row] = _explain(records, row, *outcomes[row])
-        for array in self.starts, self.ends, self.lengths:
-            array[failed] = 0
-        shapes[failed] = k.EMPTY
-        self.values = Values(records.data, self.starts, self.ends, range(len(self.names)))
-        self.kinds = self.values.kinds
-        shapes = shapes.T
-        self.kinds[(shapes == k.FLOAT) & (self.kinds == k.MISSING)] = k.FLOAT  # NaN, as opposed to null
-        np.copyto(self.kinds, shapes, where=shapes >= k.LIST)
-        self.item_values = None if self._all_short else self._parse_items()
-        self.values.recount()
-
-    def _split(self, ignore_others: bool) -> tuple[Array, Array]:
-        from feedline.kernels.parse.json_text import split_fields
-
-        records, shape = self.records, (len(self.records), len(self.names))
-        spellings = sorted(sorted(self._spellings), key=len)
-        keys = np.frombuffer(bytearray(b"".join(spellings)), np.uint8), offsets_of([len(key) for key in spellings])
-        fields, shapes = memory.empty((4, *shape), np.int64), memory.empty(shape, np.uint16)
-        items = memory.empty((3, int((records.ends - records.starts).sum()) // 2), np.int64)
-        outcomes = memory.empty((len(records), 3), np.int64)
-        columns = np.array([self._spellings[key] for key in spellings], np.int64)
-        count, self._all_short = split_fields(
-            records.data, records.starts, records.ends, *keys, columns, ignore_others, fields, shapes, items, outcomes
-        )
-        self.starts, self.ends, self.firsts, self.lengths = fields
-        self.items = items[:, :count]
-        return shapes, outcomes
-
-    def _add_keys(self, rows: list[int]) -> bool:
-        """Add the keys of the first few of these records, in the order in which they come. False if none was new."""
-        names = dict.fromkeys(self.names)
-        for keys in islice(filter(None, (keys_of(self.records.raw(row)) for row in rows)), _RECORDS_PER_ROUND):
-            names.update(dict.fromkeys(keys))
-        if len(names) > MAX_KEYS:
-            raise DataError(f"the objects have more than {MAX_KEYS:,} keys, the limit. Choose some with columns=.")
-        added, self.names = len(names) > len(self.names), list(names)
-        self._spellings |= _spellings_of(self.names)
-        return added
-
-    def _respell(self, spans: Array, others: str) -> bool:
-        """Learn new spellings, with unusual escapes, of known or ignored keys. False if there were none."""
-        before, columns = len(self._spellings), {name: column for column, name in enumerate(self.names)}
-        for spelling in {self.records.data[start:end].tobytes() for start, end in spans.tolist()}:
-            name = json.loads(spelling.decode(errors="surrogateescape"))
-            if name in columns or others == "ignore":
-                self._spellings[spelling] = columns.get(name, -1)
-        return len(self._spellings) > before
-
-    def _parse_items(self) -> Values:
-        """Read the lists' numbers, and mark the lists that hold more than short integers."""
-        values = Values(self.records.data, self.items[0, :, None], self.items[1, :, None], [0])
-        kinds = values.kinds[0]
-        kinds[kinds == k.MISSING] = k.FLOAT
-        values.recount()
-        for item, mark in (k.FLOAT, k.LIST_FLOAT), (k.LONG, k.LIST_LONG), (k.HUGE, k.NESTED):
-            if (matching := kinds == item).any():
-                self.kinds[self.lists_with(matching, slice(None)).T] |= mark
-        return values
-
-    def lists_with(self, items: Array, column: int | slice) -> Array:
-        """A mask of the lists that hold any of these items."""
-        before = offsets_of(items)
-        firsts = np.minimum(self.firsts[:, column], len(items))
-        found: Array = before[firsts + self.lengths[:, column]] > before[firsts]
-        return found
-
-
-def keys_of(raw: bytes) -> list[str]:
-    """The keys of a record that begins with a brace, or none if it is invalid."""
-    try:
-        return list(json.loads(raw.decode(), parse_int=float))
-    except (ValueError, RecursionError):
-        return []
-
-
-def _spellings_of(names: list[str]) -> dict[bytes, int]:
-    return {
-        json.dumps(name, ensure_ascii=escape).encode(errors="surrogatepass"): column
-        for column, name in enumerate(names)
-        for escape in (False, True)
-    }
-
-
-def _explain(records: Records, row: int, outcome: int, start: int, end: int) -> Fault:
-    raw = records.raw(row)
-    if fault := encoding_fault(raw):
-        return fault
-    if outcome == k.TOO_DEEP:
-        return Fault(f"the JSON is nested more than {k.MAX_DEPTH} deep, which is the limit.")
-    text = raw.decode()
-    found = quoted(text[:200].strip())
-    try:
-        value = json.loads(text, parse_int=float)
-    except RecursionError:
-        return _explain(records, row, k.TOO_DEEP, start, end)
-    except json.JSONDecodeError as error:
-        where = f"character {error.colno}" + (f" of the record's line {error.lineno}" if error.lineno > 1 else "")
-        advice = "Fix the record."
-        if text.lstrip().startswith("{'"):
-            advice = "It looks like a Python dict: write it with json.dumps, not str."
-        return Fault(f"invalid JSON at {where} ({error.msg.removesuffix(' at')}), in {found}. {advice}")
-    if not isinstance(value, dict):
-        return Fault(f'expected a JSON object such as {{"text": ...}}, found {found}. Lines() reads any line as text.')
-    name = json.loads(records.data[start:end].tobytes())
-    return Fault("the first rows have no such key. Name it in schema=, or leave it out with columns=.", name)
+_FIRST_ROWS = 256  # that are searched for keys: a few tell most of them, and a new key means splitting again
 
 
 class JsonTally(CellTally):
@@ -163,43 +42,79 @@ class JsonTally(CellTally):
     def __init__(self, schema: Schema, whole: bool) -> None:
         super().__init__(schema)
         self._whole = whole
-        self._lengths: dict[str, set[int]] = {}
-        self._rows = 0
-        self._present = Counter[str]()
+        self._keys = Keys(schema.selected or ())
+        self._lengths: dict[str, tuple[int, int]] = {}  # of each key's shortest and longest list; other values have 0
+        self._rows, self._present = 0, Counter[str]()  # good records, and those with each key: in this file
+        self._all_rows, self._all_present = 0, Counter[str]()  # and in all files
         # Keys that some file has in every record, and keys that some file has in none, with such a file's name.
         self._always: dict[str, str] = {}
         self._never: dict[str, str] = {}
+        self._in_all_files: list[str] = []
         self._first_file: str | None = None
-        self._known: set[str] = set()
         self._first_place = Place(None, "line", None)
         self._first_keys: list[str] = []
 
-    def add_fields(self, fields: Fields, place: Callable[[int], Place]) -> None:
-        bad = list(fields.faults)
+    def add_records(self, records: Records, place: Callable[[int], Place]) -> tuple[int, Faults]:
+        """Add the first of these records: as many as fit in memory with a cell for every key. Returns their count."""
         if self._first_place.path is None:
             self._first_place = place(0)
-            if self.schema.selected and 0 not in bad:  # all of its keys, to suggest when a chosen one is absent
-                self._first_keys = keys_of(fields.records.raw(0))
-        fields.kinds[:, bad] = 0
-        self.add(fields.names, fields.kinds, fields.values.raw, place)
-        self._rows += len(fields.records) - len(bad)
-        for column, name in enumerate(fields.names):
-            kinds = fields.kinds[column]
-            self._present[name] += int(np.count_nonzero(kinds > k.EMPTY))
-            lengths = np.where(kinds & k.LIST, fields.lengths[:, column], 0)[kinds != 0]
-            if len(lengths):
-                # A key that is new was absent from the rows before.
-                earlier = self._lengths.setdefault(
-                    name, {0} if self._first_file or self._rows > len(lengths) else set()
-                )
-                self._lengths[name] = {min(lengths.min(), *earlier, 1 << 62), max(lengths.max(), *earlier, 0)}
+            if self.schema.selected:  # its other keys, to suggest when a chosen one is absent
+                self._first_keys = list(SplitObjects(records[:1], Keys(()), 256).unknown_keys())
+        split = self._split(records, place)
+        faults, names = split.faults(), self._keys.names
+        if declared := [name for name in self.schema.declared if name in self._keys.columns]:
+            declared.sort(key=self._keys.columns.__getitem__)
+            fields = split.columns([self._keys.columns[name] for name in declared], declared, faults)
+            for column, name in enumerate(declared):
+                if kind := self.schema.type_of(name):
+                    _convert(fields, column, kind, dummies=False)
+            split.shapes[list(faults)] = 0
+        self._rows += len(split.records) - len(faults)
+        self._all_rows += len(split.records) - len(faults)
+        if len(places := np.flatnonzero(split.shapes != 0)):
+            self._count(split, places, names, place)
+        return len(split.records), faults
+
+    def _split(self, records: Records, place: Callable[[int], Place]) -> SplitObjects:
+        """Split the first records, and again while they have new keys."""
+        keys, room = self._keys, 0 if self.schema.selected else 1024
+        while True:
+            split = SplitObjects(records[: max(1, MOST_CELLS // (len(keys.names) + 1))], keys, room)
+            if not (unknown := split.unknown_keys()):
+                return split
+            for name, row in unknown.items():
+                keys.add(name)
+                if problem := over_limit("keys", len(keys.names), MAX_KEYS, keys.name_bytes):
+                    raise place(row).error(f"{problem} Choose some with columns=.")
+            room = min(4 * room, MOST_CELLS)
+
+    def _count(self, split: SplitObjects, places: Array, names: list[str], place: Callable[[int], Place]) -> None:
+        """Count the fields at these places of the flattened table: only those that the records have."""
+        width = len(names)
+        if len(places) == split.shapes.size:
+            places, counts = places.reshape(-1, width).T.ravel(), np.full(width, len(split.records))
+        else:
+            columns = (places % width).astype(np.min_scalar_type(width))  # 16 bits sort in linear time
+            places, counts = places[np.argsort(columns, kind="stable")], np.bincount(columns)
+        names, counts = [names[column] for column in np.flatnonzero(counts).tolist()], counts[counts > 0]
+        fields, firsts = split.cells(places), offsets_of(counts)[:-1]
+        kinds = fields.kinds[0]
+        self.add(names, kinds, firsts, lambda at: (place(int(places[at]) // width), fields.values.raw(0, at)))
+        lengths = np.where(kinds & k.LIST, fields.lengths[:, 0], 0)
+        lows, highs = (extreme.reduceat(lengths, firsts).tolist() for extreme in (np.minimum, np.maximum))
+        for name, count, low, high in zip(names, counts.tolist(), lows, highs, strict=True):
+            self._present[name] += count
+            self._all_present[name] += count
+            if (before := self._lengths.setdefault(name, (low, high))) != (low, high):
+                self._lengths[name] = min(low, before[0]), max(high, before[1])
 
     def end_file(self, file: File) -> None:
         if not self._rows:
             return
-        for name in self.seen if self.schema.selected is None else ():
-            if self._first_file and name not in self._known:
-                self._never[name] = self._first_file
+        earlier = set(self._in_all_files)
+        for name in dict.fromkeys([*self._in_all_files, *self._present]) if self.schema.selected is None else ():
+            if self._first_file and name not in earlier:
+                self._never.setdefault(name, self._first_file)
             if self._present[name] in (0, self._rows):
                 (self._always if self._present[name] else self._never).setdefault(name, file.name)
             if name in self._always and name in self._never and name not in self.schema.declared:
@@ -208,12 +123,12 @@ class JsonTally(CellTally):
                     "the keys that all files have with columns=, or name this one in schema= to let it be missing."
                 )
                 raise DataError(problem, path=self._never[name])
-        self._known = set(self.seen)
+        self._in_all_files = [name for name in self._present if name not in self._never]
         self._first_file = self._first_file or file.name
         self._rows, self._present = 0, Counter()
 
     def types(self) -> Types:
-        found = [name for name, seen in self.seen.items() if seen.kinds & ~k.EMPTY]
+        found = dict.fromkeys(name for name in self._keys.names if name in self.seen)
         for name in self.schema.names:
             # A stream has seen only its first rows, so a schema may name a key that comes later.
             if name not in found and (self._whole or not self.schema.type_of(name)):
@@ -225,8 +140,9 @@ class JsonTally(CellTally):
         types = {}
         for name in self.schema.selected or dict.fromkeys([*found, *self.schema.declared]):
             kind = self.schema.type_of(name) or self.infer(name)
-            lengths = self._lengths.get(name, {0})
-            types[name] = kind._replace(width=int(max(lengths)) or None) if kind.listed and len(lengths) == 1 else kind
+            low, high = self._lengths.get(name, (0, 0))
+            even = kind.listed and low == high and self._all_present[name] == self._all_rows
+            types[name] = kind._replace(width=high or None) if even else kind
         return types
 
     def infer(self, name: str) -> ColumnType:
@@ -266,34 +182,29 @@ class JsonParser(Parser):
 
     def survey(self, records: Records, tally: Tally, place: Callable[[int], Place]) -> Faults:
         assert isinstance(tally, JsonTally)
-        schema, faults, start = tally.schema, {}, 0
-        while start < len(records):
-            # Fields take memory by rows times keys, and the keys are not known yet.
-            count = min(MOST_CELLS // (len(tally.seen) + 1), 15 * start + 256)
-            part = records[start : start + count]
-            try:
-                fields = Fields(part, schema.selected or tally.seen, "ignore" if self.selective else "add")
-            except DataError as error:
-                raise place(start).mark(error) from None
-            for column, name in enumerate(fields.names):
-                if kind := schema.type_of(name):
-                    _convert(fields, column, kind)
-            tally.add_fields(fields, partial(lambda offset, row: place(offset + row), start))
-            faults.update({start + row: fault for row, fault in fields.faults.items()})
-            start += count
+        faults: Faults = {}
+        done = 0
+        while done < len(records):
+            some = records[done : 16 * done + _FIRST_ROWS]
+            count, found = tally.add_records(some, partial(lambda first, row: place(first + row), done))
+            faults |= {done + row: fault for row, fault in found.items()}
+            done += count
         return faults
 
-    def decode(self, records: Records, types: Types) -> tuple[dict[str, Column], Faults]:
-        fields = Fields(records, types, "ignore" if self.selective else "refuse")
-        return {name: _convert(fields, column, types[name]) for column, name in enumerate(types)}, fields.faults
+    def decode(self, records: Records, types: Types, dummies: bool = True) -> tuple[dict[str, Column], Faults]:
+        keys = fixed_keys(tuple(types))
+        split = SplitObjects(records, keys, 0 if self.selective else 1)
+        fields = split.columns(None, keys.names, split.faults())
+        columns = {name: _convert(fields, column, types[name], dummies) for column, name in enumerate(types)}
+        return columns, fields.faults
 
 
-def _convert(fields: Fields, column: int, kind: ColumnType) -> Column:
+def _convert(fields: Fields, column: int, kind: ColumnType, dummies: bool) -> Column:
     name, kinds = fields.names[column], fields.kinds[column]
     missing: Array | None = kinds & NULL != 0
     misfit: Array | None = None
     if kind.listed:
-        converted, misfit = _lists(fields, column, kind)
+        converted, misfit = _lists(fields, column, kind, dummies)
     elif is_numeric(kind):
         numbers, missing, misfit = fields.values.convert(column, kind)
         if missing is not None:
@@ -325,9 +236,8 @@ def _unescaped(fields: Fields, column: int) -> tuple[Array, Array]:
     return out, offsets
 
 
-def _lists(fields: Fields, column: int, kind: ColumnType) -> tuple[Column, Array]:
-    kinds = fields.kinds[column]
-    misfit = kinds & (k.LIST | NULL) == 0
+def _items(fields: Fields, kind: ColumnType) -> tuple[Array, Array | None]:
+    """The numbers of all the lists as `kind`, and how many that do not fit come before each, where there may be any."""
     if fields.item_values is not None:
         values, _, wrong = fields.item_values.convert(0, kind)
     else:
@@ -335,6 +245,15 @@ def _lists(fields: Fields, column: int, kind: ColumnType) -> tuple[Column, Array
             values = fields.items[2].astype(kind.kind)  # a copy, so that the much larger `items` can be freed
         exact = values.itemsize == 8 and kind.kind != "uint64"
         wrong = None if exact else np.isinf(values) if values.dtype.kind == "f" else values != fields.items[2]
+    return values, offsets_of(wrong) if wrong is not None and wrong.any() else None
+
+
+def _lists(fields: Fields, column: int, kind: ColumnType, dummies: bool) -> tuple[Column, Array]:
+    kinds = fields.kinds[column]
+    misfit = kinds & (k.LIST | NULL) == 0
+    if (key := (kind.kind, kind.declared)) not in fields.numbers:  # all the columns' items are converted together
+        fields.numbers[key] = _items(fields, kind)
+    values, wrong = fields.numbers[key]
     if wrong is not None:
         misfit |= fields.lists_with(wrong, column)
 
@@ -349,7 +268,7 @@ def _lists(fields: Fields, column: int, kind: ColumnType) -> tuple[Column, Array
     if kind.width:
         good = ~misfit
         good[list(fields.faults)] = False
-        if (spans.lengths[good] == kind.width).all():
+        if (spans.lengths[good] == kind.width).all() and (dummies or good.all()):
             if good.all():
                 return spans.gathered().values.reshape(-1, kind.width), misfit
             matrix = np.zeros((len(spans), kind.width), values.dtype)

@@ -1,5 +1,6 @@
 """A format of records, as a Dataset (decoded into memory or the cache, or indexed in place) and as a stream."""
 
+import os
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import astuple
@@ -20,10 +21,22 @@ from feedline.errors import DataError
 from feedline.formats import decoded
 from feedline.formats.decoded import Decoded, FileOffsets, Fingerprint, TooLarge
 from feedline.formats.format import STRIDE_BYTES, Format, Opener, warn
-from feedline.formats.records.parser import MOST_CELLS, ColumnType, Fault, Faults, Parser, Records, Start, Tally
-from feedline.formats.records.reader import CHUNK_RECORDS, RecordReader
+from feedline.formats.records.parser import (
+    ColumnType,
+    Fault,
+    Faults,
+    Parser,
+    Records,
+    Start,
+    Tally,
+    cells_in_row,
+    merged,
+    rows_at_once,
+)
+from feedline.formats.records.reader import CHUNK_RECORDS, RecordReader, chunk_bytes
 from feedline.formats.records.survey import Findings, survey
 from feedline.formats.records.undecoded import (
+    ENTRY,
     Index,
     Indexed,
     IndexWriter,
@@ -40,6 +53,11 @@ from feedline.storage.compression import compression_of, is_utf8
 from feedline.storage.file import File
 from feedline.storage.publish import build_once
 from feedline.storage.remote.address import is_url
+
+_CELL_BYTES = 8  # a number, or the offset of a text
+_FAULT_BYTES = 400  # the message of a bad record
+MAX_CONVERTED_BYTES = 8 << 30
+MAX_GROWTH = 256
 
 
 class RecordFormat(Format):
@@ -68,7 +86,8 @@ class RecordFormat(Format):
     def _read(self, files: Sequence[File]) -> Dataset:
         fingerprint = Fingerprint.of(self, files)
         in_place = is_utf8(self._encoding) and not any(map(compression_of, files))
-        if (in_place or not fingerprint.is_cached()) and (rows := _in_memory(self, files, fingerprint)) is not None:
+        built = os.path.exists(_index_path(fingerprint)) if in_place else fingerprint.is_cached()  # noqa: PTH110
+        if not built and (rows := _in_memory(self, files, fingerprint)) is not None:
             return rows
         return (_indexed if in_place else _cached)(self, files, fingerprint)
 
@@ -80,6 +99,9 @@ def _in_memory(format: RecordFormat, files: Sequence[File], fingerprint: Fingerp
     def decode_whole() -> tuple[Columns, Array, Faults, list[int], Sequence[str]]:
         entries: list[Array] = []
         findings = _survey_all(format, files, entries.append, decoded.SMALL_BYTES)
+        row_bytes = ENTRY.itemsize + _CELL_BYTES * cells_in_row(findings.types)
+        needed = sum(findings.counts) * row_bytes + findings.bad * _FAULT_BYTES
+        _check_memory(findings.size, needed, decoded.SMALL_BYTES)
         faults: Faults = {}
         block = join(list(_decode_all(format, files, findings, faults))).to_columns()
         return block, np.concatenate(entries), faults, findings.counts, findings.warnings
@@ -92,13 +114,23 @@ def _in_memory(format: RecordFormat, files: Sequence[File], fingerprint: Fingerp
     return Decoded(Table(block), positions, faults, fingerprint)
 
 
+def _check_memory(size: int, needed: int, limit: float) -> None:
+    """`size` bytes of records need more when decoded: four times for one-digit cells, and far more for absent ones."""
+    if size > limit or needed > 4 * (limit + size):
+        raise TooLarge
+
+
+def _index_path(fingerprint: Fingerprint) -> Path:
+    return fingerprint.cache.with_suffix(".index")
+
+
 def _indexed(format: RecordFormat, files: Sequence[File], fingerprint: Fingerprint) -> Dataset:
     def build(path: Path) -> None:
         with path.open("wb") as handle:
             writer = IndexWriter(handle)
             writer.finish(_notes(_survey_all(format, files, writer.add)))
 
-    path = fingerprint.cache.with_suffix(".index")
+    path = _index_path(fingerprint)
     notes = _open_cache(path, build, read_notes)
     parsers = [format._parser_type.from_json(fields) for fields in notes["parsers"]]
     types = {name: ColumnType(*fields) for name, fields in notes["types"].items()}
@@ -112,6 +144,7 @@ def _cached(format: RecordFormat, files: Sequence[File], fingerprint: Fingerprin
         with (folder / "index").open("wb") as handle:
             writer, faults = IndexWriter(handle), Faults()
             findings = _survey_all(format, files, writer.add)
+            _check_disk(findings, files[0])
             write_blocks(folder / "rows", _decode_all(format, files, findings, faults))
             writer.finish(_notes(findings) | {"faults": list(faults.items())})
 
@@ -121,6 +154,17 @@ def _cached(format: RecordFormat, files: Sequence[File], fingerprint: Fingerprin
     )
     faults = {index: Fault(*fault) for index, fault in notes["faults"]}
     return Decoded(Stored(folder / "rows"), _positions(format, files, folder / "index", notes), faults, fingerprint)
+
+
+def _check_disk(findings: Findings, file: File) -> None:
+    needed = sum(findings.counts) * _CELL_BYTES * cells_in_row(findings.types)
+    if needed > MAX_CONVERTED_BYTES + MAX_GROWTH * findings.size:
+        problem = (
+            f"its rows lack most of the {len(findings.types):,} columns, and would take {needed / 2**30:,.0f} GiB when "
+            f"converted. The limit is {MAX_CONVERTED_BYTES >> 30} GiB plus {MAX_GROWTH} times their own size. Read "
+            "fewer columns, use stream, or unpack the file (text as UTF-8), so that it is read in place."
+        )
+        raise DataError(problem, path=file.name)
 
 
 def _open_cache(path: Path, build: Callable[[Path], None], check: Callable[[Path], Notes | None]) -> Notes:
@@ -154,13 +198,12 @@ def _positions(format: RecordFormat, files: Sequence[File], path: Path, notes: N
 def _survey_all(
     format: RecordFormat, files: Sequence[File], keep: Callable[[Array], None], limit: float = float("inf")
 ) -> Findings:
-    size = 0
+    size = rows = 0
 
     def each(advance: Callable[[int], None], records: Records, first: int) -> None:
-        nonlocal size
-        size += len(records.extent)
-        if size > limit:
-            raise TooLarge
+        nonlocal size, rows
+        size, rows = size + len(records.extent), rows + len(records)
+        _check_memory(size, rows * (ENTRY.itemsize + _CELL_BYTES), limit)
         keep(entries_of(records, first))
         advance(len(records.extent))
 
@@ -173,14 +216,33 @@ def _decode_all(format: RecordFormat, files: Sequence[File], findings: Findings,
     """Every record, decoded. The bad ones are added to `faults`."""
     done = 0
     with progress(f"reading {files[0].name}", sum(findings.counts)) as advance:
-        for file, start in zip(files, findings.starts, strict=True):
-            with RecordReader(file, format._encoding, start) as reader:
-                while (records := reader.read(max(1, MOST_CELLS // len(findings.types)))) is not None:
-                    block, found = decode(start.parser, records, findings.types)
-                    faults.update({done + row: fault for row, fault in found.items()})
-                    done += len(block)
-                    advance(len(block))
-                    yield block
+        for parser, records in _blocks(format, files, findings):
+            block, found = decode(parser, records, findings.types, dummies=True)
+            faults.update({done + row: fault for row, fault in found.items()})
+            done += len(block)
+            advance(len(block))
+            yield block
+
+
+def _blocks(format: RecordFormat, files: Sequence[File], findings: Findings) -> Iterator[tuple[Parser, Records]]:
+    """The records, as many as to decode at once. Those of small files that share a parser are merged."""
+    columns, most = len(findings.types), rows_at_once(cells_in_row(findings.types))
+    parts: list[Records] = []
+    parser, rows, size = findings.first, 0, 0
+    for file, start in zip(files, findings.starts, strict=True):
+        if parts and start.parser is not parser:
+            yield parser, merged(parts)
+            parts, rows, size = [], 0, 0
+        parser = start.parser
+        with RecordReader(file, format._encoding, start, columns) as reader:
+            while (records := reader.read(most - rows)) is not None:
+                parts.append(records)
+                rows, size = rows + len(records), size + len(records.data)
+                if rows == most or 2 * size >= chunk_bytes(columns):
+                    yield parser, merged(parts)
+                    parts, rows, size = [], 0, 0
+    if parts:
+        yield parser, merged(parts)
 
 
 class RecordOpener(Opener):
@@ -188,8 +250,9 @@ class RecordOpener(Opener):
         findings = format._survey(files)
         self._format, self._files, self._first, self._types = format, files, findings.first, findings.types
         self._starts = dict(enumerate(findings.starts))
-        rows = STRIDE_BYTES * sum(findings.counts) // max(1, findings.size)
-        self.stride = max(1, min(rows, CHUNK_RECORDS, MOST_CELLS // len(findings.types)))
+        size = max(STRIDE_BYTES, chunk_bytes(len(self._types)))
+        rows = size * sum(findings.counts) // max(1, findings.size)
+        self.stride = max(1, min(rows, CHUNK_RECORDS, rows_at_once(len(self._types))))
         self.warnings = findings.warnings
         self.quick = not is_url(files[0].path) and format._seeks(files[0])
 

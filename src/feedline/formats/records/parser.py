@@ -1,12 +1,16 @@
 """The two steps that a format of records supplies: finding the records in bytes, and decoding them to columns."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
+from feedline.columns import memory
 from feedline.columns.column import Column
 from feedline.columns.memory import Array
+from feedline.columns.ragged import offsets_of
 from feedline.errors import Place
 from feedline.storage.file import File
 
@@ -37,6 +41,21 @@ class Records:
     def extent(self) -> Array:
         """The bytes from the first record to the last, for records that are in their file's order."""
         return self.data[self.starts[0] : self.ends[-1]]
+
+
+def merged(parts: Sequence[Records]) -> Records:
+    """The records of all the parts, in one buffer. Each part's must be in their file's order."""
+    if len(parts) == 1:
+        return parts[0]
+    extents = [part.extent for part in parts]
+    offsets = offsets_of([len(extent) for extent in extents])
+    shifts = np.repeat(offsets[:-1] - [part.starts[0] for part in parts], [len(part) for part in parts])
+    return Records(
+        np.concatenate(extents, out=memory.empty(int(offsets[-1]), np.uint8)),
+        np.concatenate([part.starts for part in parts]) + shifts,
+        np.concatenate([part.ends for part in parts]) + shifts,
+        np.concatenate([part.lines for part in parts]),
+    )
 
 
 class Fault(NamedTuple):
@@ -71,10 +90,36 @@ Types = dict[str, ColumnType]
 
 # The most cells (rows times columns) to decode at once. A short JSON record has a cell for every key that it lacks.
 MOST_CELLS = 1 << 20
+_WIDE_ROWS = 1024  # a block costs some calls for each column, so one of a wide table may have more cells
+MAX_NAME_BYTES = 1 << 24  # of all the keys or features together
+
+
+def rows_at_once(cells: int) -> int:
+    """How many rows of this many cells to decode at once."""
+    return max(1, MOST_CELLS // cells, min(_WIDE_ROWS, 8 * MOST_CELLS // cells))
+
+
+def cells_in_row(types: Types) -> int:
+    """How many cells each row takes, however short or bad its record is."""
+    return sum(kind.width or 1 for kind in types.values())
+
+
+def over_limit(what: str, count: int, most: int, name_bytes: int) -> str | None:
+    """What is wrong, if anything, with this many keys or features, whose names have `name_bytes` together."""
+    if count > most:
+        return f"there are more than {most:,} {what}, the limit."
+    if name_bytes > MAX_NAME_BYTES:
+        return f"the names of the {what} take more than {MAX_NAME_BYTES >> 20} MiB, the limit."
+    return None
 
 
 class Tally(ABC):
     """What a survey has learnt of the columns so far."""
+
+    @property
+    def width(self) -> int:
+        """How many columns it has seen, and at least 1."""
+        return 1
 
     @abstractmethod
     def types(self) -> Types: ...
@@ -114,8 +159,12 @@ class Parser(ABC):
         """Add the good records to the tally, and return the bad ones."""
 
     @abstractmethod
-    def decode(self, records: Records, types: Types) -> tuple[dict[str, Column], Faults]:
-        """Columns with a row for each record, and the bad records, whose rows hold arbitrary values."""
+    def decode(self, records: Records, types: Types, dummies: bool = True) -> tuple[dict[str, Column], Faults]:
+        """Columns with a row for each record, and all the bad records.
+
+        With `dummies`, a bad record's row holds arbitrary values. Without, one bad record makes the columns unusable:
+        that spares a full row, which may be far larger than the record.
+        """
 
 
 class Start(NamedTuple):

@@ -6,6 +6,7 @@ import numpy as np
 
 from feedline.columns import memory
 from feedline.errors import DataError
+from feedline.formats.format import for_width
 from feedline.formats.records.parser import Records, Start
 from feedline.storage.compression import PlainBytes
 from feedline.storage.file import File
@@ -15,13 +16,20 @@ CHUNK_RECORDS = 1 << 15
 MAX_RECORD_BYTES = 1 << 27
 
 
+def chunk_bytes(columns: int) -> int:
+    """How much to read at once. Tables of records count as wide early, since a cell of tar takes a kilobyte."""
+    return min(for_width(CHUNK_BYTES, 4 * columns), 32 * CHUNK_BYTES)
+
+
 class RecordReader:
-    def __init__(self, file: File, encoding: str, start: Start) -> None:
-        self._file = file
+    """`columns` is how many the records are known to have. It sets the size of chunks, and may be raised later."""
+
+    def __init__(self, file: File, encoding: str, start: Start, columns: int = 1) -> None:
+        self._file, self.columns = file, columns
         self._parser, self._offset, self._line = start  # the offset and line at which `_unscanned` begins
         self._source = PlainBytes(file, encoding, start.offset)
         self._unscanned = np.empty(0, np.uint8)
-        self._step = min(CHUNK_BYTES, file.size + 1)
+        self._step = min(chunk_bytes(columns), file.size + 1)
         self._final = False
         self._waiting: Records | None = None
 
@@ -30,6 +38,9 @@ class RecordReader:
         records = self._waiting or self._scan()
         if records is None:
             return None
+        if len(records) <= count:
+            self._waiting = None
+            return records
         self._waiting = records[count:]
         return records[:count]
 
@@ -52,7 +63,7 @@ class RecordReader:
         while True:
             data, offset, line = self._unscanned, self._offset, self._line
             found = np.empty((3, min(CHUNK_RECORDS, len(data))), np.int64)
-            count, used, lines = self._parser.scan(data, self._final, found)
+            count, used, lines = self._parser.scan(data, self._final, found) if len(data) else (0, 0, 0)
             self._unscanned, self._offset, self._line = data[used:], offset + used, line + lines
             if count:
                 return Records(data, found[0, :count], found[1, :count], found[2, :count] + line, offset)
@@ -76,7 +87,7 @@ class RecordReader:
         except DataError as error:
             raise self._error(f"reading stops here, since {error.args[0]}") from None
         self._unscanned, self._final = data[:size], size < len(data)
-        self._step = min(CHUNK_BYTES, 4 * self._step)
+        self._step = min(chunk_bytes(self.columns), 4 * self._step)
 
     def _error(self, problem: str) -> DataError:
         rest = self._unscanned[:1000].tobytes() if self._parser.text else b""

@@ -26,6 +26,7 @@ class Findings:
     types: Types = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     size: int = 0
+    bad: int = 0
 
 
 def survey(
@@ -39,7 +40,7 @@ def survey(
     """Survey the first records, or with `each` all: it gets every chunk, and the count of the file's rows before it."""
     whole, findings = each is not None, Findings(first)
     parsers: dict[Parser, Parser] = {}
-    bad, first_error, rows = 0, None, 0
+    first_error, rows = None, 0
     for number, file in enumerate(files):
         if not whole and rows and (number >= SAMPLE_FILES or rows >= SAMPLE_ROWS or findings.size >= SAMPLE_BYTES):
             break
@@ -55,15 +56,22 @@ def survey(
                 if each:
                     each(records, check.rows)
                 check.add(records, tally)
+                if whole:  # a stream's sample ends with a chunk, so other chunks could give it other types
+                    reader.columns = tally.width
                 rows += len(records)
                 findings.size += len(records.extent)
         findings.starts.append(start)
         findings.counts.append(check.rows)
-        bad, first_error = bad + check.bad, first_error or check.first_error
+        findings.bad += check.bad
+        first_error = first_error or check.first_error
     if not rows:
         raise DataError("found no rows." if len(files) == 1 else "found no rows in any file.", path=files[0].name)
-    findings.types, findings.warnings = tally.types(), tally.warnings()
-    if bad and whole:
+    try:
+        findings.types, findings.warnings = tally.types(), tally.warnings()
+    except DataError as error:
+        error.path = error.path or files[0].name
+        raise
+    if whole and (bad := findings.bad):
         findings.warnings.append(
             f"{bad:,} of {rows:,} records {'is' if bad == 1 else 'are'} bad. Fetching one raises, unless the loader "
             f'has on_error="skip". The first: {first_error}'
@@ -82,7 +90,7 @@ class _FileCheck:
 
     def add(self, records: Records, tally: Tally) -> None:
         not_text = encoding_faults(records) if self._parser.text else {}
-        rows = np.delete(np.arange(len(records)), list(not_text))
+        rows = np.delete(np.arange(len(records)), list(not_text)) if not_text else np.arange(len(records))
         readable = records[rows] if not_text else records
         found = self._parser.survey(readable, tally, partial(self._place, readable)) if len(rows) else {}
         faults: Faults = {int(rows[row]): fault for row, fault in found.items()} | not_text

@@ -15,6 +15,7 @@ from feedline.kernels.parse.kinds import NO_BYTE
 from feedline.storage.compression import PlainBytes
 from feedline.storage.file import File
 
+MAX_HEAD_BYTES = MAX_RECORD_BYTES // 4
 NAME_THE_ENCODING = 'If the file has another encoding, name it with encoding=, such as "cp1252" or "utf-16".'
 
 
@@ -31,7 +32,7 @@ def read_head(file: File, encoding: str, size: int, lines: int = 0) -> tuple[byt
     """The first `size` bytes or `lines` lines, past any byte-order mark; their offset; and whether the file ends."""
     with PlainBytes(file, encoding) as source:
         head = source.read(size)
-        while len(head) == size < MAX_RECORD_BYTES // 4 and max(head.count(b"\n"), head.count(b"\r")) < lines:
+        while len(head) == size < MAX_HEAD_BYTES and max(head.count(b"\n"), head.count(b"\r")) < lines:
             head += source.read(size)
             size *= 2
     offset = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0

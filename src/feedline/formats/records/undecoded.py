@@ -1,9 +1,11 @@
 """Datasets that decode their records when they are fetched: from a stream's chunk, or from an indexed file."""
 
 import json
+import os
 import struct
 import zlib
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -17,11 +19,12 @@ from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.columns.ragged import offsets_of, owners_of
 from feedline.data.dataset import Dataset
+from feedline.data.datasets.stored import MappedFile
 from feedline.data.identity import Identity
 from feedline.data.request import Apart, Request
 from feedline.errors import DataError, Place, blame
 from feedline.formats.decoded import FileOffsets, Fingerprint
-from feedline.formats.records.parser import Faults, Parser, Records, Types
+from feedline.formats.records.parser import Faults, Parser, Records, Types, merged
 from feedline.formats.records.text import encoding_fault
 from feedline.storage.file import File
 
@@ -60,13 +63,20 @@ class IndexWriter:
 
 @dataclass(frozen=True, eq=False)
 class Index:
-    """The entries: in memory, or mapped from `path`, and then pickled as that path."""
+    """The entries: in memory, or mapped from `path`, and then pickled as that path. Read them with `take`."""
 
     entries: Array
     path: Path | None = None
+    file: MappedFile | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return (Index, (self.entries,)) if self.path is None else (_reopen, (self.path, len(self.entries)))
+        if self.file is None:
+            return Index, (self.entries,)
+        return _reopen, (self.path, len(self.entries), (self.file.modified, self.file.checksum))
+
+    def take(self, rows: Array) -> Array:
+        with nullcontext() if self.file is None else self.file.unchanged():
+            return self.entries.take(rows)
 
 
 def read_notes(path: Path) -> Notes | None:
@@ -90,21 +100,28 @@ def read_notes(path: Path) -> Notes | None:
 
 def open_index(path: Path, count: int) -> Index:
     with pa.memory_map(str(path)) as mapped:  # unlike Python's, Arrow's map outlives its file handle
-        return Index(np.frombuffer(mapped.read_buffer(), ENTRY, count), path)
+        data, status = mapped.read_buffer(), os.fstat(mapped.fileno())
+    entries, tail = np.frombuffer(data, ENTRY, count), data[-_TAIL.size :].to_pybytes()
+    checksum = zlib.crc32(tail, _TAIL.unpack(tail)[1])  # of the whole file
+    return Index(entries, path, MappedFile(path, status, checksum))
 
 
-def _reopen(path: Path, count: int) -> Index:
+def _reopen(path: Path, count: int, sound: tuple[int, int] | None = None) -> Index:
+    """`sound` is the file's time and checksum when it was last known to be sound. Older pickles lack it."""
     try:
-        return open_index(path, count)
+        index = open_index(path, count)
     except (OSError, ValueError):
         raise DataError("this index was deleted or cut while it was in use. Call read again.", path=str(path)) from None
+    if sound and index.file:
+        index.file.modified, index.file.checksum = sound
+    return index
 
 
 _GAP_BYTES = 512  # reading through a gap this small is cheaper than another system call
 
 
-def decode(parser: Parser, records: Records, types: Types) -> tuple[Columns, Faults]:
-    data, faults = parser.decode(records, types)
+def decode(parser: Parser, records: Records, types: Types, dummies: bool = False) -> tuple[Columns, Faults]:
+    data, faults = parser.decode(records, types, dummies)
     for row, fault in faults.items() if parser.text else ():
         if cause := encoding_fault(records.raw(row)):
             faults[row] = cause._replace(column=fault.column)
@@ -141,7 +158,8 @@ class RecordDecoder:
                 block, found = decode(self.parsers[group], records[rows], self.types)
                 blocks.append(block)
                 faults |= {int(rows[row]): fault for row, fault in found.items()}
-            block = join(blocks).to_columns().take(np.argsort(np.concatenate(list(members.values()))))
+            if not faults:
+                block = join(blocks).to_columns().take(np.argsort(np.concatenate(list(members.values()))))
         if faults:
             raise blame(place(min(faults)).error(*faults[min(faults)]), min(faults))
         return block
@@ -154,20 +172,10 @@ class Undecoded(Dataset):
         self._files, parsers, parts = zip(*pieces, strict=True)
         self._decoder = RecordDecoder.of(parsers, types)
         self._numbers = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-        self._records: Records = parts[0]
-        self._offsets = np.array([part.offset for part in parts])  # from a place in the buffer to one in each file
-        if len(parts) > 1:
-            extents = [part.extent for part in parts]
-            offsets = offsets_of([len(extent) for extent in extents])
-            moves = offsets[:-1] - [part.starts[0] for part in parts]
-            self._offsets -= moves
-            shifts = moves[self._numbers]
-            self._records = Records(
-                np.concatenate(extents, out=memory.empty(int(offsets[-1]), np.uint8)),
-                np.concatenate([part.starts for part in parts]) + shifts,
-                np.concatenate([part.ends for part in parts]) + shifts,
-                np.concatenate([part.lines for part in parts]),
-            )
+        self._records = merged(parts)
+        firsts = self._records.starts[offsets_of([len(part) for part in parts])[:-1]]
+        # From a place in the buffer to one in each file.
+        self._offsets = np.array([part.offset + part.starts[0] for part in parts]) - firsts
 
     def __len__(self) -> int:
         return len(self._records)
@@ -204,7 +212,7 @@ class Positions:
 
     def __call__(self, index: int) -> Place:
         file, row = self.origins.find(int(index))
-        entry = self.index.entries[index]
+        entry = self.index.take(np.array([index]))[0]
         return self.parser.place(file, row + int(entry["lead"]), entry["start"])
 
 
@@ -222,7 +230,7 @@ class Indexed(Dataset):
         rows, back = request.indices[order], np.empty_like(order)
         back[order] = np.arange(len(order))
         numbers = owners_of(self._positions.origins.firsts, rows)
-        records = self._gather(self._positions.index.entries[rows], numbers)
+        records = self._gather(self._positions.index.take(rows), numbers)
         return self._decoder(
             records[back], numbers[back], lambda row: self._locate(request.indices[row]), request.borrowed
         )

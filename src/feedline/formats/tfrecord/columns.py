@@ -33,11 +33,12 @@ class ParsedExamples:
     values: Sequence[Array]
     unknown: Array
 
-    def unknown_keys(self) -> list[bytes]:
-        """The unknown keys that there was room to list, from records that are otherwise good."""
-        spans = self.unknown[self.unknown[:, 0] >= 0]
-        spans = spans[self.status[spans[:, 0]] == examples.UNKNOWN_KEY]
-        return list(dict.fromkeys(self.records.data[start:end].tobytes() for _, start, end in spans.tolist()))
+    def unknown_keys(self) -> dict[bytes, int]:
+        """The unknown keys that there was room to list, from records that are otherwise good, with their first rows."""
+        found: dict[bytes, int] = {}
+        for row, start, end in self.unknown[self.unknown[:, 0] >= 0].tolist():
+            found.setdefault(self.records.data[start:end].tobytes(), row)
+        return found
 
     def faults(self) -> Faults:
         return {row: self._fault(row) for row in np.flatnonzero(self.status).tolist()}
@@ -77,12 +78,8 @@ def broken_frame(frame: bytes, bad_header: bool) -> str:
 class _KeyTable:
     def __init__(self, keys: tuple[bytes, ...]) -> None:
         table = np.full(1 << (4 * len(keys)).bit_length(), -1, np.int64)
-        for slot, key in enumerate(keys):
-            place = examples.key_hash(key) % len(table)
-            while table[place] >= 0:
-                place = (place + 1) % len(table)
-            table[place] = slot
-        self.arrays = np.frombuffer(b"".join(keys), np.uint8), offsets_of([len(key) for key in keys]), table
+        self.arrays = np.frombuffer(b"".join(keys), np.uint8), offsets_of(list(map(len, keys))), table
+        examples.fill_table(*self.arrays)
         # Values per row in the last call, to size the next one's arrays. The worst case is 8 times the records' size.
         self.rates = np.full(4, 8.0)
 
@@ -90,26 +87,31 @@ class _KeyTable:
 _key_table = lru_cache(16)(_KeyTable)
 
 
-def parse(records: Records, keys: Sequence[bytes], max_unknown: int) -> ParsedExamples:
-    """Parse these keys. Others are ignored if `max_unknown` is 0, and else mark their record, and are listed."""
+def parse(records: Records, keys: Sequence[bytes], max_unknown: int, sparse: bool = False) -> ParsedExamples:
+    """Parse these keys. Others are ignored if `max_unknown` is 0, and else mark their record, and are listed.
+
+    With `sparse`, the `cells` of absent features are left arbitrary, which takes no time.
+    """
     known, rows = _key_table(tuple(keys)), len(records)
     starts, ends = np.ascontiguousarray(records.starts), np.ascontiguousarray(records.ends)
     frames = np.empty(rows, np.uint8)
     framing.verify(records.data, starts, ends, frames)
     starts, ends = starts + framing.HEADER, ends - framing.FOOTER
     cells = memory.empty((4, len(keys), rows), np.int64)
-    room = (1.25 * known.rates * rows).astype(np.int64) + 4096
+    most = int((records.ends - records.starts).sum()) + 1  # every value takes a byte
+    room = np.minimum((1.25 * known.rates * rows).astype(np.int64) + 4096, most)
     while True:
         status, used, unknown = frames.copy(), np.zeros(4, np.int64), np.full((max_unknown, 3), -1, np.int64)
         kinds = np.zeros((len(keys), rows), np.uint8)
-        cells[:2] = 0
+        if not sparse:
+            cells[:2] = 0
         steps, spans = memory.empty(int(room[0]), np.int64), memory.empty((int(room[1]), 2), np.int64)
         floats, ints = memory.empty(int(room[2]), np.float32), memory.empty(int(room[3]), np.int64)
         outputs = status, kinds, cells, steps, spans, floats.view(np.uint32), ints, used, unknown
         short = examples.parse_examples(records.data, starts, ends, *known.arrays, *outputs)
         if short < 0:
             break
-        room[short] *= 4
+        room[short] = min(4 * room[short], most)
     if rows:
         known.rates = np.minimum(used / rows, 1 << 12)
     values = [array[:count] for array, count in zip((steps, spans, floats, ints), used.tolist(), strict=True)]
@@ -195,8 +197,13 @@ class FeatureValues:
             return pa.array(flat, mask=missing)
         return flat.reshape(len(firsts), *self.shape)
 
-    def _texts(self) -> pa.Array:
-        width, missing = self.type.width, self._missing()
+    def check_text(self) -> None:
+        """Find the text that is not UTF-8, as `column` does."""
+        if self.type.kind == "str":
+            self._strings()
+
+    def _strings(self) -> tuple[pa.Array, Array]:
+        """All the values, and how many each cell has."""
         counts = self._counts if self._wrong_count is None else np.where(self._wrong_count, 0, self._counts)
         starts, lengths = self.parsed.values[BYTES][ranges(self._firsts, counts)].T
         text = Spans(self.parsed.records.data, starts.copy(), lengths.copy()).gathered()
@@ -207,6 +214,11 @@ class FeatureValues:
             bad = np.zeros(len(counts), bool)
             bad[np.repeat(np.arange(len(counts)), counts)[list(faults)]] = True
             self._refuse(bad, lambda at: 'found bytes that are not UTF-8. Declare the feature as "bytes".')
+        return values, counts
+
+    def _texts(self) -> pa.Array:
+        width, missing = self.type.width, self._missing()
+        values, counts = self._strings()
         if width is None:
             return _lists(values, counts)
         if self._wrong_count is not None:

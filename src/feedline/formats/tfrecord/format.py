@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from feedline import arguments
@@ -9,7 +10,7 @@ from feedline.columns.column import Column
 from feedline.columns.memory import Array
 from feedline.errors import Place
 from feedline.formats.records.format import RecordFormat
-from feedline.formats.records.parser import MOST_CELLS, Faults, Parser, Records, Tally, Types
+from feedline.formats.records.parser import Faults, Parser, Records, Tally, Types
 from feedline.formats.records.reader import MAX_RECORD_BYTES
 from feedline.formats.tfrecord.features import Feature, FixedLenFeature, checked_features
 from feedline.storage.compression import is_record_header
@@ -57,21 +58,26 @@ class ExampleParser(Parser):
         faults: Faults = {}
         done = 0
         while done < len(records):
-            some = records[done : done + max(1, MOST_CELLS // tally.width if done or tally.width > 1 else 64)]
-            parsed, found = tally.add(some)
+            some = records[done : None if done or tally.width > 1 else 64]  # a few tell the features
+            parsed, found = tally.add(some, partial(lambda first, row: place(first + row), done))
             if tally.declared:
                 self._checked(parsed, tally.types(), found)
             faults |= {done + row: fault for row, fault in found.items()}
-            done += len(some)
+            done += len(parsed.records)
         return faults
 
-    def decode(self, records: Records, types: Types) -> tuple[dict[str, Column], Faults]:
+    def decode(self, records: Records, types: Types, dummies: bool = True) -> tuple[dict[str, Column], Faults]:
         from feedline.formats.tfrecord.columns import parse
 
         declared = next(iter(types.values())).declared
         parsed = parse(records, [name.encode() for name in types], 0 if declared else 64)
         faults = parsed.faults()
-        return {cells.name: cells.column() for cells in self._checked(parsed, types, faults)}, faults
+        checked = self._checked(parsed, types, faults)
+        if faults and not dummies:
+            for cells in checked:
+                cells.check_text()
+            return {}, faults
+        return {cells.name: cells.column() for cells in checked}, faults
 
     def _checked(self, parsed: "ParsedExamples", types: Types, faults: Faults) -> "list[FeatureValues]":
         from feedline.formats.tfrecord.columns import FeatureValues

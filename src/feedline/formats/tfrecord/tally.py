@@ -1,18 +1,20 @@
 """Finding the features of a file, their types, and whether their lengths vary."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from feedline.columns.ragged import ranges
-from feedline.errors import DataError, quoted
-from feedline.formats.records.parser import ColumnType, Fault, Faults, Records, Tally, Types
+from feedline.columns.ragged import offsets_of, ranges
+from feedline.errors import DataError, Place, quoted
+from feedline.formats.records.parser import MOST_CELLS, ColumnType, Fault, Faults, Records, Tally, Types, over_limit
 from feedline.formats.tfrecord.columns import NAMES, ParsedExamples, parse
 from feedline.formats.tfrecord.features import Feature, FixedLenFeature
 from feedline.kernels.parse.examples import ABSENT, FLOATS, INTS, LISTED, STEPS, UNKNOWN_KEY
 
 MAX_FEATURES = 10_000
+_NO_WIDTH = 1 << 62
 
 
 @dataclass
@@ -36,6 +38,9 @@ class FeatureTally(Tally):
     def __init__(self, features: dict[str, Feature], whole: bool) -> None:
         self._features, self._whole = features, whole
         self._seen = {name.encode(): _FeatureCounts() for name in features}
+        self._keys = list(self._seen)
+        self._name_bytes = 0
+        self._not_text = np.zeros(0, np.int64)  # the places in `_keys` of those that are not UTF-8
         self.declared = bool(features)
         self._rows = 0
 
@@ -43,33 +48,65 @@ class FeatureTally(Tally):
     def width(self) -> int:
         return max(1, len(self._seen))
 
-    def add(self, records: Records) -> tuple[ParsedExamples, Faults]:
+    def add(self, records: Records, place: Callable[[int], Place]) -> tuple[ParsedExamples, Faults]:
+        """Add the first of these records: as many as fit in memory with a cell for every feature."""
         room = 0 if self._features else 1024
-        while UNKNOWN_KEY in (parsed := parse(records, list(self._seen), room)).status:
-            if not (unknown := parsed.unknown_keys()):
-                room *= 2  # the unknown keys of bad records filled the list
-            self._seen |= {key: _FeatureCounts() for key in unknown}
-            if len(self._seen) > MAX_FEATURES:
-                raise DataError(f"there are over {MAX_FEATURES:,} features. Choose some with TFRecord(features=...).")
+        while True:
+            records = records[: max(1, MOST_CELLS // self.width)]
+            parsed = parse(records, self._keys, room, sparse=not self.declared)
+            if UNKNOWN_KEY not in parsed.status:
+                break
+            for key, row in parsed.unknown_keys().items():
+                self._add_key(key)
+                if problem := over_limit("features", len(self._keys), MAX_FEATURES, self._name_bytes):
+                    raise place(row).error(f"{problem} Choose some with TFRecord(features=...).")
+            room = min(4 * room, MOST_CELLS)
         faults = parsed.faults()
-        for slot, key in enumerate(self._seen):
-            if not _is_text(key):
-                bad = Fault(f"the name of a feature is not UTF-8: {quoted(key)}.")
-                faults |= dict.fromkeys(np.flatnonzero(parsed.kinds[slot]).tolist(), bad)
+        for slot in self._not_text[parsed.kinds[self._not_text].any(axis=1)].tolist():
+            bad = Fault(f"the name of a feature is not UTF-8: {quoted(self._keys[slot][:100])}.")
+            faults |= dict.fromkeys(np.flatnonzero(parsed.kinds[slot]).tolist(), bad)
         parsed.kinds[:, list(faults)] = ABSENT
         self._rows += len(records) - len(faults)
-        for slot, seen in enumerate(self._seen.values()):
-            kinds, (_, counts, first_steps, steps) = parsed.kinds[slot], parsed.cells[:, slot]
-            alike = (kinds == kinds[0]).all()
-            for kind in {int(kinds[0])} - {ABSENT} if alike else set(np.unique(kinds).tolist()) - {ABSENT}:
-                rows = slice(None) if alike else kinds == kind
-                widths = parsed.values[STEPS][ranges(first_steps[rows], steps[rows])] if kind & LISTED else counts[rows]
-                seen.records[kind] = seen.records.get(kind, 0) + len(counts[rows])
-                seen.filled[kind] = seen.filled.get(kind, 0) + int(np.count_nonzero(counts[rows]))
-                seen.widths.setdefault(kind, set()).update(
-                    (int(widths.min()), int(widths.max())) if len(widths) else ()
-                )
+        self._count(parsed)
         return parsed, faults
+
+    def _add_key(self, key: bytes) -> None:
+        if not _is_text(key):
+            self._not_text = np.append(self._not_text, len(self._keys))
+        self._seen[key] = _FeatureCounts()
+        self._keys.append(key)
+        self._name_bytes += len(key)
+
+    def _count(self, parsed: ParsedExamples) -> None:
+        """Only the features that each record has are looked at, in runs of one feature and one kind."""
+        present = np.flatnonzero(parsed.kinds != ABSENT)
+        if not len(present):
+            return
+        cells, kinds, rows = parsed.cells.reshape(4, -1), parsed.kinds.take(present), len(parsed.records)
+        low = high = counts = cells[1].take(present)
+        if len(listed := np.flatnonzero(kinds >= LISTED)):
+            first_steps, steps = cells[2:, present[listed]]
+            low, high = counts.copy(), counts.copy()
+            low[listed], high[listed] = _NO_WIDTH, -1
+            listed, first_steps, steps = listed[steps > 0], first_steps[steps > 0], steps[steps > 0]
+            widths, firsts = parsed.values[STEPS][ranges(first_steps, steps)], offsets_of(steps)[:-1]
+            low[listed], high[listed] = np.minimum.reduceat(widths, firsts), np.maximum.reduceat(widths, firsts)
+        slots = present // rows
+        firsts = np.flatnonzero(np.append(True, (slots[1:] != slots[:-1]) | (kinds[1:] != kinds[:-1])))
+        runs = (
+            kinds[firsts],
+            slots[firsts],
+            np.append(firsts[1:], len(present)) - firsts,
+            np.add.reduceat(counts > 0, firsts, dtype=np.int32),
+            np.minimum.reduceat(low, firsts),
+            np.maximum.reduceat(high, firsts),
+        )
+        # Sorted, since the kind that is counted first wins a tie.
+        for kind, slot, records, filled, least, most in sorted(zip(*(run.tolist() for run in runs), strict=True)):
+            seen = self._seen[self._keys[slot]]
+            seen.records[kind] = seen.records.get(kind, 0) + records
+            seen.filled[kind] = seen.filled.get(kind, 0) + filled
+            seen.widths.setdefault(kind, set()).update((least, most) if most >= 0 else ())
 
     def types(self) -> Types:
         if self._features:

@@ -28,11 +28,22 @@ _VARINT, _FIXED64, _DELIMITED, _OPEN, _CLOSE, _FIXED32 = range(6)
 _FIRST, _SECOND = 1 << 3 | _DELIMITED, 2 << 3 | _DELIMITED
 
 
-def key_hash(key: bytes) -> int:
+@borrowing
+def _hash(data: Array, start: int, end: int) -> Any:
     value = 0
-    for byte in key:
-        value = (31 * value + byte) & 0xFFFFFFFF
+    for at in range(start, end):
+        value = 31 * value + data[np.uint64(at)]
     return value
+
+
+@kernel
+def fill_table(keys: Array, offsets: Array, table: Array) -> None:
+    """Enter the keys' numbers into a hash table that is all -1, and whose length is a power of two."""
+    for slot in range(len(offsets) - 1):
+        place = _hash(keys, offsets[slot], offsets[slot + 1])
+        while table[place & (len(table) - 1)] >= 0:
+            place += 1
+        table[place & (len(table) - 1)] = slot
 
 
 @borrowing
@@ -97,9 +108,7 @@ def _field(data: Array, at: int, end: int) -> tuple[Any, Any, Any]:
 @borrowing
 def _slot(data: Array, start: int, end: int, keys: Array, offsets: Array, table: Array) -> Any:
     """Which of the keys this is, or -1. `table` is a hash table of their numbers, never full."""
-    place = 0
-    for at in range(start, end):
-        place = 31 * place + data[np.uint64(at)]
+    place = _hash(data, start, end)
     while True:
         slot = table[np.uint64(place & (len(table) - 1))]
         if slot < 0:
@@ -239,7 +248,7 @@ def parse_examples(
     noted = 0
     for row in range(len(starts)):
         prefetch(data, starts[min(row + RECORDS_AHEAD, len(starts) - 1)])
-        outer, has_unknown = starts[row], False
+        outer, has_unknown, noted_before = starts[row], False, noted
         while outer < ends[row] and not status[row]:
             section, entries, outer = _field(data, outer, ends[row])
             problem = MALFORMED if section < 0 else 0
@@ -291,6 +300,9 @@ def parse_examples(
                 if listed:
                     cells[2, slot, row], cells[3, slot, row] = marks[STEPS], used[STEPS] - marks[STEPS]
             status[row] = problem
+        while status[row] and noted > noted_before:  # the keys of a bad record do not count
+            noted -= 1
+            unknown[noted, 0] = -1
         if has_unknown and not status[row]:
             status[row] = UNKNOWN_KEY
     return -1

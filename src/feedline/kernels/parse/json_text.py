@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.kernels.intrinsics import RECORDS_AHEAD, prefetch
-from feedline.kernels.jit import kernel
+from feedline.kernels.jit import borrowing, kernel
 from feedline.kernels.parse.kinds import EMPTY, FLOAT, INVALID, LIST, MAX_DEPTH, NESTED, NEW_KEY, TEXT, TOO_DEEP
 
 Bytes = NDArray[np.uint8]
@@ -61,6 +61,53 @@ def scan_objects(data: Bytes, found: Ints) -> tuple[int, int, int]:
     return count, used, used_lines
 
 
+@borrowing
+def _find_key(text: Bytes, first: int, end: int, keys: Bytes, offsets: Ints, key: int) -> int:
+    """Which of the sorted keys `text[first:end]` is, or -1: a binary search, whose first guess is `key`."""
+    low, high = 0, len(offsets) - 1
+    while low < high:
+        order, step = offsets[key + 1] - offsets[key] - (end - first), 0
+        while order == 0 and step < end - first:
+            order = np.int64(keys[offsets[key] + step]) - np.int64(text[first + step])
+            step += 1
+        if order == 0:
+            return key
+        low, high = (key + 1, high) if order < 0 else (low, key)
+        key = (low + high) >> 1
+    return -1
+
+
+@borrowing
+def _unescape(data: Bytes, at: int, end: int, string: bool, out: Bytes, used: int) -> int:
+    """Append `data[at:end]` to `out[:used]`, and return the new length. With `string`, escapes become UTF-8."""
+    high = high_end = -1  # the first half of a surrogate pair, and where it ends in `out`
+    while at < end:
+        byte = data[np.uint64(at)]
+        if byte != _BACKSLASH or not string or at + 1 == end:
+            out[np.uint64(used)] = byte
+            used += 1
+            at += 1
+        elif data[at + 1] != _U or at + 6 > end:
+            out[used] = _ESCAPES[data[at + 1]]
+            used += 1
+            at += 2
+        else:
+            code = 0
+            for place in range(at + 2, at + 6):
+                code = code * 16 + _HEX[data[place]]
+            at += 6
+            if code >> 10 == 0x37 and high_end == used:  # the first half was written as if it stood alone
+                code, used = 0x10000 + (high << 10 | code & 0x3FF), used - 3
+            more = 0 if code < 0x80 else 1 if code < 0x800 else 2 if code < 0x10000 else 3
+            out[used] = code if more == 0 else (0xFF80 >> more | code >> 6 * more) & 0xFF
+            for step in range(1, more + 1):
+                out[used + step] = 0x80 | code >> 6 * (more - step) & 0x3F
+            used += more + 1
+            if code >> 10 == 0x36:
+                high, high_end = code & 0x3FF, used
+    return used
+
+
 @kernel
 def split_fields(
     data: Bytes,
@@ -69,32 +116,36 @@ def split_fields(
     keys: Bytes,
     key_offsets: Ints,
     key_columns: Ints,
-    ignore_others: bool,
     fields: Ints,
     shapes: NDArray[np.uint16],
     items: Ints,
     outcomes: Ints,
-) -> tuple[int, bool]:
+    unknown: Ints,
+) -> tuple[int, bool, int]:
     """Check that each record is a JSON object, and find the values of its keys.
 
-    `keys` holds the known keys as they are spelled in JSON, sorted by length and then by their bytes. `key_columns`
-    gives each one's column, or -1 to ignore it.
-    `fields[:, row, column]` gets the value's start and end, and for a flat list of numbers its first item and length.
-    `shapes[row, column]` gets EMPTY (absent, or true, false or null), FLOAT (any number), TEXT, LIST or NESTED.
-    `items[:, i]` gets the start, end and integer value of each number in a LIST. `outcomes[row]` gets 0 or why the
-    record was not split, and for NEW_KEY the key's start and end.
+    `keys` holds the known keys as UTF-8, sorted by length and then by their bytes. `key_columns` gives their columns.
+    `shapes[row, column]` gets 0 (absent), EMPTY (true, false or null), FLOAT (any number), TEXT, LIST or NESTED.
+    Where that is not 0, `fields[:, row, column]` gets the value's start and end, and for a flat list of numbers its
+    first item and length. `items[:, i]` gets the start, end and integer value of each number in a LIST.
 
-    Returns the number of items, and whether all are short integers, such as token ids. Only then is `items[2]` valid.
+    `outcomes[row]` gets 0 or why the record is bad, and a start and an end: of the first unknown key for NEW_KEY, and
+    otherwise of what was read last. Other keys are ignored if `unknown` is empty. If not, they make a valid record's
+    outcome NEW_KEY, and `unknown` lists as many as fit, as (row, start, end).
+
+    Returns the number of items, or -1 if they do not fit; whether all are short integers, such as token ids, since only
+    then is `items[2]` valid; and how many unknown keys were listed.
     """
     closers = np.empty(MAX_DEPTH, np.uint8)
     known = len(key_columns)
     follows = np.zeros(known + 1, np.int64)  # the key that last came after each key, and at a record's start
-    count = number = 0
+    # An escape takes at most six bytes for each that it stands for, so a key that does not fit here is unknown.
+    unescaped = np.empty(6 * (key_offsets[known] - key_offsets[known - 1]) if known else 0, np.uint8)
+    count = number = noted = 0
     short = all_short = True
     for row in range(len(starts)):
         for spare in range(shapes.shape[1]):
-            fields[0, row, spare] = fields[1, row, spare] = fields[2, row, spare] = fields[3, row, spare] = 0
-            shapes[row, spare] = EMPTY
+            shapes[row, spare] = 0
         if row + RECORDS_AHEAD < len(starts):
             prefetch(data, starts[row + RECORDS_AHEAD])
         at = starts[row] if starts[row] > 0 else 0
@@ -103,7 +154,8 @@ def split_fields(
         expect = _VALUE
         depth = first_item = value_start = 0
         column, previous = -1, known
-        flat = opened = False
+        flat = opened = has_unknown = False
+        first, noted_before = at, noted
         while at < end:
             first = at
             byte = data[np.uint64(at)]
@@ -164,23 +216,22 @@ def split_fields(
                 if expect == _KEY:
                     expect = _AFTER_KEY
                     if depth == 1:
-                        low, high, key = 0, known, follows[previous]
-                        while low < high:  # a binary search, whose first guess is nearly always right
-                            order, step = key_offsets[key + 1] - key_offsets[key] - (at - first), 0
-                            while order == 0 and step < at - first:
-                                order = np.int64(keys[key_offsets[key] + step]) - np.int64(data[first + step])
-                                step += 1
-                            if order == 0:
-                                follows[previous] = previous = key
-                                break
-                            low, high = (key + 1, high) if order < 0 else (low, key)
-                            key = (low + high) >> 1
-                        column = key_columns[key] if low < high else -1
-                        if low >= high and not (ignore_others and plain):
-                            outcome = NEW_KEY
-                            outcomes[row, 1] = first
-                            outcomes[row, 2] = at
-                            break
+                        key = -1
+                        if plain:
+                            key = _find_key(data, first + 1, at - 1, keys, key_offsets, follows[previous])
+                        elif at - first - 2 <= len(unescaped):
+                            size = _unescape(data, first + 1, at - 1, np.bool_(True), unescaped, np.int64(0))
+                            key = _find_key(unescaped, np.int64(0), size, keys, key_offsets, follows[previous])
+                        column = -1
+                        if key >= 0:
+                            follows[previous] = previous = key
+                            column = key_columns[key]
+                        elif len(unknown):
+                            if not has_unknown:
+                                has_unknown, outcomes[row, 1], outcomes[row, 2] = True, first, at
+                            if noted < len(unknown):
+                                unknown[noted, 0], unknown[noted, 1], unknown[noted, 2] = row, first, at
+                                noted += 1
                     continue
             elif expect != _VALUE:
                 break
@@ -233,8 +284,10 @@ def split_fields(
 
             expect = _AFTER_VALUE
             if depth > 1:
-                flat = flat and shape == FLOAT and column >= 0 and count < items.shape[1]
+                flat = flat and shape == FLOAT and column >= 0
                 if flat:
+                    if count == items.shape[1]:
+                        return -1, False, 0
                     items[0, np.uint64(count)] = first
                     items[1, np.uint64(count)] = at
                     items[2, np.uint64(count)] = -number if byte == _MINUS else number
@@ -251,8 +304,10 @@ def split_fields(
                 fields[2, row, column] = first_item
                 fields[3, row, column] = count - first_item
                 shapes[row, column] = shape
-        outcomes[row, 0] = outcome
-    return count, all_short
+        if outcome:
+            outcomes[row, 1], outcomes[row, 2], noted = first, at, noted_before
+        outcomes[row, 0] = NEW_KEY if has_unknown and not outcome else outcome
+    return count, all_short, noted
 
 
 @kernel
@@ -266,30 +321,5 @@ def unescape_strings(
         at, end = starts[row] + string, ends[row] - string
         if at < 0 or end > len(data) or used + end - at > len(out):
             at = end
-        high = 0
-        while at < end:
-            byte = data[np.uint64(at)]
-            if byte != _BACKSLASH or not string or at + 1 == end:
-                out[np.uint64(used)] = byte
-                used += 1
-                at += 1
-            elif data[at + 1] != _U or at + 6 > end:
-                out[used] = _ESCAPES[data[at + 1]]
-                used += 1
-                at += 2
-            else:
-                code = 0
-                for place in range(at + 2, at + 6):
-                    code = code * 16 + _HEX[data[place]]
-                at += 6
-                if code >> 10 == 0x36:
-                    high = code & 0x3FF
-                    continue
-                if code >> 10 == 0x37:
-                    code = 0x10000 + (high << 10 | code & 0x3FF)
-                more = 0 if code < 0x80 else 1 if code < 0x800 else 2 if code < 0x10000 else 3
-                out[used] = code if more == 0 else (0xFF80 >> more | code >> 6 * more) & 0xFF
-                for step in range(1, more + 1):
-                    out[used + step] = 0x80 | code >> 6 * (more - step) & 0x3F
-                used += more + 1
+        used = _unescape(data, at, end, string, out, np.int64(used))
         offsets[row + 1] = used

@@ -10,9 +10,9 @@ from feedline.kernels.jit import kernel
 Array = NDArray[Any]
 
 BLOCK = 512
-FILE, NOT_PLAIN, DAMAGED, CUT, _SKIPPED = range(5)
+FILE, NOT_PLAIN, OVERLONG, DAMAGED, CUT, _SKIPPED = range(6)
 
-_MAX_NAME = 4096
+_MAX_NAME = 4096 + 1  # a name that fills this room is over the limit
 _DOT, _SLASH, _SPACE, _ZERO, _UNDERSCORE = b"./ 0_"
 _LONG_NAME, _LONG_LINK, _PAX, _GLOBAL, _SPARSE = b"LKxgS"
 _PATH, _SIZE, _PAX_SPARSE, _USTAR = (
@@ -93,6 +93,8 @@ def _member(data: Array, at: int, end: int, name: Array) -> tuple[Any, Any, Any,
         length = _copy(data, at, at + 100, name, length)
     plain, link = flag in (0, _ZERO, _ZERO + 7), flag in (_ZERO + 1, _ZERO + 2)
     size = 0 if _ZERO < flag < _ZERO + 7 else size if stated < 0 else stated
+    if length == len(name) and plain:
+        return OVERLONG, length, length, body, body + size
     base = length
     while base and name[base - 1] != _SLASH:
         base -= 1
@@ -117,7 +119,7 @@ def scan_samples(data: Array, final: bool, found: Array) -> tuple[int, int, int]
     while at < len(data) and count < found.shape[1]:
         kind, length, _, _, end = _member(data, at, len(data), name)
         if (
-            kind <= NOT_PLAIN
+            kind <= OVERLONG
             and key_length >= 0
             and not (length == key_length and _begins(name, 0, length, key[:length]))
         ):
