@@ -72,3 +72,7 @@ def number_dtype(name: str, value: Any) -> np.dtype[Any]:
     if dtype is None or dtype.kind not in "biuf":
         raise TypeError(f'{name} must be a NumPy number type such as "float32" or "int64", not {quoted(value)}')
     return dtype
+
+
+def skips(on_error: Any) -> bool:
+    return one_of("on_error", on_error, "raise", "skip") == "skip"

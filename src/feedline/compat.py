@@ -67,6 +67,7 @@ NAMES = {
     "data.streams.chained.Chained": "data.streams.mixed.ConcatStream",
     "data.streams.generated.Generated": "data.streams.sources.GeneratorStream",
     "data.streams.walked.Walked": "data.streams.sources.DatasetStream",
+    "formats.columnar.format._place": "formats.columnar.format._origins",
     "formats.folders.dataset.Files": "formats.folders.dataset.FolderDataset",
     "formats.origins.Origins": "formats.decoded.FileOffsets",
     "formats.records.undecoded.Decoder": "formats.records.undecoded.RecordDecoder",
@@ -87,6 +88,8 @@ ATTRIBUTES: dict[str, dict[str, str | None]] = {
     "formats.csv.parser.CsvParser": {"spare": "trailing", "wary": "quotes_unknown"},
     "columns.block.Rows": {"origin": "made_from"},
     "data.datasets.cache.Cached": {"_origin": "_source_identity"},
+    "formats.decoded.Decoded": {"_place": "_origins_of"},
+    "formats.records.undecoded.Positions": {"origins": "offsets"},
     "loader.data_loader.DataLoader": {"_origin": "_first_position", "_recipe": "_builder"},
 }
 

@@ -3,12 +3,13 @@
 import json
 import sys
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 E = TypeVar("E", bound=BaseException)
 
 _POSITION = "_feedline_position"
+_OUTVOTED = "_feedline_outvoted"
 
 
 class FeedlineError(Exception):
@@ -55,6 +56,8 @@ class DataError(FeedlineError):
     train.csv, line 12, column "age": expected a number.
     """
 
+    _packed_with = ""  # the other documents of a packed row
+
     def __init__(
         self, problem: str, *, path: str | None = None, record: int | None = None, column: str | int | None = None
     ) -> None:
@@ -68,43 +71,59 @@ class DataError(FeedlineError):
 
     def __str__(self) -> str:
         where = str(Place(self.path, self._unit, self.record, self._offset))
+        where += self._packed_with and f" (packed with {self._packed_with})"
         if self.column is not None:
             where += f"{', ' if where else ''}column {quoted(self.column)}"
         return f"{where}: {self.args[0]}" if where else str(self.args[0])
 
+    def _as_json(self) -> list[Any]:
+        """For a saved cache, so its order never changes."""
+        column = self.column if isinstance(self.column, str | int | None) else str(self.column)
+        path, record = self.path and str(self.path), None if self.record is None else int(self.record)
+        return [str(self.args[0]), column, self._packed_with, path, self._unit, record, self._offset]
+
+    @staticmethod
+    def _from_json(fields: list[Any]) -> "DataError":
+        problem, column, packed_with, *place = fields
+        error = Place(*place).error(problem, column)
+        error._packed_with = packed_with
+        return error
+
 
 class Place(NamedTuple):
-    """Where a row came from. `unit` is "line", "record" or "row". A binary file also gives the record's `offset`."""
+    """Where a row came from. `unit` is "line", "record" or "row". A binary file also gives the record's `offset`.
+
+    `source` is its source's position in the outermost `concat` or `mix`.
+    """
 
     path: str | None
     unit: str
     record: int | None
     offset: int | None = None
+    source: int = 0
 
     def __str__(self) -> str:
         parts = [self.path and printable(self.path), None if self.record is None else f"{self.unit} {self.record}"]
         return ", ".join(part for part in parts if part) + ("" if self.offset is None else f" at byte {self.offset}")
 
-    def within(self, sources: str) -> "Place":
-        """`sources` says which of several joined sources has the row, for one that has no file to tell that."""
-        return self if self.path else self._replace(unit=sources + self.unit)
+    def within(self, sources: Sequence[int]) -> "Place":
+        """`sources` are its positions in some joins, from the outermost. A message has them if no file tells them."""
+        prefix = "" if self.path else "".join(f"source {number}, " for number in sources)
+        return self._replace(unit=prefix + self.unit, source=sources[0])
 
     def error(self, problem: str, column: str | int | None = None) -> DataError:
         return self.mark(DataError(problem, column=column))
 
     def mark(self, error: DataError) -> DataError:
-        error.path, error._unit, error.record, error._offset = self
+        error.path, error._unit, error.record, error._offset, _ = self
         return error
-
-
-def in_source(number: int) -> str:
-    """For `Place.within`."""
-    return f"source {number}, "
 
 
 def at_row(error: E, position: int | None) -> E:
     """Mark any exception with its row's `position` in the current block, so that a caller can name that row."""
     vars(error)[_POSITION] = None if position is None else int(position)
+    if _OUTVOTED in vars(error):  # their positions were those in another block
+        vars(error)[_OUTVOTED] = {}
     return error
 
 
@@ -117,6 +136,20 @@ def blamed(error: BaseException) -> int | None:
     """The position that `at_row` marked the error with."""
     position: int | None = vars(error).get(_POSITION)
     return position
+
+
+def outvote(problems: dict[int, str]) -> DataError:
+    """The error for the rows at these positions, which are bad only in that most rows of their block differ."""
+    (position, problem), *others = problems.items()
+    error = blame(DataError(problem), position)
+    vars(error)[_OUTVOTED] = dict(others)
+    return error
+
+
+def outvoted(error: BaseException) -> dict[int, str] | None:
+    """For an error from `outvote`, the problems of its further rows."""
+    problems: dict[int, str] | None = vars(error).get(_OUTVOTED)
+    return problems
 
 
 class HeldError:

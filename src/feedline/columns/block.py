@@ -71,10 +71,19 @@ class Columns:
         data = {name: columns.take(column, indices, name == borrowed) for name, column in self.data.items()}
         return Columns(data, len(indices), self.layout)
 
+    def sliced(self, rows: slice) -> "Columns":
+        """Some consecutive rows, uncopied."""
+        data = {name: columns.sliced(column, rows) for name, column in self.data.items()}
+        return Columns(data, rows.stop - rows.start, self.layout)
+
     def compact(self) -> "Columns":
         """Fit to be pickled: without the values of other rows, which ragged columns share."""
         spans = {name: column for name, column in self.data.items() if isinstance(column, Spans)}
         return self.having({name: Spans.of(column.gathered()) for name, column in spans.items()})
+
+    def detached(self) -> "Columns":
+        """Fit to be held for long: after `take`, it keeps no other rows in memory."""
+        return self.compact()
 
     def shared_lengths(self, indices: Array) -> Array | None:
         """The lengths of these rows, if every column is Spans and they agree."""
@@ -139,6 +148,13 @@ class Rows:
 
     def compact(self) -> "Rows":
         return Rows(self.rows, self.made_from and self.made_from.compact())
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.rows) * columns.row_bytes(self.rows[0]) if self.rows else 0
+
+    def detached(self) -> "Rows":
+        return Rows(columns.copied(self.rows), self.made_from and self.made_from.compact())
 
     def to_rows(self) -> list[Any]:
         return self.rows

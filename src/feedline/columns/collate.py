@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from feedline.columns import arrow
-from feedline.columns.layout import odd_one_out
+from feedline.columns.layout import odd_ones_out
 from feedline.columns.memory import Array
 from feedline.columns.numbers import common_dtype, convert
 from feedline.columns.ragged import Spans
-from feedline.errors import DataError, blame, quoted
+from feedline.errors import DataError, blame, outvote, quoted
 
 NUMBERS = (bool, int, float, complex, np.bool_, np.number)
 NONE = type(None)
@@ -150,14 +150,16 @@ def _misshapen(arrays: list[Array], model: Array) -> DataError:
         (array.shape[1:] == model.shape[1:] and array.ndim == model.ndim) or (array.shape == (0,) and model.ndim > 1)
         for array in arrays
     ]
-    odd, usual = odd_one_out(same)
-    found, other = arrays[odd].shape, arrays[usual].shape
-    way_out = "Transpose them" if len(found) == len(other) == 2 and found[0] == other[0] else "Give them one shape"
-    problem = (
-        f"found the shape {found} beside {other}, but rows may differ only along their first axis. {way_out} in a "
+    odd, usual = odd_ones_out(same)
+    return outvote({row: _other_shape(arrays[row].shape, arrays[usual].shape) for row in odd})
+
+
+def _other_shape(found: tuple[int, ...], usual: tuple[int, ...]) -> str:
+    way_out = "Transpose them" if len(found) == len(usual) == 2 and found[0] == usual[0] else "Give them one shape"
+    return (
+        f"found the shape {found} beside {usual}, but rows may differ only along their first axis. {way_out} in a "
         "map, or batch them yourself with collate_fn."
     )
-    return blame(DataError(problem), odd)
 
 
 def _array(value: Any) -> Array | None:

@@ -105,6 +105,10 @@ def take(column: Column, indices: Array, borrowed: bool = False) -> Column:
     return column.take(arrow.to_arrow(indices))
 
 
+def sliced(column: Column, rows: slice) -> Column:
+    return Uneven(column[rows]) if isinstance(column, Uneven) else column[rows]
+
+
 def copied(values: list[Any]) -> list[Any]:
     """With their lists, dicts and arrays copied, so that changing one in place leaves the source as it was."""
     if {list, tuple, dict, np.ndarray}.isdisjoint(map(type, values)):
@@ -256,6 +260,15 @@ def nbytes(column: Column) -> int:
     if isinstance(column, list):
         return sys.getsizeof(column[0]) * len(column) if column else 0
     return int(column.nbytes)
+
+
+def row_bytes(row: Any) -> int:
+    """About how much memory a user's row takes. A list's first item stands for all."""
+    if isinstance(row, dict | tuple):
+        return sum(map(row_bytes, row.values() if isinstance(row, dict) else row))
+    if isinstance(row, list) and row:
+        return len(row) * row_bytes(row[0])
+    return int(row.nbytes) if is_array_type(type(row)) and hasattr(row, "nbytes") else sys.getsizeof(row)
 
 
 def _with_shape(leaf: object, shape: tuple[int | None, ...]) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from feedline.errors import DataError, blame, quoted
+from feedline.errors import outvote, quoted
 
 Name = str | int
 
@@ -75,12 +75,12 @@ class Layout:
         else:
             same = [type(row) is self.kind and (not isinstance(row, tuple) or len(row) == len(keys)) for row in rows]
         if not all(same):
-            odd, usual = odd_one_out(same)
+            odd, usual = odd_ones_out(same)
             problem = (
-                f"this row is {_outline(rows[odd])}, but another is {_outline(rows[usual])}. Give every row the same "
-                "columns, with None for a missing value, or batch them yourself with collate_fn."
+                "this row is {}, but another is {}. Give every row the same columns, with None for a missing value, or "
+                "batch them yourself with collate_fn."
             )
-            raise blame(DataError(problem), odd)
+            raise outvote({row: problem.format(_outline(rows[row]), _outline(rows[usual])) for row in odd})
 
 
 def cells(row: Any) -> dict[Name, Any]:
@@ -88,10 +88,11 @@ def cells(row: Any) -> dict[Name, Any]:
     return {name: value for name, (value,) in Layout.of(row).split([row])}
 
 
-def odd_one_out(same: list[bool]) -> tuple[int, int]:
-    """A row of the smaller group and one of the larger, so that an odd first row does not get all others skipped."""
-    usual = 2 * sum(same) >= len(same)
-    return same.index(not usual), same.index(usual)
+def odd_ones_out(same: list[bool]) -> tuple[list[int], int]:
+    """Given which rows are like the first: some odd rows, and a usual one. The first may itself be the odd one."""
+    if 2 * sum(same) >= len(same):
+        return [row for row, alike in enumerate(same) if not alike], same.index(True)
+    return [same.index(True)], same.index(False)
 
 
 def _layout(value: Any, path: tuple[Name, ...], taken: set[Name]) -> Layout:

@@ -113,8 +113,11 @@ def padded_lengths(how: Pad, lengths: Array) -> Array:
     return rounded if how.max_length is None else np.minimum(rounded, how.max_length)
 
 
-def refuse_unnamed(data: dict[Name, Column], how: Pad) -> None:
-    """A column whose rows happen to have one length is an array, which a Pad for all ragged ones would pass by."""
+def passed_by(data: dict[Name, Column], how: Pad) -> Iterator[tuple[Name, str]]:
+    """A column whose rows happen to have one length is an array, which a Pad for all ragged ones leaves as it is.
+
+    These are the arrays that it would have changed, each with what to say of it.
+    """
     for name, column in data.items():
         if isinstance(column, np.ndarray) and column.ndim > 1:
             width, retyped = column.shape[1], how.dtype is not None and how.dtype != column.dtype
@@ -123,7 +126,12 @@ def refuse_unnamed(data: dict[Name, Column], how: Pad) -> None:
                     f"these rows all have the length {width}, so one Pad for all ragged columns cannot tell whether "
                     "this is one. Name the columns to pad, as in pad={'ids': fl.Pad(...)}."
                 )
-                raise DataError(problem, column=name)
+                yield name, problem
+
+
+def refuse_unnamed(data: dict[Name, Column], how: Pad) -> None:
+    for name, problem in passed_by(data, how):
+        raise DataError(problem, column=name)
 
 
 def pad_batches(name: Name, column: Column, how: Pad, cuts: Array) -> tuple[dict[Name, Iterator[Array]], int]:

@@ -177,6 +177,14 @@ def owners_of(offsets: Array, indices: Array | int) -> Array:
     return np.searchsorted(offsets, indices, side="right") - 1
 
 
+def grouped(owners: Array) -> list[tuple[int, Array]]:
+    """Each number that occurs, in rising order, with its places."""
+    # A stable sort of 16-bit numbers is a radix sort, which is several times quicker.
+    order = np.argsort(owners.astype(np.uint16) if owners.max(initial=0) < 1 << 16 else owners, kind="stable")
+    edges = [0, *(np.flatnonzero(np.diff(owners[order])) + 1).tolist(), len(order)]
+    return [(int(owners[order[start]]), order[start:stop]) for start, stop in pairwise(edges) if start < stop]
+
+
 def holder(lengths: Array, element: int) -> int:
     """Which of the rows, laid back to back, holds this element."""
     return int(np.searchsorted(np.cumsum(lengths), element, side="right"))

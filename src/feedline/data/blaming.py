@@ -10,13 +10,15 @@ import numpy as np
 
 from feedline.columns.memory import Array
 from feedline.data.request import Request
-from feedline.errors import DataError, Place, at_row, blamed
+from feedline.errors import DataError, Place, at_row, blamed, outvoted
 
 if TYPE_CHECKING:
     from feedline.data.dataset import Dataset
 
 T = TypeVar("T")
 Skip = Callable[[DataError], None]
+
+SHOWN_DOCUMENTS = 4
 
 
 @contextmanager
@@ -25,45 +27,94 @@ def pointing(dataset: "Dataset", indices: Array | Sequence[int]) -> Iterator[Non
     try:
         yield
     except Exception as error:
-        point(error, dataset, indices)
+        if (position := blamed(error)) is not None:
+            point(error, dataset, Request(np.array([indices[position]])))
         raise
 
 
-def attempt(dataset: "Dataset", request: Request, work: Callable[[Request], T], skip: Skip | None) -> T | None:
+def attempt(
+    dataset: "Dataset",
+    request: Request,
+    work: Callable[[Request], T],
+    skip: Skip | None,
+    probe: Callable[[Request], object] | None = None,
+) -> T | None:
     """`work(request)`. With `skip`, each bad record is given to it and left out, and None means that none is left."""
     request = request if skip is None else replace(request, again=True)
-    while len(request.indices):
+
+    def leaves_out(error: Exception, position: int) -> bool:
+        point(error, dataset, request.part(slice(position, position + 1)))
+        if skip is None or not isinstance(error, DataError):
+            return False
+        skip(error.with_traceback(None))
+        return True
+
+    return sift(request, work, leaves_out, probe)
+
+
+def sift(
+    request: Request,
+    work: Callable[[Request], T],
+    leaves_out: Callable[[Exception, int], bool],
+    probe: Callable[[Request], object] | None = None,
+) -> T | None:
+    """`work` on the rows that do not fail, or None if all do. A row's error is raised unless `leaves_out` takes it.
+
+    An error shows only one bad row, and starting again for each would take quadratic time. So after one, the later rows
+    are tried in short runs, by `probe` or else by `work`, and only then all the sound ones together.
+    """
+    sound = np.ones(len(request.indices), bool)
+    while len(rows := np.flatnonzero(sound)):
         try:
-            return work(request)
+            return work(request if len(rows) == len(sound) else request.part(rows))
         except Exception as error:
-            position = point(error, dataset, request.indices)
-            if skip is None or position is None or not isinstance(error, DataError):
+            position, others = blamed(error), outvoted(error)
+            if position is None or not leaves_out(error, int(rows[position])):
                 raise
-            skip(error.with_traceback(None))
-            request = request.part(np.delete(np.arange(len(request.indices)), position))
+            sound[rows[position]] = False
+            for other, problem in (others or {}).items():
+                sound[rows[other]] = not leaves_out(
+                    DataError(problem, column=getattr(error, "column", None)), rows[other]
+                )
+        count = 2 * (position + 1)
+        rows = rows[position + 1 if others is None else len(rows) :]
+        while len(rows):
+            done = count
+            try:
+                (probe or work)(request.part(rows[:count]))
+            except Exception as error:
+                # Any other error may be due to the run being short. If not, it comes again with all the rows.
+                if isinstance(error, DataError) and (position := blamed(error)) is not None and outvoted(error) is None:
+                    sound[rows[position]] = not leaves_out(error, int(rows[position]))
+                    done = position + 1
+            rows, count = rows[done:], 2 * done
     return None
 
 
-def point(error: Exception, dataset: "Dataset", indices: Array | Sequence[int]) -> int | None:
-    """What `pointing` does to one exception. Returns the position that it was marked with."""
-    position = blamed(error)
-    if position is None:
-        return None
+def point(error: Exception, dataset: "Dataset", row: Request) -> None:
+    """Make an exception say which row, of those that a dataset was asked for, has raised it."""
     # Clear the mark: a caller, such as a map that reads this dataset, would take it for one of its own rows.
     at_row(error, None)
-    index = int(indices[position])
-    place = dataset._locate(index)
+    place, *documents = dataset._origins(row).places()[0]
+    documents = [document for document in documents if document.path]
     if isinstance(error, DataError):
-        error._row = error._row or place
+        error._row = error._row or place._replace(source=0)
         if error.path is None and error.record is None:
-            place.mark(error)
+            (documents or [place])[0].mark(error)
+            error._packed_with = _listed(documents[1:])
+        return
+    own = int(dataset._numbers_of(row.indices)[0])
+    if documents:
+        error.add_note(f"Raised on row {own} (packed from {_listed(documents)}).")
+    elif place.path or "source" in place.unit:
+        error.add_note(f"Raised on row {own} ({place}).")
     else:
-        own = int(dataset._numbers_of(np.array([index]))[0])
-        if place.path or "source" in place.unit:
-            error.add_note(f"Raised on row {own} ({place}).")
-        else:
-            error.add_note(f"Raised on row {own}{'' if place.record == own else f' ({place} of its source)'}.")
-    return position
+        error.add_note(f"Raised on row {own}{'' if place.record == own else f' ({place} of its source)'}.")
+
+
+def _listed(places: Sequence[Place]) -> str:
+    more = len(places) - SHOWN_DOCUMENTS
+    return "; ".join(map(str, places[:SHOWN_DOCUMENTS])) + (f"; and {more:,} more" if more > 0 else "")
 
 
 WARNINGS = 10

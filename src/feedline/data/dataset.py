@@ -5,7 +5,8 @@ import os
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, Self, cast, overload
+from functools import cached_property
+from typing import Any, Literal, Self, cast, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,12 +17,13 @@ from feedline.columns.column import describe, row_values
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.data import blaming, scanning
+from feedline.data.origins import Origin, Origins
 from feedline.data.request import Request
 from feedline.data.source import Source
 from feedline.data.transforms.labels import distinct_labels
 from feedline.data.transforms.packing import Packing
 from feedline.data.transforms.transform import Transform
-from feedline.errors import DataError, Place, quoted
+from feedline.errors import DataError, Place, quoted, warn
 
 
 class Dataset(Source):
@@ -39,6 +41,9 @@ class Dataset(Source):
 
     _kind_name = "Dataset"
     _types: object = None  # chunks of a stream that share this object have columns of the same forms
+    _left_out: Sequence[DataError] = ()  # the bad records that this dataset itself has skipped
+    _redraws = False  # it has other rows in each epoch, as a mix with a length has
+    _pins = False  # it keeps the rows that a mix beneath it has in its first epoch
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -55,15 +60,28 @@ class Dataset(Source):
     def _fetch(self, request: Request) -> Block:
         """The rows, in arrays that nothing else will write to. Asked for none, a built-in source gives its columns."""
 
+    def _origins(self, request: Request) -> Origins:
+        """Where the rows came from. It reads none of them."""
+        return Origins.numbered(request.indices)
+
     def _locate(self, index: int) -> Place:
-        return Place(None, "row", index)
+        return self._origins(Request(np.array([index]))).places()[0][0]
+
+    def _redrawn(self) -> list["Dataset"]:
+        """The mixes that give this dataset other rows in each epoch."""
+        beneath = self._walk(lambda node: not node._pins) if self._traits.random else ()
+        return [node for node in beneath if node._redraws]
 
     def _numbers_of(self, indices: Array) -> Array:
         """What messages call these rows: their indices, but in a chunk of a stream their counts from its start."""
         return indices
 
-    def _only(self, names: Collection[Name]) -> "Dataset":
-        """A dataset with the same values in these columns, which may skip the work for the others."""
+    def _only(self, names: Collection[Name], whole: bool = False) -> "Dataset":
+        """A dataset with the same values in these columns, which may skip the work for the others.
+
+        With `whole`, a transform that is needed at all does all its work, on all its columns. Which rows then prove bad
+        is part of the order of buckets, and so never changes.
+        """
         return self
 
     def _lengths(self, indices: Array) -> Array | None:
@@ -138,12 +156,19 @@ class Dataset(Source):
         """
         return self._view(self._checked(indices))
 
-    def filter(self, fn: Callable[[Any], object], *, num_workers: int | None = None) -> "Dataset":
+    def filter(
+        self,
+        fn: Callable[[Any], object],
+        *,
+        num_workers: int | None = None,
+        on_error: Literal["raise", "skip"] = "raise",
+    ) -> "Dataset":
         """The rows for which `fn(row)` is true. It reads every row now.
 
         Args:
             fn: Gets each row, as in `map`.
             num_workers: How many processes test the rows. By default this one does.
+            on_error: "raise", or "skip" to leave bad records out, with one warning, and list them in `skipped`.
 
         >>> import feedline as fl
         >>> len(fl.as_dataset({"x": [1, 2, 3]}).filter(lambda row: row["x"] > 1))
@@ -152,12 +177,16 @@ class Dataset(Source):
         arguments.function("fn", fn)
         scanning.refuse_random(self, "filter")
         workers = arguments.whole_or_none("num_workers", num_workers)
-        return self._view(scanning.accepted(self, fn, workers), "filter")
+        errors: list[DataError] = []
+        rows = scanning.accepted(self, fn, workers, errors.append if arguments.skips(on_error) else None)
+        return self._view(rows, "filter")._having_skipped(errors)
 
     def split(
         self, ratios: Sequence[float], *, seed: int = 0, stratify: Name | None = None, shuffle: bool = True
     ) -> tuple["Dataset", ...]:
         """Deal the rows into disjoint parts, the same ones on every run.
+
+        The parts of a mix with a `length` keep the rows of its first epoch.
 
         Args:
             ratios: The parts' relative sizes, such as `[0.9, 0.1]` or `[5, 3, 2]`.
@@ -174,7 +203,12 @@ class Dataset(Source):
         return tuple(self._view(rows, "split") for rows in split(self, ratios, seed, stratify, shuffle))
 
     def cache(
-        self, folder: str | os.PathLike[str] | None = None, *, key: str | None = None, num_workers: int | None = None
+        self,
+        folder: str | os.PathLike[str] | None = None,
+        *,
+        key: str | None = None,
+        num_workers: int | None = None,
+        on_error: Literal["raise", "skip"] = "raise",
     ) -> "Dataset":
         """Compute every row now, once.
 
@@ -184,6 +218,7 @@ class Dataset(Source):
             key: Needed with a folder after a user's function, whose changes feedline cannot see. Change the key
                 when the function changes.
             num_workers: How many workers compute the rows: processes if any Python of yours runs, or else threads.
+            on_error: "raise", or "skip" to leave bad records out, with one warning, and list them in `skipped`.
 
         >>> import feedline as fl
         >>> fl.as_dataset(range(3)).map(lambda i: {"square": i * i}).cache("squares", key="v1").column("square")
@@ -191,7 +226,43 @@ class Dataset(Source):
         """
         from feedline.data.datasets.cache import cache
 
-        return cache(self, folder, key, arguments.whole_or_none("num_workers", num_workers))
+        return cache(self, folder, key, arguments.whole_or_none("num_workers", num_workers), arguments.skips(on_error))
+
+    def origin(self, i: int) -> list[Origin]:
+        r"""Where a row came from, as `(source, path, record)`: one entry, or after `pack` one for each document.
+
+        `source` is the position in the outermost `concat` or `mix`, and 0 where there is none. `path` and `record` are
+        as in `DataError`, so rows from memory have no path. A cache that was saved without origins gives its own folder
+        and row. A mix with a `length` has other rows in each epoch: ask `DataLoader.origins` for those.
+
+        Args:
+            i: The row's index.
+
+        >>> import pathlib, feedline as fl
+        >>> _ = pathlib.Path("more.csv").write_text("x\n7\n8\n")
+        >>> ds = fl.concat([fl.as_dataset({"x": [5, 6]}), fl.read("more.csv")]).select([3, 0]).cache()
+        >>> ds.origin(0), ds.origin(1)
+        ([(1, 'more.csv', 3)], [(0, None, 0)])
+        """
+        if self._redrawn():
+            raise ValueError(
+                "a mix with a length has other rows in each epoch, so an index does not tell the row. Use "
+                "loader.origins(step, epoch), which knows the epoch."
+            )
+        return self._origins(Request(self._checked([operator.index(i)]))).listed()[0]
+
+    @property
+    def skipped(self) -> list[DataError]:
+        r"""The bad records that `on_error="skip"` has left out on the way to these rows, in any step.
+
+        >>> import pathlib, feedline as fl
+        >>> _ = pathlib.Path("cut.jsonl").write_text('{"x": 1}\n{"x": \n{"x": 3}\n')
+        >>> ds = fl.read("cut.jsonl", on_error="skip")
+        >>> len(ds), [(error.path, error.record) for error in ds.skipped]
+        (2, [('cut.jsonl', 2)])
+        """
+        skippers = sorted((node for node in self._walk() if node._left_out), key=lambda node: node._depth)
+        return [error for node in skippers for error in node._left_out]
 
     @property
     def columns(self) -> list[Name]:
@@ -220,9 +291,11 @@ class Dataset(Source):
 
     def _sample(self) -> Columns:
         """Enough rows to show the columns: none, unless a user's code makes them."""
-        if not self._traits.user_code:
-            return self._fetch(Request(np.zeros(0, np.int64))).to_columns()
-        return scanning.first_row(self)
+        return scanning.first_row(self) if self._traits.user_code else self._no_rows
+
+    @cached_property
+    def _no_rows(self) -> Columns:
+        return self._fetch(Request.empty()).to_columns()
 
     def _known_columns(self) -> list[Name] | None:
         return None if self._traits.user_code else self.columns or None
@@ -254,7 +327,18 @@ class Dataset(Source):
     def _view(self, rows: range | Array, kind: str = "select") -> "Dataset":
         from feedline.data.datasets.view import View
 
-        return View(self, rows, kind)
+        view = View(self, rows, kind)
+        if "_no_rows" in vars(self):
+            view._try_on_no_rows()
+        return view
+
+    def _having_skipped(self, errors: Sequence[DataError]) -> Self:
+        """For a dataset that was just made."""
+        if errors:
+            self._left_out = errors
+            count = "1 bad record" if len(errors) == 1 else f"{len(errors):,} bad records"
+            warn(f"skipped {count}, which the dataset's .skipped lists. The first: {errors[0]}")
+        return self
 
     def _checked(self, indices: ArrayLike) -> Array:
         given = np.asarray(indices)

@@ -14,7 +14,7 @@ from feedline.data.source import Source
 from feedline.data.stream import Stream
 from feedline.data.streams.mixed import ConcatStream, MixedStream
 from feedline.data.streams.sources import DatasetStream
-from feedline.errors import quoted
+from feedline.errors import quoted, warn
 from feedline.plan.blend import Blend
 
 
@@ -67,6 +67,8 @@ def mix(
     parts = _parts(sources, "mix", ", [0.7, 0.3]")
     shares = _shares(weights, len(parts))
     length, seed = arguments.whole_or_none("length", length), arguments.whole("seed", seed)
+    if seed and length is None:
+        warn(f"seed={seed} has no effect, since a mix without a length shuffles nothing. Give length too, or no seed.")
     for number, (part, share) in enumerate(zip(parts, shares, strict=True)):
         if length and share and isinstance(part, Dataset) and not len(part):
             raise ValueError(f"source {number} has no rows, so it cannot give its share. Give it a weight of 0.")

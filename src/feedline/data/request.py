@@ -1,11 +1,14 @@
 """What a dataset is asked for."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
+
+# Odd, so that multiplying by it, which wraps around, spreads small numbers over all of int64.
+_SPREAD = np.int64(0x5851F42D4C957F2D)
 
 
 class Apart(Exception):
@@ -21,6 +24,8 @@ class Request:
     asks for only a part of each row, as a line of (start, length), and is for datasets that know their `_lengths`.
     With `again`, the rows may be asked for once more, so they must survive a function that changes them in place.
     The column `borrowed` will only be read, and then replaced: so it need not be a copy, and may be `BorrowedBytes`.
+    A row whose entry in `salts` is not 0 gets other random numbers than its epoch and index alone would give it.
+    With `pinned`, a mix with a length gives the rows of its first epoch, whatever `epochs` says.
     """
 
     indices: Array
@@ -31,17 +36,37 @@ class Request:
     row_slices: Array | None = None
     again: bool = False
     borrowed: Name | None = None
+    salts: Array | None = None
+    pinned: bool = False
+
+    @classmethod
+    def empty(cls) -> "Request":
+        return cls(np.zeros(0, np.int64))
+
+    @property
+    def keys(self) -> Array:
+        """What a random transform takes for the rows' indices."""
+        return self.indices if self.salts is None else self.indices + self.salts * _SPREAD
+
+    def salted(self, salts: int | Array) -> "Request":
+        earlier = np.zeros_like(self.indices) if self.salts is None else self.salts
+        return replace(self, salts=earlier * _SPREAD + salts)
 
     def __str__(self) -> str:
         return np.array2string(self.indices, separator=", ", threshold=16, edgeitems=5, max_line_width=1000)
 
     def at(self, indices: Array) -> "Request":
         """The same rows, by their indices in another dataset."""
-        return Request(
-            indices, self.seed, self.epochs, self.clock, self.several, self.row_slices, self.again, self.borrowed
-        )
+        request = object.__new__(Request)  # many times quicker than `replace`, and every link of a chain needs one
+        vars(request).update(vars(self), indices=indices)
+        return request
 
     def part(self, rows: slice | Array) -> "Request":
-        epochs = self.epochs if isinstance(self.epochs, int) else self.epochs[rows]
-        row_slices = None if self.row_slices is None else self.row_slices[rows]
-        return Request(self.indices[rows], self.seed, epochs, self.clock, self.several, row_slices, self.again)
+        request = self.at(self.indices[rows])
+        vars(request).update(
+            epochs=self.epochs if isinstance(self.epochs, int) else self.epochs[rows],
+            row_slices=None if self.row_slices is None else self.row_slices[rows],
+            salts=None if self.salts is None else self.salts[rows],
+            borrowed=None,
+        )
+        return request

@@ -78,31 +78,47 @@ def scan(
 def column_blocks(
     dataset: "Dataset", label: str, only: Collection[Name] | None = None, workers: int | None = None
 ) -> Iterator[Columns]:
+    return (block for _, block in numbered_blocks(dataset, label, only, workers, None))
+
+
+def numbered_blocks(
+    dataset: "Dataset", label: str, only: Collection[Name] | None, workers: int | None, skip: Skip | None
+) -> Iterator[tuple[Array, Columns]]:
+    """Each block of columns, after the indices of its rows."""
     pool = None if workers is None else Workers.fitting(workers, dataset._traits.user_code)
 
-    def work(request: Request) -> Columns:
+    def work(request: Request) -> tuple[Array, Columns]:
         block = dataset._fetch(request).to_columns(only)
         block = block if only is None else Columns({name: block[name] for name in only}, len(block))
-        return block.compact() if pool and pool.remote else block
+        return request.indices, block.compact() if pool and pool.remote else block
 
-    return scan(dataset, label, work, pool)
+    return scan(dataset, label, work, pool, skip)
 
 
-def whole(dataset: "Dataset", label: str, only: Collection[Name] | None = None, workers: int | None = None) -> Columns:
-    blocks: list[Block] = list(column_blocks(dataset, label, only, workers)) or [dataset._sample()]
+def whole(dataset: "Dataset", label: str, only: Collection[Name] | None = None) -> Columns:
+    blocks: list[Block] = list(column_blocks(dataset, label, only)) or [dataset._sample()]
     with pointing(dataset, range(len(dataset))):
         return join(blocks).to_columns()
 
 
-def accepted(dataset: "Dataset", predicate: Callable[[Any], object], workers: int | None) -> Array:
+def accepted(dataset: "Dataset", predicate: Callable[[Any], object], workers: int | None, skip: Skip | None) -> Array:
     """The indices of the rows that pass."""
 
     def work(request: Request) -> Array:
         return request.indices[verdicts(predicate, dataset._fetch(request))]
 
-    return np.concatenate(
-        [np.zeros(0, np.int64), *scan(dataset, "filtering", work, Workers(workers or 0, "processes"))]
-    )
+    found = scan(dataset, "filtering", work, Workers(workers or 0, "processes"), skip)
+    return np.concatenate([np.zeros(0, np.int64), *found])
+
+
+def without_bad_records(dataset: "Dataset") -> "Dataset":
+    def work(request: Request) -> Array:
+        dataset._fetch(request)
+        return request.indices
+
+    errors: list[DataError] = []
+    sound = np.concatenate([np.zeros(0, np.int64), *scan(dataset, "checking records", work, skip=errors.append)])
+    return dataset._view(sound, "skip")._having_skipped(errors) if errors else dataset
 
 
 def verdicts(predicate: Callable[[Any], object], block: Block) -> Array:

@@ -1,7 +1,7 @@
 """What a Dataset and a Stream have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -20,7 +20,10 @@ from feedline.data.transforms.names import Keep, Rename, WithIndex
 from feedline.data.transforms.packing import Packing
 from feedline.data.transforms.transform import Classes, Transform
 from feedline.data.transforms.values import Cast, FillMissing, Stack
-from feedline.errors import quoted
+from feedline.errors import quoted, warn
+
+PICKLED_LEVELS = 16  # of a chain, that one recursion of `pickle` goes through
+DEEP = 150  # levels of recursion, each of which takes a few of Python's 1,000 frames
 
 _OF_ANY_SOURCE = {
     "shuffle shuffled": "The loader shuffles: fl.DataLoader(source, batch_size, shuffle=True).",
@@ -63,6 +66,7 @@ class Traits:
     bulky: bool = False  # a row may take megabytes, as a decoded photo does
     sees_blocks: bool = False  # a user's function gets whole blocks, whose size must not depend on the workers
     staged: bool = False  # its values are made anew for each fetch, and then copied into the batches
+    parts: int = 1  # how many joined sources a fetch may have to ask, each at a cost of its own
 
     @property
     def user_code(self) -> bool:
@@ -78,6 +82,7 @@ class Traits:
             {} if effects.writes is None else effects.carried(self.pads),  # it may have put anything there
             self.bulky or effects.bulky,
             self.sees_blocks or effects.sees_blocks,
+            parts=self.parts,
         )
 
     def repacked(self) -> "Traits":
@@ -97,7 +102,8 @@ class Traits:
         functions, objects = any(part.functions for part in parts), any(part.objects for part in parts)
         pads = {name: pad for name, pad in parts[0].pads.items() if all(part.pads.get(name) == pad for part in parts)}
         bulky, sees_blocks = any(part.bulky for part in parts), any(part.sees_blocks for part in parts)
-        return cls(functions, objects, max(part.random for part in parts), classes, pads, bulky, sees_blocks)
+        random, count = max(part.random for part in parts), sum(part.parts for part in parts)
+        return cls(functions, objects, random, classes, pads, bulky, sees_blocks, parts=count)
 
 
 class Source(Picklable, ABC):
@@ -105,6 +111,8 @@ class Source(Picklable, ABC):
 
     _kind_name: ClassVar[str]
     _traits: Traits = Traits()
+    _depth = 0  # how many sources lie beneath it, on the longest way down
+    _nesting = 0  # as that, but a run of sources that is gone through in a loop counts as one
 
     if not TYPE_CHECKING:  # a type checker would take any name for an attribute
 
@@ -112,6 +120,44 @@ class Source(Picklable, ABC):
             if hasattr(type(self), name):  # a property has raised an AttributeError, which Python has discarded
                 return object.__getattribute__(self, name)
             raise absent(self, name, self._kind_name)
+
+    def __getstate__(self) -> tuple[int, dict[str, Any]]:
+        version, attributes = super().__getstate__()
+        if not self._depth or self._depth % PICKLED_LEVELS:
+            return version, attributes
+        # Pickle recurses until it meets an object that it has written, so some go first, the deepest before the others.
+        beneath = (node for node in self._walk() if node is not self and not node._depth % PICKLED_LEVELS)
+        return version, {"_beneath": sorted(beneath, key=lambda node: node._depth), **attributes}
+
+    def __setstate__(self, state: tuple[int, dict[str, Any]]) -> None:
+        super().__setstate__(state)
+        vars(self).pop("_beneath", None)
+
+    @property
+    def _inputs(self) -> Sequence["Source"]:
+        """The sources that it reads."""
+        return ()
+
+    def _walk(self, into: Callable[[Any], bool] = lambda source: True) -> Iterator[Any]:
+        """This source, and the inputs of each one that `into` accepts. Each comes once."""
+        waiting: list[Source] = [self]
+        seen = set()
+        while waiting:
+            source = waiting.pop()
+            if id(source) not in seen:
+                seen.add(id(source))
+                yield source
+                waiting += reversed(source._inputs) if into(source) else ()
+
+    def _measure_depth(self, looped: type | tuple[type, ...] = ()) -> None:
+        """For a constructor to call. An input of the class `looped` is gone through in a loop, with no recursion."""
+        self._depth = 1 + max(source._depth for source in self._inputs)
+        self._nesting = max(source._nesting + (not isinstance(source, looped)) for source in self._inputs)
+        if self._nesting == DEEP > max(source._nesting for source in self._inputs):
+            warn(
+                f"this source is nested {DEEP} deep, and not much more will exceed Python's limit on recursion. Join "
+                "all sources in one call of concat or mix, and combine the tests of many filters in one function."
+            )
 
     @abstractmethod
     def _identity(self) -> Identity: ...

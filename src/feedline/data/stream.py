@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Protocol, Self, cast
 
 from feedline import arguments
@@ -13,7 +14,6 @@ from feedline.data.dataset import Dataset
 from feedline.data.source import Source
 from feedline.data.transforms.packing import Packing
 from feedline.data.transforms.transform import Transform
-from feedline.errors import in_source
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,11 @@ class Run:
     threads: bool = False  # the cursor may start threads
     skip: blaming.Skip | None = None  # takes the bad records that a filter meets; without it they raise
     batch_rows: int = 1  # the most rows to give a user's code at once
-    sources: str = ""  # which of several joined sources this is, for `Place.within`
+    sources: tuple[int, ...] = ()  # which of several joined sources this is, for `Place.within`
+    expect: Callable[[float], None] = lambda size: None  # is told about how many bytes a read is going to take
 
     def of_source(self, number: int, seed: int) -> "Run":
-        return replace(self, seed=seed, sources=self.sources + in_source(number))
+        return replace(self, seed=seed, sources=(*self.sources, number))
 
 
 class Cursor(Protocol):
@@ -62,6 +63,7 @@ class Stream(Source):
     """
 
     _kind_name = "Stream"
+    _kind = ""  # of a stream that is made from others, as loader states name it
 
     @abstractmethod
     def _open(self, run: Run, state: Any | None) -> Cursor:
@@ -70,6 +72,15 @@ class Stream(Source):
     @property
     def _seeks(self) -> bool:
         """Whether opening it at a state is quick. If not, it is read again from its start."""
+        return False
+
+    @property
+    def _lazy_random(self) -> int:
+        """How many random transforms a chunk may still have to apply. Those before a filter have been applied."""
+        return 0
+
+    def _reads_alike(self, shuffle: bool) -> bool:
+        """Whether two reads give the rows that one read of both their counts would, in the same order."""
         return False
 
     @staticmethod
@@ -149,8 +160,22 @@ class Stream(Source):
 
     def _chunks(self, count: int | None = None) -> Iterator[Dataset]:
         with closing(self._open(Run(), None)) as cursor:
-            while (chunk := cursor.read(count or cursor.stride or 1)) is not None:
+            number = 0
+            while (chunk := cursor.read(count or self._stride(cursor, number, 1))) is not None:
                 yield chunk
+                number += 1
+
+    def _stride(self, cursor: Cursor, number: int, least: int) -> int:
+        """How many rows to ask for in the read of this number, where any count will do.
+
+        A user's filter runs as the rows are read, so there the reads begin small, and the first rows come soon.
+        """
+        stride = cursor.stride or 1
+        return max(least, min(stride, least << min(number, 32)) if self._filters else stride)
+
+    @cached_property
+    def _filters(self) -> bool:
+        return any(isinstance(source, Stream) and source._kind == "filter" for source in self._walk())
 
     def _then(self, transform: Transform) -> Self:
         from feedline.data.streams.derived import Transformed

@@ -15,8 +15,9 @@ from feedline.columns.memory import Array
 from feedline.columns.ragged import offsets_of, owners_of
 from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity, digest, label
+from feedline.data.origins import Origins
 from feedline.data.request import Request
-from feedline.errors import Place, blame
+from feedline.errors import blame
 from feedline.formats.format import Format
 from feedline.formats.records.parser import Faults
 from feedline.storage.file import File, content_digest
@@ -44,10 +45,10 @@ class FileOffsets:
     def of(cls, files: Sequence[File], counts: Sequence[int]) -> "FileOffsets":
         return cls(files, offsets_of(counts))
 
-    def find(self, index: int) -> tuple[File, int]:
-        """A row's file, and its index there."""
-        number = int(owners_of(self.firsts, index))
-        return self.files[number], index - int(self.firsts[number])
+    def find(self, indices: Array) -> tuple[Array, Array]:
+        """The number of each row's file, and its index there."""
+        numbers = owners_of(self.firsts, indices)
+        return numbers, indices - self.firsts[numbers]
 
 
 class TooLarge(Exception):
@@ -99,7 +100,7 @@ class Decoded(Dataset):
     """Files that were decoded whole. `_rows` has a dummy row for each bad record, and fetching that raises."""
 
     _rows: Dataset
-    _place: Callable[[int], Place]
+    _origins_of: Callable[[Array], Origins]
     _faults: Faults
     _fingerprint: Fingerprint
 
@@ -116,15 +117,15 @@ class Decoded(Dataset):
             if bad.any():
                 position = int(bad.argmax())
                 index = int(request.indices[position])
-                raise blame(self._place(index).error(*self._faults[index]), position)
+                raise blame(self._locate(index).error(*self._faults[index]), position)
         return self._rows._fetch(request)
 
-    def _only(self, names: Collection[Name]) -> Dataset:
+    def _only(self, names: Collection[Name], whole: bool = False) -> Dataset:
         rows = self._rows._only(names)
         return self if rows is self._rows else replace(self, _rows=rows)
 
-    def _locate(self, index: int) -> Place:
-        return self._place(index)
+    def _origins(self, request: Request) -> Origins:
+        return self._origins_of(request.indices)
 
     def _identity(self) -> Identity:
         return Identity(self._fingerprint.content)

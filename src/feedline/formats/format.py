@@ -1,12 +1,16 @@
 """What `read` and `stream` need of a format."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, ClassVar, Protocol
 
 from feedline import errors
 from feedline.data.dataset import Dataset
 from feedline.data.identity import spelled_fields
+from feedline.data.streams.chunks import Chunk
 from feedline.storage.compression import compression_of, is_utf8
 from feedline.storage.file import File
 
@@ -45,6 +49,7 @@ class Opener(ABC):
     """Opens the files of a stream, whose types it has fixed from their first rows."""
 
     stride: int  # how many rows make about STRIDE_BYTES
+    most_bytes = math.inf  # that all the rows can take, where the files' sizes tell that
     warnings: Sequence[str] = ()
     quick = False  # the files are local and not compressed, so reading them on other threads would not pay
 
@@ -52,7 +57,7 @@ class Opener(ABC):
     def open(self, number: int, state: list[int] | None) -> FileReader: ...
 
     @abstractmethod
-    def join(self, pieces: Sequence[tuple[int, Any]], first: int) -> Dataset:
+    def join(self, pieces: Sequence[tuple[int, Any]], first: int) -> Chunk:
         """One chunk from what readers returned, each with its file's number. `first` rows came before the chunk."""
 
 
@@ -83,6 +88,21 @@ class Format(ABC):
     def _opener(self, files: Sequence[File]) -> Opener: ...
 
 
+IF_BAD = "Fetching one raises, unless "  # every warning of bad records has these words
+_skipping = ContextVar("skipping", default=False)
+
+
+@contextmanager
+def skipping() -> Iterator[None]:
+    """Within it, `warn` does not mention bad records: the caller is going to leave them out, and will say so."""
+    token = _skipping.set(True)
+    try:
+        yield
+    finally:
+        _skipping.reset(token)
+
+
 def warn(messages: Sequence[str]) -> None:
     for message in messages:
-        errors.warn(message)
+        if not (_skipping.get() and IF_BAD in message):
+            errors.warn(message)

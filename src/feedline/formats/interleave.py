@@ -7,9 +7,10 @@ from functools import partial
 from typing import Any
 
 from feedline.data.dataset import Dataset
+from feedline.data.stream import Run
 from feedline.errors import HeldError
 from feedline.executors.threads import Pool, refuse_fork
-from feedline.formats.format import FileReader, Opener
+from feedline.formats.format import STRIDE_BYTES, FileReader, Opener
 
 MOST_OPEN = 16
 
@@ -37,8 +38,10 @@ class Interleave:
     more and move to the back. A file that ends is replaced by the next, and the rows it lacked are shared out again.
     """
 
-    def __init__(self, opener: Opener, order: Sequence[int], width: int, threads: int, state: Any | None) -> None:
-        self._opener, self._order = opener, order
+    def __init__(
+        self, opener: Opener, order: Sequence[int], width: int, threads: int, state: Any | None, run: Run
+    ) -> None:
+        self._opener, self._order, self._run = opener, order, run
         self.stride: int | None = opener.stride
         self._pool = Pool(0 if opener.quick else threads)
         self._held = HeldError()
@@ -54,6 +57,7 @@ class Interleave:
         refuse_fork(self._owner)  # a fork shares the open files' offsets, so its reads would take the parent's rows
         pieces: list[tuple[int, Any]] = []
         first = self._rows
+        self._run.expect(min(count * STRIDE_BYTES // self._opener.stride, self._opener.most_bytes))
         while count and self._slots and not self._held:
             each, extra = divmod(count, len(self._slots))
             asked = [
@@ -75,7 +79,7 @@ class Interleave:
                     self._replace(slot)
         if not pieces:
             self._held.raise_if_any()
-        return self._opener.join(pieces, first) if pieces else None
+        return self._opener.join(pieces, first).within(self._run.sources) if pieces else None
 
     def state(self) -> Any:
         places = [[slot.number, *(slot.reader.state() if slot.reader else slot.start or ())] for slot in self._slots]

@@ -2,19 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
+from feedline import arguments
 from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity
 from feedline.data.progress import progress
+from feedline.data.scanning import without_bad_records
 from feedline.data.stream import Cursor, Run, Stream
 from feedline.data.streams.sources import DatasetStream
 from feedline.errors import DataError, quoted
 from feedline.executors.cores import default_threads
-from feedline.formats.decoded import Fingerprint
+from feedline.formats.decoded import Decoded, Fingerprint
 from feedline.formats.detect import BY_SUFFIX, detect
 from feedline.formats.folders.format import FolderFormat, ImageFolder, holds_images
-from feedline.formats.format import Format, Opener, warn
+from feedline.formats.format import Format, Opener, skipping, warn
 from feedline.formats.interleave import MOST_OPEN, Interleave
 from feedline.plan.permutation import Purpose, derive, permutation
 from feedline.storage.file import File, sampled
@@ -23,7 +25,11 @@ from feedline.storage.remote.address import Address, checked_options, is_url
 
 
 def read(
-    source: PathSpec, format: Format | FolderFormat | None = None, *, storage_options: Mapping[str, Any] | None = None
+    source: PathSpec,
+    format: Format | FolderFormat | None = None,
+    *,
+    on_error: Literal["raise", "skip"] = "raise",
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
     r"""The rows of some files, by index.
 
@@ -34,6 +40,8 @@ def read(
     Args:
         source: A path, a glob, a folder, a URL, or a list of them.
         format: Such as `CSV(delimiter=";")`. By default the suffix chooses it, or else the content.
+        on_error: With "raise", a bad record raises when it is fetched. "skip" leaves such records out, with one
+            warning, and lists them in `skipped`; finding them in large text files or in folders takes one more pass.
         storage_options: For the fsspec driver of a URL, such as `{"anon": True}`.
 
     >>> import pathlib, feedline as fl
@@ -42,6 +50,15 @@ def read(
     Dataset(2 rows; text: str, label: int64)
     """
     options = checked_options(storage_options)
+    if not arguments.skips(on_error):
+        return _read(source, format, options)
+    with skipping():
+        dataset = _read(source, format, options)
+    known_sound = isinstance(dataset, Decoded) and not dataset._faults
+    return dataset if known_sound else without_bad_records(dataset)
+
+
+def _read(source: PathSpec, format: Format | FolderFormat | None, options: Mapping[str, Any]) -> Dataset:
     if format is None and holds_images(source, BY_SUFFIX, options):
         format = ImageFolder()
     if isinstance(format, FolderFormat):
@@ -94,15 +111,18 @@ class FileStream(Stream):
         except (DataError, OSError):  # the pass that reads that file will raise it
             return False
 
+    def _reads_alike(self, shuffle: bool) -> bool:
+        return not shuffle or len(self._files) == 1
+
     def _open(self, run: Run, state: Any | None) -> Cursor:
         files, known = self._current(), self._sampled
         if known is None or known[0] != files:
             known = self._sampled = files, (self._format or detect(files))._opener(files)
             warn(known[1].warnings)
         if not run.shuffle or len(files) == 1:
-            return Interleave(known[1], range(len(files)), 1, 0, state)
+            return Interleave(known[1], range(len(files)), 1, 0, state, run)
         order = permutation(len(files), derive(run.seed, run.epoch, Purpose.FILES)).tolist()
-        return Interleave(known[1], order, MOST_OPEN, default_threads() if run.threads else 0, state)
+        return Interleave(known[1], order, MOST_OPEN, default_threads() if run.threads else 0, state, run)
 
     def _identity(self) -> Identity:
         files = self._current()

@@ -21,9 +21,10 @@ from feedline.data.dataset import Dataset
 from feedline.data.datasets.concat import Concat
 from feedline.data.datasets.stored import copied_out
 from feedline.data.identity import Identity, digest, spelled
+from feedline.data.origins import Origins
 from feedline.data.request import Request
 from feedline.data.streams.chunks import Chunk
-from feedline.errors import DataError, Place, quoted
+from feedline.errors import DataError, quoted
 from feedline.formats.format import Format, Opener
 from feedline.storage.compression import PlainBytes
 from feedline.storage.file import COMPRESSION, File, content_digest, data_suffix, named_compression
@@ -177,8 +178,8 @@ class TokenFile(Dataset):
         lengths: Array = self._offsets[indices + 1] - self._offsets[indices]
         return lengths
 
-    def _locate(self, index: int) -> Place:
-        return Place(self._data.name, "record", index)
+    def _origins(self, request: Request) -> Origins:
+        return Origins.numbered(request.indices, "record", self._data.name)
 
     def _identity(self) -> Identity:
         return Identity(digest("Tokens", self._tokens.dtype, len(self), content_digest([self._data])))
@@ -292,6 +293,7 @@ class _TokenReader:
 
 class _TokenOpener(Opener):
     stride = 1024
+    most_bytes = 0  # the tokens stay in their files
 
     def __init__(self, parts: dict[int, TokenFile]) -> None:
         self._parts = parts
@@ -301,6 +303,6 @@ class _TokenOpener(Opener):
     def open(self, number: int, state: list[int] | None) -> _TokenReader:
         return _TokenReader(len(self._parts.get(number, ())), state)
 
-    def join(self, pieces: Sequence[tuple[int, range]], first: int) -> Dataset:
+    def join(self, pieces: Sequence[tuple[int, range]], first: int) -> Chunk:
         rows = [self._firsts[number] + np.arange(piece.start, piece.stop) for number, piece in pieces]
         return Chunk(self._files._view(np.concatenate(rows)), first)

@@ -1,10 +1,12 @@
 """`DataLoader`, which ties together a planner, the workers, and the position across passes."""
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, Literal, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from feedline import arguments
@@ -15,9 +17,10 @@ from feedline.columns.padding import Pad
 from feedline.data.blaming import SkippedRecords
 from feedline.data.datasets.adapters import as_dataset
 from feedline.data.identity import digest
+from feedline.data.origins import Origin
 from feedline.data.pickling import Picklable
 from feedline.data.stream import Stream
-from feedline.errors import DataError
+from feedline.errors import DataError, warn
 from feedline.executors.executor import Workers
 from feedline.loader import ranks, setup, state
 from feedline.loader.output import converter, is_global, require_one_shape, staged
@@ -28,6 +31,7 @@ from feedline.loader.prefetch import Delivery, Prefetcher, TaskRunner
 from feedline.loader.sizing import TaskSizer
 from feedline.loader.state import Position
 from feedline.loader.stats import Stats
+from feedline.loader.task import Task
 from feedline.plan.batching import Shard
 from feedline.plan.permutation import derive
 
@@ -203,16 +207,34 @@ class DataLoader(Picklable):
         """
         if not isinstance(self._planner, DatasetPlanner):
             raise TypeError("the rows of a Stream have no indices. Number them with with_index, or use fl.read")
-        step = arguments.whole("step", step)
-        epoch = self.epoch if epoch is None else arguments.whole("epoch", epoch)
-        start = self._passes.origin
-        if epoch != start.epoch or step < start.step:
-            start = self._start(epoch)
-        schedule = self._planner.schedule(start, self._shard)
-        if step >= start.step + schedule.steps:
-            raise IndexError(f"there is no step {step} in an epoch of {start.step + schedule.steps}")
-        rows = self._planner.plan(schedule, epoch, self._shard, step - start.step, 1).task.request.indices
+        task = self._task_at(step, epoch)
+        if np.any(task.request.epochs) and task.dataset._redrawn():
+            raise ValueError(
+                "a mix with a length has other rows in each epoch, and an index gives only the first epoch's. Use "
+                "loader.origins(step, epoch), which tells each row's source and record."
+            )
+        rows = task.request.indices
         return rows[self._builder.filled(len(rows))]
+
+    def origins(self, step: int, epoch: int | None = None) -> list[list[Origin]]:
+        r"""Where each row of this rank's batch at a step came from, as `Dataset.origin` gives it.
+
+        The loader does not move. A Stream is read up to that step. With `on_error="skip"`, the batch is also prepared,
+        to leave out the rows that it leaves out.
+
+        Args:
+            step: The batch's number in its epoch, from 0.
+            epoch: By default, the current one.
+
+        >>> import pathlib, feedline as fl
+        >>> _ = pathlib.Path("rows.csv").write_text("x\n5\n6\n7\n")
+        >>> fl.DataLoader(fl.stream("rows.csv"), 2).origins(1)
+        [[(0, 'rows.csv', 4)]]
+        """
+        task = self._task_at(step, epoch)
+        request = self._builder.sound(task)
+        origins = task.dataset._origins(request).listed()
+        return [origins[row] for row in self._builder.filled(len(origins)).tolist()] if origins else []
 
     def stats(self) -> Stats:
         """Print whether the latest pass waited for data, and for which stage. The fields of the result may change.
@@ -237,6 +259,18 @@ class DataLoader(Picklable):
         self._passes.stop()
         self._workers.release()
         memory.release()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A subclass may keep arguments for its own use, and a trainer may note the batch size that it has.
+        if name in _ARGUMENTS and "_batching" in vars(self):
+            is_batch_size = name == "batch_size"
+            if value != self._batching.batch_size if is_batch_size else type(self) is DataLoader:
+                warn(
+                    f"assigning {name} changes no batch, since a loader's settings are fixed. Build a new DataLoader "
+                    f"with that {name}"
+                    + ("; to go on at the same row, give it this one's state_dict()." if is_batch_size else ".")
+                )
+        super().__setattr__(name, value)
 
     def __enter__(self) -> Self:
         return self
@@ -297,6 +331,15 @@ class DataLoader(Picklable):
     def _start(self, epoch: int) -> Position:
         return Position(epoch) if self._batching.steps is None else self._planner.start(epoch, self._shard)
 
+    def _task_at(self, step: int, epoch: int | None) -> Task:
+        """The task of that one batch."""
+        step = arguments.whole("step", step)
+        epoch = self.epoch if epoch is None else arguments.whole("epoch", epoch)
+        start = self._passes.start
+        if epoch != start.epoch or step < start.step:
+            start = self._start(epoch)
+        return self._planner.task_at(start, step, self._shard)
+
     def _prefetcher(self, start: Position) -> Prefetcher:
         tasks = self._planner.tasks(start, self._shard, self._sizer)
         background = self._workers.count > 0 and isinstance(self._source, Stream)
@@ -310,3 +353,6 @@ class DataLoader(Picklable):
         key = derive(self._batching.seed, 0 if self._batching.steps else start.epoch)
         runner = TaskRunner(self._workers, self._source, self._builder, key, output.ahead)
         return Prefetcher(start, tasks, runner, self._sizer, background, delivery)
+
+
+_ARGUMENTS = {*inspect.signature(DataLoader).parameters, "dataset"}

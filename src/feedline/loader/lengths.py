@@ -34,7 +34,7 @@ class RowLengths:
 
     def measure(self, dataset: Dataset, workers: Workers) -> Lengths:
         """A bad record that will be skipped counts as empty."""
-        source = dataset._only(self.names)
+        source = dataset._only(self.names, whole=self.skip)
         if workers.remote and not source._traits.user_code:
             workers = Workers(min(workers.count, default_threads()))
         table = np.zeros((len(self.names), len(dataset)), np.int64)

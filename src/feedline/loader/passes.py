@@ -17,8 +17,8 @@ class EpochTracker:
     If `keep_open()`, such a pass leaves its Prefetcher running for the next one.
     """
 
-    def __init__(self, origin: Position, steps: int | None, keep_open: Callable[[], bool]) -> None:
-        self.origin = origin  # where the current epoch's pass began, or will
+    def __init__(self, start: Position, steps: int | None, keep_open: Callable[[], bool]) -> None:
+        self.start = start  # where the current epoch's pass began, or will
         self._steps, self._keep_open = steps, keep_open
         self._abandoned: Position | None = None  # where a pass was abandoned
         self._prefetcher: Prefetcher | None = None  # of the running pass, or kept from the last one
@@ -32,7 +32,7 @@ class EpochTracker:
 
     @property
     def position(self) -> Position:
-        return self._prefetcher.position if self.running and self._prefetcher else self._abandoned or self.origin
+        return self._prefetcher.position if self.running and self._prefetcher else self._abandoned or self.start
 
     @property
     def resumption(self) -> Position:
@@ -64,17 +64,17 @@ class EpochTracker:
             elif self._token is None and self._kept_by is None:  # Ctrl-C came as the pass began
                 self.stop()
 
-    def set_epoch(self, epoch: int, start: Callable[[int], Position]) -> None:
-        if self._complete and epoch == self.origin.epoch + 1:
+    def set_epoch(self, epoch: int, start_of: Callable[[int], Position]) -> None:
+        if self._complete and epoch == self.start.epoch + 1:
             self._end()  # a trainer has taken len(loader) batches, and has not run the iterator to its end
-        if epoch != self.origin.epoch:
-            self.move(start(epoch))
+        if epoch != self.start.epoch:
+            self.move(start_of(epoch))
         elif self.running or self._abandoned is not None:
-            self.move(self.origin)
+            self.move(self.start)
 
     def move(self, position: Position) -> None:
         self.stop()
-        self.origin, self._abandoned = position, None
+        self.start, self._abandoned = position, None
 
     def stop(self) -> None:
         if self.running:
@@ -105,18 +105,18 @@ class EpochTracker:
                     "different epochs. Call loader.set_epoch(epoch) on every rank before a pass.",
                     stacklevel=3,
                 )
-            self.origin, self._abandoned = self._after(left), None
+            self.start, self._abandoned = self._after(left), None
         if self._kept_by != os.getpid():
             self.stop()
         self._stats, self._began, self._kept_by = Stats(), perf_counter(), None
-        self._prefetcher = self._prefetcher or open_prefetcher(self.origin)
-        self._prefetcher.epoch, self._prefetcher.step = self.origin.epoch, self.origin.step
+        self._prefetcher = self._prefetcher or open_prefetcher(self.start)
+        self._prefetcher.epoch, self._prefetcher.step = self.start.epoch, self.start.step
         return self._prefetcher
 
     def _end(self) -> None:
         position, complete = self.position, self._complete
         if complete:
-            self.origin = self._after(position)
+            self.start = self._after(position)
         else:
             self._abandoned = position
         self._token = None  # only now, so that Ctrl-C cannot end the pass and lose its position

@@ -14,7 +14,7 @@ from feedline.data import scanning
 from feedline.data.dataset import Dataset
 from feedline.data.source import Source
 from feedline.data.stream import Stream
-from feedline.errors import quoted
+from feedline.errors import quoted, warn
 from feedline.executors.cores import default_threads
 from feedline.executors.executor import KINDS, Workers
 from feedline.loader.lengths import RowLengths, given_lengths
@@ -23,15 +23,19 @@ from feedline.loader.planners.stream import StreamPlanner, WindowReader
 from feedline.loader.sizing import (
     BULKY,
     FLIGHT_BYTES,
+    MOST_SECONDS,
+    PART_SECONDS,
     REMOTE_SECONDS,
     STAGED_BYTES,
     TASK_BYTES,
     TASK_SECONDS,
     TaskSizer,
 )
-from feedline.loader.task import BatchBuilder
+from feedline.loader.task import BatchBuilder, warn_of_unpadded
 from feedline.plan.batching import Batching, Tail
 from feedline.plan.epochs import Epochs
+
+DEFAULT_BUFFER = 10_000
 
 
 def batching(
@@ -70,7 +74,7 @@ def batch_builder(
     for name in made:
         if made.count(name) > 1 or name == fill_last:
             raise ValueError(f"pad and fill_last would make the column {quoted(name)} twice. Give each its own name")
-    skip = arguments.one_of("on_error", on_error, "raise", "skip") == "skip"
+    skip = arguments.skips(on_error)
     return BatchBuilder(padding, collate_fn, fill_last, None if fill_last is None else how.fixed_size, skip)
 
 
@@ -96,11 +100,12 @@ def task_sizer(source: Source, builder: BatchBuilder, workers: Workers, prefetch
     # A remote worker needs its next task at hand, since asking for one takes a while.
     busy = workers.count * (2 if workers.remote else 1)
     most_ahead = max(prefetch, busy) if prefetch and busy else 0
-    seconds = REMOTE_SECONDS if workers.remote else TASK_SECONDS
+    least = min(MOST_SECONDS, source._traits.parts * PART_SECONDS)
+    seconds = max(least, REMOTE_SECONDS if workers.remote else TASK_SECONDS)
     if not source._traits.user_code and builder.collate_fn is None:
         most_bytes = STAGED_BYTES if source._traits.staged else TASK_BYTES
         if source._traits.bulky:  # but a task for each worker has to fit in flight
-            seconds, most_bytes = BULKY * TASK_SECONDS, min(BULKY * TASK_BYTES, FLIGHT_BYTES // (busy + 1))
+            seconds, most_bytes = max(least, BULKY * TASK_SECONDS), min(BULKY * TASK_BYTES, FLIGHT_BYTES // (busy + 1))
         return TaskSizer(most_ahead, 8, seconds, busy, most_bytes)
     # With nothing ahead, a user's code runs for no batch but the one that is asked for.
     return TaskSizer(most_ahead, 2 if most_ahead else 1, seconds, busy)
@@ -118,6 +123,8 @@ def planner(
     buffer = arguments.whole("shuffle_buffer", buffer, least=1)
     if how.max_tokens is not None and bucket_by is None:
         raise ValueError("max_tokens needs bucket_by, to say which columns' lengths count")
+    if buffer != DEFAULT_BUFFER and not how.shuffle and (bucket_by is None or isinstance(source, Dataset)):
+        warn("shuffle_buffer alone shuffles nothing. Give shuffle=True as well, or leave it out.")
     names = _bucket_names(source, bucket_by)
     row_lengths = None if names is None else RowLengths(names, builder.padding, how, builder.skip)
     if isinstance(source, Stream):
@@ -125,8 +132,11 @@ def planner(
             raise ValueError("weights draws rows by index, which a Stream cannot give. Use fl.read")
         if bucket_by is not None and row_lengths is None:
             raise ValueError("on a Stream, bucket_by must name columns")
-        return StreamPlanner(WindowReader(source, how, buffer, row_lengths), workers.count > 0, builder.skip)
+        return StreamPlanner(
+            WindowReader(source, how, buffer, row_lengths), workers.count > 0, builder.skip, builder.padding
+        )
 
+    warn_of_unpadded(source, builder.padding)
     if how.steps is not None and not len(source):
         raise ValueError(f"the dataset has no rows, so it cannot fill steps={how.steps}")
     if weights is not None and how.max_tokens is not None:

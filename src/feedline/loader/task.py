@@ -1,24 +1,29 @@
 """A unit of work, and how it becomes batches. The result depends on the task alone, so any executor may run it."""
 
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, Iterator, MutableMapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
 from feedline.columns.batches import LazyBatches, Padding, cut
-from feedline.columns.block import Block
+from feedline.columns.block import Block, Rows
+from feedline.columns.forms import Form
 from feedline.columns.memory import Array
-from feedline.columns.padding import Pad, refuse_unnamed
+from feedline.columns.padding import Pad, passed_by, refuse_unnamed
 from feedline.columns.ragged import offsets_of
 from feedline.data import blaming
 from feedline.data.dataset import Dataset
+from feedline.data.datasets.read_ahead import Maps, ReadAhead
 from feedline.data.pickling import Picklable
 from feedline.data.request import Request
 from feedline.data.transforms.names import add_column
-from feedline.errors import DataError
+from feedline.errors import DataError, HeldError, at_row, quoted, warn
 from feedline.executors.seeding import seed_globals
+from feedline.loader.single_rows import SingleRows
 
 
 class Emptied:
@@ -34,6 +39,11 @@ class Task:
     sizes: Array
     real: Array
     positions: Array
+
+    def batch(self, number: int) -> "Task":
+        """The task of one of its batches."""
+        rows, one = slice(*offsets_of(self.sizes)[number : number + 2].tolist()), slice(number, number + 1)
+        return Task(self.dataset, self.request.part(rows), self.sizes[one], self.real[one], self.positions[rows])
 
     def __str__(self) -> str:
         return f"the rows {Request(self.dataset._numbers_of(self.request.indices))}"
@@ -69,18 +79,25 @@ class BatchBuilder(Picklable):
         if full and len(task.sizes) > 1 and not task.dataset._traits.user_code and self.collate_fn is None:
             try:
                 request = replace(task.request, several=True)
-                result.batches = self._batches(task.dataset, request, cuts, len(request.indices), result)
+                fetch = partial(task.dataset._fetch, request)
+                result.batches = self._batches(task.dataset, fetch, request, cuts, len(request.indices), result)
             except Exception:
                 pass  # it comes again below, at the batch that it belongs to
             else:
                 return result
         result.batches = batches = []
+        read = self._read_ahead(task, result)
+        rows = read.row_by_row() if read and full and self._plain_single_rows(task) else None
         try:
+            if read is not None and rows is not None:
+                self._single_rows(task, key, read, *rows, result)
+                return result
             for number, real in enumerate(task.real.tolist()):
                 if key is not None:
                     seed_globals(key, task.positions[cuts[number]])
-                request = task.request.part(slice(cuts[number], cuts[number + 1]))
-                batches.append(self._one(task.dataset, request, real > 0, result))
+                own = slice(int(cuts[number]), int(cuts[number + 1]))
+                first = None if read is None else partial(read.fetch, own)
+                batches.append(self._one(task.dataset, task.request.part(own), real > 0, result, first))
         except Exception as error:
             result.error = error
         return result
@@ -89,27 +106,86 @@ class BatchBuilder(Picklable):
         """Which of a batch's `count` rows stands at each of its places."""
         return np.arange(max(count, self.fill_to or 0)) % count
 
-    def _one(self, dataset: Dataset, request: Request, real: bool, result: TaskResult) -> Any:
+    def sound(self, task: Task) -> Request:
+        """The rows of a task of one batch that are not skipped."""
+
+        def work(request: Request) -> Request:
+            block = task.dataset._fetch(request)
+            if self.collate_fn is None:
+                cut(block.to_columns(), np.array([0, len(block)]), self.padding)
+            return request
+
+        if not self.skip:
+            return task.request
+        return blaming.attempt(task.dataset, task.request, work, lambda error: None) or Request.empty()
+
+    def _read_ahead(self, task: Task, result: TaskResult) -> ReadAhead | None:
+        if len(task.sizes) > 1 and (task.dataset._traits.user_code or self.collate_fn is not None):
+            with suppress(Exception), _reading(result.clock):  # an error comes again at the batch that it belongs to
+                return ReadAhead.of(task.dataset, replace(task.request, several=True, again=self.skip))
+        return None
+
+    def _plain_single_rows(self, task: Task) -> bool:
+        plain = self.collate_fn is None and self.fill_last is None and SingleRows.can_pad(self.padding)
+        return plain and len(task.sizes) == len(task.request.indices)
+
+    def _single_rows(
+        self, task: Task, key: int | None, read: ReadAhead, rows: list[Any], maps: Maps, result: TaskResult
+    ) -> None:
+        """A row that fails or is unusual goes on in the usual way, but its functions are not called again."""
+        assert isinstance(result.batches, list)
+        given = read.block if read.object is None else None
+        single = SingleRows(self.padding, given)
+        calls = [call for call, _ in maps]
+        seconds, started = 0.0, perf_counter()
+        for number, (row, *extras) in enumerate(zip(rows, *(extras for _, extras in maps), strict=False)):
+            if key is not None:
+                seed_globals(key, task.positions[number])
+            held, batch = HeldError(), None
+            called = perf_counter()
+            with held:
+                for call, extra in zip(calls, extras, strict=True):
+                    row = call(row, extra)
+            seconds += perf_counter() - called
+            if not held:
+                with suppress(DataError):
+                    batch = single.batch(row, number)
+            if batch is None:
+                own = slice(number, number + 1)
+                made = partial(_made, held, Rows([row], given and given.sliced(own)))
+                batch = self._one(task.dataset, task.request.part(own), True, result, made)
+            result.batches.append(batch)
+        result.nbytes += single.nbytes
+        result.clock[read.stage] = result.clock.get(read.stage, 0.0) + seconds
+        result.clock["collate"] = perf_counter() - started - seconds
+
+    def _one(
+        self, dataset: Dataset, request: Request, real: bool, result: TaskResult, first: Callable[[], Block] | None
+    ) -> Any:
+        """`first` gives the rows the first time, if they are at hand."""
+
         def work(request: Request) -> LazyBatches | list[Any]:
+            nonlocal first
+            fetch, first = first or partial(dataset._fetch, request), None
             count = len(request.indices)
-            return self._batches(dataset, request, np.array([0, count]), count if real else 0, result)
+            return self._batches(dataset, fetch, request, np.array([0, count]), count if real else 0, result)
 
         def skip(error: DataError) -> None:
             if real:  # otherwise the row is another rank's, which lists it
                 result.skipped.setdefault(len(result.batches), []).append(error)
 
-        batches = blaming.attempt(dataset, request, work, skip if self.skip else None)
+        probe = None if self.collate_fn is None else dataset._fetch  # collate_fn gets nothing but whole batches
+        batches = blaming.attempt(dataset, request, work, skip if self.skip else None, probe)
         return Emptied if batches is None else next(iter(batches))
 
     def _batches(
-        self, dataset: Dataset, request: Request, cuts: Array, real: int, result: TaskResult
+        self, dataset: Dataset, fetch: Callable[[], Block], request: Request, cuts: Array, real: int, result: TaskResult
     ) -> LazyBatches | list[Any]:
         """The first `real` rows are no repeats."""
         clock = result.clock
-        started, counted = perf_counter(), sum(clock.values())
-        block = dataset._fetch(request)
+        with _reading(clock):
+            block = fetch()
         fetched = perf_counter()
-        clock["read"] = clock.get("read", 0.0) + fetched - started - (sum(clock.values()) - counted)
 
         count = len(block)
         if len(cuts) == 2 and count < (self.fill_to or 0):
@@ -148,6 +224,31 @@ class BatchBuilder(Picklable):
             batch[self.fill_last] = marks
             return batch
         return (*batch, marks) if type(batch) in (tuple, list) else (batch, marks)
+
+
+@contextmanager
+def _reading(clock: dict[str, float]) -> Iterator[None]:
+    """Count the time that no transform has counted."""
+    started, counted = perf_counter(), sum(clock.values())
+    yield
+    clock["read"] = clock.get("read", 0.0) + perf_counter() - started - (sum(clock.values()) - counted)
+
+
+def _made(held: HeldError, row: Rows) -> Rows:
+    if held.error is not None:
+        raise at_row(held.error, 0)
+    return row
+
+
+def warn_of_unpadded(rows: Dataset, padding: Padding) -> None:
+    """After a user's code, where it varies from batch to batch, it is an error: see `refuse_unnamed`."""
+    if isinstance(padding, Pad) and not rows._traits.user_code:
+        data: dict[Any, Any] = rows._sample().data
+        any_ragged = any(Form.of(column).shape[:1] == (None,) for column in data.values())
+        for name, problem in passed_by(data, padding):
+            # Beside a ragged column, pictures and vectors of floats are hardly what the Pad was meant for.
+            if not any_ragged or (data[name].ndim == 2 and data[name].dtype.kind != "f"):
+                warn(f"pad leaves the column {quoted(name)} as it is: {problem}")
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,6 +15,8 @@ from feedline.plan.buckets import Lengths
 from feedline.plan.permutation import Purpose, derive, draws, permutation
 from feedline.plan.schedule import Schedule
 
+DRAWS_AT_ONCE = 1 << 14
+
 
 @dataclass(frozen=True, eq=False)
 class Epochs:
@@ -23,6 +25,7 @@ class Epochs:
     lengths: Lengths | None = None
     cumulative_weights: Array | None = None
     _arranged: dict[int, tuple[Array, Array | None]] = field(default_factory=dict)
+    _drawn_so_far: dict[int, tuple[int, Array]] = field(default_factory=dict)
 
     def steps(self, world: int) -> int:
         """The steps in a whole pass, which are as many in every epoch."""
@@ -56,6 +59,28 @@ class Epochs:
         epochs, offsets = np.divmod(positions, self.size)
         parts = [self._rows(number, offsets[run]) for number, run in _runs(epochs)]
         return np.concatenate(parts), epochs if len(parts) > 1 else int(epochs[0])
+
+    def repeats(self, epochs: int | Array, positions: Array, rows: Array) -> Array | None:
+        """For what `rows` gave: 0 at a row's first draw in its epoch, and else the draw's position in it."""
+        if self.cumulative_weights is None:
+            return None
+        offsets = positions % self.size
+        runs = _runs(np.broadcast_to(epochs, positions.shape))
+        firsts = [self._first_draws(epoch, int(offsets[run][-1]))[rows[run]] for epoch, run in runs]
+        return np.where(np.concatenate(firsts) == offsets, 0, offsets)
+
+    def _first_draws(self, epoch: int, last: int) -> Array:
+        """The position of each row's first draw, for the rows that are drawn up to the position `last`."""
+        if epoch not in self._drawn_so_far:
+            self._drawn_so_far.clear()
+            self._drawn_so_far[epoch] = 0, np.full(self.size, self.size, np.min_scalar_type(self.size))
+        done, firsts = self._drawn_so_far[epoch]
+        while done <= last:
+            positions = np.arange(done, min(self.size, done + DRAWS_AT_ONCE))
+            np.minimum.at(firsts, self._rows(epoch, positions), positions.astype(firsts.dtype))
+            done += len(positions)
+        self._drawn_so_far[epoch] = done, firsts
+        return firsts
 
     def _rows(self, epoch: int, positions: Array) -> Array:
         return self._drawn(epoch, positions) if self.lengths is None else self._arrange(epoch)[0][positions]

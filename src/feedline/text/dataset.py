@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from numbers import Real
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from feedline.data.datasets.view import split
 from feedline.data.identity import Identity, digest, sketch, spread
 from feedline.data.request import Request
 from feedline.data.source import Traits
-from feedline.errors import call_each, quoted
+from feedline.errors import DataError, call_each, quoted
 from feedline.formats.format import warn
 from feedline.plan.permutation import Purpose, derive, permutation
 from feedline.text.coders import ObjectCoder
@@ -179,11 +179,25 @@ class Dataset(dataset.Dataset):
         verdicts = self._each(arguments.function("predicate", predicate))
         return self._view(np.flatnonzero(list(map(bool, verdicts))))
 
-    def filter(self, fn: Callable[[Example], object], *, num_workers: int | None = None) -> "Dataset":
-        """`filtered`, under `fl.Dataset`'s name. The examples are in memory, so `num_workers` starts nothing."""
+    def filter(
+        self,
+        fn: Callable[[Example], object],
+        *,
+        num_workers: int | None = None,
+        on_error: Literal["raise", "skip"] = "raise",
+    ) -> "Dataset":
+        """`filtered`, as `fl.Dataset` has it. The examples are in memory, so `num_workers` starts nothing."""
         if num_workers:
             warn(["a text dataset's filter ignores num_workers, since its examples are in memory. Leave it out."])
-        return self.filtered(fn)
+        if not arguments.skips(on_error):
+            return self.filtered(fn)
+
+        def work(request: Request) -> Array:
+            return request.indices[list(map(bool, call_each(fn, examples_at(self._columns, request.indices))))]
+
+        errors: list[DataError] = []
+        kept = np.concatenate([np.zeros(0, np.int64), *scanning.scan(self, "filtering", work, 0, errors.append)])
+        return self._view(kept)._having_skipped(errors)
 
     def sorted(self, key: Callable[[Example], Any], reverse: bool = False) -> "Dataset":
         """The rows in order. Those with equal keys keep theirs.
@@ -265,7 +279,7 @@ class Dataset(dataset.Dataset):
     def _known_columns(self) -> list[Name]:
         return self.columns
 
-    def _only(self, names: Collection[Name]) -> "Dataset":
+    def _only(self, names: Collection[Name], whole: bool = False) -> "Dataset":
         kept = [column for name, column in self._columns.items() if name in names]
         return _from_columns(kept, None) if 0 < len(kept) == len(names) else self
 

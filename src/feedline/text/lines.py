@@ -4,9 +4,13 @@ import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from feedline.columns.block import Columns
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.table import Table
+from feedline.data.origins import Origins
+from feedline.data.request import Request
 from feedline.errors import DataError, Place
 from feedline.formats.lines import Lines
 from feedline.formats.records.text import NAME_THE_ENCODING
@@ -43,5 +47,6 @@ class ParsedLines(Table):
         super().__init__(Columns(columns, len(places)))
         self._places = places
 
-    def _locate(self, index: int) -> Place:
-        return self._places[index]
+    def _origins(self, request: Request) -> Origins:
+        lines = np.array([self._places[index].record for index in request.indices.tolist()], np.int64)
+        return Origins.of(self._places.__getitem__, request.indices, lines)

@@ -1,9 +1,9 @@
 """Datasets that are joined: one after another, or taking turns."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import pairwise
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,15 +12,20 @@ from feedline.columns.column import describe
 from feedline.columns.forms import Form, common_form
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
-from feedline.columns.ragged import offsets_of, owners_of
-from feedline.data import blaming
+from feedline.columns.ragged import grouped, offsets_of, owners_of
 from feedline.data.dataset import Dataset
+from feedline.data.datasets.mapped import keeping
 from feedline.data.identity import Identity, digest
+from feedline.data.origins import Origins
 from feedline.data.request import Request
 from feedline.data.source import Traits
-from feedline.errors import DataError, Place, at_row, blamed, in_source, quoted
+from feedline.errors import DataError, at_row, blamed, quoted
 from feedline.plan.blend import POSITIONS, Blend
 from feedline.plan.permutation import Purpose, derive, laps
+
+T = TypeVar("T")
+
+NESTED_LEVELS = 8  # a deeper concat, as from joining sources one by one, is read as one flat list of its sources
 
 
 class Concat(Dataset):
@@ -31,6 +36,7 @@ class Concat(Dataset):
         self._parts = tuple(parts)
         self._offsets = offsets_of([len(part) for part in parts])
         self._traits = Traits.joined([part._traits for part in parts])
+        self._measure_depth(Concat)
 
     @classmethod
     def checked(cls, parts: Sequence[Dataset]) -> "Concat":
@@ -44,10 +50,44 @@ class Concat(Dataset):
                     f"the sources hold {found} in the column {quoted(name)}. Cast them to one type, or give them "
                     "one shape in a map."
                 )
+        if joined._samples:
+            joined._no_rows = joined._fitted(joined._samples[0]).to_columns()
         return joined
 
     def __len__(self) -> int:
         return int(self._offsets[-1])
+
+    @property
+    def _inputs(self) -> Sequence[Dataset]:
+        return self._parts
+
+    @cached_property
+    def _paths(self) -> Sequence[tuple[int, ...]]:
+        """Each part's position; in a flat concat, its positions in the nested ones, from the outermost."""
+        return [(number,) for number in range(len(self._parts))]
+
+    @cached_property
+    def _flat(self) -> "Concat | None":
+        """The same rows, from the sources of nested concats directly. None if there is no need."""
+
+        def nested(part: Dataset) -> bool:
+            # Parts that run no user's code are given one form, which a concat with such code would not do for them.
+            return _is_joined(part) and part._traits.user_code == self._traits.user_code
+
+        if self._depth <= NESTED_LEVELS or not self._numbered or not any(map(nested, self._parts)):
+            return None
+        parts, paths = [], []
+        waiting: list[tuple[Any, tuple[int, ...]]] = [(self, ())]
+        while waiting:
+            part, path = waiting.pop()
+            if nested(part):
+                waiting += [(inner, (*path, number)) for number, inner in enumerate(part._parts)][::-1]
+            else:
+                parts.append(part)
+                paths.append(path)
+        flat = Concat(parts)
+        flat._numbered, flat._paths = True, paths
+        return flat
 
     @cached_property
     def _samples(self) -> list[Columns]:
@@ -68,65 +108,71 @@ class Concat(Dataset):
         return {name: form for name, form in forms.items() if form is not None}
 
     def _fetch(self, request: Request) -> Block:
+        if self._flat is not None:
+            return self._flat._fetch(request)
         if not len(request.indices):
             return self._fitted(self._samples[0]) if self._samples else Columns({}, 0)
         groups = self._by_part(request.indices)
         blocks = []
         for owner, rows in groups:
-            own = request.part(rows)
-            # Two parts with the same random transform must not draw the same numbers.
-            seed = derive(own.seed, Purpose.PART, owner) if self._traits.random else own.seed
             try:
-                block = self._parts[owner]._fetch(replace(own, indices=own.indices - self._offsets[owner], seed=seed))
-                blocks.append(self._fitted(block))
+                blocks.append(self._fitted(self._parts[owner]._fetch(self._asks(owner, request.part(rows)))))
             except Exception as error:
-                position = blamed(error)
-                at_row(error, None if position is None else int(rows[position]))
+                if (position := blamed(error)) is not None:
+                    at_row(error, int(rows[position]))
                 raise
-        if len(blocks) == 1:
-            return blocks[0]
-        order = np.concatenate([rows for _, rows in groups])
-        if (order[1:] > order[:-1]).all():
-            return join(blocks)
-        back = np.empty_like(order)
-        back[order] = np.arange(len(order))
-        return join(blocks).take(back)
+        back = _back(groups)
+        return join(blocks) if back is None else join(blocks).take(back)
+
+    def _origins(self, request: Request) -> Origins:
+        if self._flat is not None:
+            return self._flat._origins(request)
+        groups = self._by_part(request.indices)
+        parts = []
+        for owner, rows in groups:
+            origins = self._parts[owner]._origins(self._asks(owner, request.part(rows)))
+            parts.append(origins.within(self._paths[owner]) if self._numbered else origins)
+        back = _back(groups)
+        return Origins.joined(parts) if back is None else Origins.joined(parts).take(back)
+
+    def _asks(self, owner: int, request: Request) -> Request:
+        """The request for rows that one part has, as that part gets it."""
+        request = request.at(request.indices - self._offsets[owner])
+        if not self._parts[owner]._traits.random:
+            return request
+        seed = request.seed
+        for number in self._paths[owner]:  # two parts with the same random transform must not draw the same numbers
+            seed = derive(seed, Purpose.PART, number)
+        return replace(request, seed=seed)
 
     def _by_part(self, indices: Array) -> list[tuple[int, Array]]:
         """Each part that has some of these rows, with their places in `indices`."""
-        owners = owners_of(self._offsets, indices)
-        order = np.argsort(owners, kind="stable")
-        edges = [0, *(np.flatnonzero(np.diff(owners[order])) + 1).tolist(), len(order)]
-        return [(int(owners[order[start]]), order[start:stop]) for start, stop in pairwise(edges) if start < stop]
+        return grouped(owners_of(self._offsets, indices))
 
     def _fitted(self, block: Block) -> Block:
         if self._alike or not self._samples or not isinstance(block, Columns):
             return block
-        data = {}
-        for name in self._samples[0].data:
+        data = {name: block[name] for name in self._samples[0].data}
+        for name, form in self._forms.items():
             with naming(name):
-                data[name] = self._forms[name].fit(block[name]) if name in self._forms else block[name]
+                data[name] = form.fit(data[name])
         return Columns(data, len(block), self._samples[0].layout)
 
-    def _find(self, index: int) -> tuple[int, int]:
-        """The part that has this row, and its index there."""
-        owner = int(owners_of(self._offsets, index))
-        return owner, index - int(self._offsets[owner])
+    def _only(self, names: Collection[Name], whole: bool = False) -> Dataset:
+        return self._flat._only(names, whole) if self._flat is not None else self._part_by_part(names, whole)
 
-    def _locate(self, index: int) -> Place:
-        owner, own = self._find(index)
-        place = self._parts[owner]._locate(own)
-        return place.within(in_source(owner)) if self._numbered else place
-
-    def _only(self, names: Collection[Name]) -> Dataset:
-        parts = [part._only(names) for part in self._parts]
+    def _part_by_part(self, names: Collection[Name], whole: bool) -> "Concat":
+        """`_only`, with the same number of parts."""
+        parts = [part._only(names, whole) for part in self._parts]
         if all(new is old for new, old in zip(parts, self._parts, strict=True)):
             return self
-        narrowed = type(self)([part.keep(*names) if len(part) else part for part in parts])
-        narrowed._numbered = self._numbered
+        narrowed = type(self)([keeping(part, names) if len(part) else part for part in parts])
+        narrowed._numbered, narrowed._paths = self._numbered, self._paths
         return narrowed
 
     def _lengths(self, indices: Array) -> Array | None:
+        if self._flat is not None:
+            return self._flat._lengths(indices)
         lengths = np.empty(len(indices), np.int64)
         for owner, rows in self._by_part(indices):
             own = self._parts[owner]._lengths(indices[rows] - self._offsets[owner])
@@ -136,17 +182,48 @@ class Concat(Dataset):
         return lengths
 
     def _identity(self) -> Identity:
-        return Identity(digest(*(tuple(part._identity()) for part in self._parts)), ("concat",))
+        return self._combined(
+            lambda part: part._identity(), lambda parts: Identity(digest(*map(tuple, parts)), ("concat",))
+        )
 
     def _signature(self) -> str:
-        return digest(*(part._signature() for part in self._parts))
+        return self._combined(lambda part: part._signature(), lambda parts: digest(*parts))
+
+    def _combined(self, of_part: Callable[[Dataset], T], combine: Callable[[list[T]], T]) -> T:
+        """`combine` of the parts' results. That of a nested concat is found in the same way, with no recursion."""
+        results: dict[int, T] = {}
+
+        def result(part: Dataset) -> T:
+            return results[id(part)] if id(part) in results else results.setdefault(id(part), of_part(part))
+
+        nested = (part for part in self._walk(_is_joined) if part is self or _is_joined(part))
+        for concat in sorted(nested, key=lambda part: part._depth):
+            results[id(concat)] = combine([result(part) for part in concat._parts])
+        return results[id(self)]
+
+
+def _is_joined(dataset: Dataset) -> bool:
+    """Whether a user made it, with `concat`."""
+    return isinstance(dataset, Concat) and dataset._numbered
+
+
+def _back(groups: Sequence[tuple[int, Array]]) -> Array | None:
+    """The indices that put rows which were gathered part by part back into their order; None if they are in it."""
+    if len(groups) < 2:
+        return None
+    order = np.concatenate([rows for _, rows in groups])
+    if (order[1:] > order[:-1]).all():
+        return None
+    back = np.empty_like(order)
+    back[order] = np.arange(len(order))
+    return back
 
 
 class ChunkedTable(Concat):
     """One table that is held in several pieces, so its rows are numbered throughout."""
 
-    def _locate(self, index: int) -> Place:
-        return Place(None, "row", index)
+    def _origins(self, request: Request) -> Origins:
+        return Origins.numbered(request.indices)
 
 
 class Mixed(Dataset):
@@ -159,46 +236,49 @@ class Mixed(Dataset):
         self._seed = None if length is None else seed
         self._size = blend.end([len(part) for part in sources._parts]) if length is None else length
         self._traits = replace(sources._traits, random=sources._traits.random + (length is not None))
+        self._measure_depth()
 
     def __len__(self) -> int:
         return self._size
 
+    @property
+    def _inputs(self) -> Sequence[Dataset]:
+        return (self._sources,)
+
+    @property
+    def _redraws(self) -> bool:  # type: ignore[override]
+        return self._length is not None
+
+    def _repeats(self) -> bool:
+        """Whether its first epoch has a row twice."""
+        return bool((self._blend.counts(self._size) > np.diff(self._sources._offsets)).any())
+
     def _fetch(self, request: Request) -> Block:
-        own = self._translated(request)
-        try:
-            return self._sources._fetch(own)
-        except Exception as error:
-            position = blamed(error)
-            if self._length is not None:  # only here is the epoch known, without which `_locate` cannot tell the row
-                blaming.point(error, self._sources, own.indices)
-            at_row(error, position)
-            raise
+        return self._sources._fetch(self._translated(request))
+
+    def _origins(self, request: Request) -> Origins:
+        return self._sources._origins(self._translated(request))
 
     def _translated(self, request: Request) -> Request:
         """The same rows, by their indices among all the sources'."""
         if self._seed is None:
             owners, turns = self._blend.turns(request.indices)
             return request.at(self._sources._offsets[owners] + turns)
+        if request.pinned:  # the same rows in each epoch, with new random numbers
+            request = replace(request.salted(request.epochs), epochs=0, pinned=False)
         # In Python's integers, since the epochs of a repeated stream are hashes.
         epochs, places = np.unique(request.epochs, return_inverse=True)
         starts = np.array([epoch * self._size % POSITIONS for epoch in epochs.tolist()], np.int64)
         owners, turns = self._blend.turns(starts[places] + request.indices)
         sizes = np.diff(self._sources._offsets)
         rows = self._sources._offsets[owners]
-        for owner in np.unique(owners).tolist():
-            own = owners == owner
+        for owner, own in grouped(owners):
             rows[own] += laps(int(sizes[owner]), derive(self._seed, Purpose.MIX, owner), turns[own])
         # Each lap is an epoch to its source, so a row that repeats gets new random numbers.
         return replace(request, indices=rows, epochs=turns // sizes[owners])
 
-    def _locate(self, index: int) -> Place:
-        if self._length is not None:
-            return super()._locate(index)
-        return self._sources._locate(int(self._translated(Request(np.array([index]))).indices[0]))
-
-    def _only(self, names: Collection[Name]) -> Dataset:
-        sources = self._sources._only(names)
-        assert isinstance(sources, Concat)
+    def _only(self, names: Collection[Name], whole: bool = False) -> Dataset:
+        sources = self._sources._part_by_part(names, whole)
         return self if sources is self._sources else Mixed(sources, self._blend, self._length, self._seed or 0)
 
     def _lengths(self, indices: Array) -> Array | None:

@@ -2,26 +2,27 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from functools import cached_property
 from time import perf_counter
-
-import numpy as np
 
 from feedline.columns.block import Block
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.data.dataset import Dataset
+from feedline.data.datasets.link import Link, Narrowed
 from feedline.data.identity import Identity, digest
 from feedline.data.request import Request
+from feedline.data.transforms.names import Keep
 from feedline.data.transforms.transform import Transform
-from feedline.errors import DataError, Place
+from feedline.errors import DataError
 from feedline.plan.permutation import Purpose, derive
 
 
-class Mapped(Dataset):
-    """In a chunk of a stream, `arrival` has the number and epoch of each row, which its index cannot tell."""
+class Mapped(Link):
+    """In a chunk of a stream, `arrival` is the transform's request for all rows: their numbers, seed and epochs."""
 
     def __init__(self, parent: Dataset, transform: Transform, arrival: Request | None = None) -> None:
-        self._parent = parent
+        super().__init__(parent)
         self._transform = transform
         self._arrival = arrival
         self._traits = parent._traits.then(transform)
@@ -32,53 +33,92 @@ class Mapped(Dataset):
         mapped = cls(parent, transform)
         if not mapped._traits.user_code and parent._known_columns():
             try:
-                mapped._fetch(Request(np.zeros(0, np.int64)))
+                mapped._try_on_no_rows()
             except DataError as error:
                 raise ValueError(f"{transform._kind}: {error}") from None
         return mapped
 
     def __len__(self) -> int:
-        return len(self._parent)
+        return len(self._numbered_by() if self._arrival is None else self._arrival.indices)
 
-    def _fetch(self, request: Request) -> Block:
+    def _asks(self, request: Request) -> tuple[Dataset, Request]:
         effects = self._transform._effects
-        borrowed = effects.borrows
-        block = self._parent._fetch(request if request.borrowed == borrowed else replace(request, borrowed=borrowed))
+        # Where bad records are skipped, a fault in a column that is dropped here leaves its row out too.
+        parent = self._parent if effects.keeps is None or request.again else self._kept
+        return parent, request if request.borrowed == effects.borrows else replace(request, borrowed=effects.borrows)
+
+    @cached_property
+    def _kept(self) -> Dataset:
+        """The parent, without the work for columns that the transform drops."""
+        return self._parent if self._traits.user_code else self._parent._only(self._transform._effects.reads)
+
+    def _finish(self, block: Block, request: Request) -> Block:
         started = perf_counter()
-        knows_rows = effects.random or effects.numbers_rows or effects.user_code
-        own = self._arrival.part(request.indices) if self._arrival and knows_rows else request
-        if effects.random:
-            # Counted among random transforms only, so that adding a plain one changes no random number.
-            own = Request(own.indices, derive(own.seed, Purpose.TRANSFORM, self._traits.random), own.epochs)
-        block = self._transform._apply(block, own)
+        block = self._transform._apply(block, self._for_transform(request))
         kind = self._transform._kind
         request.clock[kind] = request.clock.get(kind, 0.0) + perf_counter() - started
         return block
 
-    def _locate(self, index: int) -> Place:
-        return self._parent._locate(index)
+    def _for_transform(self, request: Request) -> Request:
+        effects = self._transform._effects
+        if self._arrival is not None and (effects.random or effects.numbers_rows or effects.user_code):
+            return self._arrival.part(request.indices)
+        if effects.random:
+            return Request(request.keys, transform_seed(request.seed, self._traits.random), request.epochs)
+        return request
 
     def _numbers_of(self, indices: Array) -> Array:
-        return self._parent._numbers_of(indices) if self._arrival is None else self._arrival.indices[indices]
+        return self._numbered_by()._numbers_of(indices) if self._arrival is None else self._arrival.indices[indices]
 
-    def _only(self, names: Collection[Name]) -> Dataset:
+    def _numbered_by(self) -> Dataset:
+        """The nearest dataset beneath it that does not take its rows' count and numbers from its parent."""
+        node = self._parent
+        while type(node) is Mapped and node._arrival is None:
+            node = node._parent
+        return node
+
+    @property
+    def _itemwise(self) -> bool:
+        return self._transform._effects.itemwise
+
+    def _narrowed(self, names: Collection[Name], whole: bool) -> Narrowed | None:
         effects = self._transform._effects
-        writes = effects.writes
-        if set(names) - effects.carried(dict.fromkeys(names)).keys():
-            return self  # the parent may still have a column that is dropped here
-        if writes is not None and not set(writes) & set(names):
-            return self._parent._only(names)
-        if writes != effects.reads or effects.random:
-            return self
-        # It changes columns in place, as encode_labels does, so earlier work on others, such as decoding, can go.
-        parent = self._parent._only({*names, *writes})
-        return self if parent is self._parent else Mapped(parent, self._transform, self._arrival)
+        if effects.writes is None:
+            return None
+        passed = set(names).difference(effects.writes)
+        if passed - effects.carried(dict.fromkeys(passed)).keys():
+            return None  # such a column is dropped here, but the parent may still have it
+        if len(passed) == len(set(names)):
+            return Narrowed(names, lambda parent: parent)
+        if effects.random or (whole and effects.writes != effects.reads):
+            return None
+        transform = self._transform if whole else self._transform._making(names)
+        needs = passed.union(transform._effects.reads)
 
-    def _lengths(self, indices: Array) -> Array | None:
-        return self._parent._lengths(indices) if self._transform._effects.itemwise else None
+        def remake(parent: Dataset) -> Dataset:
+            if parent is self._parent and transform is self._transform:
+                return self
+            # The parent may have further columns now, and one of them the name of a new one.
+            return Mapped(
+                parent if effects.writes == effects.reads else keeping(parent, needs), transform, self._arrival
+            )
 
-    def _identity(self) -> Identity:
-        return self._parent._identity().then(self._transform._kind)
+        return Narrowed(needs, remake)
 
-    def _signature(self) -> str:
-        return digest(self._parent._signature(), self._transform._signature())
+    def _identity_after(self, identity: Identity) -> Identity:
+        return identity.then(self._transform._kind)
+
+    def _signature_after(self, signature: str) -> str:
+        return digest(signature, self._transform._signature())
+
+
+def keeping(narrowed: Dataset, names: Collection[Name]) -> Dataset:
+    """Exactly these columns, of a dataset that `_only` has given."""
+    kept = Mapped(narrowed, Keep(tuple(names)))
+    kept._kept = narrowed
+    return kept
+
+
+def transform_seed(seed: int, number: int) -> int:
+    """`number` counts only random transforms, so that adding a plain one changes no random number."""
+    return derive(seed, Purpose.TRANSFORM, number)

@@ -1,5 +1,6 @@
 """Sequences packed from the documents of a dataset: an index over it, which copies no token until one is asked for."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -15,6 +16,7 @@ from feedline.data import blaming, scanning
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.mapped import Mapped
 from feedline.data.identity import Identity, digest, spread
+from feedline.data.origins import Origins
 from feedline.data.request import Request
 from feedline.data.transforms.packing import POSITIONS, SEGMENTS, Packing
 from feedline.errors import DataError, blame
@@ -30,6 +32,7 @@ class Packed(Dataset):
         self._index = index
         self._measured = measured
         self._traits = documents._traits.repacked()
+        self._measure_depth()
 
     @classmethod
     def of(cls, parent: Dataset, how: Packing) -> "Packed":
@@ -48,6 +51,18 @@ class Packed(Dataset):
 
     def __len__(self) -> int:
         return len(self._index)
+
+    @property
+    def _inputs(self) -> Sequence[Dataset]:
+        return (self._documents,)
+
+    def _origins(self, request: Request) -> Origins:
+        return self._with_documents(Origins.numbered(request.indices), request.indices)
+
+    def _with_documents(self, own: Origins, indices: Array) -> Origins:
+        """The origins of these sequences, given their `own` places."""
+        pieces = self._index.pieces(indices)
+        return own.packed_from(self._documents._origins(Request(pieces.documents)), pieces.counts)
 
     def _fetch(self, request: Request) -> Columns:
         from feedline.kernels.packing import number_tokens
@@ -68,7 +83,7 @@ class Packed(Dataset):
 
     def _read(self, pieces: Segments, request: Request) -> Columns:
         """A row for each piece. A bad document cannot be skipped, since its sequence would take others with it."""
-        own = replace(request, indices=pieces.documents, epochs=0)
+        own = replace(request, indices=pieces.documents, epochs=0, salts=None)
         if pieces.row_slices is None or self._measured:
             with blaming.pointing(self._documents, own.indices):
                 return self._documents._fetch(replace(own, row_slices=pieces.row_slices)).to_columns()

@@ -3,7 +3,7 @@
 import json
 import os
 import zlib
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
@@ -20,10 +20,11 @@ from feedline.data.dataset import Dataset
 from feedline.data.datasets.concat import ChunkedTable
 from feedline.data.datasets.table import Table
 from feedline.data.identity import Identity
+from feedline.data.origins import Origins
 from feedline.data.request import Request
 from feedline.errors import DataError
 
-VERSION = 1
+VERSION = 2  # which added the manifest's list of other files
 MANIFEST = "manifest.json"
 DAMAGE = (OSError, ValueError, KeyError, TypeError, pa.ArrowException)
 CHECKED_BYTES = 1 << 30  # in a larger folder, only parts that were written to since are read whole on opening
@@ -32,8 +33,13 @@ COPIED_ROW_BYTES = 1 << 26  # a larger row is a whole file of tokens, which may 
 _UNSAVED = "cannot be saved in a folder. Turn such values into numbers, text, bytes or JSON, or cache in memory."
 
 
-def write_blocks(path: Path, blocks: Iterable[Columns], note: Any = None) -> None:
-    """Make the folder `path`. Give at least one block, if only an empty one. `note` is JSON for `read_note`."""
+def write_blocks(
+    path: Path, blocks: Iterable[Columns], note: Any = None, add_files: Callable[[Path], None] = lambda path: None
+) -> None:
+    """Make the folder `path`. Give at least one block, if only an empty one. `note` is JSON for `read_note`.
+
+    After the last block, `add_files` may write other files there, which `is_whole` then checks too.
+    """
     path.mkdir()
     parts = []
     for number, block in enumerate(_parts(blocks)):
@@ -46,10 +52,10 @@ def write_blocks(path: Path, blocks: Iterable[Columns], note: Any = None) -> Non
         with pa.OSFile(str(file), "wb") as sink, pa.ipc.new_file(sink, batch.schema) as writer:
             writer.write_batch(batch)
         objects = [name for name, column in block.data.items() if isinstance(column, list)]
-        stat = file.stat()
-        seal = {"bytes": stat.st_size, "modified": stat.st_mtime_ns, "crc32": _checksum(file)}
-        parts.append({"file": file.name, **seal, "columns": list(block.data), "objects": objects})
-    manifest = {"version": VERSION, "parts": parts, "note": note}
+        parts.append({**_entry(file), "columns": list(block.data), "objects": objects})
+    add_files(path)
+    others = [_entry(file) for file in sorted(path.iterdir()) if file.suffix != ".arrow"]
+    manifest = {"version": VERSION, "parts": parts, "others": others, "note": note}
     (path / MANIFEST).write_text(json.dumps({**manifest, "crc32": _seal(manifest)}, indent=1), encoding="utf-8")
 
 
@@ -60,7 +66,8 @@ def read_note(path: Path) -> Any:
 def is_whole(path: Path) -> bool:
     """Whether the folder is sound. One that a newer release wrote is an error, so that it is not written over."""
     try:
-        parts = _manifest(path)["parts"]
+        manifest = _manifest(path)
+        parts = manifest["parts"] + manifest.get("others", [])
         small = sum(part["bytes"] for part in parts) <= CHECKED_BYTES
         suspects = (part for part in parts if small or _file(path, part).stat().st_mtime_ns != part["modified"])
         return all(_checksum(_file(path, part)) == part["crc32"] for part in suspects) and bool(_open(path))
@@ -77,7 +84,7 @@ class Stored(Dataset):
         try:
             parts = _open(self._path)
         except DAMAGE as error:
-            raise _damaged(path, error) from None
+            raise damaged(path, error) from None
         self._files = [file for file, _ in parts]
         for file, time in zip(self._files, times, strict=False):
             file.modified = time
@@ -96,7 +103,10 @@ class Stored(Dataset):
     def _fetch(self, request: Request) -> Columns:
         return self._rows._fetch(request).to_columns()
 
-    def _only(self, names: Collection[Name]) -> Dataset:
+    def _origins(self, request: Request) -> Origins:
+        return Origins.numbered(request.indices, path=str(self._path))
+
+    def _only(self, names: Collection[Name], whole: bool = False) -> Dataset:
         return self._rows._only(names)
 
     def _lengths(self, indices: Array) -> Array | None:
@@ -135,7 +145,7 @@ class MappedFile:
             return
         if status.st_ino == self._inode and (status.st_size, status.st_mtime_ns) != (self._size, self.modified):
             if status.st_size != self._size or _checksum(self._path) != self.checksum:
-                raise _damaged(self._path.parent, f"{self._path.name} has changed")
+                raise damaged(self._path.parent, f"{self._path.name} has changed")
             self.modified = status.st_mtime_ns
 
 
@@ -154,7 +164,7 @@ class _Part(Table):
         with self._file.unchanged():
             return copied_out(super()._fetch(request))
 
-    def _only(self, names: Collection[Name]) -> Dataset:
+    def _only(self, names: Collection[Name], whole: bool = False) -> Dataset:
         table = super()._only(names)
         return self if table is self else _Part(cast(Table, table)._block, self._file)
 
@@ -167,7 +177,7 @@ class _Part(Table):
             return super()._signature()
 
 
-def _damaged(path: Path, cause: object) -> DataError:
+def damaged(path: Path, cause: object) -> DataError:
     problem = f"this cache was deleted or damaged while it was in use ({cause}). Build the dataset again."
     return DataError(problem, path=str(path))
 
@@ -180,6 +190,11 @@ def _manifest(path: Path) -> Any:
     if manifest.pop("crc32") != _seal(manifest):
         raise ValueError(f"{MANIFEST} is damaged")
     return manifest
+
+
+def _entry(file: Path) -> dict[str, Any]:
+    stat = file.stat()
+    return {"file": file.name, "bytes": stat.st_size, "modified": stat.st_mtime_ns, "crc32": _checksum(file)}
 
 
 def _seal(manifest: dict[str, Any]) -> int:

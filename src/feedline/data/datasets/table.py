@@ -35,7 +35,7 @@ class Table(Dataset):
         objects = {name: copied(column) for name, column in block.data.items() if type(column) is list}
         return block.having(objects) if objects else block
 
-    def _only(self, names: Collection[Name]) -> Dataset:
+    def _only(self, names: Collection[Name], whole: bool = False) -> Dataset:
         if not set(names) <= self._block.data.keys():
             return self
         return Table(Columns({name: self._block[name] for name in names}, len(self)))

@@ -2,59 +2,67 @@
 
 import math
 from collections.abc import Collection, Iterable
+from copy import copy
+from dataclasses import replace
 from fractions import Fraction
 from itertools import pairwise
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from feedline import arguments
-from feedline.columns.block import Block, naming
+from feedline.columns.block import naming
 from feedline.columns.column import describe, row_values
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.columns.ragged import offsets_of
 from feedline.data import scanning
 from feedline.data.dataset import Dataset
+from feedline.data.datasets.concat import Mixed
+from feedline.data.datasets.link import Link, Narrowed
 from feedline.data.identity import Identity, digest
 from feedline.data.request import Request
-from feedline.errors import DataError, Place, quoted
+from feedline.errors import DataError, quoted, warn
 from feedline.plan.permutation import Purpose, derive, permutation
 
 
-class View(Dataset):
+class View(Link):
     def __init__(self, parent: Dataset, rows: range | Array, kind: str) -> None:
-        self._parent = parent
+        super().__init__(parent)
         self._rows = rows
         self._kind = kind
-        self._traits = parent._traits
 
     def __len__(self) -> int:
         return len(self._rows)
 
-    def _fetch(self, request: Request) -> Block:
-        return self._parent._fetch(request.at(self._in_parent(request.indices)))
+    @property
+    def _pins(self) -> bool:  # type: ignore[override]
+        return self._kind == "split"
+
+    def _asks(self, request: Request) -> tuple[Dataset, Request]:
+        request = request.at(self._in_parent(request.indices))
+        return self._parent, replace(request, pinned=True) if self._traits.random and self._pins else request
 
     def _in_parent(self, indices: Array) -> Array:
         rows = self._rows
         return rows.start + rows.step * indices if isinstance(rows, range) else rows[indices]
 
-    def _locate(self, index: int) -> Place:
-        return self._parent._locate(int(self._rows[index]))
+    def _narrowed(self, names: Collection[Name], whole: bool) -> Narrowed:
+        def remake(parent: Dataset) -> Dataset:
+            if parent is self._parent:
+                return self
+            view = copy(self)
+            Link.__init__(view, parent)
+            return view
 
-    def _only(self, names: Collection[Name]) -> Dataset:
-        parent = self._parent._only(names)
-        return self if parent is self._parent else View(parent, self._rows, self._kind)
+        return Narrowed(names, remake)
 
-    def _lengths(self, indices: Array) -> Array | None:
-        return self._parent._lengths(self._in_parent(indices))
+    def _identity_after(self, identity: Identity) -> Identity:
+        return identity.then(self._kind, self._chosen())
 
-    def _identity(self) -> Identity:
-        return self._parent._identity().then(self._kind, self._chosen())
-
-    def _signature(self) -> str:
-        return digest(self._parent._signature(), self._chosen())
+    def _signature_after(self, signature: str) -> str:
+        return digest(signature, self._chosen())
 
     def _chosen(self) -> Array:
         rows = self._rows
@@ -67,7 +75,14 @@ def split(dataset: Dataset, ratios: Any, seed: int, stratify: Name | None, shuff
     sizes = _sizes(size, ratios)
     key = derive(arguments.whole("seed", seed), Purpose.SPLIT)
     bounds = list(pairwise(offsets_of(sizes).tolist()))
-    if not arguments.flag("shuffle", shuffle) and stratify is None:
+    if not arguments.flag("shuffle", shuffle) and seed:
+        warn(f"seed={seed} has no effect, since shuffle=False splits the rows in their order. Leave one of them out.")
+    if any(cast(Mixed, mix)._repeats() for mix in dataset._redrawn()):
+        warn(
+            "this mix repeats the rows of a small source to fill its length, so its parts may share rows. Split each "
+            "source, and mix the training parts."
+        )
+    if not shuffle and stratify is None:
         return [range(start, stop) for start, stop in bounds]
     order = permutation(size, key) if shuffle else np.arange(size)
     if stratify is None:

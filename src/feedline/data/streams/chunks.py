@@ -1,7 +1,8 @@
 """The chunks that a stream is read in: joining them, and computing their rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 
@@ -14,9 +15,11 @@ from feedline.data.datasets.mapped import Mapped
 from feedline.data.datasets.table import holding
 from feedline.data.datasets.view import View
 from feedline.data.identity import Identity
+from feedline.data.origins import Origins
 from feedline.data.request import Request
 from feedline.data.stream import Run
-from feedline.errors import HeldError, Place
+from feedline.data.transforms.transform import Transform
+from feedline.errors import HeldError
 
 
 def joined(chunks: Sequence[Dataset]) -> Dataset:
@@ -24,15 +27,21 @@ def joined(chunks: Sequence[Dataset]) -> Dataset:
     chunks = [chunk for chunk in chunks if len(chunk)] or chunks[:1]
     if len(chunks) == 1:
         return chunks[0]
-    mapped = [chunk for chunk in chunks if isinstance(chunk, Mapped)]
-    arrivals = [chunk._arrival for chunk in mapped if chunk._arrival is not None]
-    shared = len({id(chunk._transform) for chunk in mapped}) == len({arrival.seed for arrival in arrivals}) == 1
-    if len(arrivals) < len(chunks) or not shared:
-        return _Chunks(chunks)
-    numbers = np.concatenate([arrival.indices for arrival in arrivals])
-    epochs = np.concatenate([np.broadcast_to(arrival.epochs, arrival.indices.shape) for arrival in arrivals])
-    parent = joined([chunk._parent for chunk in mapped])
-    return Mapped(parent, mapped[0]._transform, Request(numbers, arrivals[0].seed, epochs))
+    shared: list[tuple[Transform, Request]] = []
+    while True:
+        mapped = [chunk for chunk in chunks if isinstance(chunk, Mapped)]
+        arrivals = [chunk._arrival for chunk in mapped if chunk._arrival is not None]
+        same = len({id(chunk._transform) for chunk in mapped}) == len({arrival.seed for arrival in arrivals}) == 1
+        if len(arrivals) < len(chunks) or not same:
+            break
+        numbers = np.concatenate([arrival.indices for arrival in arrivals])
+        epochs = np.concatenate([np.broadcast_to(arrival.epochs, arrival.indices.shape) for arrival in arrivals])
+        shared.append((mapped[0]._transform, Request(numbers, arrivals[0].seed, epochs)))
+        chunks = [chunk._parent for chunk in mapped]
+    rows: Dataset = _Chunks(chunks)
+    for transform, arrival in reversed(shared):
+        rows = Mapped(rows, transform, arrival)
+    return rows
 
 
 class _Chunks(Concat):
@@ -61,20 +70,22 @@ class Picked(View):
 class Chunk(Dataset):
     """Rows that were read from a stream.
 
-    `numbers` counts them from the stream's start: each of them, or just the first. `place` tells where a row came from,
-    if `rows` cannot.
+    `numbers` counts them from the stream's start: each of them, or just the first. `origins` tells where the rows at
+    some indices came from, if `rows` cannot.
     """
 
-    def __init__(self, rows: Dataset, numbers: int | Array, place: Callable[[int], Place] | None = None) -> None:
+    _sources: Sequence[int] = ()
+
+    def __init__(self, rows: Dataset, numbers: int | Array, origins: Callable[[Array], Origins] | None = None) -> None:
         self._rows = rows
         self._numbers = numbers
-        self._place = place or rows._locate
+        self._origins_of = origins
         self._traits, self._types = rows._traits, rows._types
 
-    @classmethod
-    def counted(cls, rows: Dataset, first: int, unit: str, run: Run) -> "Chunk":
-        """For rows that come from no file, so that their numbers are their places."""
-        return cls(rows, first, lambda index: Place(None, unit, first + index).within(run.sources))
+    def within(self, sources: Sequence[int]) -> "Chunk":
+        """Tell a new chunk which of several joined sources it is from."""
+        self._sources = sources
+        return self
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -82,8 +93,9 @@ class Chunk(Dataset):
     def _fetch(self, request: Request) -> Block:
         return self._rows._fetch(request)
 
-    def _locate(self, index: int) -> Place:
-        return self._place(index)
+    def _origins(self, request: Request) -> Origins:
+        origins = self._rows._origins(request) if self._origins_of is None else self._origins_of(request.indices)
+        return origins.within(self._sources)
 
     def _numbers_of(self, indices: Array) -> Array:
         return self._numbers + indices if isinstance(self._numbers, int) else self._numbers[indices]
@@ -96,27 +108,34 @@ class Chunk(Dataset):
 
 
 def computed(
-    chunk: Dataset, run: Run, keep: Callable[[Block], Array] | None = None, held: HeldError | None = None
+    chunks: Iterable[Dataset], run: Run, keep: Callable[[Block], Array] | None = None, held: HeldError | None = None
 ) -> Chunk:
-    """Compute the chunk's rows now, and hold those that are not skipped and that `keep` marks.
+    """Compute the chunks' rows now, and hold those that are not skipped and that `keep` marks, but nothing else.
 
-    They keep their numbers and places. With `held`, an error goes there, and the rows before it are returned.
+    They keep their numbers and origins. With `held`, an error goes there, and the rows before it are returned.
     """
 
-    def work(request: Request) -> tuple[Block, Array]:
+    def work(chunk: Dataset, request: Request) -> tuple[Block, Array]:
         block = chunk._fetch(request)
-        if keep is None:
+        if keep is None or len(kept := np.flatnonzero(keep(block))) == len(block):
             return block, request.indices
-        kept = np.flatnonzero(keep(block))
-        return block.take(kept), request.indices[kept]
+        return block.take(kept).detached(), request.indices[kept]
 
-    parts = []
-    step = run.batch_rows if chunk._traits.user_code else max(run.batch_rows, scanning.block_rows(chunk))
+    blocks: list[Block] = []
+    numbers, origins = [np.zeros(0, np.int64)], []
     with nullcontext() if held is None else held:
-        for start in range(0, len(chunk), step):
-            request = Request(np.arange(start, min(start + step, len(chunk))))
-            if (part := blaming.attempt(chunk, request, work, run.skip)) is not None:
-                parts.append(part)
-    rows = join([block for block, _ in parts]) if parts else Columns({}, 0)
-    indices = np.concatenate([np.zeros(0, np.int64), *(indices for _, indices in parts)])
-    return Chunk(holding(rows), chunk._numbers_of(indices), lambda index: chunk._locate(int(indices[index])))
+        for chunk in chunks:
+            step = run.batch_rows if chunk._traits.user_code else max(run.batch_rows, scanning.block_rows(chunk))
+            found = []
+            try:
+                for start in range(0, len(chunk), step):
+                    request = Request(np.arange(start, min(start + step, len(chunk))))
+                    if (part := blaming.attempt(chunk, request, partial(work, chunk), run.skip)) is not None:
+                        blocks += [part[0]] if len(part[0]) or not blocks else []
+                        found.append(part[1])
+            finally:  # the rows before an error count too
+                if len(indices := np.concatenate([numbers[0], *found])):
+                    numbers.append(chunk._numbers_of(indices))
+                    origins.append(chunk._origins(Request(indices)))
+    rows = join(blocks) if blocks else Columns({}, 0)
+    return Chunk(holding(rows), np.concatenate(numbers), Origins.joined(origins).take)

@@ -1,24 +1,30 @@
 """Streams that are made from one other stream: by a transform, `filter`, `limit` or `repeat`."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
+from feedline.columns.block import Block
+from feedline.columns.memory import Array
 from feedline.data import scanning
 from feedline.data.dataset import Dataset
-from feedline.data.datasets.mapped import Mapped
+from feedline.data.datasets.mapped import Mapped, transform_seed
 from feedline.data.identity import Identity
 from feedline.data.request import Request
 from feedline.data.stream import Cursor, Run, Stream
 from feedline.data.streams.chunks import computed
 from feedline.data.streams.cursors import CountingCursor
+from feedline.data.streams.sources import UNMEASURED_ROWS
 from feedline.data.transforms.transform import Transform
 from feedline.errors import HeldError
 from feedline.executors.ahead import leave_if_stopped
 from feedline.plan.permutation import Purpose, derive
+
+# A state has a level for each transform in a run of at most this many. JSON and pickle could not write a long one so.
+NESTED_COUNTS = 128
 
 
 class Derived(Stream):
@@ -27,16 +33,39 @@ class Derived(Stream):
         self._kind = kind
         self._detail = detail
         self._traits = parent._traits
+        self._measure_depth(Transformed if isinstance(self, Transformed) else ())
+
+    @property
+    def _inputs(self) -> Sequence[Stream]:
+        return (self._parent,)
 
     @property
     def _seeks(self) -> bool:
-        return self._parent._seeks
+        return bool(self._chain(Derived)[0]._parent._seeks)
+
+    @property
+    def _lazy_random(self) -> int:
+        return self._parent._lazy_random
 
     def _identity(self) -> Identity:
-        return self._parent._identity().then(self._kind, *self._detail)
+        chain = self._chain(Derived)
+        identity: Identity = chain[0]._parent._identity()
+        for stream in chain:
+            identity = identity.then(stream._kind, *stream._detail)
+        return identity
 
     def _describe(self) -> str:
-        return f"{self._parent._describe()} > {self._kind}"
+        chain = self._chain(Derived)
+        return " > ".join([chain[0]._parent._describe(), *(stream._kind for stream in chain)])
+
+    def _chain(self, kind: type) -> list[Any]:
+        """The run of streams of this class that ends with this one."""
+        chain: list[Any] = []
+        stream: Any = self
+        while isinstance(stream, kind):
+            chain.append(stream)
+            stream = chain[-1]._parent
+        return chain[::-1]
 
 
 class Transformed(Derived):
@@ -45,18 +74,35 @@ class Transformed(Derived):
         self._transform = transform
         self._traits = parent._traits.then(transform)
 
+    @property
+    def _lazy_random(self) -> int:
+        start: Stream = self._chain(Transformed)[0]._parent
+        return start._lazy_random + self._traits.random - start._traits.random
+
+    def _reads_alike(self, shuffle: bool) -> bool:
+        return bool(self._chain(Transformed)[0]._parent._reads_alike(shuffle))
+
     def _open(self, run: Run, state: Any | None) -> Cursor:
+        chain = self._chain(Transformed)
+        count = 0
+        if isinstance(state, dict):
+            count, state = state["rows"], state["inner"]
+        elif state is not None:
+            for _ in chain:
+                count, state = state
         # A row's index is known only if all the rows before it have been counted.
-        inner_run = replace(run, shuffle=False) if self._transform._effects.numbers_rows else run
-        return _TransformCursor(self._parent._open(inner_run, CountingCursor.inner_state(state)), state, self, run)
+        numbered = any(stream._transform._effects.numbers_rows for stream in chain)
+        inner = chain[0]._parent._open(replace(run, shuffle=False) if numbered else run, state)
+        return _TransformCursor(inner, count, chain, run)
 
 
 class _TransformCursor(CountingCursor):
-    def __init__(self, inner: Cursor, state: Any | None, stream: Transformed, run: Run) -> None:
-        super().__init__(inner, state)
-        self._transform = stream._transform
+    """Applies a whole run of transforms."""
+
+    def __init__(self, inner: Cursor, count: int, chain: Sequence[Transformed], run: Run) -> None:
+        super().__init__(inner, [count])
+        self._chain = chain
         self._run = run
-        self._earlier = stream._parent._traits.random
 
     def read(self, count: int) -> Dataset | None:
         chunk = self.inner.read(count)
@@ -64,9 +110,22 @@ class _TransformCursor(CountingCursor):
             return None
         numbers = np.arange(self.count, self.count + len(chunk))
         self.count += len(chunk)
-        # A filter hides earlier random transforms from the chunk, so their count goes into the seed here.
-        seed = derive(self._run.seed, self._earlier) if self._earlier else self._run.seed
-        return Mapped(chunk, self._transform, Request(numbers, seed, self._run.epoch))
+        for stream in self._chain:
+            seed = self._run.seed
+            if stream._transform._effects.random:
+                # A filter hides earlier random transforms from the chunk, so their count goes into the seed as well.
+                earlier = stream._parent._traits.random
+                seed = transform_seed(derive(seed, earlier) if earlier else seed, chunk._traits.random + 1)
+            chunk = Mapped(chunk, stream._transform, Request(numbers, seed, self._run.epoch))
+        return chunk
+
+    def state(self) -> Any:
+        state = self.inner.state()
+        if len(self._chain) > NESTED_COUNTS:
+            return {"rows": self.count, "inner": state}
+        for _ in self._chain:
+            state = [self.count, state]
+        return state
 
 
 class Filtered(Derived):
@@ -75,25 +134,57 @@ class Filtered(Derived):
         self._predicate = predicate
         self._traits = replace(parent._traits, functions=True)
 
+    @property
+    def _lazy_random(self) -> int:
+        return 0
+
+    def _reads_alike(self, shuffle: bool) -> bool:
+        return self._parent._reads_alike(shuffle)
+
     def _open(self, run: Run, state: Any | None) -> Cursor:
-        return _FilterCursor(self._parent._open(run, state), self._predicate, run)
+        def for_a_moment(size: float) -> None:  # the rows that it reads are held only until they have been tested
+            run.expect(size)
+            run.expect(-size)
+
+        inner = self._parent._open(replace(run, expect=for_a_moment), state)
+        return _FilterCursor(inner, self._predicate, run, self._reads_alike(run.shuffle))
 
 
 class _FilterCursor:
-    stride = None
+    """With `in_pieces`, a read of many rows takes them from `inner` a few at a time, and so never holds them all."""
 
-    def __init__(self, inner: Cursor, predicate: Callable[[Any], object], run: Run) -> None:
+    def __init__(self, inner: Cursor, predicate: Callable[[Any], object], run: Run, in_pieces: bool) -> None:
         self._inner = inner
-        self._keep = partial(scanning.verdicts, predicate)
+        self._predicate = predicate
         self._run = run
+        self._in_pieces = in_pieces
         self._held = HeldError()
+        self._unmeasured = 0  # the rows of the current read, until its first block has shown what they will take
         self.state, self.close = inner.state, inner.close
+
+    @property
+    def stride(self) -> int | None:
+        stride = self._inner.stride
+        return stride and min(stride, scanning.BLOCK)
 
     def read(self, count: int) -> Dataset | None:
         self._held.raise_if_any()
         leave_if_stopped()  # a filter may pass no row for a long time
-        chunk = self._inner.read(count)
-        return None if chunk is None else computed(chunk, self._run, self._keep, self._held)
+        rows = self._run.batch_rows  # a piece is whole batches, since a user's code gets the rows in those
+        piece = -(-(self._inner.stride or UNMEASURED_ROWS) // rows) * rows if self._in_pieces else count
+        if (first := self._inner.read(min(count, piece))) is None:
+            return None
+        self._unmeasured = count if count > UNMEASURED_ROWS else 0
+        later = (self._inner.read(min(piece, count - done)) for done in range(piece, count, piece))
+        chunks = itertools.chain([first], (chunk for chunk in later if chunk is not None))
+        return computed(chunks, self._run, self._passes, self._held)
+
+    def _passes(self, block: Block) -> Array:
+        verdicts = scanning.verdicts(self._predicate, block)
+        if self._unmeasured:
+            self._run.expect(self._unmeasured * block.nbytes / len(block) * verdicts.mean())
+            self._unmeasured = 0
+        return verdicts
 
 
 class Limited(Derived):

@@ -8,35 +8,45 @@ import numpy as np
 from feedline.columns.block import Block, Columns
 from feedline.columns.memory import Array
 from feedline.columns.ragged import owners_of
+from feedline.data import blaming
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.concat import Concat
 from feedline.data.datasets.mapped import Mapped
 from feedline.data.datasets.table import holding
 from feedline.data.identity import Identity
+from feedline.data.origins import Origins
 from feedline.data.request import Request
 from feedline.data.source import Source
 from feedline.data.stream import Stream
 from feedline.data.streams import sources
 from feedline.data.streams.chunks import Picked
-from feedline.data.transforms.transform import Transform
-from feedline.errors import Place, at_row, blamed
+from feedline.data.streams.derived import Transformed
+from feedline.errors import at_row
 
 
-def lasting(part: object) -> Iterator[object]:
+def lasting(source: Source) -> Iterator[object]:
     """The transforms and datasets of a source that all of its chunks share, and that workers so need only once."""
-    if isinstance(part, Transform | Dataset):
-        yield part
-    elif isinstance(part, Stream | tuple | list):
-        for inner in vars(part).values() if isinstance(part, Source) else part:
-            yield from lasting(inner)
+    for part in source._walk(lambda part: isinstance(part, Stream)):
+        if isinstance(part, Dataset | Transformed):
+            yield part if isinstance(part, Dataset) else part._transform
 
 
 def excerpt(chunk: Dataset, indices: Array) -> Dataset:
-    """Its row `i` is the chunk's row `indices[i]`, with the same number, place and errors."""
-    if isinstance(chunk, Mapped) and chunk._arrival is not None:
-        return Mapped(excerpt(chunk._parent, indices), chunk._transform, chunk._arrival.part(indices))
-    if isinstance(chunk, Picked):
-        return excerpt(chunk._parent, chunk._in_parent(indices))
+    """Its row `i` is the chunk's row `indices[i]`, with the same number, origin and errors."""
+    transforms = []
+    while isinstance(chunk, Picked) or (isinstance(chunk, Mapped) and chunk._arrival is not None):
+        if isinstance(chunk, Picked):
+            indices = chunk._in_parent(indices)
+        elif chunk._arrival is not None:
+            transforms.append((chunk._transform, chunk._arrival.part(indices)))
+        chunk = chunk._parent
+    rows = _untransformed(chunk, indices)
+    for transform, arrival in reversed(transforms):
+        rows = Mapped(rows, transform, arrival)
+    return rows
+
+
+def _untransformed(chunk: Dataset, indices: Array) -> Dataset:
     if isinstance(chunk, sources._DatasetChunk):
         narrowed = copy(chunk)
         narrowed._rows = chunk._in_parent(indices)
@@ -58,20 +68,15 @@ class _Fetched(Dataset):
     def __init__(self, chunk: Dataset, indices: Array) -> None:
         self._traits = chunk._traits
         self._numbers = chunk._numbers_of(indices)
-        self._places = [tuple(chunk._locate(index)) for index in indices.tolist()]
+        self._row_origins = chunk._origins(Request(indices))
         self._errors: dict[int, Exception] = {}
-        self._sound = np.arange(len(indices))
-        self._block: Block = Columns({}, 0)
-        while len(self._sound):
-            try:
-                self._block = chunk._fetch(Request(indices[self._sound])).compact()
-                break
-            except Exception as error:
-                position = blamed(error)
-                if position is None:
-                    raise
-                self._errors[int(self._sound[position])] = error
-                self._sound = np.delete(self._sound, position)
+
+        def hold(error: Exception, position: int) -> bool:
+            self._errors[position] = error
+            return True
+
+        self._block = blaming.sift(Request(indices), lambda rows: chunk._fetch(rows).compact(), hold) or Columns({}, 0)
+        self._sound = np.delete(np.arange(len(indices)), list(self._errors))
 
     def __len__(self) -> int:
         return len(self._numbers)
@@ -82,8 +87,8 @@ class _Fetched(Dataset):
                 raise at_row(self._errors[index], position)
         return holding(self._block)._fetch(request.at(np.searchsorted(self._sound, request.indices)))
 
-    def _locate(self, index: int) -> Place:
-        return Place(*self._places[index])  # type: ignore[arg-type]
+    def _origins(self, request: Request) -> Origins:
+        return self._row_origins.take(request.indices)
 
     def _numbers_of(self, indices: Array) -> Array:
         return self._numbers[indices]

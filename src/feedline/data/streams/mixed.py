@@ -2,13 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing, suppress
 from dataclasses import replace
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from feedline.columns.ragged import grouped
 from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity, digest
 from feedline.data.source import Traits
@@ -23,11 +25,18 @@ from feedline.plan.permutation import Purpose, derive
 
 
 class _JoinedStream(Stream):
-    _kind: str
-
     def __init__(self, parts: Sequence[Stream]) -> None:
         self._parts = tuple(parts)
         self._traits = Traits.joined([part._traits for part in parts])
+        self._measure_depth(ConcatStream if isinstance(self, ConcatStream) else ())
+
+    @property
+    def _inputs(self) -> Sequence[Stream]:
+        return self._parts
+
+    @property
+    def _lazy_random(self) -> int:
+        return max(part._lazy_random for part in self._parts)
 
     @property
     def _seeks(self) -> bool:
@@ -60,16 +69,35 @@ class _JoinedCursor(ABC):
         return self._open[part]
 
     def _states(self) -> dict[int, Any]:
-        return {part: self._open[part].state() if part in self._open else start for part, start in self._starts.items()}
+        states = dict(self._starts)
+        for part, cursor in self._open.items():
+            states[part] = cursor.state()
+        return states
 
     def close(self) -> None:
-        with ExitStack() as stack:
-            for cursor in self._open.values():
-                stack.callback(cursor.close)
+        for cursor in self._open.values():
+            cursor.close()
+
+
+# Nesting is part of a shuffled concat's order, so it stays as long as Python's 1,000 frames can go through it.
+MOST_NESTED = 490
 
 
 class ConcatStream(_JoinedStream):
     _kind = "concat"
+    _levels = 1  # of concats that hold each other directly; more than MOST_NESTED once they have been made one
+
+    def __init__(self, parts: Sequence[Stream]) -> None:
+        self._levels = 1 + max((part._levels for part in parts if isinstance(part, ConcatStream)), default=0)
+        flat: list[Stream] = []
+        waiting = list(parts)
+        while waiting:
+            part = waiting.pop()
+            if self._levels > MOST_NESTED and isinstance(part, ConcatStream):
+                waiting += part._parts
+            else:
+                flat.append(part)
+        super().__init__(flat[::-1])
 
     def _open(self, run: Run, state: Any | None) -> Cursor:
         return _ConcatCursor(self._parts, run, state)
@@ -109,6 +137,7 @@ class _ConcatCursor(_JoinedCursor):
         return [list(item) for item in self._states().items()]
 
 
+MOST_STRIDES, MOST_ROWS = 8, 1 << 17  # in one read of a mix, where any count will do
 COUNTED_EPOCHS = 1 << 32  # a later epoch is a hash, from `repeat`, and has no epochs before it to follow on from
 
 
@@ -120,6 +149,10 @@ class MixedStream(_JoinedStream):
         self._blend = blend
         self._length = length
         self._seed = 0 if length is None else seed
+
+    @cached_property
+    def _lazy_random(self) -> int:
+        return max(part._lazy_random for part, weight in zip(self._parts, self._blend.weights, strict=False) if weight)
 
     def _open(self, run: Run, state: Any | None) -> Cursor:
         return _MixCursor(self, run, state)
@@ -141,9 +174,17 @@ class _MixCursor(_JoinedCursor):
         self._ended: bool = state is not None and state[1]
         self._held = HeldError()
 
-    @property
+    @cached_property
     def stride(self) -> int | None:
-        return None if self._mix._traits.user_code else cursors.FIXED_READ_ROWS
+        """So many that no source gives more than its own stride, and that all together give at most a few strides."""
+        weights = self._mix._blend.weights
+        rates = []  # the part of its stride that a source gives for each row of the mix
+        for part, weight in enumerate(weights[: len(self._mix._parts)]):
+            with suppress(DataError, OSError):  # opening the source raises it again, once the rows before it are out
+                if weight and (stride := self._cursor(part).stride) is None:
+                    return None
+                rates += [weight / weights[-1] / stride] if weight and stride else []
+        return max(1, min(MOST_ROWS, int(1 / max(*rates, sum(rates) / MOST_STRIDES, 1 / MOST_ROWS))))
 
     def read(self, count: int) -> Dataset | None:
         self._held.raise_if_any()
@@ -154,16 +195,23 @@ class _MixCursor(_JoinedCursor):
         owners, _ = self._mix._blend.turns(self._first + self._count + np.arange(count))
         chunks: list[Dataset] = []
         rows = np.empty(count, np.int64)
-        for owner in np.unique(owners).tolist():
-            places = np.flatnonzero(owners[:count] == owner)
+        total = 0
+        for owner, places in grouped(owners):
+            places = places[: np.searchsorted(places, count)]
             taken, held = self._take(owner, len(places))
             found = sum(map(len, taken))
-            rows[places[:found]] = sum(map(len, chunks)) + np.arange(found)
+            rows[places[:found]] = total + np.arange(found)
+            total += found
             chunks += taken
             if found < len(places):
                 count, self._held, self._ended = int(places[found]), held, not held
         self._count += count
-        return Picked(joined(chunks), rows[:count]) if count else self.read(0)
+        if not count:
+            return self.read(0)
+        mixed = Picked(joined(chunks), rows[:count])
+        # A later random transform's seed depends on this count, and must not depend on which sources gave rows.
+        mixed._traits = replace(mixed._traits, random=self._mix._lazy_random)
+        return mixed
 
     def _take(self, owner: int, count: int) -> tuple[list[Dataset], HeldError]:
         """As many of a source's rows as there are, up to `count`, and the error that comes after them."""

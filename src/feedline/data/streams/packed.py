@@ -9,6 +9,7 @@ from feedline.columns.ragged import offsets_of
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.mapped import Mapped
 from feedline.data.datasets.packed import Packed
+from feedline.data.origins import Origins
 from feedline.data.request import Request
 from feedline.data.stream import Cursor, Run, Stream
 from feedline.data.streams import cursors
@@ -28,6 +29,10 @@ class PackedStream(Derived):
         super().__init__(parent, "pack", how.settings)
         self._how = how
         self._traits = parent._traits.repacked()
+
+    @property
+    def _lazy_random(self) -> int:
+        return 0
 
     def _open(self, run: Run, state: Any | None) -> Cursor:
         count, first, bookmark = FixedReadCursor.inner_state(state) or (0, 0, None)
@@ -73,7 +78,12 @@ class _PackCursor:
             self._held.raise_if_any()
             return None
         sequences = Packed(joined([read.documents for read in self._reads]), how, index, measured=True)
-        chunk = Chunk.counted(sequences, self._count, "sequence", self._run)
+        first, sources = self._count, self._run.sources
+
+        def origins(rows: Array) -> Origins:
+            return sequences._with_documents(Origins.numbered(first + rows, "sequence").within(sources), rows)
+
+        chunk = Chunk(sequences, first, origins)
         self._count += len(index)
         self._first += len(index) * index.step if isinstance(index, SplitIndex) else int(lengths.sum())
         while self._reads and self._first >= self._reads[0].tokens:
@@ -117,6 +127,6 @@ class _PackCursor:
         if lengths is not None and how.fits(lengths):
             return documents, lengths
         # Empty documents are left out, since an empty list does not know its type.
-        documents = computed(documents, self._run, lambda block: how.lengths(block) > 0, self._held)
+        documents = computed([documents], self._run, lambda block: how.lengths(block) > 0, self._held)
         rows = np.arange(len(documents))
         return documents, how.lengths(documents._fetch(Request(rows))) if len(rows) else rows

@@ -1,27 +1,31 @@
 """Streams of rows that come from no file: from users' generators, or from a Dataset."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from feedline.columns.block import Block, Rows
+from feedline.columns.block import Rows
+from feedline.columns.column import row_bytes
 from feedline.columns.memory import Array
 from feedline.data import scanning
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.table import RowList
 from feedline.data.datasets.view import View
 from feedline.data.identity import Identity, digest, sketch
+from feedline.data.origins import Origins
 from feedline.data.request import Request
 from feedline.data.source import Traits
 from feedline.data.stream import Cursor, Run, Stream
 from feedline.data.streams.chunks import Chunk
-from feedline.errors import HeldError, Place, StateError, quoted
+from feedline.errors import HeldError, StateError, quoted
 from feedline.executors.ahead import Background
 from feedline.plan.permutation import Purpose, derive, permutation
+
+UNMEASURED_ROWS = 64  # for a read of more, the first row shows how much memory it will take
 
 
 class GeneratorStream(Stream):
@@ -37,6 +41,9 @@ class GeneratorStream(Stream):
 
     def _open(self, run: Run, state: Any | None) -> Cursor:
         return _GeneratorCursor(self, run, state)
+
+    def _reads_alike(self, shuffle: bool) -> bool:
+        return True
 
     def _identity(self) -> Identity:
         # Text may be a path, and the same files in another folder are the same data.
@@ -69,7 +76,10 @@ class _GeneratorCursor:
             while self._turns and len(rows) < count and not self._held:
                 turn = self._turns[0]
                 before = len(rows)
-                rows.extend(islice(self._copies[turn[0]], 1 if len(self._turns) > 1 else count - before))
+                alone = len(self._turns) == 1 and (before > 0 or count <= UNMEASURED_ROWS)
+                rows.extend(islice(self._copies[turn[0]], count - before if alone else 1))
+                if rows and not before and count > UNMEASURED_ROWS:
+                    self._run.expect(count * row_bytes(rows[0]))
                 turn[1] += len(rows) - before
                 if len(rows) == before:
                     self._turns.popleft()
@@ -77,8 +87,10 @@ class _GeneratorCursor:
                     self._turns.rotate(-1)
         if not rows:
             self._held.raise_if_any()
-        self._total += len(rows)
-        return Chunk.counted(RowList(Rows(rows)), self._total - len(rows), "row", self._run) if rows else None
+            return None
+        first, self._total = self._total, self._total + len(rows)
+        chunk = Chunk(RowList(Rows(rows)), first, lambda indices: Origins.numbered(first + indices))
+        return chunk.within(self._run.sources)
 
     def state(self) -> Any:
         return [self._total, [list(turn) for turn in self._turns]]
@@ -117,9 +129,21 @@ class DatasetStream(Stream):
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
         self._traits = dataset._traits
+        self._measure_depth()
 
     @property
     def _seeks(self) -> bool:
+        return True
+
+    @property
+    def _inputs(self) -> Sequence[Dataset]:
+        return (self._dataset,)
+
+    @property
+    def _lazy_random(self) -> int:
+        return self._dataset._traits.random
+
+    def _reads_alike(self, shuffle: bool) -> bool:
         return True
 
     def _open(self, run: Run, state: Any | None) -> Cursor:
@@ -139,11 +163,8 @@ class _DatasetChunk(View):
         super().__init__(parent, rows, "select")
         self._seed, self._epoch, self._sources = run.seed, run.epoch, run.sources
 
-    def _fetch(self, request: Request) -> Block:
-        return super()._fetch(replace(request, seed=self._seed, epochs=self._epoch))
-
-    def _locate(self, index: int) -> Place:
-        return super()._locate(index).within(self._sources)
+    def _asks(self, request: Request) -> tuple[Dataset, Request]:
+        return super()._asks(replace(request, seed=self._seed, epochs=self._epoch))
 
     def _numbers_of(self, indices: Array) -> Array:
         return self._in_parent(indices)

@@ -28,14 +28,24 @@ class Map(Transform):
         rows = call_each(self.function, block.to_rows(), *self._extras(request))
         for position, row in enumerate(rows):
             if row is None:
-                problem = (
-                    f"the function given to {self._kind} returned None: return the new row, or use filter to drop it"
-                )
-                raise at_row(TypeError(problem), position)
+                raise at_row(self._returned_none(), position)
         return Rows(rows, block if isinstance(block, Columns) else block.made_from)
 
+    def _call(self, row: Any, extras: tuple[Any, ...]) -> Any:
+        """What `_apply` does to one row."""
+        row = self.function(row, *extras)
+        if row is None:
+            raise self._returned_none()
+        return row.copy() if type(row) is dict else row
+
     def _extras(self, request: Request) -> tuple[Iterable[Any], ...]:
+        """The function's further arguments, each with a value for every row."""
         return ()
+
+    def _returned_none(self) -> TypeError:
+        return TypeError(
+            f"the function given to {self._kind} returned None: return the new row, or use filter to drop it"
+        )
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Transforms of which columns there are."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -45,6 +46,11 @@ class Rename(Transform):
         for old, column in columns.data.items():
             add_column(data, self.names.get(old, old), column)
         return Columns(data, len(block))
+
+    def _making(self, names: Collection[Name]) -> Transform:
+        asked = set(names)
+        needed = {old: new for old, new in self.names.items() if new in asked}
+        return self if len(needed) == len(self.names) else Rename(needed)
 
 
 @dataclass(frozen=True)

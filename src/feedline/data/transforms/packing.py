@@ -67,7 +67,7 @@ class Packing(Transform):
 
     @cached_property
     def _effects(self) -> Effects:
-        return Effects(writes=self.names, itemwise=True)
+        return Effects(reads=self.names, writes=self.names, itemwise=True)
 
     def _apply(self, block: Block, request: Request) -> Columns:
         given = block.to_columns()

@@ -27,7 +27,7 @@ class Effects:
     numbers_rows: bool = False  # it uses the request's indices as values
     user_code: bool = False  # it calls a user's function
     sees_blocks: bool = False  # that function gets many rows at once
-    reads: tuple[Name, ...] = ()  # the columns that must exist
+    reads: tuple[Name, ...] = ()  # the columns that must exist; with `writes`, all that it uses
     writes: tuple[Name, ...] | None = None  # the columns that it makes or changes; None means any
     renames: Mapping[Name, Name] = field(default_factory=dict)
     drops: Collection[Name] = ()
@@ -58,6 +58,10 @@ class Transform(Picklable, ABC):
     @abstractmethod
     def _apply(self, block: Block, request: Request) -> Block:
         """`request` says which rows the block holds, and its seed is this transform's own."""
+
+    def _making(self, names: Collection[Name]) -> "Transform":
+        """A transform that gives the same values in these columns, and may skip the work for its others."""
+        return self
 
     def _signature(self) -> str:
         """Its visible settings, for the name of a saved cache."""

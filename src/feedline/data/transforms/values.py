@@ -1,5 +1,6 @@
 """Transforms of a column's values: `cast`, `fill_missing` and `stack`."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -29,6 +30,10 @@ class Cast(Transform):
     def _apply(self, block: Block, request: Request) -> Block:
         return block.to_columns().changed(self.dtypes, cast)
 
+    def _making(self, names: Collection[Name]) -> Transform:
+        dtypes = {name: self.dtypes[name] for name in names if name in self.dtypes}
+        return self if len(dtypes) == len(self.dtypes) else Cast(dtypes)
+
 
 @dataclass(frozen=True)
 class FillMissing(Transform):
@@ -43,6 +48,10 @@ class FillMissing(Transform):
 
     def _apply(self, block: Block, request: Request) -> Block:
         return block.to_columns().changed(self.values, filled)
+
+    def _making(self, names: Collection[Name]) -> Transform:
+        values = {name: self.values[name] for name in names if name in self.values}
+        return self if len(values) == len(self.values) else FillMissing(values)
 
 
 @dataclass(frozen=True)

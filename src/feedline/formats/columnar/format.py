@@ -9,14 +9,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from feedline.columns import arrow
 from feedline.columns.block import Columns, join
-from feedline.columns.ragged import owners_of
+from feedline.columns.memory import Array
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.stored import Stored, is_whole, write_blocks
 from feedline.data.datasets.table import Table
+from feedline.data.origins import Origins
 from feedline.data.progress import progress
 from feedline.data.streams.chunks import Chunk
 from feedline.errors import Place
@@ -94,20 +96,15 @@ class BatchOpener(Opener):
     def open(self, number: int, state: list[int] | None) -> BatchReader:
         return self._reader(self._files[number], self._schema, state)
 
-    def join(self, pieces: Sequence[tuple[int, BatchSlice]], first: int) -> Dataset:
+    def join(self, pieces: Sequence[tuple[int, BatchSlice]], first: int) -> Chunk:
         batches = [piece.batch for _, piece in pieces]
         if all(batch.schema == batches[0].schema for batch in batches):
             block = as_columns(_as_one(batches), self._shapes)
         else:
             block = join([as_columns(batch, self._shapes) for batch in batches]).to_columns()
-        origins = FileOffsets.of([self._files[number] for number, _ in pieces], [len(batch) for batch in batches])
-        first_rows = [piece.first for _, piece in pieces]
-
-        def place(index: int) -> Place:
-            file, row = origins.find(index)
-            return Place(file.name, "row", first_rows[int(owners_of(origins.firsts, index))] + row)
-
-        return Chunk(Table(block), first, place)
+        offsets = FileOffsets.of([self._files[number] for number, _ in pieces], [len(batch) for batch in batches])
+        first_rows = np.array([piece.first for _, piece in pieces])
+        return Chunk(Table(block), first, partial(_origins, offsets, first_rows=first_rows))
 
 
 @dataclass(frozen=True)
@@ -130,14 +127,14 @@ class ColumnarFormat(Format):
         fingerprint = Fingerprint.of(self, files)
         if not fingerprint.is_cached() and (found := in_memory(files, fingerprint, partial(self._decode_whole, files))):
             block, counts = found
-            return Decoded(Table(block), partial(_place, FileOffsets.of(files, counts)), {}, fingerprint)
+            return Decoded(Table(block), partial(_origins, FileOffsets.of(files, counts)), {}, fingerprint)
 
         folder = fingerprint.cache
         build_once(
             folder, partial(self._build, files), lambda at: bool(read_notes(at / "index")) and is_whole(at / "rows")
         )
         notes: Any = read_notes(folder / "index")
-        place = partial(_place, FileOffsets.of(files, notes["counts"]))
+        place = partial(_origins, FileOffsets.of(files, notes["counts"]))
         return Decoded(Stored(folder / "rows"), place, {}, fingerprint)
 
     def _decode_whole(self, files: Sequence[File]) -> tuple[Columns, list[int]]:
@@ -192,6 +189,8 @@ def _within_memory(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch
             yield batch
 
 
-def _place(rows: FileOffsets, index: int) -> Place:
-    file, row = rows.find(index)
-    return Place(file.name, "row", row)
+def _origins(offsets: FileOffsets, indices: Array, first_rows: Array | None = None) -> Origins:
+    """`first_rows` says where in each file the rows begin, if not at its start."""
+    numbers, rows = offsets.find(indices)
+    rows = rows if first_rows is None else rows + first_rows[numbers]
+    return Origins.of(lambda number: Place(offsets.files[number].name, "row", None), numbers, rows)

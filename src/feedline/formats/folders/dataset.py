@@ -22,6 +22,7 @@ from feedline.columns.memory import Array
 from feedline.columns.ragged import offsets_of, owners_of
 from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity, digest, spread
+from feedline.data.origins import Origins
 from feedline.data.progress import progress
 from feedline.data.request import Request
 from feedline.data.source import Traits
@@ -160,13 +161,13 @@ class FolderDataset(Dataset):
             data["label"] = self._listing.labels[owners_of(self._listing.firsts, request.indices)]
         return Columns(data, len(request.indices))
 
-    def _only(self, names: Collection[Name]) -> Dataset:
+    def _only(self, names: Collection[Name], whole: bool = False) -> Dataset:
         needed = self._name is None or self._name in names
         return self if needed else FolderDataset(self._listing, None, self._convert, self._options)
 
-    def _locate(self, index: int) -> Place:
-        ((folder, name),) = self._listing.files(np.array([index]))
-        return Place(folder.name + name.replace("/", os.sep), "row", None)
+    def _origins(self, request: Request) -> Origins:
+        paths = [folder.name + name.replace("/", os.sep) for folder, name in self._listing.files(request.indices)]
+        return Origins.of(lambda row: Place(paths[row], "row", None), np.arange(len(paths)))
 
     def _identity(self) -> Identity:
         listing, rows = self._listing, spread(len(self))

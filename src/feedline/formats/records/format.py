@@ -255,6 +255,8 @@ class RecordOpener(Opener):
         self.stride = max(1, min(rows, CHUNK_RECORDS, rows_at_once(len(self._types))))
         self.warnings = findings.warnings
         self.quick = not is_url(files[0].path) and format._seeks(files[0])
+        if self.quick:
+            self.most_bytes = sum(file.size for file in files)
 
     def open(self, number: int, state: list[int] | None) -> RecordReader:
         if number not in self._starts:
@@ -263,6 +265,6 @@ class RecordOpener(Opener):
         start = self._starts[number]
         return RecordReader(self._files[number], self._format._encoding, Start(start.parser, *(state or start[1:])))
 
-    def join(self, pieces: Sequence[tuple[int, Records]], first: int) -> Dataset:
+    def join(self, pieces: Sequence[tuple[int, Records]], first: int) -> Chunk:
         parts = [(self._files[number], self._starts[number].parser, records) for number, records in pieces]
         return Chunk(Undecoded(parts, self._types), first)

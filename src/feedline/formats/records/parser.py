@@ -11,6 +11,7 @@ from feedline.columns import memory
 from feedline.columns.column import Column
 from feedline.columns.memory import Array
 from feedline.columns.ragged import offsets_of
+from feedline.data.origins import NONE, Origins
 from feedline.errors import Place
 from feedline.storage.file import File
 
@@ -141,6 +142,11 @@ class Parser(ABC):
     def place(cls, file: File, line: int, offset: int) -> Place:
         """Where a record is, for errors: its line in text, and otherwise its number and byte offset."""
         return Place(file.name, cls.unit, int(line), None if cls.text else int(offset))
+
+    @classmethod
+    def origins(cls, files: Sequence[File], numbers: Array, lines: Array, offsets: Array) -> Origins:
+        """As `place`, for records in the files with these `numbers`."""
+        return Origins.of(lambda n: Place(files[n].name, cls.unit, None), numbers, lines, NONE if cls.text else offsets)
 
     @classmethod
     def from_json(cls, fields: list[Any]) -> "Parser":

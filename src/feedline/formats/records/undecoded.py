@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 
+from feedline import compat
 from feedline.columns import memory
 from feedline.columns.block import Columns, join
 from feedline.columns.layout import Name
@@ -21,6 +22,7 @@ from feedline.columns.ragged import offsets_of, owners_of
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.stored import MappedFile
 from feedline.data.identity import Identity
+from feedline.data.origins import Origins
 from feedline.data.request import Apart, Request
 from feedline.errors import DataError, Place, blame
 from feedline.formats.decoded import FileOffsets, Fingerprint
@@ -183,7 +185,7 @@ class Undecoded(Dataset):
     def _fetch(self, request: Request) -> Columns:
         indices = request.indices
         held, several = self._records, len(self._decoder.parsers) > 1
-        # Lines, and with one parser files, matter only to `_locate`, so they are not gathered.
+        # Lines, and with one parser files, matter only to `_origins`, so they are not gathered.
         records = Records(held.data, held.starts.take(indices), held.ends.take(indices), indices)
         numbers = self._numbers[indices] if several else indices
         block = self._decoder(records, numbers, lambda row: self._locate(indices[row]), request.borrowed)
@@ -193,10 +195,10 @@ class Undecoded(Dataset):
             raise Apart  # a list has an unexpected length, and only its own batch should become ragged
         return block
 
-    def _locate(self, index: int) -> Place:
-        number = self._numbers[index]
-        offset = self._offsets[number] + self._records.starts[index]
-        return self._decoder.parsers[0].place(self._files[number], self._records.lines[index], offset)
+    def _origins(self, request: Request) -> Origins:
+        numbers, records = self._numbers[request.indices], self._records[request.indices]
+        offsets = self._offsets[numbers] + records.starts
+        return self._decoder.parsers[0].origins(self._files, numbers, records.lines, offsets)
 
     def _identity(self) -> Identity:
         return Identity(f"{len(self)} records")  # never saved: a state holds the stream's identity
@@ -206,14 +208,16 @@ class Undecoded(Dataset):
 class Positions:
     """The file and line of each row."""
 
-    origins: FileOffsets
+    offsets: FileOffsets
     index: Index
     parser: type[Parser]
 
-    def __call__(self, index: int) -> Place:
-        file, row = self.origins.find(int(index))
-        entry = self.index.take(np.array([index]))[0]
-        return self.parser.place(file, row + int(entry["lead"]), entry["start"])
+    __setstate__ = compat.restore
+
+    def __call__(self, indices: Array) -> Origins:
+        numbers, rows = self.offsets.find(indices)
+        entries = self.index.take(indices)
+        return self.parser.origins(self.offsets.files, numbers, rows + entries["lead"], entries["start"])
 
 
 class Indexed(Dataset):
@@ -229,14 +233,14 @@ class Indexed(Dataset):
         order = request.indices.argsort()
         rows, back = request.indices[order], np.empty_like(order)
         back[order] = np.arange(len(order))
-        numbers = owners_of(self._positions.origins.firsts, rows)
+        numbers = owners_of(self._positions.offsets.firsts, rows)
         records = self._gather(self._positions.index.take(rows), numbers)
         return self._decoder(
             records[back], numbers[back], lambda row: self._locate(request.indices[row]), request.borrowed
         )
 
     def _files_in_use(self) -> list[str]:
-        return [*(file.path for file in self._positions.origins.files), str(self._positions.index.path)]
+        return [*(file.path for file in self._positions.offsets.files), str(self._positions.index.path)]
 
     def _gather(self, entries: Array, numbers: Array) -> Records:
         """Read records that are sorted by file and offset. Those close together are read in one call."""
@@ -252,14 +256,14 @@ class Indexed(Dataset):
         data, done = memory.empty(int(places[-1]), np.uint8), 0
         while done < len(files):
             stop = int(files.searchsorted(files[done], "right"))
-            file = self._positions.origins.files[files[done]]
+            file = self._positions.offsets.files[files[done]]
             file.read_ranges(offsets[done:stop], lengths[done:stop], data[places[done] : places[stop]])
             done = stop
         shifts = (places[:-1] - offsets)[breaks[:-1].cumsum() - 1]
         return Records(data, starts + shifts, ends + shifts, entries["lead"])
 
-    def _locate(self, index: int) -> Place:
-        return self._positions(index)
+    def _origins(self, request: Request) -> Origins:
+        return self._positions(request.indices)
 
     def _identity(self) -> Identity:
         return Identity(self._fingerprint.content)

@@ -33,9 +33,16 @@ class DatasetPlanner:
     def plan(self, schedule: Schedule, epoch: int, shard: Shard, first: int, count: int) -> PlannedTask:
         share = schedule.share(shard, first, count)
         indices, epochs = self.epochs.rows(epoch, share.positions)
-        request = Request(indices, self.epochs.batching.seed, epochs)
+        salts = self.epochs.repeats(epochs, share.positions, indices) if self.dataset._traits.random else None
+        request = Request(indices, self.epochs.batching.seed, epochs, salts=salts)
         task = Task(self.dataset, request, share.sizes, share.real, share.positions)
         return PlannedTask(task, share.ends, last=first + count == schedule.steps)
+
+    def task_at(self, start: Position, step: int, shard: Shard) -> Task:
+        schedule = self.schedule(start, shard)
+        if step >= start.step + schedule.steps:
+            raise IndexError(f"there is no step {step} in an epoch of {start.step + schedule.steps}")
+        return self.plan(schedule, start.epoch, shard, step - start.step, 1).task
 
     def tasks(
         self, position: Position, shard: Shard, sizer: TaskSizer

@@ -9,17 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from feedline.columns.batches import Padding
 from feedline.columns.memory import Array
 from feedline.data.dataset import Dataset
 from feedline.data.request import Request
 from feedline.data.stream import Cursor, Run, Stream
 from feedline.data.streams.chunks import computed, joined
-from feedline.errors import DataError, StateError
+from feedline.errors import DataError, StateError, warn
 from feedline.executors.executor import Workers
 from feedline.loader.lengths import RowLengths
-from feedline.loader.sizing import TaskSizer
+from feedline.loader.sizing import MOST_BATCHES, TaskSizer
 from feedline.loader.state import Position
-from feedline.loader.task import PlannedTask, Task
+from feedline.loader.task import PlannedTask, Task, warn_of_unpadded
 from feedline.plan import schedule as schedules
 from feedline.plan.batching import Batching, Shard, Tail
 from feedline.plan.permutation import Purpose, derive, permutation
@@ -44,6 +45,29 @@ class ShuffleWindow:
         return self.start + len(self.order)
 
 
+LARGE_WINDOW_BYTES = 1 << 30
+
+
+@dataclass
+class _WindowSize:
+    """Adds up what the sources expect their reads to take, and warns once, before the read that makes it large."""
+
+    shuffle_buffer: int
+    bytes: float = 0
+    warned: bool = False
+
+    def add(self, size: float) -> None:
+        self.bytes += size
+        if self.bytes > LARGE_WINDOW_BYTES and not self.warned:
+            self.warned = True
+            smaller = max(1, int(self.shuffle_buffer * LARGE_WINDOW_BYTES / 4 / self.bytes))
+            warn(
+                f"these rows are large: with shuffle_buffer={self.shuffle_buffer:,}, a window of them will take about "
+                f"{self.bytes / 2**30:,.1f} GiB or more, and two windows are held at once. Give a smaller one, such as "
+                f"shuffle_buffer={smaller}, or use fl.read, which shuffles all rows without holding them."
+            )
+
+
 @dataclass(frozen=True)
 class WindowReader:
     stream: Stream
@@ -54,11 +78,12 @@ class WindowReader:
     def read(self, run: Run, bookmark: dict[str, Any] | None, world: int) -> Generator[ShuffleWindow, None, None]:
         """The windows from `bookmark`, or from the start of the run's epoch, to its end; with `steps`, without end."""
         bookmark = bookmark or {"epoch": run.epoch, "number": 0, "start": 0, "cursor": None}
+        size = _WindowSize(self.shuffle_buffer)
         while True:
-            run = replace(run, epoch=bookmark["epoch"])
+            run = replace(run, epoch=bookmark["epoch"], expect=size.add if self._buffered else run.expect)
             first = None if bookmark["number"] else bookmark["start"]
             with closing(self.stream._open(run, bookmark["cursor"])) as cursor:
-                while (rows := self._next_rows(cursor, run.batch_rows * world)) is not None:
+                while (rows := self._next_rows(cursor, bookmark["number"], run.batch_rows * world, size)) is not None:
                     window = self._arranged(rows, run, bookmark)
                     yield window
                     bookmark = {
@@ -73,23 +98,30 @@ class WindowReader:
                 raise DataError(f"the stream has no rows, so it cannot fill steps={self.batching.steps}.")
             bookmark = {"epoch": bookmark["epoch"] + 1, "number": 0, "start": bookmark["start"], "cursor": None}
 
-    def _next_rows(self, cursor: Cursor, step_rows: int) -> Dataset | None:
-        if not self.batching.shuffle and self.row_lengths is None:
-            return cursor.read(max(cursor.stride or 1, step_rows))  # the order is the same however it is cut
+    @property
+    def _buffered(self) -> bool:
+        return self.batching.shuffle or self.row_lengths is not None
+
+    def _next_rows(self, cursor: Cursor, number: int, step_rows: int, size: _WindowSize) -> Dataset | None:
+        if not self._buffered:
+            return cursor.read(
+                self.stream._stride(cursor, number, step_rows)
+            )  # the order is the same however it is cut
+        size.bytes = 0
         # Windows of twice the buffer mix as well as a sliding buffer, and leave no rows to be saved in a state.
         wanted = 2 * self.shuffle_buffer
         chunks: list[Dataset] = []
         count = 0
         # After a filter, asking only for the last few rows would take many reads.
         while count < wanted and (chunk := cursor.read(max(wanted - count, wanted // 8))) is not None:
-            chunks.append(chunk)
+            chunks += [chunk] if len(chunk) else []
             count += len(chunk)
         return joined(chunks) if count else None
 
     def _arranged(self, rows: Dataset, run: Run, bookmark: dict[str, Any]) -> ShuffleWindow:
         key = derive(run.seed, run.epoch, Purpose.BLOCK, bookmark["number"])
-        if self.row_lengths is not None and rows._only(self.row_lengths.names) is rows:
-            rows = computed(rows, run)  # measuring them takes all the work, so keep its result
+        if self.row_lengths is not None and rows._only(self.row_lengths.names, whole=True) is rows:
+            rows = computed([rows], run)  # measuring them takes all the work, so keep its result
         order = permutation(len(rows), key) if self.batching.shuffle else np.arange(len(rows))
         if self.row_lengths is None:
             return ShuffleWindow(rows, order, None, bookmark)
@@ -105,6 +137,7 @@ class StreamPlanner:
     windows: WindowReader
     threads: bool
     skip: bool
+    padding: Padding
 
     def steps(self, shard: Shard) -> int | None:
         return self.windows.batching.steps
@@ -119,8 +152,20 @@ class StreamPlanner:
         row_lengths = self.windows.row_lengths
         return {
             "bucket_by": None if row_lengths is None else row_lengths.settings(),
-            "shuffle_buffer": self.windows.shuffle_buffer if row_lengths or self.windows.batching.shuffle else None,
+            "shuffle_buffer": self.windows.shuffle_buffer if self.windows._buffered else None,
         }
+
+    def task_at(self, start: Position, step: int, shard: Shard) -> Task:
+        """It reads the stream up to that step, and computes only the rows that the order depends on."""
+        done, steps = start.step, self.steps(shard)
+        if steps is not None and step >= steps:
+            raise IndexError(f"there is no step {step} in an epoch of {steps}")
+        with closing(replace(self, threads=False).tasks(start, shard, TaskSizer(0, 1, batches=MOST_BATCHES))) as tasks:
+            for planned in tasks:
+                if step < done + len(planned.ends):
+                    return planned.task.batch(step - done)
+                done += len(planned.ends)
+        raise IndexError(f"there is no step {step} in an epoch of {done}")
 
     def tasks(
         self, position: Position, shard: Shard, sizer: TaskSizer
@@ -142,6 +187,8 @@ class StreamPlanner:
                 backlog.seconds += perf_counter() - started
                 if window is None:
                     break
+                if not backlog.stop and len(window.order):
+                    warn_of_unpadded(window.rows, self.padding)
                 backlog.add(window)
                 # The last whole step waits, with the rows after it: if the stream ends there, they are the tail.
                 yield from backlog.plan(backlog.schedule("drop"), hold=1)

@@ -1,0 +1,120 @@
+"""A dataset that is made from one other. A chain of them is gone through in a loop, so it may have any length."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+from feedline.columns.block import Block, Columns
+from feedline.columns.layout import Name
+from feedline.columns.memory import Array
+from feedline.data.dataset import Dataset
+from feedline.data.identity import Identity
+from feedline.data.origins import Origins
+from feedline.data.request import Request
+
+
+class Narrowed(NamedTuple):
+    """The parent's columns that some of a link's come from, and how to get them from a parent that has those."""
+
+    needs: Collection[Name]
+    remake: Callable[[Dataset], Dataset]
+
+
+class Link(Dataset):
+    """A subclass says what it asks of its parent, and what it does to the answer."""
+
+    _parent: Dataset
+    _sources: Sequence[int] = ()  # for `Place.within`
+
+    def __init__(self, parent: Dataset) -> None:
+        self._parent = parent
+        self._traits = parent._traits
+        self._measure_depth(Link)
+
+    @abstractmethod
+    def _asks(self, request: Request) -> tuple[Dataset, Request]:
+        """The dataset that has the rows for a request, which is the parent or a narrower one, and its request."""
+
+    def _finish(self, block: Block, request: Request) -> Block:
+        return block
+
+    @abstractmethod
+    def _narrowed(self, names: Collection[Name], whole: bool) -> Narrowed | None:
+        """For `_only`. None if neither this link nor those beneath it can be changed."""
+
+    @abstractmethod
+    def _identity_after(self, identity: Identity) -> Identity: ...
+
+    @abstractmethod
+    def _signature_after(self, signature: str) -> str: ...
+
+    @property
+    def _itemwise(self) -> bool:
+        """As in `Effects`."""
+        return True
+
+    @property
+    def _inputs(self) -> Sequence[Dataset]:
+        return (self._parent,)
+
+    def _fetch(self, request: Request) -> Block:
+        steps, root, request = descend(self, request)
+        block = root._fetch(request)
+        for link, asked in reversed(steps):
+            block = link._finish(block, asked)
+        return block
+
+    def _origins(self, request: Request) -> Origins:
+        steps, root, request = descend(self, request)
+        return root._origins(request).within([number for link, _ in steps for number in link._sources])
+
+    def _lengths(self, indices: Array) -> Array | None:
+        steps, root, request = descend(self, Request(indices, again=True))  # with `again`, no column is left out
+        return root._lengths(request.indices) if all(link._itemwise for link, _ in steps) else None
+
+    def _only(self, names: Collection[Name], whole: bool = False) -> Dataset:
+        remakes = []
+        node: Dataset = self
+        while isinstance(node, Link) and (narrowed := node._narrowed(names, whole)) is not None:
+            node, names = node._parent, narrowed.needs
+            remakes.append(narrowed.remake)
+        node = node if isinstance(node, Link) else node._only(names, whole)
+        for remake in reversed(remakes):
+            node = remake(node)
+        return node
+
+    def _identity(self) -> Identity:
+        links = self._chain()
+        identity = links[0]._parent._identity()
+        for link in links:
+            identity = link._identity_after(identity)
+        return identity
+
+    def _signature(self) -> str:
+        links = self._chain()
+        signature = links[0]._parent._signature()
+        for link in links:
+            signature = link._signature_after(signature)
+        return signature
+
+    def _try_on_no_rows(self) -> None:
+        """Find its columns from its parent's, which are known: going through the whole chain for each link is slow."""
+        block = self._finish(self._parent._sample(), Request.empty())
+        assert isinstance(block, Columns)
+        self._no_rows = block
+
+    def _chain(self) -> list["Link"]:
+        """The links from the first to this one."""
+        links = [self]
+        while isinstance(parent := links[-1]._parent, Link):
+            links.append(parent)
+        return links[::-1]
+
+
+def descend(dataset: Dataset, request: Request) -> tuple[list[tuple[Link, Request]], Dataset, Request]:
+    """Each link from the last to the first, with what it is asked; then the dataset beneath them, and its request."""
+    steps = []
+    while isinstance(dataset, Link):
+        steps.append((dataset, request))
+        dataset, request = dataset._asks(request)
+    return steps, dataset, request
