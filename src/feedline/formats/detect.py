@@ -13,7 +13,7 @@ from feedline.formats.jsonl.format import JSONL
 from feedline.formats.lines import Lines
 from feedline.formats.tar import Tar
 from feedline.formats.tfrecord.format import TFRecord
-from feedline.formats.tokens import Tokens, paired_file
+from feedline.formats.tokens import NUMPY, Tokens, paired_file
 from feedline.storage.compression import PlainBytes, is_record_header
 from feedline.storage.file import File, data_suffix
 
@@ -50,6 +50,9 @@ def _by_content(file: File) -> type[Format]:
     for pattern, format in _BY_CONTENT.items():
         if re.match(pattern, head):
             return format
+    if head.startswith(NUMPY):
+        problem = "this is a NumPy array. If it holds token ids, give format=Tokens(); else load it for as_dataset."
+        raise DataError(problem, path=file.name)
     if b"\0" in head or head.startswith(b"PK\3\4"):
         problem = (
             f"its format is not one that feedline knows: it begins {quoted(head[:16])}. Unpack it if it is an archive, "

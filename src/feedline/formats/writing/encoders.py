@@ -227,7 +227,8 @@ def _cast(array: pa.Array, kind: pa.DataType, name: Any) -> pa.Array:
                 return array.cast(kind)
         except pa.ArrowException:
             pass
-    problem = (
-        f"the first rows were {describe(pa.nulls(0, kind))}, but later ones are {describe(array)}. Cast the column."
-    )
+    numbers = arrow.is_number(have) and (arrow.is_number(want) or pa.types.is_null(want))
+    castable = numbers and len(arrow.shape_of(array.type)) == len(arrow.shape_of(kind))
+    way_out = "Cast the column." if castable else "Give all rows a value of one type in a map, or write JSONL."
+    problem = f"the first rows were {describe(pa.nulls(0, kind))}, but later ones are {describe(array)}. {way_out}"
     raise DataError(problem, column=name)
