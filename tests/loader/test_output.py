@@ -198,7 +198,7 @@ def test_jax_narrows_as_it_does_itself_but_refuses_an_integer_that_would_wrap():
     assert (batch["ids"].dtype, batch["y"].dtype, batch["ids"].tolist()) == (np.int32, np.float32, [[1, 2], [3, 0]])
     with pytest.raises(fl.DataError, match=r'column "id": the value 2147483648 does not fit int32.*jax_enable_x64'):
         first({"id": [1, 2**31]}, output="jax")
-    with jax.enable_x64():
+    with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64():
         assert first({"id": [1, 2**31]}, output="jax")["id"].tolist() == [1, 2**31]
 
 

@@ -23,7 +23,7 @@ def calls(monkeypatch):
     def note(name, row):
         made.append((name, int(row), threading.current_thread() is threading.main_thread()))
 
-    def pin(tensor):
+    def pin(tensor, device=None):
         note("pin", tensor[0])
         return tensor.clone()
 

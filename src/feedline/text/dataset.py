@@ -17,6 +17,7 @@ from feedline.data.datasets.adapters import as_dataset
 from feedline.data.datasets.table import Table
 from feedline.data.datasets.view import split
 from feedline.data.identity import Identity, digest, sketch, spread
+from feedline.data.origins import Origins
 from feedline.data.request import Request
 from feedline.data.source import Traits
 from feedline.errors import DataError, call_each, quoted
@@ -28,7 +29,7 @@ from feedline.text.counting import Candidate
 from feedline.text.encoding import inserted_specials
 from feedline.text.example import Example, listing, outline
 from feedline.text.field import Field
-from feedline.text.loading import columns_of, examples_at, load, outputs_of
+from feedline.text.loading import LoadedRows, columns_of, examples_at, load, outputs_of
 from feedline.text.tokens import CodedBlock, TokenMerger, TokenRows
 
 
@@ -49,9 +50,10 @@ class Dataset(dataset.Dataset):
 
     _columns: dict[str, FieldColumn]
     _candidate: Candidate | None  # the possible training split that these rows belong to; None if they are held out
+    _row_origins: Origins | None = None  # None if the rows were given as examples
 
     def __init__(self, examples: Iterable[Mapping[str, Any]], fields: Any) -> None:
-        self._loaded(columns_of(examples, fields))
+        self._loaded(LoadedRows(columns_of(examples, fields)))
 
     @classmethod
     def from_pandas(cls, df: Any, fields: Any) -> "Dataset":
@@ -164,9 +166,9 @@ class Dataset(dataset.Dataset):
             raise ValueError("strata_field_name is used only with stratified=True")
         parts = split(labels, _ratios(split_ratio), seed or random_state or 0, stratify, shuffle)
         first, *others = (np.array(rows, np.int64) for rows in parts)
-        columns = self._taken(first)
-        training = _from_columns(columns, self._candidate and self._candidate.split(columns, digest(first)))
-        return training, *(_from_columns(self._taken(rows), None) for rows in others)
+        taken = self._taken(first)
+        training = _from_rows(taken, self._candidate and self._candidate.split(taken.columns, digest(first)))
+        return training, *(_from_rows(self._taken(rows), None) for rows in others)
 
     def filtered(self, predicate: Callable[[Example], object]) -> "Dataset":
         """The rows for which `predicate(example)` is true.
@@ -249,8 +251,9 @@ class Dataset(dataset.Dataset):
     def _repr_html_(self) -> None:  # type: ignore[override]
         """A notebook shows the repr instead: a table of ids would finalise the vocabularies."""
 
-    def _loaded(self, columns: Sequence[FieldColumn], training: bool | None = None) -> Self:
+    def _loaded(self, rows: LoadedRows, training: bool | None = None) -> Self:
         """Initialise with newly loaded rows. `training` says whether they are the training split, if that is known."""
+        columns, self._row_origins = rows
         self._columns = {column.field.name: column for column in columns}
         self._candidate = None if training is False else Candidate(columns, bool(training)).offer()
         _count_eagerly(columns)
@@ -276,12 +279,15 @@ class Dataset(dataset.Dataset):
                 data[name] = column.fetch(request.indices)
         return Columns(data, len(request.indices))
 
+    def _origins(self, request: Request) -> Origins:
+        return super()._origins(request) if self._row_origins is None else self._row_origins.take(request.indices)
+
     def _known_columns(self) -> list[Name]:
         return self.columns
 
     def _only(self, names: Collection[Name], whole: bool = False) -> "Dataset":
         kept = [column for name, column in self._columns.items() if name in names]
-        return _from_columns(kept, None) if 0 < len(kept) == len(names) else self
+        return _from_rows(LoadedRows(kept, self._row_origins), None) if 0 < len(kept) == len(names) else self
 
     def _identity(self) -> Identity:
         rows = spread(len(self))
@@ -295,10 +301,11 @@ class Dataset(dataset.Dataset):
         chosen = np.array(rows, np.int64)
         if self._candidate is not None and len(chosen) < len(self):
             self._candidate.divided = True
-        return _from_columns(self._taken(chosen), self._candidate)
+        return _from_rows(self._taken(chosen), self._candidate)
 
-    def _taken(self, rows: Array) -> list[FieldColumn]:
-        return [column.take(rows) for column in self._columns.values()]
+    def _taken(self, rows: Array) -> LoadedRows:
+        columns = [column.take(rows) for column in self._columns.values()]
+        return LoadedRows(columns, self._origins(Request(rows)).compact())
 
     def _each(self, function: Callable[[Example], Any]) -> list[Any]:
         with blaming.pointing(self, range(len(self))):
@@ -346,9 +353,10 @@ def _count_eagerly(columns: Sequence[FieldColumn]) -> None:
             vocab._count(columns)
 
 
-def _from_columns(columns: Sequence[FieldColumn], candidate: Candidate | None) -> Dataset:
+def _from_rows(rows: LoadedRows, candidate: Candidate | None) -> Dataset:
     made = Dataset.__new__(Dataset)
-    made._columns, made._candidate = {column.field.name: column for column in columns}, candidate
+    made._columns = {column.field.name: column for column in rows.columns}
+    made._row_origins, made._candidate = rows.origins, candidate
     return made
 
 
@@ -388,7 +396,10 @@ def concat(
     sources = [part._candidate for part in parts if part._candidate is not None]
     ancestors = tuple(ancestor for source in sources for ancestor in (*source.ancestors, source))
     candidate = Candidate(columns, any(source.known for source in sources), ancestors)
-    return _from_columns(columns, candidate.offer(whole=len(sources) == len(parts)))
+    origins = [part._origins(Request(np.arange(len(part)))).within([number]) for number, part in enumerate(parts)]
+    return _from_rows(
+        LoadedRows(columns, Origins.joined(origins).compact()), candidate.offer(whole=len(sources) == len(parts))
+    )
 
 
 def _overrides(given: Any, names: list[str]) -> dict[str, Field]:

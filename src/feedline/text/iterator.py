@@ -14,12 +14,13 @@ from feedline.columns.block import Columns
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.columns.padding import Pad
-from feedline.data import dataset
+from feedline.data import blaming, dataset
 from feedline.data.identity import Identity
+from feedline.data.origins import Origins
 from feedline.data.pickling import Picklable
 from feedline.data.request import Request
 from feedline.data.source import Traits
-from feedline.errors import Place, quoted
+from feedline.errors import DataError, blame, quoted
 from feedline.loader.data_loader import DataLoader
 from feedline.loader.lengths import WindowedLengths
 from feedline.loader.output import converter, staged
@@ -45,6 +46,9 @@ class IndexedRows(dataset.Dataset):
 
     def _fetch(self, request: Request) -> Columns:
         return self._rows._fetch(request).having({ROW: request.indices})
+
+    def _origins(self, request: Request) -> Origins:
+        return self._rows._origins(request)
 
     def _known_columns(self) -> list[Name]:
         return [*self._rows.columns, ROW]
@@ -119,11 +123,12 @@ def _require_even(column: FieldColumn, batch_size: int) -> None:
     if present.any() and (fixed is not None or batch_size > 1):
         width = fixed or int(lengths[present].max())
         if (short := np.flatnonzero(present & (lengths < width))).size:
-            raise Place(None, "row", int(short[0])).error(
+            problem = (
                 f"the field {quoted(column.field.name)} has no padding id, but this row has {lengths[short[0]]} tokens "
                 f"where a batch may need {width}. Put PAD() among its vocabulary's specials, or give it padding_token= "
                 "or disable_batch_matrix=True."
             )
+            raise blame(DataError(problem), int(short[0]))
 
 
 Output = Literal["numpy", "torch", "jax"]
@@ -230,13 +235,16 @@ class Iterator(FixedSettings, Picklable):
 
     @cached_property
     def _loader(self) -> DataLoader:
+        shaper = self._shaper
+        with blaming.pointing(self._dataset, range(len(self._dataset))):
+            pads = shaper.pads(self._batch_size)
         loader = DataLoader(
             IndexedRows(self._dataset),
             self._batch_size,
             self._shuffle,
             seed=self._seed,
             bucket_by=self._buckets,
-            pad=self._shaper.pads(self._batch_size),
+            pad=pads,
             shard=self._shard,
         )
         if self._state is not None:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,10 +44,11 @@ def lines_of(
 class ParsedLines(Table):
     """Rows that were parsed from lines. An error in a row names the line on which it begins."""
 
-    def __init__(self, columns: dict[Any, Any], places: list[Place]) -> None:
-        super().__init__(Columns(columns, len(places)))
-        self._places = places
+    def __init__(self, columns: dict[Any, Any], lines: list[Line]) -> None:
+        super().__init__(Columns(columns, len(lines)))
+        runs = (list(run) for _, run in groupby(lines, lambda line: id(line.chunk)))
+        parts = [run[0].chunk._origins(Request(np.array([line.row for line in run]))) for run in runs]
+        self._row_origins = Origins.joined(parts)
 
     def _origins(self, request: Request) -> Origins:
-        lines = np.array([self._places[index].record for index in request.indices.tolist()], np.int64)
-        return Origins.of(self._places.__getitem__, request.indices, lines)
+        return self._row_origins.take(request.indices)

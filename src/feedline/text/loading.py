@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.data import blaming, scanning
 from feedline.data.dataset import Dataset
+from feedline.data.origins import Origins
 from feedline.data.progress import progress
 from feedline.data.request import Request
 from feedline.data.stream import Stream
@@ -31,14 +32,19 @@ from feedline.text.tokens import CodedBlock, TokenMerger, coded_block
 LABEL = "tokenizing"
 
 
-def load(source: Dataset | Stream, fields: Any, classes: Classes | None = None) -> list[FieldColumn]:
+class LoadedRows(NamedTuple):
+    columns: list[FieldColumn]
+    origins: Origins | None = None
+
+
+def load(source: Dataset | Stream, fields: Any, classes: Classes | None = None) -> LoadedRows:
     """Tokenize a source. `classes` gives the names of its numbered labels, in place of the source's own names."""
     readers = by_column(fields, lambda: source.columns)
     outputs_of(readers)
     encoders = [(name, FieldEncoder(field)) for name, several in readers.items() for field in several]
     labels = classes or source._traits.classes
 
-    def encode(rows: Dataset, request: Request) -> list[CodedBlock]:
+    def encode(rows: Dataset, request: Request) -> tuple[list[CodedBlock], Origins]:
         block = rows._fetch(request).to_columns(readers)
         coded: list[CodedBlock] = []
         for name, encoder in encoders:
@@ -48,7 +54,7 @@ def load(source: Dataset | Stream, fields: Any, classes: Classes | None = None) 
                     problem = f"{encoder.described} reads this column, but the row has only {present}."
                     raise blame(DataError(f"{problem} The keys of fields must be names of columns."), 0)
                 coded.extend(encoder.encode(_decoded(block[name], labels[name]) if name in labels else block[name]))
-        return coded
+        return coded, rows._origins(request).compact()
 
     # A user's code runs in the calling thread, in row order. A numericalizer function is called later, but in the order
     # of the words' codes, which is repeatable only if one thread gave them out.
@@ -60,10 +66,13 @@ def load(source: Dataset | Stream, fields: Any, classes: Classes | None = None) 
         scanning.refuse_random(source, "a text dataset")
         blocks = scanning.scan(source, LABEL, partial(encode, source), 0 if serial else None)
     mergers = [pair for _, encoder in encoders for pair in zip(encoder.outputs, encoder.mergers, strict=True)]
-    for coded in blocks:
+    origins = []
+    for coded, own in blocks:
+        origins.append(own)
         for (_, merger), block in zip(mergers, coded, strict=True):
             merger.add(block)
-    return [FieldColumn.of(field, merger.finish()) for field, merger in mergers]
+    columns = [FieldColumn.of(field, merger.finish()) for field, merger in mergers]
+    return LoadedRows(columns, Origins.joined(origins).compact())
 
 
 def by_column(fields: Any, columns: Callable[[], list[Name]]) -> dict[Name, list[Tokenizing]]:
@@ -103,7 +112,7 @@ def _decoded(column: Column, classes: list[Any]) -> Column:
     return [[classes[n] for n in row] if isinstance(row, np.ndarray) else classes[row] for row in row_values(column)]
 
 
-def _streamed(source: Stream, encode: Any, threads: int) -> Iterator[list[CodedBlock]]:
+def _streamed(source: Stream, encode: Any, threads: int) -> Iterator[tuple[list[CodedBlock], Origins]]:
     def work(chunk: Dataset) -> tuple[int, Any]:
         return len(chunk), blaming.attempt(chunk, Request(np.arange(len(chunk))), partial(encode, chunk), None)
 

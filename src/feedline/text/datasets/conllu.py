@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from feedline.errors import DataError, Place, quoted
+from feedline.errors import DataError, quoted
 from feedline.text.dataset import Dataset
 from feedline.text.field import Field
 from feedline.text.lines import Line, ParsedLines, lines_of
@@ -42,7 +42,7 @@ class CoNLLU(Dataset):
         if not found:
             raise DataError("it has no sentences. Expected a line for each word.", path=os.fspath(file_path))
         columns = {name: [[word[at] for word in words] for _, words in found] for at, name in enumerate(COLUMNS)}
-        rows = ParsedLines(columns, [place for place, _ in found])
+        rows = ParsedLines(columns, [line for line, _ in found])
         self._loaded(load(rows, fields or list(map(_default_field, COLUMNS))))
 
 
@@ -54,12 +54,12 @@ def _default_field(name: str) -> Field:
     return Field(name, None, numericalizer=Vocab())
 
 
-def _sentences(path: str | os.PathLike[str]) -> Iterator[tuple[Place, list[list[Any]]]]:
+def _sentences(path: str | os.PathLike[str]) -> Iterator[tuple[Line, list[list[Any]]]]:
     """The line on which each sentence begins, and its words."""
     for _, block in groupby(lines_of(path), lambda line: not line.text.strip()):
         lines = [line for line in block if line.text.strip() and line.text[0] != "#" and not _NO_WORD.match(line.text)]
         if lines:
-            yield lines[0].place, [_word(line, number, len(lines)) for number, line in enumerate(lines, 1)]
+            yield lines[0], [_word(line, number, len(lines)) for number, line in enumerate(lines, 1)]
 
 
 def _word(line: Line, expected: int, size: int) -> list[Any]:

@@ -64,13 +64,13 @@ class SST(Dataset):
     def _read(self, path: Any, fields: Any, fine_grained: bool, subtrees: bool, training: bool | None) -> "SST":
         names = FINE if arguments.flag("fine_grained", fine_grained) else BINARY
         most = None if arguments.flag("subtrees", subtrees) else 1
-        texts, labels, places = [], [], []
+        texts, labels, lines = [], [], []
         for line in lines_of(path):
             if not line.text.strip():
                 continue
-            (words, nodes), place = _tree(line.text), line.place
+            words, nodes = _tree(line.text)
             if not nodes:
-                raise place.error(
+                raise line.place.error(
                     'expected one tree a line, such as "(3 (2 A) (4 gem))", with labels 0 to 4, but found '
                     f"{quoted(line.text)}. Mend the line."
                 )
@@ -78,8 +78,8 @@ class SST(Dataset):
                 if names[label] is not None:
                     texts.append(" ".join(words[start:end]))
                     labels.append(names[label])
-                    places.append(place)
-        return self._loaded(load(ParsedLines({"text": texts, "label": labels}, places), fields), training)
+                    lines.append(line)
+        return self._loaded(load(ParsedLines({"text": texts, "label": labels}, lines), fields), training)
 
 
 def _tree(line: str) -> tuple[list[str], list[list[int]]]:

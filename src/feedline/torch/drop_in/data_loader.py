@@ -25,7 +25,8 @@ class _SerialPinning(TorchFunctionMode):
     """On this thread, sends `tensor.pin_memory()` to `pinned`, also where a batch's own class makes that call."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function is torch.Tensor.pin_memory and len(args) == 1 and not kwargs:
+        # Older releases of torch pass device=None, as a positional argument.
+        if function is torch.Tensor.pin_memory and args[1:] in ((), (None,)) and not kwargs:
             return pinned(torch, args[0])
         return function(*args, **(kwargs or {}))
 
