@@ -161,7 +161,7 @@ class TestIgnoredArguments:
 
     def test_a_seed_for_a_split_in_order(self):
         ds = loaded(LabelField("x"), list("abcdefgh"))
-        with ignored("ignores its seed.*Remove one of the two"):
+        with ignored("seed=3 has no effect.*Leave one of them out"):
             first, _ = ds.split(0.5, random_state=3, shuffle=False)
         assert tokens(first) == tokens(ds.split(0.5, shuffle=False)[0]) == list("abcd")
         assert tokens(ds.split(0.5, random_state=3)[0]) != tokens(ds.split(0.5, random_state=4)[0])

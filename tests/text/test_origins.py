@@ -21,7 +21,7 @@ def numbered_lines(name="rows.csv"):
     """Each row holds the number of its line."""
     head, row = {"csv": ("x\n", "{}"), "tsv": ("x\n", "{}"), "jsonl": ("\n", '{{"x": {}}}')}[name.partition(".")[2]]
     Path(name).write_text(head + "".join(row.format(line) + "\n" for line in range(2, ROWS + 2)))
-    return TabularDataset(name, [LabelField("x", int)])
+    return TabularDataset(name, {"x": LabelField("x", int)})
 
 
 @pytest.mark.parametrize("name", ["rows.csv", "rows.tsv", "rows.jsonl"])
@@ -68,7 +68,7 @@ def test_the_corpora_keep_the_line_on_which_a_row_begins():
 @pytest.mark.parametrize("loader", [Iterator, fl.DataLoader])
 def test_an_error_in_a_batch_names_the_line(loader):
     Path("rows.csv").write_text("x\n1\n2\nthree\n4\n")
-    ds = TabularDataset("rows.csv", [LabelField("x", int)])[::-1]
+    ds = TabularDataset("rows.csv", {"x": LabelField("x", int)})[::-1]
     with pytest.raises(ValueError, match=r"rows\.csv, line 4"):
         list(loader(ds, 2))
 
@@ -76,7 +76,21 @@ def test_an_error_in_a_batch_names_the_line(loader):
 def test_a_row_that_cannot_be_padded_is_named_by_its_line():
     Path("rows.csv").write_text("x\n1 2\n3 4\n5\n")
     with pytest.raises(fl.DataError, match=r"rows\.csv, line 4: .*no padding id"):
-        Iterator(TabularDataset("rows.csv", [Field("x", numericalizer=int)])[::-1])
+        Iterator(TabularDataset("rows.csv", {"x": Field("x", numericalizer=int)})[::-1])
+
+
+def test_a_filter_lists_the_lines_that_it_skips_and_finalises_no_vocabulary():
+    def is_known(row):
+        if row.x[1] == "b":
+            raise fl.DataError("unknown")
+        return True
+
+    Path("rows.csv").write_text("x\na\nb\nc\n")
+    with pytest.warns(UserWarning, match="line 3"):
+        ds = TabularDataset("rows.csv", {"x": LabelField("x")}).filter(is_known, on_error="skip")
+    assert ([error.record for error in ds.skipped], ds.origin(1)) == ([3], [(0, "rows.csv", 4)])
+    ds.finalize_fields()
+    assert ds.field("x").vocab.itos == ["a", "c"]
 
 
 def test_a_dataset_from_a_pickle_without_origins_numbers_its_rows():

@@ -20,8 +20,7 @@ from feedline.data.identity import Identity, digest, sketch, spread
 from feedline.data.origins import Origins
 from feedline.data.request import Request
 from feedline.data.source import Traits
-from feedline.errors import DataError, call_each, quoted
-from feedline.formats.format import warn
+from feedline.errors import DataError, call_each, quoted, warn
 from feedline.plan.permutation import Purpose, derive, permutation
 from feedline.text.coders import ObjectCoder
 from feedline.text.columns import FieldColumn
@@ -152,12 +151,10 @@ class Dataset(dataset.Dataset):
         """
         if seed is not None and random_state is not None:
             raise ValueError("seed and random_state are one argument: give one of the two")
-        if (seed is not None or random_state is not None) and not shuffle:
-            warn(["split ignores its seed, since shuffle=False deals the rows in order. Remove one of the two."])
         labels: dataset.Dataset = self
         if arguments.flag("stratified", stratified) or stratify is not None:
             if stratify is not None and strata_field_name not in (None, stratify):
-                warn(["split ignores strata_field_name, since stratify names another field. Give one of the two."])
+                warn("split ignores strata_field_name, since stratify names another field. Give one of the two.")
             stratify = stratify or strata_field_name or next((f.name for f in self.fields if f._is_target), None)
             if stratify is None:
                 raise ValueError("no field is a target, so a stratified split needs strata_field_name")
@@ -190,7 +187,7 @@ class Dataset(dataset.Dataset):
     ) -> "Dataset":
         """`filtered`, as `fl.Dataset` has it. The examples are in memory, so `num_workers` starts nothing."""
         if num_workers:
-            warn(["a text dataset's filter ignores num_workers, since its examples are in memory. Leave it out."])
+            warn("a text dataset's filter ignores num_workers, since its examples are in memory. Leave it out.")
         if not arguments.skips(on_error):
             return self.filtered(fn)
 
@@ -198,7 +195,10 @@ class Dataset(dataset.Dataset):
             return request.indices[list(map(bool, call_each(fn, examples_at(self._columns, request.indices))))]
 
         errors: list[DataError] = []
-        kept = np.concatenate([np.zeros(0, np.int64), *scanning.scan(self, "filtering", work, 0, errors.append)])
+        # Not `scanning.scan`, which reads `_traits` and so would finalise the vocabularies.
+        blocks = np.split(np.arange(len(self)), range(scanning.BLOCK, len(self), scanning.BLOCK))
+        found = (blaming.attempt(self, Request(rows), work, errors.append) for rows in blocks)
+        kept = np.concatenate([np.zeros(0, np.int64), *(rows for rows in found if rows is not None)])
         return self._view(kept)._having_skipped(errors)
 
     def sorted(self, key: Callable[[Example], Any], reverse: bool = False) -> "Dataset":
@@ -282,6 +282,10 @@ class Dataset(dataset.Dataset):
     def _origins(self, request: Request) -> Origins:
         return super()._origins(request) if self._row_origins is None else self._row_origins.take(request.indices)
 
+    def _redrawn(self) -> list[dataset.Dataset]:
+        """None. The inherited method reads `_traits`, which would finalise the vocabularies before a split."""
+        return []
+
     def _known_columns(self) -> list[Name]:
         return self.columns
 
@@ -338,13 +342,11 @@ def _finalize(fields: Iterable[Field], datasets: Sequence[Sequence[FieldColumn]]
                 raise ValueError(f"none of these datasets uses {described}")
             if chosen and vocab._eager:
                 problem = "is eager, so it counts every dataset that was loaded with it, whichever are named here"
-                warn([f"{described} {problem}. Remove eager=True, or call finalize_fields() without datasets."])
+                warn(f"{described} {problem}. Remove eager=True, or call finalize_fields() without datasets.")
             vocab._finalize_from(datasets)
         elif chosen and (vocab._by_use or all_fixed):  # a pretrained vocabulary beside a new one is no mistake
             when = "at its first use" if vocab._by_use else "already"
-            warn(
-                [f"{described} was finalised {when}, so these datasets are not counted. Call finalize_fields earlier."]
-            )
+            warn(f"{described} was finalised {when}, so these datasets are not counted. Call finalize_fields earlier.")
 
 
 def _count_eagerly(columns: Sequence[FieldColumn]) -> None:

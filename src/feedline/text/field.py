@@ -10,8 +10,7 @@ from typing import Any
 from feedline import arguments
 from feedline.columns.column import is_instance
 from feedline.data.pickling import Picklable
-from feedline.errors import quoted
-from feedline.formats.format import warn
+from feedline.errors import quoted, warn
 from feedline.text.example import listing, outline
 from feedline.text.settings import FixedSettings
 from feedline.text.specials import PAD
@@ -221,7 +220,7 @@ class Field(Tokenizing):
         return (self,)
 
     def _ignores(self, argument: str, reason: str) -> None:
-        warn([f"the field {quoted(self._name)} ignores {argument}, since {reason}."])
+        warn(f"the field {quoted(self._name)} ignores {argument}, since {reason}.")
 
     def _warn_of_unused_options(self) -> None:
         vocab, padding = self._vocab, self._padding_token

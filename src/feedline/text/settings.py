@@ -3,7 +3,7 @@
 import inspect
 from typing import TYPE_CHECKING, Any
 
-from feedline.formats.format import warn
+from feedline.errors import warn
 
 
 class FixedSettings:
@@ -16,4 +16,4 @@ class FixedSettings:
             kind = type(self)
             ours = kind.__module__.startswith("feedline.")  # a user's subclass may read the attribute itself
             if ours and not name.startswith("_") and name in inspect.signature(kind).parameters:
-                warn([f"assigning {name} has no effect. Make a new {kind.__name__}, with {name} as an argument."])
+                warn(f"assigning {name} has no effect. Make a new {kind.__name__}, with {name} as an argument.")

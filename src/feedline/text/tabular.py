@@ -9,12 +9,12 @@ from feedline import arguments
 from feedline.data import dataset
 from feedline.data.datasets.adapters import as_dataset
 from feedline.data.stream import Stream
-from feedline.errors import quoted
+from feedline.errors import quoted, warn
 from feedline.formats.csv.format import CSV
 from feedline.formats.csv.parser import CsvParser
 from feedline.formats.detect import detect
 from feedline.formats.folders.format import FolderFormat
-from feedline.formats.format import Format, warn
+from feedline.formats.format import Format
 from feedline.formats.jsonl.format import JSONL
 from feedline.formats.sources import FileStream, read, stream
 from feedline.text.dataset import Dataset
@@ -68,10 +68,10 @@ def _opened(
     listed = stream(path, format) if format is None or isinstance(format, CSV) else None
     if not isinstance(listed, FileStream) or not isinstance(format := format or detect(listed._files), CSV):
         if skip_header:
-            warn(["skip_header is ignored, since only a CSV file has a header. Leave it out."])
+            warn("skip_header is ignored, since only a CSV file has a header. Leave it out.")
         return read(path, format)
     if skip_header and format.header is False:
-        warn(["skip_header is ignored, since the format says header=False. Remove one of the two."])
+        warn("skip_header is ignored, since the format says header=False. Remove one of the two.")
     if format.header is None:
         format = replace(format, header=isinstance(fields, Mapping) or skip_header)
     if format.schema is not None and not isinstance(format.schema, Mapping):

@@ -8,8 +8,7 @@ from itertools import takewhile
 import numpy as np
 
 from feedline.columns.memory import Array
-from feedline.errors import DataError, printable, quoted
-from feedline.formats.format import warn
+from feedline.errors import DataError, printable, quoted, warn
 from feedline.text.lines import Line, lines_of
 from feedline.text.specials import PAD
 from feedline.text.vocab import Vocab
@@ -65,9 +64,7 @@ def embedding_matrix(path: str | os.PathLike[str], vocab: Vocab, *, encoding: st
         raise DataError(problem, path=os.fspath(path))
     if read < announced:
         problem = f"its first line announces {announced:,} words, but it has {read:,}. Those that it lacks get zeros."
-        warn(
-            [f"{printable(os.fspath(path))}: {problem} If it was cut short, fetch it again; if not, remove that line."]
-        )
+        warn(f"{printable(os.fspath(path))}: {problem} If it was cut short, fetch it again; if not, remove that line.")
     return matrix
 
 

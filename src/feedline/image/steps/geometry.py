@@ -8,8 +8,7 @@ import numpy as np
 
 from feedline import arguments
 from feedline.columns.memory import Array
-from feedline.errors import quoted
-from feedline.formats.format import warn
+from feedline.errors import quoted, warn
 from feedline.image.plan import MARGINS, METHODS, Plan
 from feedline.image.step import Draw, Step, height_and_width, numbers, side, sides
 
@@ -110,7 +109,7 @@ class RandomCrop(Step):
         arguments.one_of("padding_mode", self.padding_mode, "constant", *MARGINS)
         has_fill, has_mode = any(numbers("fill", self.fill)), self.padding_mode != "constant"
         if (has_fill or has_mode) and not any(self._margins()) and not self.pad_if_needed:
-            warn(["RandomCrop ignores fill and padding_mode, since it adds no padding. Give padding or pad_if_needed."])
+            warn("RandomCrop ignores fill and padding_mode, since it adds no padding. Give padding or pad_if_needed.")
         elif has_fill and has_mode:
             warn([f'RandomCrop ignores fill with padding_mode="{self.padding_mode}". Remove one of the two.'])
 
