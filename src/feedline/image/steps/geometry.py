@@ -111,7 +111,7 @@ class RandomCrop(Step):
         if (has_fill or has_mode) and not any(self._margins()) and not self.pad_if_needed:
             warn("RandomCrop ignores fill and padding_mode, since it adds no padding. Give padding or pad_if_needed.")
         elif has_fill and has_mode:
-            warn([f'RandomCrop ignores fill with padding_mode="{self.padding_mode}". Remove one of the two.'])
+            warn(f'RandomCrop ignores fill with padding_mode="{self.padding_mode}". Remove one of the two.')
 
     def _margins(self) -> tuple[int, ...]:
         return (sides("padding", 0 if self.padding is None else self.padding, 2, 4, least=0) * 4)[:4]
