@@ -262,7 +262,7 @@ class Dataset(Source):
         (2, [('cut.jsonl', 2)])
         """
         skippers = sorted((node for node in self._walk() if node._left_out), key=lambda node: node._depth)
-        return [error for node in skippers for error in node._left_out]
+        return list(dict.fromkeys(error for node in skippers for error in node._left_out))
 
     @property
     def columns(self) -> list[Name]:

@@ -52,6 +52,17 @@ class Cursor(Protocol):
     def close(self) -> None: ...
 
 
+def pieces_of(cursor: Cursor, count: int) -> Iterator[Dataset]:
+    """The rows of `cursor.read(count)`: in several chunks, read one by one, if the cursor has a method `pieces`.
+
+    Reading less at a time would not do, since the order of a shuffled stream depends on the counts that are asked for.
+    """
+    if hasattr(cursor, "pieces"):
+        yield from cursor.pieces(count)
+    elif (chunk := cursor.read(count)) is not None:
+        yield chunk
+
+
 class Stream(Source):
     """Rows in the order in which they arrive: lazy, immutable, reusable and picklable, with no `len`.
 
@@ -78,10 +89,6 @@ class Stream(Source):
     def _lazy_random(self) -> int:
         """How many random transforms a chunk may still have to apply. Those before a filter have been applied."""
         return 0
-
-    def _reads_alike(self, shuffle: bool) -> bool:
-        """Whether two reads give the rows that one read of both their counts would, in the same order."""
-        return False
 
     @staticmethod
     def from_generator(make: Callable[[Any], Iterable[Any]], seeds: Iterable[Any] = (0,)) -> "Stream":

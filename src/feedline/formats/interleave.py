@@ -1,7 +1,7 @@
 """The order in which a stream takes rows from its files. It depends only on row counts, and never changes."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -13,6 +13,7 @@ from feedline.executors.threads import Pool, refuse_fork
 from feedline.formats.format import STRIDE_BYTES, FileReader, Opener
 
 MOST_OPEN = 16
+WHOLE_READ_BYTES = 1 << 25
 
 
 @dataclass(eq=False)
@@ -54,32 +55,52 @@ class Interleave:
             self._begun, self._rows = state["begun"], state["rows"]
 
     def read(self, count: int) -> Dataset | None:
-        refuse_fork(self._owner)  # a fork shares the open files' offsets, so its reads would take the parent's rows
-        pieces: list[tuple[int, Any]] = []
+        self._run.expect(min(self._bytes(count), self._opener.most_bytes))
         first = self._rows
-        self._run.expect(min(count * STRIDE_BYTES // self._opener.stride, self._opener.most_bytes))
+        pieces = [piece for share in self._shares(count, count) for piece in share]
+        return self._chunk(pieces, first) if pieces else None
+
+    def pieces(self, count: int) -> Iterator[Dataset]:
+        """See `pieces_of`. A small read stays whole, so that its files are read on several threads."""
+        if self._bytes(count) > WHOLE_READ_BYTES:
+            for share in filter(None, self._shares(count, self._opener.stride)):
+                yield self._chunk(share, self._rows - sum(len(piece) for _, piece in share))
+        elif (chunk := self.read(count)) is not None:
+            yield chunk
+
+    def _bytes(self, count: int) -> int:
+        return count * STRIDE_BYTES // self._opener.stride
+
+    def _chunk(self, pieces: list[tuple[int, Any]], first: int) -> Dataset:
+        return self._opener.join(pieces, first).within(self._run.sources)
+
+    def _shares(self, count: int, most: int) -> Iterator[list[tuple[int, Any]]]:
+        """The next `count` rows, up to `most` of one file at a time: what its reader gave, with the file's number."""
+        refuse_fork(self._owner)  # a fork shares the open files' offsets, so its reads would take the parent's rows
+        first, threads = self._rows, self._pool.size and most >= count
         while count and self._slots and not self._held:
             each, extra = divmod(count, len(self._slots))
             asked = [
                 (slot, each + (place < extra))
                 for place, slot in enumerate(self._slots if each else self._slots[:extra])
             ]
-            if len(asked) > 1 and self._pool.size:
+            taken: list[Iterable[_Share]]
+            if len(asked) > 1 and threads:
                 jobs = [self._pool.submit(partial(self._take, slot, wanted)) for slot, wanted in asked]
-                shares = [job.result() for job in jobs]
+                taken = [[job.result()] for job in jobs]
             else:
-                shares = [self._take(slot, wanted) for slot, wanted in asked]
+                taken = [self._take_in_turn(slot, wanted, most) for slot, wanted in asked]
             self._slots = self._slots[extra:] + self._slots[:extra]
-            for (slot, wanted), share in zip(asked, shares, strict=True):
-                pieces += [(slot.number, piece) for piece in share.pieces]
-                count -= share.rows
-                self._rows += share.rows
-                self._held = self._held or share.held
-                if share.rows < wanted and not share.held:
+            for (slot, wanted), shares in zip(asked, taken, strict=True):
+                for share in shares:
+                    count, wanted = count - share.rows, wanted - share.rows
+                    self._rows += share.rows
+                    self._held = self._held or share.held
+                    yield [(slot.number, piece) for piece in share.pieces]
+                if wanted and not share.held:
                     self._replace(slot)
-        if not pieces:
+        if self._rows == first:
             self._held.raise_if_any()
-        return self._opener.join(pieces, first).within(self._run.sources) if pieces else None
 
     def state(self) -> Any:
         places = [[slot.number, *(slot.reader.state() if slot.reader else slot.start or ())] for slot in self._slots]
@@ -101,6 +122,12 @@ class Interleave:
                 share.pieces.append(piece)
                 share.rows += len(piece)
         return share
+
+    def _take_in_turn(self, slot: _Slot, count: int, most: int) -> Iterator[_Share]:
+        for done in range(0, count, most):
+            yield (share := self._take(slot, min(most, count - done)))
+            if share.rows < most:
+                return
 
     def _replace(self, slot: _Slot) -> None:
         assert slot.reader is not None

@@ -111,9 +111,6 @@ class FileStream(Stream):
         except (DataError, OSError):  # the pass that reads that file will raise it
             return False
 
-    def _reads_alike(self, shuffle: bool) -> bool:
-        return not shuffle or len(self._files) == 1
-
     def _open(self, run: Run, state: Any | None) -> Cursor:
         files, known = self._current(), self._sampled
         if known is None or known[0] != files:

@@ -1,7 +1,7 @@
 """Streams that are made from one other stream: by a transform, `filter`, `limit` or `repeat`."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from feedline.data.dataset import Dataset
 from feedline.data.datasets.mapped import Mapped, transform_seed
 from feedline.data.identity import Identity
 from feedline.data.request import Request
-from feedline.data.stream import Cursor, Run, Stream
+from feedline.data.stream import Cursor, Run, Stream, pieces_of
 from feedline.data.streams.chunks import computed
 from feedline.data.streams.cursors import CountingCursor
 from feedline.data.streams.sources import UNMEASURED_ROWS
@@ -79,9 +79,6 @@ class Transformed(Derived):
         start: Stream = self._chain(Transformed)[0]._parent
         return start._lazy_random + self._traits.random - start._traits.random
 
-    def _reads_alike(self, shuffle: bool) -> bool:
-        return bool(self._chain(Transformed)[0]._parent._reads_alike(shuffle))
-
     def _open(self, run: Run, state: Any | None) -> Cursor:
         chain = self._chain(Transformed)
         count = 0
@@ -106,8 +103,12 @@ class _TransformCursor(CountingCursor):
 
     def read(self, count: int) -> Dataset | None:
         chunk = self.inner.read(count)
-        if chunk is None:
-            return None
+        return None if chunk is None else self._transformed(chunk)
+
+    def pieces(self, count: int) -> Iterator[Dataset]:
+        return map(self._transformed, pieces_of(self.inner, count))
+
+    def _transformed(self, chunk: Dataset) -> Dataset:
         numbers = np.arange(self.count, self.count + len(chunk))
         self.count += len(chunk)
         for stream in self._chain:
@@ -138,26 +139,20 @@ class Filtered(Derived):
     def _lazy_random(self) -> int:
         return 0
 
-    def _reads_alike(self, shuffle: bool) -> bool:
-        return self._parent._reads_alike(shuffle)
-
     def _open(self, run: Run, state: Any | None) -> Cursor:
         def for_a_moment(size: float) -> None:  # the rows that it reads are held only until they have been tested
             run.expect(size)
             run.expect(-size)
 
         inner = self._parent._open(replace(run, expect=for_a_moment), state)
-        return _FilterCursor(inner, self._predicate, run, self._reads_alike(run.shuffle))
+        return _FilterCursor(inner, self._predicate, run)
 
 
 class _FilterCursor:
-    """With `in_pieces`, a read of many rows takes them from `inner` a few at a time, and so never holds them all."""
-
-    def __init__(self, inner: Cursor, predicate: Callable[[Any], object], run: Run, in_pieces: bool) -> None:
+    def __init__(self, inner: Cursor, predicate: Callable[[Any], object], run: Run) -> None:
         self._inner = inner
         self._predicate = predicate
         self._run = run
-        self._in_pieces = in_pieces
         self._held = HeldError()
         self._unmeasured = 0  # the rows of the current read, until its first block has shown what they will take
         self.state, self.close = inner.state, inner.close
@@ -168,16 +163,24 @@ class _FilterCursor:
         return stride and min(stride, scanning.BLOCK)
 
     def read(self, count: int) -> Dataset | None:
-        self._held.raise_if_any()
-        leave_if_stopped()  # a filter may pass no row for a long time
-        rows = self._run.batch_rows  # a piece is whole batches, since a user's code gets the rows in those
-        piece = -(-(self._inner.stride or UNMEASURED_ROWS) // rows) * rows if self._in_pieces else count
-        if (first := self._inner.read(min(count, piece))) is None:
+        pieces = self._untested(count)
+        if (first := next(pieces, None)) is None:
             return None
+        return computed(itertools.chain([first], pieces), self._run, self._passes, self._held)
+
+    def pieces(self, count: int) -> Iterator[Dataset]:
+        for piece in self._untested(count):
+            yield computed([piece], self._run, self._passes, self._held)
+
+    def _untested(self, count: int) -> Iterator[Dataset]:
+        """In pieces, so that the rows which it drops are never held all at once."""
+        self._held.raise_if_any()
         self._unmeasured = count if count > UNMEASURED_ROWS else 0
-        later = (self._inner.read(min(piece, count - done)) for done in range(piece, count, piece))
-        chunks = itertools.chain([first], (chunk for chunk in later if chunk is not None))
-        return computed(chunks, self._run, self._passes, self._held)
+        for piece in pieces_of(self._inner, count):
+            leave_if_stopped()  # a filter may pass no row for a long time
+            yield piece
+            if self._held:
+                return
 
     def _passes(self, block: Block) -> Array:
         verdicts = scanning.verdicts(self._predicate, block)
@@ -207,6 +210,11 @@ class _LimitCursor(CountingCursor):
         chunk = self.inner.read(min(count, self._most - self.count)) if self.count < self._most else None
         self.count += 0 if chunk is None else len(chunk)
         return chunk
+
+    def pieces(self, count: int) -> Iterator[Dataset]:
+        for chunk in pieces_of(self.inner, min(count, self._most - self.count)) if self.count < self._most else ():
+            self.count += len(chunk)
+            yield chunk
 
 
 class Repeated(Derived):
@@ -242,16 +250,30 @@ class _RepeatCursor:
         return self._inner.stride
 
     def read(self, count: int) -> Dataset | None:
-        if self._times == 0:
-            return None
-        while (chunk := self._inner.read(count)) is None:
-            if not self._any_rows or self._round + 1 == self._times:  # an empty stream would repeat for ever
-                return None
-            self._inner.close()
-            self._round, self._any_rows = self._round + 1, False
-            self._inner = self._open(None)
-        self._any_rows = self._any_rows or len(chunk) > 0
-        return chunk
+        while self._times != 0:
+            if (chunk := self._inner.read(count)) is not None:
+                self._any_rows = self._any_rows or len(chunk) > 0
+                return chunk
+            if not self._next_round():
+                break
+        return None
+
+    def pieces(self, count: int) -> Iterator[Dataset]:
+        chunk = None
+        while self._times != 0:
+            for chunk in pieces_of(self._inner, count):
+                self._any_rows = self._any_rows or len(chunk) > 0
+                yield chunk
+            if chunk is not None or not self._next_round():
+                break
+
+    def _next_round(self) -> bool:
+        if not self._any_rows or self._round + 1 == self._times:  # an empty stream would repeat for ever
+            return False
+        self._inner.close()
+        self._round, self._any_rows = self._round + 1, False
+        self._inner = self._open(None)
+        return True
 
     def state(self) -> Any:
         return [self._round, self._any_rows, self._inner.state()]

@@ -1,7 +1,7 @@
 """Streams that are joined: by `concat`, or by `mix`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -14,7 +14,7 @@ from feedline.columns.ragged import grouped
 from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity, digest
 from feedline.data.source import Traits
-from feedline.data.stream import Cursor, Run, Stream
+from feedline.data.stream import Cursor, Run, Stream, pieces_of
 from feedline.data.streams import cursors
 from feedline.data.streams.chunks import Picked, joined
 from feedline.data.streams.cursors import FixedReadCursor
@@ -121,17 +121,33 @@ class _ConcatCursor(_JoinedCursor):
     def read(self, count: int) -> Dataset | None:
         chunks: list[Dataset] = []
         while self._starts and not chunks:
-            turns = list(islice(self._starts, count if self._run.shuffle else 1))
-            for turn, part in enumerate(turns):
-                chunk = self._cursor(part).read(count // len(turns) + (turn < count % len(turns)))
-                if chunk is None:
-                    self._open.pop(part).close()
-                    del self._starts[part]
-                    continue
-                chunks.append(chunk)
-                if self._run.shuffle:
-                    self._starts[part] = self._starts.pop(part)
+            for part, share in self._turns(count):
+                chunk = self._cursor(part).read(share)
+                chunks += [] if chunk is None else [chunk]
+                self._end_turn(part, chunk)
         return joined(chunks) if chunks else None
+
+    def pieces(self, count: int) -> Iterator[Dataset]:
+        found = False
+        while self._starts and not found:
+            for part, share in self._turns(count):
+                chunk = None
+                for chunk in pieces_of(self._cursor(part), share):
+                    found = True
+                    yield chunk
+                self._end_turn(part, chunk)
+
+    def _turns(self, count: int) -> list[tuple[int, int]]:
+        """The parts that give the next rows, each with its share of them."""
+        parts = list(islice(self._starts, count if self._run.shuffle else 1))
+        return [(part, count // len(parts) + (turn < count % len(parts))) for turn, part in enumerate(parts)]
+
+    def _end_turn(self, part: int, chunk: Dataset | None) -> None:
+        if chunk is None:
+            self._open.pop(part).close()
+            del self._starts[part]
+        elif self._run.shuffle:
+            self._starts[part] = self._starts.pop(part)
 
     def state(self) -> Any:
         return [list(item) for item in self._states().items()]

@@ -42,9 +42,6 @@ class GeneratorStream(Stream):
     def _open(self, run: Run, state: Any | None) -> Cursor:
         return _GeneratorCursor(self, run, state)
 
-    def _reads_alike(self, shuffle: bool) -> bool:
-        return True
-
     def _identity(self) -> Identity:
         # Text may be a path, and the same files in another folder are the same data.
         return Identity(digest("generator", [None if isinstance(seed, str) else sketch(seed) for seed in self._seeds]))
@@ -91,6 +88,14 @@ class _GeneratorCursor:
         first, self._total = self._total, self._total + len(rows)
         chunk = Chunk(RowList(Rows(rows)), first, lambda indices: Origins.numbered(first + indices))
         return chunk.within(self._run.sources)
+
+    def pieces(self, count: int) -> Iterator[Dataset]:
+        rows = self._run.batch_rows  # a piece is whole batches, since a user's code gets the rows in those
+        most = -(-UNMEASURED_ROWS // rows) * rows
+        for done in range(0, count, most):
+            if (done and self._held) or (chunk := self.read(min(most, count - done))) is None:
+                return
+            yield chunk
 
     def state(self) -> Any:
         return [self._total, [list(turn) for turn in self._turns]]
@@ -142,9 +147,6 @@ class DatasetStream(Stream):
     @property
     def _lazy_random(self) -> int:
         return self._dataset._traits.random
-
-    def _reads_alike(self, shuffle: bool) -> bool:
-        return True
 
     def _open(self, run: Run, state: Any | None) -> Cursor:
         return _DatasetCursor(self._dataset, run, state or 0)

@@ -1,0 +1,119 @@
+"""What a Stream holds, as Python's allocator and NumPy's count it."""
+
+import itertools
+import re
+import tracemalloc
+from types import SimpleNamespace
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import feedline as fl
+from feedline.columns import memory
+from feedline.data.stream import pieces_of
+from feedline.data.streams import derived
+from feedline.formats import interleave, sources
+from feedline.loader.planners import stream as planner
+
+ROW_BYTES = 40_000
+
+
+@pytest.fixture(scope="module")
+def file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("rows") / "rows.jsonl"
+    path.write_text(
+        "".join(f'{{"x": {n}, "ids": {[1] * (1 + n % 2)}, "s": "{"a" * ROW_BYTES}"}}\n' for n in range(250))
+    )
+    return path
+
+
+def generated(copies):
+    return fl.Stream.from_generator(
+        lambda _: ({"x": n % 250, "s": np.zeros(ROW_BYTES, np.uint8)} for n in range(250 * copies))
+    )
+
+
+SOURCES = {
+    "files": lambda file, copies: fl.stream([file] * copies),
+    "map": lambda file, copies: fl.stream([file] * copies).map(dict),
+    "two filters": lambda file, copies: fl.stream([file] * copies).filter(bool),
+    "concat": lambda file, copies: fl.concat([fl.stream([file] * (copies // 2))] * 2),
+    "repeat and limit": lambda file, copies: fl.stream([file] * copies).repeat().limit(250 * copies),
+    "generator": lambda file, copies: generated(copies),
+}
+
+
+def peak_of(loader):
+    memory.release()
+    tracemalloc.start()
+    arrow = 0
+
+    def count(batch):
+        nonlocal arrow
+        arrow = max(arrow, pa.total_allocated_bytes())
+        return len(batch["x"])
+
+    before, rows = pa.total_allocated_bytes(), sum(map(count, loader))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return rows, peak + arrow - before
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_a_shuffled_filter_does_not_hold_the_rows_that_it_drops(source, file, monkeypatch):
+    monkeypatch.setattr(sources, "MOST_OPEN", 2)  # each open file has a buffer
+
+    def loader(copies):
+        return fl.DataLoader(SOURCES[source](file, copies).filter(lambda row: row["x"] == 0), 8, shuffle=True)
+
+    list(loader(2))  # which loads the kernels
+    rows, peak = peak_of(loader(16))
+    assert rows == 16
+    assert peak < 16 * 250 * ROW_BYTES / 3
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_reading_in_pieces_changes_no_batch_or_state(source, file, monkeypatch):
+    def run():
+        rows = SOURCES[source](file, 4).filter(lambda row: row["x"] % 3 == 0)
+        loader = fl.DataLoader(rows, 8, shuffle=True, shuffle_buffer=130)
+        return [(batch["x"].tolist(), loader.state_dict()) for batch in loader]
+
+    monkeypatch.setattr(interleave, "WHOLE_READ_BYTES", 0)
+    in_pieces = run()
+    monkeypatch.setattr(derived, "pieces_of", lambda cursor, count: pieces_of(SimpleNamespace(read=cursor.read), count))
+    assert run() == in_pieces
+
+
+def test_an_unshuffled_mix_reads_large_rows_a_few_at_a_time(file):
+    rows = fl.mix([fl.stream([file] * 3)] * 2, [1, 1])
+    list(fl.DataLoader(rows.limit(16), 8))
+    count, peak = peak_of(fl.DataLoader(rows, 8, num_workers=0))
+    assert count == 1500
+    assert peak < 1024 * ROW_BYTES
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("source", ["files", "map", "two filters", "concat", "generator"])
+def test_a_large_shuffle_window_is_announced_before_it_is_read(source, file, monkeypatch):
+    monkeypatch.setattr(planner, "LARGE_WINDOW_BYTES", 100 << 20)
+    rows = SOURCES[source](file, 40)
+    memory.release()
+    tracemalloc.start()
+    with pytest.raises(
+        UserWarning, match=r"shuffle_buffer=4,000, a window of them will take about 0\.\d GiB"
+    ) as raised:
+        next(iter(fl.DataLoader(rows, 8, shuffle=True, shuffle_buffer=4000)))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 100 << 20
+    advised = int(re.search(r"such as shuffle_buffer=(\d+)", str(raised.value))[1])
+    assert len(list(itertools.islice(fl.DataLoader(rows, 8, shuffle=True, shuffle_buffer=advised), 2))) == 2
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_window_that_is_small_in_fact_is_not_announced(file, monkeypatch):
+    monkeypatch.setattr(planner, "LARGE_WINDOW_BYTES", 100 << 20)
+    for rows, count in (fl.stream(file), 250), (fl.stream([file] * 20).filter(lambda row: row["x"] == 249), 20):
+        assert sum(len(batch["x"]) for batch in fl.DataLoader(rows, 8, shuffle=True)) == count
