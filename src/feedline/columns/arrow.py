@@ -18,6 +18,13 @@ def is_number(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind))
 
 
+def nbytes(rows: pa.Table | pa.RecordBatch) -> int:
+    try:
+        return int(rows.nbytes)
+    except pa.ArrowTypeError:  # older releases of pyarrow cannot measure a view, but can its whole buffers
+        return int(rows.get_total_buffer_size())
+
+
 def is_list(kind: pa.DataType) -> bool:
     return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
 

@@ -101,7 +101,11 @@ class File:
         return pa.OSFile(self.path)
 
     def check(self, handle: io.RawIOBase | pa.NativeFile) -> None:
-        status = os.fstat(handle.fileno())
+        try:
+            status = os.fstat(handle.fileno())
+        except AttributeError:  # older releases of pyarrow cannot give the descriptor, so ask the file of that name
+            with self.open():
+                return
         if (status.st_size, status.st_mtime_ns) != (self.size, self.modified):
             raise self._changed()
 

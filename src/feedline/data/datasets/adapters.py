@@ -140,7 +140,7 @@ def _survives(row: Any) -> bool:
 
 
 def _arrow(table: pa.Table) -> Dataset:
-    whole = table.nbytes <= JOINED_BYTES
+    whole = arrow.nbytes(table) <= JOINED_BYTES
     parts = []
     for part in [table] if whole else [batch for batch in table.to_batches() if len(batch)]:
         data = named(table.column_names, [arrow.from_arrow(column) for column in part.columns])

@@ -134,7 +134,7 @@ def _rows_at_once(batch: pa.RecordBatch) -> int:
     most = for_width(BATCH_BYTES, batch.num_columns)
     if batch.get_total_buffer_size() <= most:  # an upper bound of `nbytes`, and far quicker
         return len(batch)
-    return max(1, int(most * len(batch) // max(1, batch.nbytes)))
+    return max(1, int(most * len(batch) // max(1, arrow.nbytes(batch))))
 
 
 def merged(batches: Iterable[pa.RecordBatch], size: int) -> Generator[pa.RecordBatch, None, None]:
