@@ -1,6 +1,8 @@
-"""Running a script under a real torchrun, with gloo on the loopback interface."""
+"""Running a script under a real torchrun, with gloo on the loopback interface, or a function in a fork."""
 
+import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -36,3 +38,21 @@ def leave() -> None:
     """End a rank at once. Meshes and trainers keep their groups, whose threads can abort the interpreter's exit."""
     torch.distributed.barrier()
     os._exit(0)
+
+
+def in_fork(work):
+    """What `work` returns in a forked child, or its error's text."""
+    ours, theirs = multiprocessing.Pipe()
+    if not (child := os.fork()):
+        try:
+            theirs.send(work())
+        except Exception as error:
+            theirs.send(f"{type(error).__name__}: {error}")
+        finally:
+            os._exit(0)
+    try:
+        assert ours.poll(60), "the child hangs"
+        return ours.recv()
+    finally:
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)

@@ -1,7 +1,7 @@
 """Each error and warning of the workers, ranks, outputs and `feedline.torch` that gives a way out, and its result.
 
 Those that need several processes or Ray are followed beside their other tests: in tests/executors/test_interrupts.py,
-tests/loader/test_output.py and tests/comparison.
+tests/loader/test_output.py and tests/comparison/test_ray_cluster.py.
 """
 
 import dataclasses

@@ -17,6 +17,7 @@ import feedline as fl
 from feedline.executors.ray import head
 from feedline.formats import decoded
 from tests.batches import plain
+from tests.launch import in_fork
 
 
 @pytest.fixture(scope="module")
@@ -142,10 +143,23 @@ def test_a_task_that_kills_every_worker_ends_in_an_error():
         list(loader)
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fork_refuses_ray_and_can_use_threads():
+    loader = fl.DataLoader(range(10**5), 100, executor="ray", num_workers=2)
+    batches = iter(loader)
+    next(batches)
+    assert "cannot go on in a fork" in in_fork(lambda: len(list(batches)))
+    assert 'Use executor="threads"' in in_fork(lambda: len(list(loader)))
+    assert in_fork(lambda: len(list(fl.DataLoader(range(10**5), 100, executor="threads")))) == 1000
+    assert len(list(batches)) == 999
+
+
 def test_what_has_no_pickle_is_explained():
     lock = threading.Lock()
     with pytest.raises(TypeError, match="Ray needs a pickle"):
         list(fl.DataLoader(fl.as_dataset(range(2)).map(lambda n: lock and n), 2, executor="ray"))
+    made_at_first_use = fl.as_dataset(range(2)).map(lambda n: threading.Lock() and n)
+    assert [batch.tolist() for batch in fl.DataLoader(made_at_first_use, 2, executor="ray")] == [[0, 1]]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a path that differs from process to process")
@@ -167,6 +181,9 @@ def test_a_file_that_a_node_cannot_see(tmp_path, monkeypatch, kind):
     }[kind]()
     with pytest.raises(fl.FeedlineError, match=rf"Ray node .*127\.0\.0\.1.* cannot see {here}.*shared file system"):
         list(fl.DataLoader(source, 1, executor="ray", on_error="skip"))
+    for sent in (source.cache(), fl.stream(here / "class/a.txt")):  # the two ways out that need no shared files
+        expected = [plain(batch) for batch in fl.DataLoader(sent, 100)]
+        assert [plain(batch) for batch in fl.DataLoader(sent, 100, executor="ray")] == expected
 
 
 def test_a_node_is_removed_in_mid_epoch(cluster, tmp_path):

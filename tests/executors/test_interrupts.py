@@ -14,6 +14,7 @@ import pytest
 
 import feedline as fl
 from feedline.torch import DataLoader
+from tests.launch import in_fork
 
 pytestmark = [
     pytest.mark.skipif(not hasattr(os, "fork"), reason="needs POSIX signals and fork"),
@@ -91,24 +92,6 @@ def test_ctrl_c_at_any_moment_leaves_nothing_running(kind, tmp_path, new_threads
         while left() and time.monotonic() < deadline:
             time.sleep(0.005)
         assert not left(), moment
-
-
-def in_fork(work):
-    """What `work` returns in a forked child, or its error's text."""
-    ours, theirs = multiprocessing.Pipe()
-    if not (child := os.fork()):
-        try:
-            theirs.send(work())
-        except Exception as error:
-            theirs.send(f"{type(error).__name__}: {error}")
-        finally:
-            os._exit(0)
-    try:
-        assert ours.poll(60), "the child hangs"
-        return ours.recv()
-    finally:
-        os.kill(child, signal.SIGKILL)
-        os.waitpid(child, 0)
 
 
 def count(batches):

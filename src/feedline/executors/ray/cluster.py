@@ -27,10 +27,26 @@ _STOP_SECONDS = 30.0
 
 _lock = threading.RLock()
 _own: "_LocalCluster | None" = None
+_inherited = False  # this process is a fork of one that was connected to Ray
+
+
+def _note_fork() -> None:
+    global _inherited
+    _inherited = ray.is_initialized()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
+
+
+def _refuse_inherited() -> None:
+    if _inherited:  # the connection's threads are gone, so a call to Ray would wait for ever
+        raise WorkerError('Ray cannot be used in a fork of a process that is connected to it. Use executor="threads".')
 
 
 def cores() -> int:
     """The number of cores in the cluster that `connect` would use."""
+    _refuse_inherited()
     with _lock:
         if _own is not None or not _join_existing():
             return default_threads()
@@ -40,6 +56,7 @@ def cores() -> int:
 def connect(holder: object, count: int) -> None:
     """A cluster of our own gets `count` cores, and lasts until every `holder` is released, or this process ends."""
     global _own
+    _refuse_inherited()
     with _lock:
         if _own is not None and not _own.connected:
             _end_own()
