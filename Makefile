@@ -36,7 +36,7 @@ docs: .venv-test/ready
 clean:
 	rm -rf .venv-demo .venv-test .venv-lowest .venv-free-threaded .venv-bench
 
-.venv-test/ready: GROUP = --group test --no-compile
+.venv-test/ready: GROUP = --group test --group drivers --no-compile
 .venv-lowest/ready: GROUP = $$($(@D)/bin/python tools/lowest.py) --no-compile
 .venv-free-threaded/ready: GROUP = --group free-threaded --no-compile
 .venv-bench/ready: GROUP = --group bench

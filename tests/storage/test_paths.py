@@ -1,10 +1,12 @@
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from feedline.errors import DataError
+from feedline.storage import paths
 from feedline.storage.file import File, content_digest, data_suffix
 from feedline.storage.paths import find_files
 
@@ -92,3 +94,15 @@ def test_the_digest_follows_the_content_and_not_the_path():
 
 def test_the_suffix_of_the_compression_is_passed_over():
     assert [data_suffix(name) for name in ("A.CSV.GZ", "a.b.jsonl.zst", "a.gz")] == [".csv", ".jsonl", ""]
+
+
+def test_a_glob_and_a_set_have_the_same_order_on_windows(monkeypatch):
+    order = ["w/a-b/x.csv", "w/a/x.csv", "w/a1/x.csv", "w/aB/x.csv", "w/a_/x.csv"]
+    for name in order:
+        Path(name).parent.mkdir(parents=True)
+        Path(name).touch()
+    assert names("w/*/x.csv") == names(set(order)) == order
+    there = [name.replace("/", "\\") for name in order]
+    monkeypatch.setattr(paths, "os", SimpleNamespace(**vars(os) | {"sep": "\\"}))
+    monkeypatch.setattr(paths.glob, "glob", lambda pattern, recursive: there[::-1])
+    assert paths.find_paths("w/*/x.csv") == paths.items_of(set(there)) == there

@@ -26,7 +26,7 @@ from feedline.data.request import Request
 from feedline.data.streams.chunks import Chunk
 from feedline.errors import DataError, quoted
 from feedline.formats.format import Format, Opener
-from feedline.storage.compression import PlainBytes
+from feedline.storage.compression import PlainBytes, is_packed
 from feedline.storage.file import COMPRESSION, File, content_digest, data_suffix, named_compression
 from feedline.storage.publish import build_once, cache_folder
 
@@ -195,8 +195,8 @@ def _mapping(file: File) -> Array:
 
 
 def _unpacked(file: File) -> File:
-    """A compressed file is unpacked into the cache. Only its suffix counts, since tokens may begin with any bytes."""
-    if not named_compression(file.name):
+    """A compressed file is unpacked into the cache."""
+    if not (named_compression(file.name) or is_packed(file)):
         return file
 
     def unpack(path: Path) -> None:

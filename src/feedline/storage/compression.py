@@ -39,6 +39,20 @@ def compression_of(file: File) -> str | None:
         return _compression(handle)
 
 
+def is_packed(file: File) -> bool:
+    """Whether a file that may begin with any bytes is gzip or zstd, as is one that is stored with a Content-Encoding.
+
+    Other bytes that begin with the magic number do not go on to unpack without an error.
+    """
+    if compression_of(file) not in ("gzip", "zstd"):
+        return False
+    try:
+        with PlainBytes(file) as source:
+            return bool(source.read(_STEP))
+    except DataError:
+        return False
+
+
 def open_seekable(file: File) -> pa.NativeFile:
     """For formats that are read from their end. A compressed file has to be unpacked into memory for that."""
     if not compression_of(file):

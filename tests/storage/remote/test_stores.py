@@ -166,9 +166,11 @@ def test_wrong_arguments(url, options, error, message):
 def test_a_missing_driver_is_named(monkeypatch):
     from fsspec.registry import known_implementations
 
-    monkeypatch.setitem(known_implementations, "gs", known_implementations["gs"] | {"class": "not_installed.System"})
-    with pytest.raises(ImportError, match=r"gs:// URLs need a driver.*install gcsfs"):
-        fl.read("gs://bucket/a.csv")
+    # Under a scheme of its own: fsspec keeps the real driver of gs:// once another test has used it.
+    absent = known_implementations["gs"] | {"class": "not_installed.System"}
+    monkeypatch.setitem(known_implementations, "absent", absent)
+    with pytest.raises(ImportError, match=r"absent:// URLs need a driver.*install gcsfs"):
+        fl.read("absent://bucket/a.csv")
 
 
 @pytest.mark.parametrize("source", [fl.read, fl.stream])

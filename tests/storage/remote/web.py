@@ -29,6 +29,10 @@ class Web(ThreadingHTTPServer):
         self.stall_from = None  # a response that begins there or later never does
         self.stalled, self.released = threading.Event(), threading.Event()
         self.ranges = self.lengths = self.tags = True
+        self.encodings = {}  # the Content-Encoding of some paths
+        self.targets = []  # of all requests, as they were sent
+        self.headers = []
+        self.redirects = {}  # the Location for some paths
         self.password = None  # to be found in the query or the Authorization header
 
     def sent(self):
@@ -43,10 +47,14 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         web, name = self.server, unquote(urlsplit(self.path).path)
         path = web.folder / name.lstrip("/")
+        web.targets.append(self.path)
+        web.headers.append(self.headers)
         status = web.statuses.popleft() if web.statuses else web.refused.get(name)
         if web.password and web.password not in self.path + self.headers.get("Authorization", ""):
             status = 403
-        if status or not path.exists():
+        if not status and name in web.redirects:
+            self._begin(302, {"Location": web.redirects[name], "Content-Length": 0})
+        elif status or not path.exists():
             self._begin(status or 404, {"Retry-After": 0, "Content-Length": 0})
         elif path.is_file():
             self._file(name, path.read_bytes())
@@ -60,6 +68,8 @@ class _Handler(BaseHTTPRequestHandler):
     def _file(self, name, data):
         web, start, status = self.server, 0, 200
         headers = {"ETag": f'"{zlib.crc32(data)}"'} if web.tags else {}
+        if name in web.encodings:
+            headers["Content-Encoding"] = web.encodings[name]
         if web.ranges and (span := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))):
             start, end, status = int(span[1]), min(len(data), int(span[2] or len(data)) + 1), 206
             if start >= len(data):

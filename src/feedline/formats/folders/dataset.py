@@ -28,13 +28,17 @@ from feedline.data.request import Request
 from feedline.data.source import Traits
 from feedline.errors import DataError, Place, blame, quoted
 from feedline.formats.format import warn
+from feedline.formats.records.reader import MAX_RECORD_BYTES
 from feedline.formats.records.text import strings
+from feedline.storage.compression import PlainBytes, is_packed
+from feedline.storage.file import File
 
 Wanted = Callable[[str], bool]  # takes a file's path
 
 # A leading "_" does not hide a file here, since cameras give photos names such as _DSC0001.jpg.
 _HIDDEN = re.compile(r"\.|__MACOSX$|@eaDir$")
 _NAMES_AT_ONCE = 1 << 14
+_PACKED_STARTS = (b"\x1f\x8b\x08", b"\x28\xb5\x2f")  # gzip's and zstd's
 _SAMPLE_BYTES = 4096
 
 
@@ -197,6 +201,7 @@ def _contents(paths: list[str]) -> pa.Array:
     offsets = offsets_of([size for size, _ in stamps])
     data = memory.empty(int(offsets[-1]), np.uint8)
     rest, row = data.data, 0
+    unpacked: dict[int, bytes] = {}
     with _unreadable(lambda: row):
         for row, (path, (size, modified)) in enumerate(zip(paths, stamps, strict=True)):
             with io.FileIO(path) as handle:
@@ -206,8 +211,28 @@ def _contents(paths: list[str]) -> pa.Array:
                 changed = done < size or _stamp(handle.fileno()) != (size, modified)
             if changed:
                 raise blame(DataError("the file changed while it was read. Wait until it is written."), row)
+            if size > 4 and rest[:3] in _PACKED_STARTS and is_packed(file := File.at(path)):
+                unpacked[row] = _unpacked(file, row)
             rest = rest[size:]
-    return strings(data, offsets, binary=True)
+    column = strings(data, offsets, binary=True)
+    if unpacked:
+        return pa.array([unpacked.get(row, stored) for row, stored in enumerate(column.to_pylist())], column.type)
+    return column
+
+
+def _unpacked(file: File, row: int) -> bytes:
+    """A file that was stored with a Content-Encoding keeps its name, but holds gzip or zstd."""
+    whole = bytearray()
+    with PlainBytes(file) as source:
+        try:
+            while len(whole) <= MAX_RECORD_BYTES and (chunk := source.read(1 << 18)):
+                whole += chunk
+        except DataError as error:
+            raise blame(error, row) from None
+    if len(whole) > MAX_RECORD_BYTES:
+        problem = f"the file unpacks to more than {MAX_RECORD_BYTES >> 20} MiB. Store it unpacked."
+        raise blame(DataError(problem), row)
+    return bytes(whole)
 
 
 @contextmanager

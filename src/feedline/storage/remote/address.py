@@ -97,12 +97,12 @@ class Address:
     def child(self, *names: str) -> "Address":
         return replace(self, parts=(*(self.parts if self.parts[-1:] != ("",) else self.parts[:-1]), *names))
 
-    def connect(self, **options: Any) -> tuple[Any, str]:
-        """The file system, which fsspec keeps for each process, and the path in it. `options` replace the user's."""
+    def connect(self) -> tuple[Any, str]:
+        """The file system, which fsspec keeps for each process, and the path in it."""
         import fsspec
 
         # fsspec would take "::" in a file's name for a chain of URLs.
-        system, _ = fsspec.core.url_to_fs(self.url.replace("::", "__"), **{**self.options, **options})
+        system, _ = fsspec.core.url_to_fs(self.url.replace("::", "__"), **self.options)
         return system, system._strip_protocol(self.url)
 
     def system_class(self) -> type:

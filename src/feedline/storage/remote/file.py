@@ -229,6 +229,6 @@ def _check_space(needed: int, name: str) -> None:
         problem = (
             f"Downloading {name} and the files with it needs {(needed + _SPARE_BYTES) / 1e6:,.0f} MB, but only "
             f"{free / 1e6:,.0f} MB are free. Point FEEDLINE_CACHE at a larger disk, or use fl.stream, which writes "
-            "nothing. The cache folder is"
+            "nothing unless the format is Tokens, ImageFolder or TextFolder. The cache folder is"
         )
         raise OSError(errno.ENOSPC, problem, str(_folder()))

@@ -5,7 +5,7 @@ So a folder may have the name "", "." or "..", as in "data//a.csv", and a file m
 
 from typing import Any
 
-from feedline.storage.remote.drivers.generic import Body, Driver, Info, range_header
+from feedline.storage.remote.drivers.generic import Body, Driver, Info, range_header, with_options
 
 
 class BucketDriver(Driver):
@@ -51,9 +51,8 @@ class GcsDriver(BucketDriver):
         if not expected.encoding:
             return super()._block(start, end, expected)
         # The store sends the stored bytes to a client that accepts gzip. aiohttp does, but then unpacks them.
-        session = {**(self._address.options.get("session_kwargs") or {}), "auto_decompress": False}
-        system, path = self._address.connect(session_kwargs=session)
-        data: bytes = system.cat_file(path, start=start, end=end)
+        system = with_options(self._system, session_kwargs={**self._system.session_kwargs, "auto_decompress": False})
+        data: bytes = system.cat_file(self._path, start=start, end=end)
         return data
 
     async def _list(self, bucket: str, prefix: str) -> list[tuple[str, Info]]:

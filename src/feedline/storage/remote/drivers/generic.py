@@ -130,6 +130,11 @@ class Driver:
         return body._replace(close=lambda: self._system.loop.call_soon_threadsafe(close))
 
 
+def with_options(system: Any, **options: Any) -> Any:
+    """Another such file system. Its other options stay, also those that came from fsspec's configuration."""
+    return type(system)(**system.storage_options | options)
+
+
 def block_end(start: int, end: int | None) -> int:
     """The end of a range that has to fit in memory."""
     return min(end or start + _BLOCK_BYTES, start + _BLOCK_BYTES)
@@ -142,7 +147,7 @@ def range_header(start: int, end: int | None) -> str:
 def unpacked_on_the_way(address: Address) -> DataError:
     problem = (
         "what arrives is not of the size that is listed, as when a file with a Content-Encoding is unpacked on the "
-        "way. Remove the Content-Encoding from the file's metadata: feedline unpacks gzip and zstd by itself."
+        "way. Store it again with no Content-Encoding, either plain or packed with gzip or zstd."
     )
     return DataError(problem, path=address.name)
 

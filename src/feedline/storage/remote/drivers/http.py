@@ -4,7 +4,7 @@ import re
 from typing import Any
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
-from feedline.storage.remote.drivers.generic import Body, Driver, Info, range_header
+from feedline.storage.remote.drivers.generic import Body, Driver, Info, range_header, with_options
 
 
 class HttpDriver(Driver):
@@ -37,10 +37,11 @@ class HttpDriver(Driver):
         return self._opened(self._wait(self._get(start, end)), start)
 
     def _connect(self) -> tuple[Any, str]:
-        given = self._address.options.get("client_kwargs") or {}
+        system, path = self._address.connect()
         # Not aiohttp's trust_env, which also sends the passwords of .netrc, and then refuses an Authorization header.
-        request = _request if "trust_env" in given else _proxied_request
-        return self._address.connect(client_kwargs={"requote_redirect_url": False, "request_class": request, **given})
+        request = _request if "trust_env" in system.client_kwargs else _proxied_request
+        client = {"requote_redirect_url": False, "request_class": request, **system.client_kwargs}
+        return with_options(system, client_kwargs=client), path
 
     def _opened(self, response: Any, start: int) -> Body:
         body = self._arriving(response.status, response.headers, response.content, response.release)

@@ -14,14 +14,14 @@ from typing import Any
 
 from feedline.storage.remote.address import Address
 from feedline.storage.remote.drivers import generic
-from feedline.storage.remote.drivers.generic import Body, Driver, Info, block_end, range_header
+from feedline.storage.remote.drivers.generic import Body, Driver, Info, block_end, range_header, with_options
 
 
 class _SharedSystem:
     """A file system that keeps its listings until they are `forgotten`. Under `lock`, threads do not repeat a call."""
 
     def __init__(self, address: Address) -> None:
-        self.system, _ = address.connect(skip_instance_cache=True)
+        self.system = with_options(address.connect()[0], skip_instance_cache=True)
         self.lock = threading.RLock()
         self.forgotten = time.monotonic()
 
