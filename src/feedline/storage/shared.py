@@ -67,6 +67,7 @@ def _claim(name: str, offer: ExitStack) -> BinaryIO:
 def _lend(name: str, file: BinaryIO, build: Callable[[], T], offer: ExitStack) -> T:
     try:
         value = build()
+        _release_idle_memory()
         try:
             _write(value, file)
             value, mapped = _load(file)
@@ -78,10 +79,13 @@ def _lend(name: str, file: BinaryIO, build: Callable[[], T], offer: ExitStack) -
     weakref.finalize(mapped, _withdraw, name)
     for oldest in list(_offers)[:-MOST_OFFERS]:
         _withdraw(oldest)
-    # The allocators would keep the first copy's memory for later.
+    _release_idle_memory()  # that of the first copy
+    return value
+
+
+def _release_idle_memory() -> None:
     memory.release()
     pa.default_memory_pool().release_unused()
-    return value
 
 
 def _withdraw(name: str) -> None:
