@@ -9,6 +9,7 @@ import pytest
 
 import feedline as fl
 from feedline.data.datasets import stored
+from feedline.loader import task
 
 ROWS = 3000
 USES = {
@@ -65,3 +66,22 @@ def test_touching_or_deleting_a_mapped_cache_changes_no_row(cached, change):
     ds, part = cached
     change(part)
     assert ds.column("x").tolist() == list(range(ROWS))
+
+
+def test_a_part_that_is_overwritten_while_a_task_pads_its_rows_is_refused(cached, monkeypatch):
+    ds, part = cached
+    pad = task.cut
+
+    def overwritten_first(block, cuts, padding):
+        if len(cuts) > 2:  # several batches, whose rows still point into the file
+            for path in part.parent.glob("*.arrow"):
+                with path.open("r+b") as file:
+                    file.write(np.arange(path.stat().st_size // 8).tobytes())
+                os.utime(path, (1, 1))
+        return pad(block, cuts, padding)
+
+    monkeypatch.setattr(task, "cut", overwritten_first)
+    seen = []
+    with pytest.raises(fl.DataError, match="damaged while it was in use"):
+        seen.extend(n for batch in fl.DataLoader(ds, 10, pad=0, num_workers=0) for n in batch["ids"][:, 0])
+    assert seen == list(range(len(seen)))

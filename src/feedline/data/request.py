@@ -1,5 +1,6 @@
 """What a dataset is asked for."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -26,6 +27,7 @@ class Request:
     The column `borrowed` will only be read, and then replaced: so it need not be a copy, and may be `BorrowedBytes`.
     A row whose entry in `salts` is not 0 gets other random numbers than its epoch and index alone would give it.
     With `pinned`, a mix with a length gives the rows of its first epoch, whatever `epochs` says.
+    A caller that gives `guards` copies the rows before it closes them, so until then they may lie in a mapped file.
     """
 
     indices: Array
@@ -38,6 +40,7 @@ class Request:
     borrowed: Name | None = None
     salts: Array | None = None
     pinned: bool = False
+    guards: ExitStack | None = None
 
     @classmethod
     def empty(cls) -> "Request":

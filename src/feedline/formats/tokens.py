@@ -4,7 +4,8 @@ import io
 import math
 import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -19,7 +20,7 @@ from feedline.columns.memory import Array
 from feedline.columns.ragged import Spans, offsets_of
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.concat import Concat
-from feedline.data.datasets.stored import copied_out
+from feedline.data.datasets.stored import fetch_mapped
 from feedline.data.identity import Identity, digest, spelled
 from feedline.data.origins import Origins
 from feedline.data.request import Request
@@ -164,15 +165,18 @@ class TokenFile(Dataset):
         return len(self._offsets) - 1
 
     def _fetch(self, request: Request) -> Columns:
+        return fetch_mapped(self._spans, request, self._unchanged()) if len(request.indices) else self._spans(request)
+
+    def _spans(self, request: Request) -> Columns:
         rows = Spans(self._tokens, self._offsets[request.indices], self._lengths(request.indices))
-        block = Columns({COLUMN: rows}, len(rows)).narrowed(request.row_slices)
-        if not len(block):
-            return block
-        # Touching the map of a file that has been cut kills the process, so the rows are copied right after a check.
-        with self._mapped.open() as handle:
-            block = copied_out(block)
-            self._mapped.check(handle)
-        return block
+        return Columns({COLUMN: rows}, len(rows)).narrowed(request.row_slices)
+
+    @contextmanager
+    def _unchanged(self) -> Iterator[None]:
+        """Opening a file checks it. No handle is kept meanwhile, since one task may read thousands of files."""
+        self._mapped.open().close()
+        yield
+        self._mapped.open().close()
 
     def _lengths(self, indices: Array) -> Array:
         lengths: Array = self._offsets[indices + 1] - self._offsets[indices]

@@ -1,7 +1,7 @@
 """A unit of work, and how it becomes batches. The result depends on the task alone, so any executor may run it."""
 
 from collections.abc import Callable, Iterator, MutableMapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from time import perf_counter
@@ -78,9 +78,10 @@ class BatchBuilder(Picklable):
         # A user's code gets one batch at a time: its results' shapes and types may depend on which rows come together.
         if full and len(task.sizes) > 1 and not task.dataset._traits.user_code and self.collate_fn is None:
             try:
-                request = replace(task.request, several=True)
-                fetch = partial(task.dataset._fetch, request)
-                result.batches = self._batches(task.dataset, fetch, request, cuts, len(request.indices), result)
+                with ExitStack() as guards:
+                    request = replace(task.request, several=True, guards=guards)
+                    fetch = partial(task.dataset._fetch, request)
+                    result.batches = self._batches(task.dataset, fetch, request, cuts, len(request.indices), result)
             except Exception:
                 pass  # it comes again below, at the batch that it belongs to
             else:

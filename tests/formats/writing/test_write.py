@@ -236,3 +236,13 @@ def test_memory_does_not_grow_with_the_rows(tmp_path, monkeypatch, suffix):
 
     fl.write({"b": [b"compile"]}, tmp_path / f"b.{suffix}")
     assert peak(1000) < 1.5 * peak(100) + 2_000_000
+
+
+@pytest.mark.parametrize("opener", [fl.read, fl.stream])
+@pytest.mark.parametrize("block_bytes", [1, 1 << 25])
+def test_a_row_that_cannot_be_written_is_named_by_its_file_and_line(opener, block_bytes, write, tmp_path, monkeypatch):
+    monkeypatch.setattr("feedline.formats.writing.write.BLOCK_BYTES", block_bytes)
+    files = [write("a.csv", "v\n" + "0.5\n1.5\n" * 20), write("b.csv", "v\n" + "1.5\n" * 7 + "0.1\n0.5\n")]
+    rows = opener(files).filter(lambda row: row["v"] < 1)
+    with pytest.raises(fl.DataError, match=r'b\.csv, line 9, column "v": a TFRecord holds float32'):
+        fl.write(rows, tmp_path / "out.tfrecord", shards=2)

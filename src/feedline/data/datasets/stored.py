@@ -4,7 +4,7 @@ import json
 import os
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, cast
 
@@ -116,10 +116,15 @@ class Stored(Dataset):
         return self._rows._identity()
 
 
-def copied_out(block: Columns) -> Columns:
-    """With no ragged rows that point into a mapped file, where reading them after a cut would kill the process."""
-    ragged = sum(column.nbytes for column in block.data.values() if isinstance(column, Spans))
-    return block.compact() if len(block) and ragged <= len(block) * COPIED_ROW_BYTES else block
+def fetch_mapped(fetch: Callable[[Request], Columns], request: Request, guard: AbstractContextManager[None]) -> Columns:
+    """Rows of a mapped file, which may be read only inside `guard`. Ragged ones point into it until they are copied."""
+    if request.guards is not None:
+        request.guards.enter_context(guard)
+        return fetch(request)
+    with guard:
+        block = fetch(request)
+        ragged = sum(column.nbytes for column in block.data.values() if isinstance(column, Spans))
+        return block.compact() if ragged and ragged <= len(block) * COPIED_ROW_BYTES else block
 
 
 class MappedFile:
@@ -161,8 +166,7 @@ class _Part(Table):
             return Table, (self._block,)
 
     def _fetch(self, request: Request) -> Columns:
-        with self._file.unchanged():
-            return copied_out(super()._fetch(request))
+        return fetch_mapped(super()._fetch, request, self._file.unchanged())
 
     def _only(self, names: Collection[Name], whole: bool = False) -> Dataset:
         table = super()._only(names)

@@ -4,10 +4,10 @@ import errno
 import os
 import re
 from collections.abc import Callable, Generator, Mapping
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,11 +16,14 @@ from feedline.columns.block import Columns, join
 from feedline.data import blaming, scanning
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.adapters import as_dataset
+from feedline.data.datasets.table import Table
+from feedline.data.origins import Origins
 from feedline.data.progress import progress
 from feedline.data.request import Request
 from feedline.data.stream import Run, Stream
+from feedline.data.streams.chunks import Chunk
 from feedline.data.streams.sources import DatasetStream
-from feedline.errors import DataError, Place, at_row, blamed, quoted
+from feedline.errors import DataError, quoted
 from feedline.formats.detect import BY_SUFFIX
 from feedline.formats.format import Format, for_width
 from feedline.formats.tfrecord.format import TFRecord
@@ -33,31 +36,44 @@ PIECE_BYTES = 1 << 22  # fetched at once
 BLOCK_BYTES = 1 << 25  # encoded at once, and so a row group of Parquet
 
 
-def _blocks(rows: Dataset | Stream, shards: int, advance: Callable[[int], None]) -> Generator[Columns, None, None]:
-    waiting: list[Columns] = []
+class _Block(NamedTuple):
+    """Some rows, and for a Stream's where they came from. A Dataset can be asked for that after an error."""
+
+    columns: Columns
+    origins: list[Origins]
+
+
+def _joined(pieces: list[_Block]) -> _Block:
+    columns = join([piece.columns for piece in pieces]).to_columns()
+    return _Block(columns, [origins for piece in pieces for origins in piece.origins])
+
+
+def _blocks(rows: Dataset | Stream, shards: int, advance: Callable[[int], None]) -> Generator[_Block, None, None]:
+    waiting: list[_Block] = []
     names, size = None, 0
     # The blocks' sizes decide which shard gets each row of a Stream, and that must not change.
     widen = isinstance(rows, Dataset) or shards == 1
-    with closing(_pieces(DatasetStream(rows) if isinstance(rows, Dataset) else rows, widen)) as pieces:
-        for piece in pieces:
+    with closing(_pieces(rows, widen)) as pieces:
+        for piece, origins in pieces:
             names = names or list(piece.data)
             if piece.data.keys() != set(names):
                 found = f"{quoted(names, 200)}, but later ones have {quoted(list(piece.data), 200)}"
                 raise DataError(f"the first rows have the columns {found}. Give all the same, with None for a gap.")
-            waiting.append(Columns({name: piece.data[name] for name in names}, len(piece)))
+            waiting.append(_Block(Columns({name: piece.data[name] for name in names}, len(piece)), origins))
             size += piece.nbytes
             advance(len(piece))
             if size >= BLOCK_BYTES:
-                block, waiting, size = join(waiting).to_columns(), [], 0
+                block, waiting, size = _joined(waiting), [], 0
                 yield block
     if waiting:
-        yield join(waiting).to_columns()
+        yield _joined(waiting)
 
 
-def _pieces(rows: Stream, widen: bool) -> Generator[Columns, None, None]:
+def _pieces(rows: Dataset | Stream, widen: bool) -> Generator[_Block, None, None]:
     """The rows, about PIECE_BYTES at a time. The first piece is one row, since a row may be as large as an image."""
     count, most = 1, scanning.BLOCK if rows._traits.user_code else 16 * scanning.BLOCK
-    with closing(rows._open(Run(batch_rows=scanning.BLOCK), None)) as cursor:
+    stream = DatasetStream(rows) if isinstance(rows, Dataset) else rows
+    with closing(stream._open(Run(batch_rows=scanning.BLOCK), None)) as cursor:
         while (chunk := cursor.read(count)) is not None:
             count = min(most, 4 * count)
             if len(indices := np.arange(len(chunk))):
@@ -65,7 +81,7 @@ def _pieces(rows: Stream, widen: bool) -> Generator[Columns, None, None]:
                     piece = chunk._fetch(Request(indices)).to_columns()
                 size = for_width(PIECE_BYTES, len(piece.data)) if widen else PIECE_BYTES
                 count = max(1, min(count, size * len(piece) // max(1, piece.nbytes)))
-                yield piece
+                yield _Block(piece, [chunk._origins(Request(indices)).compact()] if stream is rows else [])
 
 
 def shard_names(destination: Destination, shards: int) -> list[str]:
@@ -95,16 +111,13 @@ def _write_shards(rows: Dataset | Stream, encoder: Encoder, outputs: list[Output
         return max(finished, stop)
 
     with progress(f"writing {name}", total) as advance, closing(_blocks(rows, len(outputs), advance)) as source:
-        for block in source:
+        for block, origins in source:
             encoder.prepare(block)
             for number, (start, stop) in enumerate(pairwise(_shard_edges(done, len(block), total, len(outputs)))):
                 if start < stop:
                     finished = finished if total is None else finish(number)
-                    try:
-                        with counting_from(done + start):
-                            encoder.add(rows_of(block, start, stop), outputs[number])
-                    except DataError as error:
-                        raise _with_place(error, rows) from None
+                    with _pointing(rows, _Block(block, origins), done), counting_from(start):
+                        encoder.add(rows_of(block, start, stop), outputs[number])
                     outputs[number].save()
             done += len(block)
     if done < len(outputs):
@@ -121,10 +134,12 @@ def _shard_edges(done: int, count: int, total: int | None, shards: int) -> list[
     return list(accumulate(shares, initial=0))
 
 
-def _with_place(error: DataError, rows: Dataset | Stream) -> DataError:
-    if (index := blamed(error)) is None:
-        return error
-    return (rows._locate(index) if isinstance(rows, Dataset) else Place(None, "row", index)).mark(at_row(error, None))
+def _pointing(rows: Dataset | Stream, block: _Block, first: int) -> AbstractContextManager[None]:
+    """Makes an error about a row of the block say where that came from. `first` rows came before the block."""
+    if isinstance(rows, Dataset):
+        return blaming.pointing(rows, range(first, len(rows)))
+    chunk = Chunk(Table(block.columns), first, lambda indices: Origins.joined(block.origins).take(indices))
+    return blaming.pointing(chunk, range(len(chunk)))
 
 
 def write(
