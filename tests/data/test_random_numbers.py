@@ -76,6 +76,15 @@ def test_splitting_a_mix_that_repeats_rows_warns():
         fl.mix([numbers(0), numbers(1000, 5)], [1, 1], length=40).split([3, 1])
 
 
+def test_serving_a_slice_of_a_mix_with_a_length_warns(recwarn):
+    mixed = fl.mix([numbers(0), numbers(1000)], [1, 1], length=40)
+    fl.DataLoader(mixed[:20].split([1, 1])[0][:5], 4)
+    assert not recwarn
+    with pytest.warns(UserWarning, match="For parts that stay apart, use split"):
+        loader = fl.DataLoader(mixed[30:].map(dict), 10)
+    assert next(iter(loader))["x"].tolist() == mixed.column("x")[30:].tolist()
+
+
 def test_indices_of_a_mix_with_a_length_are_given_only_where_they_are_right():
     mixed = fl.mix([numbers(0), numbers(1000)], [1, 1], length=20)
     for rows, right in (mixed, 5), (mixed.split([1, 1])[0], 12):

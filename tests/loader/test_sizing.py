@@ -1,3 +1,8 @@
+import numpy as np
+import pytest
+
+import feedline as fl
+from feedline.columns import memory
 from feedline.loader.sizing import FLIGHT_BYTES, TASK_BYTES, TaskSizer
 from feedline.loader.task import TaskResult
 
@@ -33,3 +38,26 @@ def test_full_tasks_of_many_batches_are_two_in_flight_or_one_for_each_worker():
     full = {"growth": 8, "batches": 16, "batch_bytes": TASK_BYTES // 16}
     assert [TaskSizer(4, busy=busy, **full).depth() for busy in (1, 3)] == [2, 3]
     assert TaskSizer(4, growth=8, batch_bytes=TASK_BYTES).depth() == 4
+
+
+@pytest.mark.parametrize(
+    "workers", [{"num_workers": 0}, {"num_workers": 2}, {"num_workers": 2, "executor": "processes"}]
+)
+@pytest.mark.parametrize("size", [1, 2])
+@pytest.mark.parametrize("kind", ["table", "map", "stream"])
+def test_a_task_whose_batches_prove_large_stops_early_and_loses_none(kind, size, workers, monkeypatch):
+    monkeypatch.setattr(memory, "MOST_TASK_BYTES", 100_000)
+    held, learn = [], TaskSizer.learn
+    monkeypatch.setattr(TaskSizer, "learn", lambda self, result: held.append(result.nbytes) or learn(self, result))
+    lengths = [1 + n % 2 for n in range(1000)] + [5000, 1] * 60
+    rows = fl.as_dataset({"n": np.arange(len(lengths)), "ids": [np.ones(length, np.int64) for length in lengths]})
+    sources = {
+        "table": rows,
+        "map": rows.map(dict),
+        "stream": fl.concat([rows, fl.Stream.from_generator(lambda _: [])]),
+    }
+    loader = fl.DataLoader(sources[kind], size, pad=0, **workers)
+    served = [(batch["n"].tolist(), int(batch["ids"].sum()), loader.state_dict()["row"]) for batch in loader]
+    starts = range(0, len(lengths), size)
+    assert served == [(list(range(n, n + size)), sum(lengths[n : n + size]), (n + size) % len(lengths)) for n in starts]
+    assert max(held) < 400_000

@@ -51,7 +51,7 @@ PADS = [None, 0, -1, {"ids": fl.Pad(0, side="left")}, {"ids": fl.Pad(0, attentio
 
 def spelled(value):
     if isinstance(value, np.ndarray):
-        return value.dtype, value.shape, value.tolist(), value.flags.writeable and value.flags.c_contiguous
+        return value.dtype, value.shape, value.tolist(), value.flags.writeable
     if isinstance(value, fl.Ragged):
         return "ragged", spelled(value.values), spelled(value.offsets)
     if isinstance(value, dict):

@@ -3,10 +3,13 @@
 import itertools
 import re
 import tracemalloc
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
 import pytest
 
 import feedline as fl
@@ -68,9 +71,9 @@ def test_a_shuffled_filter_does_not_hold_the_rows_that_it_drops(source, file, mo
         return fl.DataLoader(SOURCES[source](file, copies).filter(lambda row: row["x"] == 0), 8, shuffle=True)
 
     list(loader(2))  # which loads the kernels
-    rows, peak = peak_of(loader(16))
-    assert rows == 16
-    assert peak < 16 * 250 * ROW_BYTES / 3
+    (few, small), (many, large) = peak_of(loader(8)), peak_of(loader(20))
+    assert (few, many) == (8, 20)
+    assert large - small < 12 * 250 * ROW_BYTES / 4
 
 
 @pytest.mark.parametrize("source", SOURCES)
@@ -117,3 +120,20 @@ def test_a_window_that_is_small_in_fact_is_not_announced(file, monkeypatch):
     monkeypatch.setattr(planner, "LARGE_WINDOW_BYTES", 100 << 20)
     for rows, count in (fl.stream(file), 250), (fl.stream([file] * 20).filter(lambda row: row["x"] == 249), 20):
         assert sum(len(batch["x"]) for batch in fl.DataLoader(rows, 8, shuffle=True)) == count
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_rows_that_are_far_larger_than_the_first_are_read_a_few_at_a_time(suffix, tmp_path, monkeypatch):
+    monkeypatch.setattr(interleave, "WHOLE_READ_BYTES", 1 << 20)
+    texts = ["a"] * 21_000 + [f"{n:040000}" for n in range(600)]
+    write = {"csv": pa.csv.write_csv, "parquet": partial(pa.parquet.write_table, row_group_size=50)}[suffix]
+    write(pa.table({"s": texts}), tmp_path / f"rows.{suffix}")
+    rows = fl.stream(tmp_path / f"rows.{suffix}")
+    chunks = [chunk.column("s") for chunk in rows._chunks()]
+    assert max(sum(map(len, chunk)) for chunk in chunks) < 600 * ROW_BYTES / 3
+    loader = fl.DataLoader(rows, 100)
+    served, states = zip(*((batch["s"], loader.state_dict()) for batch in loader), strict=True)
+    assert list(itertools.chain(*served)) == list(itertools.chain(*chunks)) == texts
+    loader.load_state_dict(states[-3])
+    assert [batch["s"] for batch in loader] == list(served[-2:])
+    assert len({state["block"]["number"] for state in states[-6:-1]}) > 2

@@ -14,6 +14,7 @@ Array = NDArray[Any]
 SMALLEST = 1 << 16  # malloc recycles smaller blocks well enough
 KEPT = 1 << 30  # at most, and only what was once in use
 ALIGNMENT = 64
+MOST_TASK_BYTES = 1 << 28  # a task is sized by earlier batches, and stops here if its own prove much larger
 
 # No lock: a finaliser may run at any allocation, in any thread, and list.pop and list.append are atomic.
 _free: defaultdict[int, list[Array]] = defaultdict(list)

@@ -155,6 +155,8 @@ def pad_batches(name: Name, column: Column, how: Pad, cuts: Array) -> tuple[dict
     widths = padded_lengths(how, np.maximum.reduceat(spans.lengths, cuts[:-1]) if len(spans) else sizes)
     _check_size(spans, cuts, sizes * widths.astype(float), dtype)
     edges = offsets_of(sizes * widths)
+    if len(sizes) > 1 and int(edges[-1]) * math.prod(spans.values.shape[1:]) * dtype.itemsize > memory.MOST_TASK_BYTES:
+        raise MemoryError("these batches have to be padded one by one")
     shapes = sizes.tolist(), widths.tolist()
     left, rest = how.side == "left", spans.values.shape[1:]
 

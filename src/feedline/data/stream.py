@@ -26,6 +26,7 @@ class Run:
     threads: bool = False  # the cursor may start threads
     skip: blaming.Skip | None = None  # takes the bad records that a filter meets; without it they raise
     batch_rows: int = 1  # the most rows to give a user's code at once
+    any_count: bool = False  # no order depends on how many rows a read gives, so it may give fewer if they are large
     sources: tuple[int, ...] = ()  # which of several joined sources this is, for `Place.within`
     expect: Callable[[float], None] = lambda size: None  # is told about how many bytes a read is going to take
 
@@ -43,7 +44,8 @@ class Cursor(Protocol):
     def read(self, count: int) -> Dataset | None:
         """The next rows, as a chunk in which lazy work is still undone; None at the end.
 
-        There are fewer than `count`, or none, only after a filter, at an end, or before an error that comes next.
+        There are fewer than `count`, or none, only after a filter, at an end, before an error that comes next, or
+        where the run takes `any_count`.
         """
 
     def state(self) -> Any:
@@ -166,7 +168,7 @@ class Stream(Source):
         return type(self).__name__
 
     def _chunks(self, count: int | None = None) -> Iterator[Dataset]:
-        with closing(self._open(Run(), None)) as cursor:
+        with closing(self._open(Run(any_count=count is None), None)) as cursor:
             number = 0
             while (chunk := cursor.read(count or self._stride(cursor, number, 1))) is not None:
                 yield chunk

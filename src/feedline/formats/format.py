@@ -37,7 +37,10 @@ class FileReader(Protocol):
     """One open file of a stream."""
 
     def read(self, count: int) -> Any:
-        """The next rows, from one to `count` of them, in any object that has a `len`. None at the end."""
+        """The next rows, from one to `count` of them, in an object with a `len`, and `nbytes` if it holds them.
+
+        None at the end.
+        """
 
     def state(self) -> list[int]:
         """The position in the file. Given this, `Opener.open` continues with the next row."""

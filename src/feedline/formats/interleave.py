@@ -29,6 +29,7 @@ class _Slot:
 class _Share:
     pieces: list[Any] = field(default_factory=list)
     rows: int = 0
+    bytes: int = 0
     held: HeldError = field(default_factory=HeldError)
 
 
@@ -97,6 +98,8 @@ class Interleave:
                     self._rows += share.rows
                     self._held = self._held or share.held
                     yield [(slot.number, piece) for piece in share.pieces]
+                if self._is_full(share):
+                    return
                 if wanted and not share.held:
                     self._replace(slot)
         if self._rows == first:
@@ -118,15 +121,22 @@ class Interleave:
         share = _Share()
         with share.held:
             slot.reader = slot.reader or self._opener.open(slot.number, slot.start)
-            while share.rows < count and (piece := slot.reader.read(count - share.rows)) is not None:
+            while share.rows < count and not self._is_full(share):
+                if (piece := slot.reader.read(count - share.rows)) is None:
+                    break
                 share.pieces.append(piece)
                 share.rows += len(piece)
+                share.bytes += getattr(piece, "nbytes", 0)
         return share
+
+    def _is_full(self, share: _Share) -> bool:
+        """The stride comes from the first rows, and later ones may be far larger."""
+        return self._run.any_count and share.bytes >= WHOLE_READ_BYTES
 
     def _take_in_turn(self, slot: _Slot, count: int, most: int) -> Iterator[_Share]:
         for done in range(0, count, most):
             yield (share := self._take(slot, min(most, count - done)))
-            if share.rows < most:
+            if share.rows < most or self._is_full(share):
                 return
 
     def _replace(self, slot: _Slot) -> None:

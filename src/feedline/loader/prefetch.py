@@ -1,5 +1,6 @@
 """The running part of a loader: it keeps tasks in flight, and hands out their batches."""
 
+import threading
 import weakref
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
@@ -39,7 +40,7 @@ class TaskRunner:
     ) -> None:
         self._convert = None if ahead is None else partial(_convert_batches, ahead)
         self._result_thread = ResultThread(self._convert) if self._convert and workers.remote else None
-        self._builder = builder
+        self._builder, self._lock = builder, threading.Lock()
         self._key = key if workers.remote else None
         self._excerpts = workers.remote and isinstance(source, Stream)
         if workers.remote:  # a Stream's generators and filters still run on a thread of this process
@@ -55,6 +56,10 @@ class TaskRunner:
         self._executor = workers.start([builder, *lasting(source)] if workers.remote else ())
 
     def submit(self, task: Task) -> Pending[TaskResult]:
+        with self._lock:  # a Stream is planned on one thread, and the rest of a task is submitted on another
+            return self._submit(task)
+
+    def _submit(self, task: Task) -> Pending[TaskResult]:
         sent = task
         if self._excerpts:
             indices = task.request.indices
@@ -109,7 +114,7 @@ class Prefetcher:
         self.epoch, self.step = start.epoch, start.step
         self.exhausted = False
         self._row, self._block = start.row, start.block
-        self._sizer = sizer
+        self._runner, self._sizer = runner, sizer
         self._delivery = delivery
         self._planned: PlannedTask | None = None
         self._result = TaskResult()
@@ -175,7 +180,11 @@ class Prefetcher:
             raise self._result.error
         started = perf_counter()
         _, _, self._row, self._block = self.position
-        item = next(self._jobs)
+        if self._planned is not None and self._taken < len(self._planned.ends):  # it stopped at its large batches
+            rest = self._planned.after(self._taken)
+            item: tuple[PlannedTask, Pending[TaskResult]] | list[DataError] = rest, self._runner.submit(rest.task)
+        else:
+            item = next(self._jobs)
         if isinstance(item, list):
             self._delivery.report(item)
             self.exhausted = True

@@ -12,6 +12,7 @@ from feedline.columns.memory import Array
 from feedline.columns.padding import Pad, added_names
 from feedline.data import scanning
 from feedline.data.dataset import Dataset
+from feedline.data.datasets.view import View
 from feedline.data.source import Source
 from feedline.data.stream import Stream
 from feedline.errors import quoted, warn
@@ -137,6 +138,11 @@ def planner(
         )
 
     warn_of_unpadded(source, builder.padding)
+    if any(isinstance(part, View) and part._redrawn() for part in source._walk(_is_redrawn)):
+        warn(
+            "this loader serves a slice or a selection of a mix with a length, which has other rows in each epoch, also "
+            "those of other slices. For parts that stay apart, use split; for a shorter epoch, a smaller length."
+        )
     if how.steps is not None and not len(source):
         raise ValueError(f"the dataset has no rows, so it cannot fill steps={how.steps}")
     if weights is not None and how.max_tokens is not None:
@@ -149,6 +155,10 @@ def planner(
     elif bucket_by is not None:
         lengths = given_lengths(bucket_by, source, how)
     return DatasetPlanner(source, Epochs(len(source), how, lengths, cumulative))
+
+
+def _is_redrawn(dataset: Dataset) -> bool:
+    return bool(dataset._traits.random) and not dataset._pins
 
 
 def _padding(source: Source, pad: Any) -> Padding:

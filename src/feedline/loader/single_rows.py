@@ -56,7 +56,7 @@ class SingleRows:
             return None if name in self._named else [value]
         column: Array
         if kind is np.ndarray and value.dtype.kind in "biuf" and value.dtype.isnative:
-            column = np.array(value[None])
+            column = np.array(value[None], order="C")
         elif kind is float or kind is bool or (kind is int and -(2**63) <= value < 2**63):
             column = np.array([value])
         elif not isinstance(column := collate([value]), np.ndarray):

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline.columns import memory
 from feedline.columns.batches import LazyBatches, Padding, cut
 from feedline.columns.block import Block, Rows
 from feedline.columns.forms import Form
@@ -40,10 +41,11 @@ class Task:
     real: Array
     positions: Array
 
-    def batch(self, number: int) -> "Task":
-        """The task of one of its batches."""
-        rows, one = slice(*offsets_of(self.sizes)[number : number + 2].tolist()), slice(number, number + 1)
-        return Task(self.dataset, self.request.part(rows), self.sizes[one], self.real[one], self.positions[rows])
+    def part(self, start: int, stop: int) -> "Task":
+        """The task of some of its batches."""
+        rows, batches = slice(*offsets_of(self.sizes)[[start, stop]].tolist()), slice(start, stop)
+        request = replace(self.request.part(rows), clock={})
+        return Task(self.dataset, request, self.sizes[batches], self.real[batches], self.positions[rows])
 
     def __str__(self) -> str:
         return f"the rows {Request(self.dataset._numbers_of(self.request.indices))}"
@@ -51,7 +53,7 @@ class Task:
 
 @dataclass(eq=False)
 class TaskResult:
-    """The batches that a task finished, then the error that stopped it, if any."""
+    """The batches that a task finished, then the error that stopped it, if any. Large ones may stop it too."""
 
     batches: LazyBatches | list[Any] = field(default_factory=list)
     error: Exception | None = None
@@ -99,6 +101,8 @@ class BatchBuilder(Picklable):
                 own = slice(int(cuts[number]), int(cuts[number + 1]))
                 first = None if read is None else partial(read.fetch, own)
                 batches.append(self._one(task.dataset, task.request.part(own), real > 0, result, first))
+                if result.nbytes > memory.MOST_TASK_BYTES:
+                    break
         except Exception as error:
             result.error = error
         return result
@@ -156,6 +160,8 @@ class BatchBuilder(Picklable):
                 made = partial(_made, held, Rows([row], given and given.sliced(own)))
                 batch = self._one(task.dataset, task.request.part(own), True, result, made)
             result.batches.append(batch)
+            if result.nbytes + single.nbytes > memory.MOST_TASK_BYTES:
+                break
         result.nbytes += single.nbytes
         result.clock[read.stage] = result.clock.get(read.stage, 0.0) + seconds
         result.clock["collate"] = perf_counter() - started - seconds
@@ -262,3 +268,6 @@ class PlannedTask:
     last: bool = False  # its last step ends the epoch
     skipped: list[DataError] = field(default_factory=list)  # found while planning it
     seconds: float = 0.0
+
+    def after(self, steps: int) -> "PlannedTask":
+        return PlannedTask(self.task.part(steps, len(self.ends)), self.ends[steps:], self.block, self.last)

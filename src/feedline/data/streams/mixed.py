@@ -246,7 +246,7 @@ class _MixCursor(_JoinedCursor):
         run = self._run.of_source(part, derive(self._run.seed, Purpose.MIX, mix._seed, part))
         if mix._length is None:
             return stream._open(run, state)
-        run = replace(run, shuffle=True, epoch=0 if run.epoch < COUNTED_EPOCHS else run.epoch)
+        run = replace(run, shuffle=True, any_count=False, epoch=0 if run.epoch < COUNTED_EPOCHS else run.epoch)
         state = state or _after(stream, run, mix._blend.counts(self._first)[part])
         return FixedReadCursor(Repeated(stream, None)._open(run, FixedReadCursor.inner_state(state)), state)
 

@@ -1,5 +1,6 @@
 """Sequences packed from the documents of a stream. Its state is a place to read again from, and holds no rows."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,7 +37,10 @@ class PackedStream(Derived):
 
     def _open(self, run: Run, state: Any | None) -> Cursor:
         count, first, bookmark = FixedReadCursor.inner_state(state) or (0, 0, None)
-        return FixedReadCursor(_PackCursor(self._parent._open(run, bookmark), self._how, run, count, first), state)
+        return FixedReadCursor(
+            _PackCursor(self._parent._open(replace(run, any_count=False), bookmark), self._how, run, count, first),
+            state,
+        )
 
 
 class _Read(NamedTuple):

@@ -40,6 +40,10 @@ class BatchSlice:
     def __len__(self) -> int:
         return len(self.batch)
 
+    @property
+    def nbytes(self) -> int:
+        return int(self.batch.get_total_buffer_size())
+
 
 class BatchReader:
     """Reads a file in the types of `like`. Its state is a mark, the rows read since then, and those read in all."""

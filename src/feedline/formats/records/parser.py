@@ -35,6 +35,10 @@ class Records:
     def __getitem__(self, rows: slice | Array) -> "Records":
         return Records(self.data, self.starts[rows], self.ends[rows], self.lines[rows], self.offset)
 
+    @property
+    def nbytes(self) -> int:
+        return len(self.extent)
+
     def raw(self, row: int) -> bytes:
         return self.data[self.starts[row] : self.ends[row]].tobytes()
 

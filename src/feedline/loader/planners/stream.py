@@ -79,8 +79,9 @@ class WindowReader:
         """The windows from `bookmark`, or from the start of the run's epoch, to its end; with `steps`, without end."""
         bookmark = bookmark or {"epoch": run.epoch, "number": 0, "start": 0, "cursor": None}
         size = _WindowSize(self.shuffle_buffer)
+        run = replace(run, expect=size.add) if self._buffered else replace(run, any_count=True)
         while True:
-            run = replace(run, epoch=bookmark["epoch"], expect=size.add if self._buffered else run.expect)
+            run = replace(run, epoch=bookmark["epoch"])
             first = None if bookmark["number"] else bookmark["start"]
             with closing(self.stream._open(run, bookmark["cursor"])) as cursor:
                 while (rows := self._next_rows(cursor, bookmark["number"], run.batch_rows * world, size)) is not None:
@@ -163,7 +164,7 @@ class StreamPlanner:
         with closing(replace(self, threads=False).tasks(start, shard, TaskSizer(0, 1, batches=MOST_BATCHES))) as tasks:
             for planned in tasks:
                 if step < done + len(planned.ends):
-                    return planned.task.batch(step - done)
+                    return planned.task.part(step - done, step - done + 1)
                 done += len(planned.ends)
         raise IndexError(f"there is no step {step} in an epoch of {done}")
 
