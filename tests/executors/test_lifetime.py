@@ -153,3 +153,18 @@ def test_workers_end_with_a_killed_parent():
         os.kill(pid, signal.SIGKILL)
     process.communicate(timeout=60)
     assert not left
+
+
+@pytest.mark.skipif(multiprocessing.get_all_start_methods()[0] != "fork", reason="a server keeps its own pipes")
+def test_a_skipped_record_of_a_stream_keeps_no_pipe_open(tmp_path):
+    (tmp_path / "rows.jsonl").write_text('{"x": 0}\n{"x": cut\n{"x": 2}\n')
+    rows = fl.stream(tmp_path / "rows.jsonl").map(dict)
+    gc.collect()
+    before = held()
+    gc.disable()  # it would close the pipes too, but only some time later
+    try:
+        with pytest.warns(UserWarning, match="bad"), fl.DataLoader(rows, 3, num_workers=2, on_error="skip") as loader:
+            assert [batch["x"].tolist() for batch in loader] == [[0, 2]]
+        assert held() == before
+    finally:
+        gc.enable()

@@ -188,6 +188,10 @@ class Processes:
                     join_thread(thread)
                 for worker in self._workers[sum(thread.ident is not None for thread in self._collectors) :]:
                     worker.reap()  # it has no collector to do that
+                if not any(thread.is_alive() for thread in self._collectors):
+                    for worker in self._workers:
+                        if worker.process.exitcode is not None:  # never known to a program that ignores SIGCHLD
+                            worker.process.close()  # or its pipes stay open while any traceback refers to this pool
 
     def __del__(self) -> None:
         self.close()  # Ctrl-C may have come before the caller could arrange for that, or as it was calling it
