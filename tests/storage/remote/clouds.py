@@ -5,6 +5,7 @@ import gzip
 import hashlib
 import json
 import re
+import sys
 import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
@@ -20,6 +21,10 @@ class _Cloud(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.name, self.endpoint = name, f"http://127.0.0.1:{self.server_port}"
         self.objects, self.encodings, self.paths = {}, {}, []
+
+    def handle_error(self, request, address):
+        if not isinstance(sys.exception(), ConnectionError):  # gcsfs asks two ways at once, and drops the slower
+            super().handle_error(request, address)
 
     def put(self, key, data, encoding=None):
         self.objects[key], self.encodings[key] = data, encoding

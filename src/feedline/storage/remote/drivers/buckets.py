@@ -9,6 +9,12 @@ from feedline.storage.remote.drivers.generic import Body, Driver, Info, range_he
 
 
 class BucketDriver(Driver):
+    def describe(self) -> Info:
+        self._system.invalidate_cache(self._path)
+        entry = self._system.info(self._path)
+        # A folder that was made by hand has an empty object to mark it, which some drivers call a file.
+        return Info(True) if entry["name"].endswith("/") and not entry.get("size") else Info.of(entry)
+
     def children(self) -> list[tuple[str, Info]]:
         bucket, key, _ = self._system.split_path(self._path)
         key, url = key.rstrip("/"), self._address.child("").name
@@ -57,7 +63,8 @@ class GcsDriver(BucketDriver):
 
     async def _list(self, bucket: str, prefix: str) -> list[tuple[str, Info]]:
         files, folders = await self._system._do_list_objects(bucket, prefix=prefix)
-        found = [(entry["name"][len(bucket) + 1 :], Info.of(entry)) for entry in files]
+        # Older releases of gcsfs leave the bucket out of a name whose key begins with a slash.
+        found = [(entry["name"].removeprefix(f"{bucket}/"), Info.of(entry)) for entry in files]
         return found + [(key, Info(True)) for key in folders]
 
 

@@ -60,6 +60,8 @@ class HubDriver(Driver):
             return Body.past_the_end(start)
         utils.hf_raise_for_status(response)
         body = Body.of(response.status_code, response.headers, io.BytesIO(response.content).read)
+        if response.status_code == 206 and body.end is None:  # a mirror that does not repeat the range
+            body = Body(start, start + len(response.content), Info(), body.read)
         version = _version(response, expected.size)
         if version != expected.version:
             # Only a listing can tell. Where responses never name the version, a recent one has to do.
