@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 
 import feedline as fl
+from feedline.data.datasets import concat
+from feedline.data.datasets.table import Table
+from feedline.loader import sizing
 
 KINDS = ["dataset", "generator", "files"]
 
@@ -184,3 +187,25 @@ def test_a_state_from_another_mix_is_refused(numbers):
 def test_wrong_arguments_are_refused(weights, options, message, numbers):
     with pytest.raises((TypeError, ValueError), match=message):
         fl.mix([numbers("dataset", [1])] * 2, weights, **options)
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_many_small_sources_are_read_as_one_and_give_the_same_batches(streamed, tmp_path, monkeypatch):
+    def part(n):
+        ids = [[n] * (2 if n % 3 else 1 + row % 2) for row in range(30)]
+        table = {"x": np.arange(30, dtype="float32" if n == 5 else "int16"), "ids": ids, "s": [f"{n}"] * 30}
+        path = fl.write(fl.as_dataset(table), tmp_path / f"{n}.parquet")
+        return fl.stream(path) if streamed else [fl.read(path), fl.read(path).cache(), fl.read(path)[::-1]][n % 3]
+
+    def epoch():
+        loader = fl.DataLoader(fl.mix(list(map(part, range(12))), [1] * 12), 20, shuffle=True, prefetch=0)
+        fetches.clear()
+        return [(b["x"].dtype, b["x"].tolist(), b["ids"].tolist(), b["s"]) for b in loader], loader.origins(3, 0)
+
+    fetches, fetch = [], Table._fetch
+    monkeypatch.setattr(Table, "_fetch", lambda *arguments: fetches.append(1) or fetch(*arguments))
+    monkeypatch.setattr(sizing, "MOST_BATCHES", 1)
+    merged, few = epoch(), len(fetches)
+    monkeypatch.setattr(concat, "MERGED_BYTES", 0)
+    assert epoch() == merged
+    assert few < len(fetches) / 3

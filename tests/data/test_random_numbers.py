@@ -1,6 +1,7 @@
 """Which numbers a random transform draws, where mixes, splits and weights meet it."""
 
 import itertools
+import zlib
 
 import numpy as np
 import pytest
@@ -130,3 +131,51 @@ def test_an_image_that_is_drawn_again_is_cropped_anew():
     (batch,) = fl.DataLoader(crops, 40, weights=[1] + [0] * 39)
     assert batch["image"][0] == crops[0]["image"]
     assert len(np.unique(batch["image"])) > 25
+
+
+def key(row, rng):
+    """The generator's seed, which does not depend on NumPy's version."""
+    return {"x": row["x"], "u": (row.get("u", 0) + rng.bit_generator.seed_seq.entropy) % 10**9}
+
+
+def keyed(first):
+    return stream(first).random_map(key)
+
+
+def plain(first):
+    return stream(first).map(lambda row: {**row, "u": 0})
+
+
+# Each source with the options of its loader, and a checksum of two epochs as release 0.1.0 gave them.
+RELEASED = {
+    "dataset": (lambda: numbers(0).random_map(key)[::2].keep("x", "u").random_map(key), {}, 4114964154),
+    "nested concat": (
+        lambda: fl.concat([fl.concat([numbers(0).random_map(key)] * 2)] * 2).random_map(key),
+        {},
+        2294429210,
+    ),
+    "split": (lambda: fl.mix([numbers(0).random_map(key)] * 2, [1, 2]).split([1, 1])[0], {"shuffle": True}, 856184354),
+    "mix with a length": (
+        lambda: fl.mix([numbers(0).random_map(key)] * 2, [1, 2], length=100).random_map(key),
+        {},
+        1095844106,
+    ),
+    "filter": (lambda: keyed(0).filter(bool).random_map(key).map(dict).random_map(key).repeat(2), {}, 1415519359),
+    "mix of equals": (lambda: fl.mix([keyed(0), keyed(100)], [1, 9]).random_map(key), {}, 416729608),
+    "mix, shuffled": (lambda: fl.mix([keyed(0), plain(100)], [1, 9]).random_map(key), {"shuffle": True}, 1218047111),
+    "mix after a filter": (lambda: fl.mix([keyed(0).filter(bool), plain(100)], [1, 9]).random_map(key), {}, 2063385895),
+    "mix with no weight": (lambda: fl.mix([keyed(0), plain(100)], [0, 1]).random_map(key), {}, 2968764945),
+    "concat of streams": (lambda: fl.concat([keyed(0), plain(100)]).random_map(key), {"prefetch": 0}, 82083926),
+    "concat, shuffled": (lambda: fl.concat([keyed(0), plain(100)]).random_map(key), {"shuffle": True}, 2000758021),
+}
+
+
+def checksum(name):
+    make, options, _ = RELEASED[name]
+    loader = fl.DataLoader(make(), 4, seed=5, **options)
+    return zlib.crc32(repr([drawn(loader), drawn(loader)]).encode())
+
+
+@pytest.mark.parametrize("name", RELEASED)
+def test_numbers_that_were_right_are_those_of_the_first_release(name):
+    assert checksum(name) == RELEASED[name][2]

@@ -1,5 +1,6 @@
 """Rows by index."""
 
+import math
 import operator
 import os
 from abc import abstractmethod
@@ -90,6 +91,10 @@ class Dataset(Source):
         A dataset that knows them gives only the `row_slices` that a request asks for: a row may be a whole file.
         """
         return None
+
+    def _bytes_at_hand(self) -> float:
+        """About how much its rows take, if they lie in memory just as they are fetched; otherwise infinity."""
+        return math.inf
 
     def _signature(self) -> str:
         """Changes whenever the rows visibly may have. It names a saved cache, for which a sample is not enough."""

@@ -1,5 +1,6 @@
 """The rows of files that were read whole: which file each came from, and what their index or cache is named."""
 
+import math
 import os
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
@@ -126,6 +127,9 @@ class Decoded(Dataset):
 
     def _origins(self, request: Request) -> Origins:
         return self._origins_of(request.indices)
+
+    def _bytes_at_hand(self) -> float:
+        return math.inf if self._faults else self._rows._bytes_at_hand()
 
     def _identity(self) -> Identity:
         return Identity(self._fingerprint.content)

@@ -140,8 +140,8 @@ def planner(
     warn_of_unpadded(source, builder.padding)
     if any(isinstance(part, View) and part._redrawn() for part in source._walk(_is_redrawn)):
         warn(
-            "this loader serves a slice or a selection of a mix with a length, which has other rows in each epoch, also "
-            "those of other slices. For parts that stay apart, use split; for a shorter epoch, a smaller length."
+            "this loader serves a slice or a selection of a mix with a length, which has other rows in each epoch, "
+            "also those of other slices. For parts that stay apart, use split; for a shorter epoch, a smaller length."
         )
     if how.steps is not None and not len(source):
         raise ValueError(f"the dataset has no rows, so it cannot fill steps={how.steps}")

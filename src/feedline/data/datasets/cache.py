@@ -66,6 +66,9 @@ class Cached(Dataset):
     def _lengths(self, indices: Array) -> Array | None:
         return self._rows._lengths(indices)
 
+    def _bytes_at_hand(self) -> float:
+        return self._rows._bytes_at_hand()
+
     def _identity(self) -> Identity:
         return self._source_identity
 

@@ -15,6 +15,7 @@ from feedline.columns.memory import Array
 from feedline.columns.ragged import grouped, offsets_of, owners_of
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.mapped import keeping
+from feedline.data.datasets.table import Table
 from feedline.data.identity import Identity, digest
 from feedline.data.origins import Origins
 from feedline.data.request import Request
@@ -25,6 +26,8 @@ from feedline.plan.permutation import Purpose, derive, laps
 
 T = TypeVar("T")
 
+# Each part that a fetch touches costs as much as some hundred rows. So many small ones are copied into one table.
+MANY_PARTS, MERGED_BYTES = 8, 1 << 28
 NESTED_LEVELS = 8  # a deeper concat, as from joining sources one by one, is read as one flat list of its sources
 
 
@@ -112,6 +115,9 @@ class Concat(Dataset):
             return self._flat._fetch(request)
         if not len(request.indices):
             return self._fitted(self._samples[0]) if self._samples else Columns({}, 0)
+        # A request for a few rows, as to look at the data, does not start the copying.
+        if len(self._parts) > MANY_PARTS and len(request.indices) > MANY_PARTS and self._merged is not None:
+            return self._merged._fetch(request)
         groups = self._by_part(request.indices)
         blocks = []
         for owner, rows in groups:
@@ -123,6 +129,16 @@ class Concat(Dataset):
                 raise
         back = _back(groups)
         return join(blocks) if back is None else join(blocks).take(back)
+
+    @cached_property
+    def _merged(self) -> Table | None:
+        if self._traits.user_code or sum(part._bytes_at_hand() for part in self._parts) > MERGED_BYTES:
+            return None
+        try:
+            blocks = [self._fitted(part._fetch(Request(np.arange(len(part))))) for part in self._parts if len(part)]
+            return Table(join(blocks).to_columns())
+        except DataError:  # a value that does not fit the common type, which only its own row may raise
+            return None
 
     def _origins(self, request: Request) -> Origins:
         if self._flat is not None:

@@ -43,6 +43,9 @@ class Table(Dataset):
     def _lengths(self, indices: Array) -> Array | None:
         return self._block.shared_lengths(indices)
 
+    def _bytes_at_hand(self) -> float:
+        return self._block.nbytes
+
     def _identity(self) -> Identity:
         rows = spread(len(self))
         sample = {name: row_values(take(column, rows)) for name, column in self._block.data.items()}
