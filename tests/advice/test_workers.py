@@ -539,14 +539,14 @@ def test_what_a_training_builder_ignores(build):
     assert fields(build(reversed_rows([INSTANCES]), 2, **IN_ORDER)[0]) == [[3, 2], [1, 0]]
 
 
-def test_a_count_of_training_samples():
-    def build(count):
-        return ft.build_nlp_train_val_test_loader(INSTANCES, [[2, 1, 1]], [1], [count, 1, 1], 2, 1, num_workers=0)[0]
-
-    with warned("Give None there", "itertools.islice"):
-        cycled = fields(build(2), 3)
-    assert fields(build(None), 3) == cycled
-    assert list(map(sorted, cycled)) == [[0, 1]] * 3
+def test_assigning_to_a_built_loader():
+    loader, _, _ = ft.build_nlp_train_loader(INSTANCES, 2, **IN_ORDER)
+    with warned("Give consumed_samples to the builder"):
+        loader.consumed_samples = 2
+    with warned("assigning shuffle changes no batch"):
+        loader.shuffle = True
+    assert fields(loader) == BATCHES
+    assert fields(ft.build_nlp_train_loader(INSTANCES, 2, consumed_samples=2, **IN_ORDER)[0]) == BATCHES[::-1]
 
 
 def test_instances_for_jax():

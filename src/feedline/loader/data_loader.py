@@ -261,10 +261,11 @@ class DataLoader(Picklable):
         memory.release()
 
     def __setattr__(self, name: str, value: Any) -> None:
-        # A subclass may keep arguments for its own use, and a trainer may note the batch size that it has.
+        # A user's subclass may keep arguments for its own use, and a trainer may note the batch size that it has.
         if name in _ARGUMENTS and "_batching" in vars(self):
             is_batch_size = name == "batch_size"
-            if value != self._batching.batch_size if is_batch_size else type(self) is DataLoader:
+            is_ours = type(self).__module__.startswith("feedline.")
+            if value != self._batching.batch_size if is_batch_size else is_ours:
                 warn(
                     f"assigning {name} changes no batch, since a loader's settings are fixed. Build a new DataLoader "
                     f"with that {name}"

@@ -20,7 +20,16 @@ from feedline.torch.libai.placement import coordinate
 ENDLESS = 1 << 62  # steps
 
 
-class CyclicLoader(DataLoader):
+class _BuiltLoader(DataLoader):
+    """A loader that a builder has made."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("train_batch_size", "test_batch_size", "consumed_samples", "dataset_mixer", "mesh"):
+            warn(f"assigning {name} changes no batch, since a loader's settings are fixed. Give {name} to the builder.")
+        super().__setattr__(name, value)
+
+
+class CyclicLoader(_BuiltLoader):
     """One pass without end, from the row `consumed_samples` of all ranks' rows. Each `iter` continues it."""
 
     mixup_func: Callable[..., Any] | None = None
@@ -45,7 +54,7 @@ class CyclicLoader(DataLoader):
         """Does nothing: the count of rows consumed chooses the epoch."""
 
 
-class SingleRoundLoader(DataLoader):
+class SingleRoundLoader(_BuiltLoader):
     """Every pass gives the same batches, even after one that was left early."""
 
     def __iter__(self) -> Iterator[Any]:
@@ -217,7 +226,7 @@ def build_nlp_train_val_test_loader(
         splits: Three ratios for each dataset, such as `[[949, 50, 1]]`. They cut it into consecutive parts.
         weights: Each dataset's share of the rows that are served, which is kept exactly.
         train_val_test_num_samples: Three counts, or None. Validation and testing have that many rows, mixed by
-            `weights`; with None, every row of their parts once. Training cycles, so a first count only warns.
+            `weights`; with None, every row of their parts once. Training cycles, whatever the first count is.
         train_batch_size, test_batch_size: The rows in a batch, on each replica.
         train_sampler, test_sampler: Must be None.
         num_workers, consumed_samples, seed, collate_fn, mesh: As for `build_nlp_train_loader`.
@@ -240,11 +249,6 @@ def build_nlp_train_val_test_loader(
     if not hasattr(given, "__len__") or len(given) != 3:
         raise ValueError(f"train_val_test_num_samples must be three counts or None, not {quoted(given)}")
     counts = [arguments.whole_or_none("each of train_val_test_num_samples", count) for count in given]
-    if counts[0] is not None:
-        warn(
-            "the first of train_val_test_num_samples is ignored, since training cycles without end. Give None there, "
-            "and stop with itertools.islice(loader, steps)."
-        )
     thirds = [source.split(ratios, shuffle=False) for source, ratios in zip(sources, splits, strict=True)]
 
     def mixed(part: int, length: int | None, seed: int = 0) -> Dataset:
