@@ -142,7 +142,7 @@ LOADERS = {
 def among_the_files(folder):
     """In a copy of the sample's files, with the paths and times that they had when the names were pinned."""
     shutil.copytree(FOLDER / "files", folder / "files")
-    with inside(folder), mock.patch("os.getcwd", return_value="."):
+    with inside(folder), mock.patch.object(Path, "absolute", lambda path: path):
         yield
 
 

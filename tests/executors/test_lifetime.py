@@ -59,6 +59,18 @@ def test_lambdas_and_a_notebooks_functions_and_classes_run_under_each_start_meth
     assert (done.stdout, done.stderr) == ("[[20, 10], [40, 30]] 4\n", "")
 
 
+def test_a_spawned_workers_traceback_shows_the_line_of_the_users_function(tmp_path):
+    (tmp_path / "train.py").write_text(
+        "import multiprocessing, feedline as fl\n"
+        "def inverse(row):\n"
+        "    return 1 / row\n"
+        "if __name__ == '__main__':\n"
+        "    multiprocessing.set_start_method('spawn', force=True)\n"
+        "    list(fl.DataLoader(fl.as_dataset(range(4)).map(inverse), 2, num_workers=1))\n"
+    )
+    assert 'train.py", line 3, in inverse\n    return 1 / row' in python(tmp_path / "train.py").stderr
+
+
 def test_a_script_without_a_guard_gets_an_error_that_says_so_and_no_hang(tmp_path):
     (tmp_path / "train.py").write_text(
         "import multiprocessing, feedline as fl\n"

@@ -5,6 +5,7 @@ from typing import Any
 
 from feedline import compat
 from feedline.errors import FeedlineError
+from feedline.executors.by_value import ByValue
 
 VERSION = 1
 
@@ -16,14 +17,14 @@ class Picklable:
         attributes = {}
         for name, value in vars(self).items():
             if not isinstance(getattr(type(self), name, None), cached_property):
-                attributes[name] = _ByValue(value) if callable(value) else value
+                attributes[name] = ByValue(value) if callable(value) else value
         return VERSION, attributes
 
     def __setstate__(self, state: tuple[int, dict[str, Any]]) -> None:
         version, attributes = state
         _check(version)
         # copy.copy hands the state over without pickling it, so its functions are still wrapped.
-        compat.restore(self, {name: v.function if isinstance(v, _ByValue) else v for name, v in attributes.items()})
+        compat.restore(self, {name: v.function if isinstance(v, ByValue) else v for name, v in attributes.items()})
 
     def _made_again(self, *arguments: Any) -> tuple[Any, ...]:
         """What `__reduce__` gives for a class that is pickled as its arguments, such as one that maps files."""
@@ -38,15 +39,3 @@ def _make(version: int, kind: type, *arguments: Any) -> Any:
 def _check(version: int) -> None:
     if version > VERSION:
         raise FeedlineError(f"this pickle has format version {version}, from a newer release. Upgrade feedline.")
-
-
-class _ByValue:
-    """Unpickles as the function itself."""
-
-    def __init__(self, function: Any) -> None:
-        self.function = function
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        import cloudpickle
-
-        return cloudpickle.loads, (cloudpickle.dumps(self.function),)

@@ -2,6 +2,7 @@
 
 import gc
 import io
+import marshal
 import os
 import pickle
 import signal
@@ -12,10 +13,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from multiprocessing.reduction import ForkingPickler
 from queue import SimpleQueue
+from types import CodeType
 from typing import Any
 
 import cloudpickle
 
+from feedline.executors.by_value import ByValue
 from feedline.executors.messages import Codec
 from feedline.executors.processes.channel import Channel
 from feedline.executors.threads import start_thread
@@ -49,7 +52,20 @@ class SpawnPayload:
         return type(None), ()
 
 
-class _SpawnPickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Keeps the names of functions' files, which cloudpickle drops, so that a worker's traceback shows their lines."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType):
+            return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, ByValue):
+            file = io.BytesIO()
+            _CodePickler(file, 5).dump(value.function)
+            return pickle.loads, (file.getvalue(),)
+        return super().reducer_override(value)
+
+
+class _SpawnPickler(_CodePickler):
     def reducer_override(self, value: Any) -> Any:
         reducer = ForkingPickler._extra_reducers.get(type(value))  # type: ignore[attr-defined]
         # torch's reducer would move every tensor to /dev/shm, which may be small.
