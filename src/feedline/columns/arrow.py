@@ -184,6 +184,38 @@ def plain(array: Any) -> Any:
     return with_values(array, plain(array.flatten())) if is_list(kind) or _is_list_view(kind) else array
 
 
+def repeated_bytes(array: pa.Array) -> int:
+    """At most how many bytes `plain` makes of dictionaries, runs and views, which hold once what many rows repeat."""
+    kind = array.type
+    if is_number(kind) or not len(array):
+        return 0
+    if pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind):
+        values = array.dictionary if pa.types.is_dictionary(kind) else array.values
+        return len(array) * (16 + _largest(values))
+    if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
+        return len(array) * _largest(array)
+    if _is_list_view(kind):
+        return int(list_lengths(array).sum()) * (16 + _largest(array.values))
+    if pa.types.is_struct(kind):
+        return sum(map(repeated_bytes, array.flatten()))
+    return repeated_bytes(array.flatten()) if is_list(kind) else 0
+
+
+def _largest(values: pa.Array) -> int:
+    """At most how many bytes one of these values takes."""
+    kind = values.type
+    if not len(values) or pa.types.is_primitive(kind):
+        return 0
+    if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):  # a view is 16 bytes, and begins with its length
+        return int(np.frombuffer(values.buffers()[1], np.int32, 4 * len(values), 16 * values.offset)[::4].max())
+    if is_text(kind) or pa.types.is_binary(kind) or pa.types.is_large_binary(kind):
+        dtype = np.dtype(np.int32 if kind in (pa.string(), pa.binary()) else np.int64)
+        return int(
+            np.diff(np.frombuffer(values.buffers()[1], dtype, len(values) + 1, values.offset * dtype.itemsize)).max()
+        )
+    return int(values.nbytes) + repeated_bytes(values)
+
+
 def plain_type(kind: pa.DataType) -> pa.DataType:
     if is_text(kind):  # the usual types need no trial, which would cost more than opening a small file
         return pa.large_string()

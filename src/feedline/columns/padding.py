@@ -20,7 +20,7 @@ from feedline.columns.numbers import convert, misfits, scalar
 from feedline.columns.ragged import Ragged, Spans, offsets_of
 from feedline.errors import DataError, blame, quoted
 
-MAX_BATCH_BYTES = 8 << 30  # of one padded column; beyond it, a stray long row is the likely cause
+MAX_BATCH_BYTES = 8 << 30  # of one padded column with its masks, or one of images
 
 
 @dataclass(frozen=True)
@@ -144,6 +144,9 @@ def pad_batches(name: Name, column: Column, how: Pad, cuts: Array) -> tuple[dict
     if limit is not None:
         spans = Spans(spans.values, spans.starts, np.minimum(spans.lengths, limit))
     dtype = spans.dtype if how.dtype is None else np.dtype(how.dtype)
+    sizes = cuts[1:] - cuts[:-1]
+    widths = padded_lengths(how, np.maximum.reduceat(spans.lengths, cuts[:-1]) if len(spans) else sizes)
+    _check_size(spans, cuts, sizes * widths.astype(float), dtype, how)
     integers = all(each.kind in "iu" and each.isnative for each in (spans.dtype, dtype))
     widens = integers and dtype != spans.dtype and np.can_cast(spans.dtype, dtype)
     if not widens:  # widening integers is safe, so the kernel does it as it copies
@@ -151,9 +154,6 @@ def pad_batches(name: Name, column: Column, how: Pad, cuts: Array) -> tuple[dict
     if dtype.itemsize > 8:
         raise DataError(f"{dtype} cannot be padded. Cast the column to a type of at most 64 bits.")
 
-    sizes = cuts[1:] - cuts[:-1]
-    widths = padded_lengths(how, np.maximum.reduceat(spans.lengths, cuts[:-1]) if len(spans) else sizes)
-    _check_size(spans, cuts, sizes * widths.astype(float), dtype)
     edges = offsets_of(sizes * widths)
     if len(sizes) > 1 and int(edges[-1]) * math.prod(spans.values.shape[1:]) * dtype.itemsize > memory.MOST_TASK_BYTES:
         raise MemoryError("these batches have to be padded one by one")
@@ -186,16 +186,25 @@ def pad_batches(name: Name, column: Column, how: Pad, cuts: Array) -> tuple[dict
     return batches, nbytes
 
 
-def _check_size(spans: Spans, cuts: Array, positions: Array, dtype: np.dtype[Any]) -> None:
+def _check_size(spans: Spans, cuts: Array, positions: Array, dtype: np.dtype[Any], how: Pad) -> None:
     batch = int(positions.argmax())
-    size = positions[batch] * math.prod(spans.values.shape[1:]) * dtype.itemsize
-    if size > MAX_BATCH_BYTES:
-        row = cuts[batch] + spans.lengths[cuts[batch] : cuts[batch + 1]].argmax()
-        problem = (
-            f"padded, this row's batch would take {size / 2**30:,.1f} GiB, and the limit is {MAX_BATCH_BYTES >> 30}. "
-            f"The row has a length of {spans.lengths[row]:,}. Use Pad(max_length=...), max_tokens or a smaller batch."
-        )
-        raise blame(DataError(problem), row)
+    masks = (how.padding_mask is not None) + 8 * (how.attention_mask is not None)
+    size = positions[batch] * (math.prod(spans.values.shape[1:]) * dtype.itemsize + masks)
+    if size <= MAX_BATCH_BYTES:
+        return
+    takes = (
+        f"would take {size / 2**30:,.1f} GiB{' with its masks' * bool(masks)}, and the limit is {MAX_BATCH_BYTES >> 30}"
+    )
+    row = cuts[batch] + spans.lengths[cuts[batch] : cuts[batch + 1]].argmax()
+    if how.length is not None or how.multiple_of >= spans.lengths[row]:
+        # No row is blamed: on_error="skip" would drop sound rows until the rest fit.
+        option = "multiple_of" if how.length is None else "length"
+        raise DataError(f"padded, a batch {takes}. Give Pad a smaller {option}, or use a smaller batch.")
+    problem = (
+        f"padded, this row's batch {takes}. The row has a length of {spans.lengths[row]:,}. "
+        "Use Pad(max_length=...), max_tokens or a smaller batch."
+    )
+    raise blame(DataError(problem), row)
 
 
 def _views(whole: Array, edges: Array, sizes: list[int], widths: list[int]) -> Iterator[Array]:

@@ -14,13 +14,14 @@ from PIL import Image, UnidentifiedImageError
 from feedline.columns.memory import Array
 from feedline.errors import DataError, quoted
 from feedline.image.jpeg import APP1, decode_window, segments
+from feedline.image.pixels import MAX_PIXELS
 
 Bytes = bytes | memoryview
 
 # Not all of Pillow's formats, since it starts other programs to read some of them.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "JPEG2000")
 EXIF = b"Exif\0\0"
-ORIENTATION = 0x0112
+ORIENTATION, TILE_WIDTH, TILE_HEIGHT = 0x0112, 0x0142, 0x0143
 SPACES = {"RGB": "RGB", "L": "GRAY", "RGBA": "RGBA"}
 WORTH_SKIPPING = 1 << 15  # unused pixels; with fewer, libjpeg decodes the whole image as fast as we do the window
 ADVICE = 'Replace the image, or leave it out with on_error="skip".'
@@ -104,6 +105,10 @@ def _opened(data: Bytes) -> Iterator[Image.Image]:
         except UnidentifiedImageError:
             raise DataError(_unknown(bytes(data[:256]), len(data))) from None
         with image:
+            # A TIFF is decoded a whole tile at a time, and its tiles may be larger than the image.
+            tags = getattr(image, "tag_v2", {})
+            if (tile := int(tags.get(TILE_WIDTH, 0)) * int(tags.get(TILE_HEIGHT, 0))) > MAX_PIXELS:
+                raise DataError(f"the image has tiles of {tile:,} pixels, over the limit of {MAX_PIXELS:,}. {ADVICE}")
             yield image
 
 

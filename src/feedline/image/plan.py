@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from feedline.columns import memory
 from feedline.columns.column import Uneven
 from feedline.columns.memory import Array
+from feedline.columns.padding import MAX_BATCH_BYTES
 from feedline.columns.ragged import offsets_of
 from feedline.errors import DataError, blame, quoted
 from feedline.image.pixels import MAX_PIXELS, Pixels
@@ -185,12 +186,25 @@ class Plan:
                 return Uneven()
             shape = (self._channels, *self.fixed) if planar else (*self.fixed, self._channels)
             return np.empty((0, *shape), self._dtype)
+        self._check_memory(shapes)
         places = offsets_of(shapes.prod(axis=1))
         out = memory.empty(int(places[-1]), self._dtype)
         self._run_stages(self._frame.placed(planar), out, places)
         if (shapes == shapes[0]).all():
             return out.reshape(len(shapes), *shapes[0])
         return Uneven(part.reshape(shape) for part, shape in zip(np.split(out, places[1:-1]), shapes, strict=True))
+
+    def _check_memory(self, shapes: Array) -> None:
+        """Images within the limit of pixels may still be too many, or have too many channels."""
+        size = shapes.prod(axis=1, dtype=np.float64).sum() * self._dtype.itemsize
+        for stage in self._stages:  # each holds one image at a time
+            size += stage.shapes.prod(axis=1, dtype=np.float64).max() * stage.dtype.itemsize
+        if size > MAX_BATCH_BYTES:
+            # No row is blamed: the images are sound, so on_error="skip" must not drop them.
+            raise DataError(
+                f"these {len(shapes):,} images would take {size / 2**30:,.1f} GiB, and the limit is "
+                f"{MAX_BATCH_BYTES >> 30}. Make them smaller with Resize, or take fewer at once."
+            )
 
     def _run_stages(self, last: Stage, out: Array, places: Array) -> None:
         sizes = [stage.shapes.prod(axis=1) for stage in self._stages]

@@ -5,7 +5,9 @@ import codecs
 import gzip
 import io
 import lzma
+import mmap
 import re
+import tempfile
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -31,6 +33,7 @@ _UNPACKERS: dict[str, Callable[[Any], Any]] = {
     "xz": lzma.open,
 }
 _STEP = 1 << 18
+UNPACKED_BYTES = 1 << 27  # the most of a file that is unpacked into memory
 
 
 def compression_of(file: File) -> str | None:
@@ -54,13 +57,19 @@ def is_packed(file: File) -> bool:
 
 
 def open_seekable(file: File) -> pa.NativeFile:
-    """For formats that are read from their end. A compressed file has to be unpacked into memory for that."""
+    """For formats that are read from their end. A compressed file has to be unpacked for that.
+
+    A small one goes into memory, and a large one into a temporary file without a name, which is mapped.
+    """
     if not compression_of(file):
         return file.open_native()
-    sink = pa.BufferOutputStream()
-    with PlainBytes(file) as source:
+    with PlainBytes(file) as source, tempfile.SpooledTemporaryFile(UNPACKED_BYTES) as sink:
         source.copy_to(sink)
-    return pa.BufferReader(sink.getvalue())
+        if sink.tell() > UNPACKED_BYTES:
+            sink.flush()
+            return pa.BufferReader(mmap.mmap(sink.fileno(), 0, access=mmap.ACCESS_READ))
+        sink.seek(0)
+        return pa.BufferReader(sink.read())
 
 
 def is_record_header(head: bytes) -> bool:

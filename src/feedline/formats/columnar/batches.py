@@ -136,9 +136,11 @@ def conformed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
 def _rows_at_once(batch: pa.RecordBatch) -> int:
     """Other programs may write a whole file as one batch, of which only BATCH_BYTES are converted at a time."""
     most = for_width(BATCH_BYTES, batch.num_columns)
-    if batch.get_total_buffer_size() <= most:  # an upper bound of `nbytes`, and far quicker
+    # As if every row held the largest value, which is seldom so: an eighth of that counts.
+    repeated = sum(map(arrow.repeated_bytes, batch.columns)) // 8
+    if batch.get_total_buffer_size() + repeated <= most:  # an upper bound of `nbytes`, and far quicker
         return len(batch)
-    return max(1, int(most * len(batch) // max(1, arrow.nbytes(batch))))
+    return max(1, int(most * len(batch) // max(1, arrow.nbytes(batch) + repeated)))
 
 
 def merged(batches: Iterable[pa.RecordBatch], size: int) -> Generator[pa.RecordBatch, None, None]:

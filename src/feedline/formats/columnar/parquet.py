@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import pyarrow as pa
 
@@ -12,6 +12,9 @@ from feedline.formats.columnar.format import ColumnarFormat
 from feedline.formats.format import for_width
 
 _BATCH_ROWS = 1 << 14
+_SAFE_BYTES = 1 << 29  # if rows could decode to more than this, a few are read first to see how large they are
+_FIRST_ROWS = 16
+_GROWTH = 16
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,8 @@ class _ParquetFile:
         self._file = ParquetFile(source, buffer_size=1 << 18, pre_buffer=False, page_checksum_verification=True)
         self.schema = self._file.schema_arrow
         self._small_bytes = for_width(SMALL_BATCH_BYTES, len(self.schema))
+        self._flat = all(map(pa.types.is_primitive, self.schema.types))
+        self._nested = any(map(pa.types.is_nested, self.schema.types))
 
     def batches(self, names: list[str], mark: int) -> Iterator[tuple[Marks, pa.RecordBatch]]:
         most = 1  # row groups in one call
@@ -61,11 +66,14 @@ class _ParquetFile:
     def _small_groups(self, first: int, most: int) -> tuple[Marks, int]:
         """The row groups from `first` on that together are small, or else just that one; and their count of rows."""
         marks: Marks = {}
-        rows = size = 0
+        rows = size = most_decoded = 0
         for group in range(first, min(first + most, self._file.num_row_groups)):
             metadata = self._file.metadata.row_group(group)
             size += metadata.total_byte_size
-            if marks and (size > self._small_bytes or rows + metadata.num_rows > _BATCH_ROWS):
+            most_decoded += self._most_decoded(metadata)
+            if marks and (
+                size > self._small_bytes or rows + metadata.num_rows > _BATCH_ROWS or most_decoded > _SAFE_BYTES
+            ):
                 break
             marks[group] = rows
             rows += metadata.num_rows
@@ -86,7 +94,19 @@ class _ParquetFile:
         size = for_width(BATCH_BYTES // 4, len(self.schema))
         for group in groups:
             metadata = self._file.metadata.row_group(group)
-            rows = max(1, min(_BATCH_ROWS, size * metadata.num_rows // max(1, metadata.total_byte_size)))
+            most = max(1, min(_BATCH_ROWS, size * metadata.num_rows // max(1, metadata.total_byte_size)))
+            rows = most if self._most_decoded(metadata) <= _SAFE_BYTES else min(most, _FIRST_ROWS)
             batches = self._file.iter_batches(rows, row_groups=[group], columns=names, use_threads=False)
             for number, batch in enumerate(batches):
+                rows = max(1, min(most, _GROWTH * rows, 4 * size * len(batch) // max(1, batch.get_total_buffer_size())))
+                self._file.reader.set_batch_size(rows)  # the open iterator takes it for its next batch
                 yield {} if number else {group: 0}, batch
+
+    def _most_decoded(self, group: Any) -> int:
+        """At most how many bytes a row group decodes to. Its metadata counts only once a value that rows repeat."""
+        if self._flat:
+            return int(8 * group.num_rows * group.num_columns)
+        values = group.num_rows
+        if self._nested:
+            values = max(group.column(column).num_values for column in range(group.num_columns))
+        return int(values * group.total_byte_size)

@@ -54,9 +54,9 @@ def _member(data: Array, at: int, end: int, name: Array) -> tuple[Any, Any, Any,
     """The member's kind, the lengths of its key and name, and its bytes' start and end, which may lie past `end`."""
     first, length, stated, sparse, zero = at, np.int64(0), -1, False, np.int64(0)
     while True:
-        total = 0
-        for byte in data[at : min(end, at + BLOCK)]:
-            total += byte
+        total, block = 0, data[at : min(end, at + BLOCK)]
+        for place in range(len(block)):  # by index, which the compiler turns into vector instructions
+            total += block[place]
         if not total and at == first:
             return _SKIPPED, 0, 0, at, at + BLOCK
         if end - at < BLOCK:
