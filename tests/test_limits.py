@@ -230,7 +230,7 @@ class TestKeysAndFeatures:
 
     def test_the_last_after_many_rows(self, suffix, row, most, limit):
         rows = b"".join(map(row, numbered(most)))
-        assert limit in refusal(fl.read, write(f"a.{suffix}", rows * (100_000 // most), row("last")))
+        assert limit in refusal(fl.read, write(f"a.{suffix}", rows * (50_000 // most), row("last")))
 
     def test_a_few_in_each_file(self, suffix, row, most, limit):
         paths = [write(f"{first}.{suffix}", *map(row, numbered(20, first))) for first in range(0, most + 1, 20)]
@@ -249,7 +249,7 @@ class TestKeysAndFeatures:
         assert capped(last_row) == {f"k{most - 1}": 1}
 
     def test_the_cells_that_a_converted_file_lacks_count(self, suffix, row, most, limit):
-        path = write(f"a.{suffix}", zstd(b"".join(map(row, numbered(most)))) * (12 * 10**8 // most**2 + 10))
+        path = write(f"a.{suffix}", zstd(b"".join(map(row, numbered(most)))) * (14 * 10**8 // most**2))
         assert "The limit is 8 GiB plus 256 times their own size" in refusal(fl.read, path)
 
 

@@ -22,7 +22,21 @@ from feedline.columns.memory import Array
 from feedline.errors import Place, quoted
 from feedline.formats.records.parser import ColumnType, Fault, Faults, Tally, Types
 from feedline.formats.records.text import validity
-from feedline.kernels.parse.kinds import BOOL, CODE, EMPTY, FLOAT, HARD, HUGE, INT, LONG, MISSING, TEXT, YES_NO
+from feedline.kernels.parse.kinds import (
+    BOOL,
+    CODE,
+    EMPTY,
+    FLOAT,
+    HARD,
+    HUGE,
+    INT,
+    LIST,
+    LIST_FLOAT,
+    LONG,
+    MISSING,
+    TEXT,
+    YES_NO,
+)
 
 _KINDS: dict[Any, str] = {
     int: "int64",
@@ -213,23 +227,30 @@ def to_dates(text: pa.Array, kind: ColumnType) -> tuple[Array, Array | None]:
 
 
 def add_misfits(
-    faults: Faults, misfit: Array | None, name: str, kind: ColumnType, found: Callable[[int], str], catch_all: str
+    faults: Faults,
+    misfit: Array,
+    kinds: Array,
+    name: str,
+    kind: ColumnType,
+    found: Callable[[int], str],
+    catch_all: str,
 ) -> None:
-    """`found` shows a row's cell, and `catch_all` is the type that takes every cell of this format."""
-    for row in () if misfit is None else np.flatnonzero(misfit).tolist():
+    """`kinds` says what each cell holds, `found` shows one, and `catch_all` is this format's type for any cell."""
+    for row in np.flatnonzero(misfit).tolist():
         if row not in faults:
             why = "" if kind.declared else ", as in the first rows"
             choice = "a type that holds it" if kind.declared else "its type"
             problem = (
                 f"expected {_expected(kind)}{why}, found {found(row)}. "
                 f"Fix the value, or give the column {choice}, such as schema={{{quoted(name)}: "
-                f"{_wider(kind, found(row), catch_all)}}}."
+                f"{_wider(kind, int(kinds[row]), catch_all)}}}."
             )
             faults[row] = Fault(problem, name)
 
 
-def _wider(kind: ColumnType, found: str, catch_all: str) -> str:
-    if "int" in kind.kind and "." in found and not found.strip('"[], 0123456789.eE+-'):
+def _wider(kind: ColumnType, cell: int, catch_all: str) -> str:
+    """A type that holds the column's values, and a cell of this kind."""
+    if "int" in kind.kind and cell == (LIST | LIST_FLOAT if kind.listed else FLOAT):
         return "list[float]" if kind.listed else "float"
     return catch_all
 

@@ -51,7 +51,8 @@ class FileReader(Protocol):
 class Opener(ABC):
     """Opens the files of a stream, whose types it has fixed from their first rows."""
 
-    stride: int  # how many rows make about STRIDE_BYTES
+    stride: int  # how many rows make about `stride_bytes`
+    stride_bytes = STRIDE_BYTES  # more for a wide table
     most_bytes = math.inf  # that all the rows can take, where the files' sizes tell that
     warnings: Sequence[str] = ()
     quick = False  # the files are local and not compressed, so reading them on other threads would not pay

@@ -10,7 +10,7 @@ from feedline.data.dataset import Dataset
 from feedline.data.stream import Run
 from feedline.errors import HeldError
 from feedline.executors.threads import Pool, refuse_fork
-from feedline.formats.format import STRIDE_BYTES, FileReader, Opener
+from feedline.formats.format import FileReader, Opener
 
 MOST_OPEN = 16
 WHOLE_READ_BYTES = 1 << 25
@@ -70,7 +70,7 @@ class Interleave:
             yield chunk
 
     def _bytes(self, count: int) -> int:
-        return count * STRIDE_BYTES // self._opener.stride
+        return count * self._opener.stride_bytes // self._opener.stride
 
     def _chunk(self, pieces: list[tuple[int, Any]], first: int) -> Dataset:
         return self._opener.join(pieces, first).within(self._run.sources)

@@ -166,3 +166,14 @@ def test_what_windows_powershell_writes_is_read_once_its_encoding_is_named(tmp_p
     with pytest.raises(fl.DataError, match="encoding="):
         list(source(path))
     assert list(source(path, fl.JSONL(encoding="utf-16"))) == [{"a": "café"}, {"a": "x"}]
+
+
+@pytest.mark.parametrize("chosen", [False, True])
+def test_a_key_is_the_same_however_it_is_escaped(chosen, write, rows):
+    lines = (
+        '{"a/😀": 1, "\\ud83d": 4}',
+        r'{"\u0061\/\ud83d\ude00": 2, "\uD83D": 5}',
+        r'{"a/\uD83D\uDE00": 3, "\ud83d": 6}',
+    )
+    format = fl.JSONL(columns=["a/😀", "\ud83d"] if chosen else None)
+    assert rows(write("a.jsonl", "\n".join(lines)), format) == [{"a/😀": n, "\ud83d": n + 3} for n in (1, 2, 3)]

@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import random
+import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,7 +16,9 @@ import pytest
 import feedline as fl
 from feedline.formats import decoded
 from feedline.formats.records import format as record_format
-from feedline.formats.records import reader
+from feedline.formats.records import reader, undecoded
+from feedline.storage.file import File
+from tests.examples import example, frames
 
 NUMBERS = "n,text\n" + "".join(f'{n},"row\n{n}"\n' for n in range(500))
 
@@ -155,3 +158,143 @@ def test_a_damaged_file_gives_rows_or_a_data_error_and_the_same_both_ways(name, 
             except fl.DataError as error:
                 results.append(error.record)
         assert results[0] == results[1], data
+
+
+def records_of(suffix, rows):
+    """A file's bytes, for rows that are dicts of small numbers."""
+    if suffix == "tfrecord":
+        return frames(example({name: [value] for name, value in row.items()}) for row in rows)
+    if suffix == "tar":
+        archive = b""
+        for number, row in enumerate(rows):
+            for name, value in row.items():
+                info = tarfile.TarInfo(f"{number}.{name}")
+                info.size = 1
+                archive += info.tobuf() + bytes([value]).ljust(512, b"\0")
+        return archive
+    lines = [json.dumps(row) if suffix == "jsonl" else ",".join(map(str, row.values())) for row in rows]
+    return "\n".join([",".join(rows[0])] * (suffix == "csv") + lines + [""]).encode()
+
+
+SUFFIXES = ["csv", "jsonl", "txt", "tfrecord", "tar"]
+
+
+def change(path, how):
+    data, status = path.read_bytes(), path.stat()
+    with path.open("r+b") as file:
+        if how == "cut":
+            file.truncate(0)
+        else:
+            file.write(data[::-1] if how == "overwritten" else data + data)
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns + 10**9))  # a coarse clock may not have moved yet
+
+
+@pytest.mark.usefixtures("large")
+@pytest.mark.parametrize("how", ["overwritten", "cut", "grown"])
+class TestChangedFiles:
+    @pytest.mark.parametrize("suffix", SUFFIXES)
+    def test_under_a_dataset(self, how, suffix, write):
+        path = write(f"a.{suffix}", records_of(suffix, [{"n": 1}] * 50))
+        dataset = fl.read(path)
+        change(path, how)
+        with pytest.raises(fl.DataError, match=f"a.{suffix}: the file changed"):
+            list(fl.DataLoader(dataset, 8, on_error="skip"))
+
+    @pytest.mark.parametrize("pack", [bytes, gzip.compress])
+    @pytest.mark.parametrize("suffix", SUFFIXES)
+    def test_under_a_stream(self, how, suffix, pack, write, monkeypatch):
+        monkeypatch.setattr(record_format, "CHUNK_RECORDS", 4)
+        path = write(f"a.{suffix}", pack(records_of(suffix, [{"n": 1}] * 200)))
+        rows = iter(fl.stream(path))
+        served = [next(rows)]
+        change(path, how)
+        with pytest.raises(fl.DataError, match=f"a.{suffix}.*the file changed"):
+            served.extend(rows)
+        assert all(row | {"key": ""} == served[0] | {"key": ""} for row in served)
+
+    def test_between_its_check_and_its_reading(self, how, write, monkeypatch):
+        path = write("a.csv", NUMBERS)
+        dataset, opened = fl.read(path), File.open
+        monkeypatch.setattr(File, "open", lambda file: (opened(file), change(path, how))[0])
+        with pytest.raises(fl.DataError, match="the file changed"):
+            dataset[3]
+
+    @pytest.mark.parametrize("pack", [bytes, gzip.compress])
+    def test_an_index_here_and_in_a_worker(self, how, pack, write):
+        path = write("a.csv", pack(NUMBERS.encode()))
+        dataset = fl.read(path)
+        pickled = pickle.dumps(dataset)
+        change(cached()[0] / "index" if cached()[0].is_dir() else cached()[0], how)
+        for rows in lambda: dataset, lambda: pickle.loads(pickled):
+            with pytest.raises(fl.DataError, match="while it was in use"):
+                rows().origin(400)
+        assert fl.read(path)[400]["n"] == 400
+
+
+@pytest.mark.usefixtures("large")
+def test_an_index_may_be_touched_or_deleted(write):
+    dataset = fl.read(write("a.csv", NUMBERS))
+    os.utime(cached()[0], (1, 1))
+    assert dataset[400]["n"] == pickle.loads(pickle.dumps(dataset))[400]["n"] == 400
+    cached()[0].unlink()
+    assert dataset[401]["n"] == 401
+
+
+@pytest.fixture
+def decoded_rows(monkeypatch):
+    """The size of each block that is decoded, for `read` or for a fetch."""
+    sizes, decode = [], undecoded.decode
+
+    def counted(parser, records, *arguments, **options):
+        sizes.append(len(records))
+        return decode(parser, records, *arguments, **options)
+
+    monkeypatch.setattr(record_format, "decode", counted)
+    monkeypatch.setattr(undecoded, "decode", counted)
+    return sizes
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_small_files_are_decoded_together(suffix, write, decoded_rows):
+    paths = [write(f"{n}.{suffix}", records_of(suffix, [{"n": n}] * 2)) for n in range(40)]
+    dataset = fl.read(paths)
+    assert decoded_rows == [80]
+    assert list(dataset) == [row for path in paths for row in fl.stream(path)]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "tfrecord", "tar"])
+def test_ten_times_the_columns_make_no_more_blocks(suffix, write, decoded_rows, monkeypatch):
+    monkeypatch.setattr(reader, "CHUNK_BYTES", 1 << 12)
+    blocks = []
+    for width in 90, 900:
+        row = {f"c{column:03}": 7 for column in range(width)}
+        decoded_rows.clear()
+        assert (
+            len(
+                fl.read(write(f"{width}.{suffix}", records_of(suffix, [row] * (8 if suffix == "tar" else 100)))).columns
+            )
+            >= width
+        )
+        blocks.append(len(decoded_rows) - 1)
+    assert 1 < blocks[1] <= blocks[0] + 1
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("suffix", "bad"),
+    [("csv", b"1,2\n"), ("jsonl", b"{\n"), ("tfrecord", frames([b"x"])), ("tar", tarfile.TarInfo("bad.key").tobuf())],
+    ids=["csv", "jsonl", "tfrecord", "tar"],
+)
+def test_with_half_of_the_records_bad_each_is_decoded_a_few_times(suffix, bad, write, source, decoded_rows):
+    good = records_of(suffix, [{"n": 1}]).removeprefix(b"n\n")
+    start = b"n\n" + good * 100 if suffix == "csv" else good
+    path = write(f"a.{suffix}", start + (bad + good) * 500)
+    loader = fl.DataLoader(source(path), 2048, on_error="skip")
+    assert (sum(len(batch["n"]) for batch in loader), len(loader.skipped)) == (600 if suffix == "csv" else 501, 500)
+    assert sum(decoded_rows) <= 6 * 1100
+
+
+def test_many_empty_lines_count_by_what_their_rows_take(write, monkeypatch):
+    monkeypatch.setattr(decoded, "SMALL_BYTES", 10_000)
+    assert (len(fl.read(write("a.txt", "a" + "\n" * 1000))), cached()) == (1000, [])
+    assert (len(fl.read(write("b.txt", "a" + "\n" * 5000))), len(cached())) == (5000, 1)

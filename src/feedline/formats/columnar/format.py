@@ -92,6 +92,7 @@ class BatchOpener(Opener):
                     rows, size = rows + len(piece), size + piece.batch.nbytes
         self._shapes = list_shapes(sample)
         self.stride = max(1, min(_MOST_ROWS, for_width(STRIDE_BYTES, len(self._schema or ())) * rows // max(1, size)))
+        self.stride_bytes = max(STRIDE_BYTES, self.stride * size // max(1, rows))
 
     def open(self, number: int, state: list[int] | None) -> BatchReader:
         return self._reader(self._files[number], self._schema, state)

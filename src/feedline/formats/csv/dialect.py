@@ -169,6 +169,8 @@ def _numeric(column: list[str], if_empty: bool) -> bool:
 def _heads_numbers(rows: list[SampleRow]) -> bool:
     """Whether the first row has a word above a column of numbers."""
     cells = rows[0].cells
+    if len(cells) > MAX_COLUMNS:
+        return True  # its cells are not kept, and as a header it gets the error that names the limit
     below = _fitting(rows[1:_ROWS_COMPARED], len(cells))
     words = (column for column, cell in enumerate(cells) if not is_missing(cell) and not is_number(cell))
     return any(_numeric(_values(below, column), False) for column in words)

@@ -208,7 +208,8 @@ class CsvParser(Parser):
                     dates = checked_strings(*text, values.kinds[picks[name]] & NULL != 0, name, faults)
                     columns[name], misfit = to_dates(dates, kind)
             if misfit is not None:
-                add_misfits(faults, misfit, name, kind, partial(_shown, values, picks[name]), "str")
+                pick = picks[name]
+                add_misfits(faults, misfit, values.kinds[pick], name, kind, partial(_shown, values, pick), "str")
         return columns
 
 

@@ -223,7 +223,8 @@ def _convert(fields: Fields, column: int, kind: ColumnType, dummies: bool) -> Co
             converted = checked_strings(*text, missing, name, fields.faults)
         if kind.kind.startswith("datetime"):
             converted, misfit = to_dates(converted, kind)
-    add_misfits(fields.faults, misfit, name, kind, partial(_shown, fields, column), "object")
+    if misfit is not None:
+        add_misfits(fields.faults, misfit, kinds, name, kind, partial(_shown, fields, column), "object")
     return converted
 
 

@@ -253,6 +253,7 @@ class RecordOpener(Opener):
         size = max(STRIDE_BYTES, chunk_bytes(len(self._types)))
         rows = size * sum(findings.counts) // max(1, findings.size)
         self.stride = max(1, min(rows, CHUNK_RECORDS, rows_at_once(len(self._types))))
+        self.stride_bytes = max(STRIDE_BYTES, self.stride * findings.size // sum(findings.counts))
         self.warnings = findings.warnings
         self.quick = not is_url(files[0].path) and format._seeks(files[0])
         if self.quick:
