@@ -4,7 +4,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # A file's tests stay in one process, since some share a slow job. For more processes: make test ARGS="-n 8"
 PARALLEL = -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test lowest free-threaded released bench compare docs clean
+.PHONY: demo test model lowest free-threaded released bench compare docs clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/demo.py $(if $(DATA),"$(DATA)")
@@ -19,6 +19,10 @@ test: .venv-test/ready
 # The tests on the lowest versions that pyproject.toml allows, and on a free-threaded Python: PYTHON=python3.14t.
 lowest free-threaded: %: .venv-%/ready
 	$(<D)/bin/pytest $(PARALLEL) $(ARGS)
+
+SEEDS ?= 0-1999
+model: .venv-test/ready
+	SEEDS=$(SEEDS) .venv-test/bin/pytest tests/model -n 2 $(ARGS)
 
 released: .venv-test/ready
 	.venv-test/bin/python -m tools.released $(PARALLEL) $(ARGS)

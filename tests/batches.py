@@ -18,7 +18,7 @@ def plain(value):
         return [(key, plain(item)) for key, item in value.items()]
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
-    return value
+    return "nan" if isinstance(value, float | np.floating) and np.isnan(value) else value
 
 
 def through_json(state):

@@ -1,0 +1,130 @@
+"""The table of sources. An entry gets the recipe and whether to make a Stream, and gives the new source's model."""
+
+from itertools import pairwise, zip_longest
+
+from tests.model.expected import Expected, Row
+from tests.model.recipe import SOURCES, entry
+from tests.model.user import LONGEST, document, tokens
+
+DOCUMENT = {"id": "int64", "input_ids": "int64", "kind": "str", "score": "float64"}
+
+
+def values_of(number):
+    row = document(number)
+    return {**row, "input_ids": tuple(row["input_ids"])}
+
+
+def new_numbers(recipe, least=1):
+    """The first document has tokens and a score, from which a reader can tell their types."""
+    first = recipe.documents + recipe.rng.randint(1, 40)
+    while not all(document(first).values()):
+        first += 1
+    size = max(least, recipe.rng.choice([0, 1, 2, 3, *[recipe.rng.randint(4, 24)] * 10]))
+    recipe.documents = first + size
+    return range(first, first + size)
+
+
+def cut(recipe, numbers):
+    """Into one to three parts."""
+    edges = {numbers.start, numbers.stop, *(recipe.rng.choice(numbers) for _ in range(recipe.rng.randint(0, 2)))}
+    return [range(*pair) for pair in pairwise(sorted(edges))]
+
+
+def defined(recipe, code, rows, columns, stream, stays_ordered=False):
+    def expect(epoch, shuffle):
+        return Expected.of(rows, ordered=stays_ordered or not shuffle)
+
+    faults = frozenset(row.origins[0][1:] for row in rows if row.bad)
+    return recipe.define(code, expect, columns=columns, stream=stream, faults=faults, longest=LONGEST)
+
+
+def in_memory(name, code, least=1, weight=1.0):
+    def source(recipe, stream):
+        numbers = new_numbers(recipe, least)
+        rows = [Row(values_of(n), ((0, None, index),)) for index, n in enumerate(numbers)]
+        return defined(recipe, f"fl.as_dataset({code.format(numbers)})", rows, DOCUMENT, stream=False)
+
+    source.__name__ = name
+    entry(SOURCES, lambda stream: not stream, weight)(source)
+
+
+def in_files(writer, suffix, columns=DOCUMENT, format=None, values=values_of, first=0, breaks=False, weight=1.0):
+    """`writer` is in user.py. `first` is the number that errors give a file's first record."""
+
+    def source(recipe, stream):
+        rng, stem, rows, files = recipe.rng, recipe.fresh("file"), [], []
+        damaged = breaks and rng.random() < 0.3
+        for part, numbers in enumerate(cut(recipe, new_numbers(recipe))):
+            path = f"{stem}-{part}{suffix}"
+            broken = [n for n in numbers[2:] if damaged and rng.random() < 0.2]
+            files.append(f"{writer}({path!r}, {numbers}{f', broken={broken}' if broken else ''})")
+            for record, n in enumerate(numbers, first):
+                rows.append(Row({name: values(n)[name] for name in columns}, ((0, path, record),), n in broken))
+        arguments = f"[{', '.join(files)}]" + (f", {format}" if format else "")
+        if stream or not damaged or rng.random() < 0.5:
+            return defined(recipe, f"fl.{'stream' if stream else 'read'}({arguments})", rows, columns, stream)
+        good = [row for row in rows if not row.bad]
+        result = defined(recipe, f"fl.read({arguments}, on_error='skip')", good, columns, stream)
+        return skipping(recipe, result, rows)
+
+    source.__name__ = f"files{suffix}"
+    entry(SOURCES, weight=weight)(source)
+
+
+def skipping(recipe, source, rows):
+    """Adds a check that the source lists the bad ones among these rows."""
+    recipe.lines.append(
+        f"assert places({source.name}.skipped) == { ({row.origins[0][1:] for row in rows if row.bad}) }"
+    )
+    return source
+
+
+def in_folders(format, suffix, column, kind, value):
+    def source(recipe, stream):
+        root, classes = recipe.fresh("folder"), cut(recipe, new_numbers(recipe))
+        rows = [
+            Row({column: value(n), "label": label}, ((0, f"{root}/class{label}/{n:04}{suffix}", None),))
+            for label, numbers in enumerate(classes)
+            for n in numbers
+        ]
+        code = f"fl.{'stream' if stream else 'read'}(folder({root!r}, {suffix!r}, {classes}), fl.{format}())"
+        return defined(recipe, code, rows, {column: kind, "label": "labels"}, stream)
+
+    source.__name__ = format
+    entry(SOURCES, weight=0.5)(source)
+
+
+in_memory("columns", "columns({})", least=0, weight=3)
+in_memory("rows", "[typed_document(n) for n in {}]")
+in_memory("arrow_table", "table({})", least=0)
+in_memory("own_object", "Shelf({})", weight=2)
+
+in_files("jsonl", ".jsonl", first=1, breaks=True, weight=3)
+in_files("jsonl", ".jsonl.gz", first=1, breaks=True)
+in_files("csv", ".csv", {"id": "int64", "kind": "str", "score": "float64"}, first=2, breaks=True, weight=2)
+in_files("lines", ".txt", {"text": "str"}, values=lambda n: {"text": str(n)}, first=1)
+in_files("parquet", ".parquet", weight=2)
+in_files("arrow", ".arrow", weight=0.5)
+in_files("arrow", ".arrows", weight=0.5)
+in_files("tfrecord", ".tfrecord", {**DOCUMENT, "score": "float32"}, "fl.TFRecord(FEATURES)", breaks=True)
+in_files(
+    "tar",
+    ".tar",
+    {"key": "str", "txt": "bytes"},
+    values=lambda n: {"key": str(n), "txt": document(n)["kind"].encode()},
+)
+in_files("megatron", ".bin", {"input_ids": "uint16"})
+in_files("npy", ".npy", {"input_ids": "int64"}, "fl.Tokens()", lambda n: {"input_ids": tuple(tokens(n, 3))})
+
+in_folders("TextFolder", ".txt", "text", "str", str)
+in_folders("ImageFolder", ".png", "image", "bytes", lambda n: str(n).encode())
+
+
+@entry(SOURCES, lambda stream: stream, weight=4)
+def generators(recipe, stream):
+    numbers = new_numbers(recipe, least=0)
+    parts = cut(recipe, numbers) if numbers else [numbers]
+    in_turn = [n for turn in zip_longest(*parts) for n in turn if n is not None]
+    rows = [Row(values_of(n), ((0, None, index),)) for index, n in enumerate(in_turn)]
+    code = f"fl.Stream.from_generator(lambda part: map(typed_document, {parts}[part]), seeds=range({len(parts)}))"
+    return defined(recipe, code, rows, DOCUMENT, stream, stays_ordered=True)

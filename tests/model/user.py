@@ -1,0 +1,179 @@
+"""What a recipe's code may call besides feedline: documents, writers of their files, and a user's own functions.
+
+A document's values all follow from its number, and no two documents share a token.
+"""
+
+import gzip
+import io
+import json
+import random
+import struct
+import tarfile
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import feedline as fl
+
+STRIDE = 16  # document n has the tokens 16n + 1, 16n + 2, ...
+LONGEST = 7
+KINDS = ["ant", "bee", "cat"]
+KEYS = ("input_ids", "id", "text", "key", "image")  # each of these columns tells a row's number
+FEATURES = {
+    "id": fl.FixedLenFeature([], "int64"),
+    "input_ids": fl.VarLenFeature("int64"),
+    "kind": fl.FixedLenFeature([], "str"),
+    "score": fl.FixedLenFeature([], "float32"),
+}
+
+
+def tokens(number, length):
+    return list(range(STRIDE * number + 1, STRIDE * number + 1 + length))
+
+
+@cache
+def _drawn(number):
+    rng = random.Random(number)
+    length = 0 if rng.random() < 0.05 else rng.randint(1, LONGEST)
+    return length, rng.choice(KINDS), None if rng.random() < 0.2 else number + 0.5
+
+
+def document(number):
+    length, kind, score = _drawn(number)
+    return {"id": number, "input_ids": tokens(number, length), "kind": kind, "score": score}
+
+
+def typed_document(number):
+    """Its types show even in a batch where every sequence is empty and every score is missing."""
+    row = document(number)
+    return {**row, "input_ids": np.array(row["input_ids"], np.int64), "score": row["score"] or float("nan")}
+
+
+def number(row):
+    name = next(name for name in KEYS if name in row)
+    if name == "input_ids":
+        return int(row[name][0]) // STRIDE if len(row[name]) else 0
+    return int(row[name])
+
+
+def numbers(batch):
+    name = next(name for name in KEYS if name in batch)
+    return np.array([number({name: value}) for value in batch[name]], np.int64)
+
+
+def unless(bad, row):
+    if bad:
+        raise fl.DataError("this row is of no use")
+    return row
+
+
+def collate(rows):
+    return {name: [row[name] for row in rows] for name in rows[0]}
+
+
+def columns(numbers):
+    rows = [typed_document(number) for number in numbers]
+    offsets = np.cumsum([0, *(len(row["input_ids"]) for row in rows)])
+    return {
+        "id": np.array(numbers, np.int64),
+        "input_ids": fl.Ragged(np.array([token for row in rows for token in row["input_ids"]], np.int64), offsets),
+        "kind": [row["kind"] for row in rows],
+        "score": np.array([row["score"] for row in rows], np.float64),
+    }
+
+
+def table(numbers):
+    types = {"id": pa.int64(), "input_ids": pa.list_(pa.int64()), "kind": pa.string(), "score": pa.float64()}
+    return pa.Table.from_pylist([document(number) for number in numbers], pa.schema(types))
+
+
+class Shelf:
+    """A user's own dataset object."""
+
+    def __init__(self, numbers):
+        self.numbers = numbers
+
+    def __len__(self):
+        return len(self.numbers)
+
+    def __getitem__(self, index):
+        return typed_document(self.numbers[index])
+
+
+def _write_lines(path, lines):
+    data = "".join(f"{line}\n" for line in lines).encode()
+    Path(path).write_bytes(gzip.compress(data) if path.endswith(".gz") else data)
+    return path
+
+
+def jsonl(path, numbers, broken=()):
+    return _write_lines(path, ['{"id": "cut' if n in broken else json.dumps(document(n)) for n in numbers])
+
+
+def csv(path, numbers, broken=()):
+    def line(row):
+        return f"{row['id']},{row['kind']}" + ("" if row["id"] in broken else f",{row['score'] or ''}")
+
+    return _write_lines(path, ["id,kind,score", *(line(document(n)) for n in numbers)])
+
+
+def lines(path, numbers):
+    return _write_lines(path, numbers)
+
+
+def parquet(path, numbers):
+    pq.write_table(table(numbers), path, row_group_size=3)
+    return path
+
+
+def arrow(path, numbers):
+    rows = table(numbers)
+    with (pa.ipc.new_stream if path.endswith("s") else pa.ipc.new_file)(path, rows.schema) as writer:
+        writer.write_table(rows, max_chunksize=4)
+    return path
+
+
+def tfrecord(path, numbers, broken=()):
+    fl.write(fl.as_dataset(columns(numbers)).cast({"score": "float32"}), path)
+    data, start = bytearray(Path(path).read_bytes()), 0
+    for n in numbers:
+        data[start + 12] ^= n in broken
+        start += 16 + struct.unpack_from("<Q", data, start)[0]
+    Path(path).write_bytes(data)
+    return path
+
+
+def tar(path, numbers):
+    with tarfile.open(path, "w", format=tarfile.USTAR_FORMAT) as archive:
+        for n in numbers:
+            member = tarfile.TarInfo(f"{n}.txt")
+            member.size = 3
+            archive.addfile(member, io.BytesIO(document(n)["kind"].encode()))
+    return path
+
+
+def megatron(path, numbers):
+    sequences = [document(n)["input_ids"] for n in numbers]
+    sizes = np.array([len(sequence) for sequence in sequences], "<i4")
+    arrays = sizes, (2 * (sizes.cumsum() - sizes)).astype("<i8"), np.arange(len(sizes) + 1, dtype="<i8")
+    header = b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, 8, len(sizes), len(sizes) + 1)
+    Path(path).with_suffix(".idx").write_bytes(header + b"".join(array.tobytes() for array in arrays))
+    np.array([token for sequence in sequences for token in sequence], "<u2").tofile(path)
+    return path
+
+
+def npy(path, numbers):
+    np.save(path, np.array([tokens(n, 3) for n in numbers], np.int64))
+    return path
+
+
+def folder(root, suffix, classes):
+    """A folder for each range of numbers, and a file for each number."""
+    for label, numbers in enumerate(classes):
+        Path(root, f"class{label}").mkdir(parents=True)
+        for n in numbers:
+            Path(root, f"class{label}", f"{n:04}{suffix}").write_text(str(n))
+    return root
