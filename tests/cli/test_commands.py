@@ -40,6 +40,7 @@ def test_verify_lists_each_bad_record_and_fails(run, report, rows):
 
 
 def test_verify_decodes_images_even_if_the_first_is_the_broken_one(report):
+    pytest.importorskip("simplejpeg")
     Path("pets/cat").mkdir(parents=True)
     for name in "bc":
         Image.effect_noise((64, 64), 50).save(f"pets/cat/{name}.jpg")

@@ -30,6 +30,7 @@ def test_the_line_of_python_loads_what_was_inspected(report):
 
 
 def test_plots_of_histograms_and_of_images(rows, run):
+    pytest.importorskip("simplejpeg")
     run("inspect", rows, "--plot", "rows.png")
     for name, colour in {"red": (255, 0, 0), r"$\bad{$": (0, 0, 255)}.items():
         Path("pets", name).mkdir(parents=True)

@@ -18,6 +18,8 @@ from tests.pages import COMPARE, PAGES, PLAIN, SETUPS, pages_with, run_page, scr
 
 @pytest.mark.parametrize("page", pages_with(PLAIN), ids=lambda page: page.name)
 def test_page_runs(tmp_path, page):
+    if page.name == "images.md":
+        pytest.importorskip("simplejpeg")
     run_page(page, tmp_path, PLAIN)
 
 

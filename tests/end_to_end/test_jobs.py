@@ -81,6 +81,7 @@ def test_tones_are_told_apart_from_batches_of_frames_within_the_budget(job, tmp_
 
 
 def test_a_rare_class_of_images_is_served_as_often_as_a_common_one(job, tmp_path):
+    pytest.importorskip("simplejpeg")
     for colour, count in ("blue", 2), ("lime", 8), ("red", 40):
         (tmp_path / colour).mkdir()
         for number in range(count):

@@ -111,7 +111,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 import feedline as fl
 
 address, rank = sys.argv[1], int(sys.argv[2])
-jax.config.update("jax_cpu_collectives_implementation", None)  # gloo would listen on the machine's own address
+# gloo would listen on the machine's own address
+jax.config.update("jax_cpu_collectives_implementation", "none" if jax.__version__ == "0.5.0" else None)
 jax.distributed.initialize(address, 2, rank, cluster_detection_method="deactivate", coordinator_bind_address=address)
 mesh = Mesh(np.array(jax.devices()), ("rows",))
 split, replicated = NamedSharding(mesh, PartitionSpec("rows")), NamedSharding(mesh, PartitionSpec())
