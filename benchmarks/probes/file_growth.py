@@ -15,7 +15,7 @@ from benchmarks.side import fresh_process
 
 BY_NAME_ONLY = True  # it takes minutes
 SUFFIXES = ("parquet", "arrow", "csv", "jsonl")
-COLUMNS, WIDE_ROWS = 500, 1000
+COLUMNS, WIDE_ROWS = 400, 1000
 FILES, ROWS_EACH = 1000, 100
 GROUPS, GROUP_ROWS = 2000, 100
 
@@ -35,7 +35,7 @@ def measure(folder: Path, repeats: int) -> Iterator[Figure]:
         few, many = (wide(folder, columns, suffix) for columns in (COLUMNS, 10 * COLUMNS))
         for opener in "read", "stream":
             # No figure for memory: a batch itself is ten times as large.
-            summary = f"{opener} of {suffix}, 5,000 columns / 500"
+            summary = f"{opener} of {suffix}, 4,000 columns / 400"
             yield time_ratio(summary, *(cost(opener, data, repeats) for data in (few, many)))
 
     for suffix in SUFFIXES:

@@ -1,11 +1,11 @@
 """The memory of eight ranks on one machine that each `read` the same file of 94 MiB, and go through their share."""
 
+import os
 from collections.abc import Iterator
 from concurrent.futures import wait
 from contextlib import ExitStack
 from pathlib import Path
 
-import numpy as np
 import psutil
 
 from benchmarks import tables
@@ -37,13 +37,10 @@ def measure(folder: Path, repeats: int) -> Iterator[Figure]:
 
 
 def memory_of_ranks(sample: Path, path: Path, rows: int) -> tuple[int, int, int]:
-    """Of all the ranks together: their overhead, what they hold after an epoch of the file, and the most during that.
-
-    The overhead is what they hold after as long an epoch of the sample's rows: libraries, and the loader's buffers.
-    """
+    """Of all the ranks together: what they hold after reading the sample, after the file, and at most meanwhile."""
     with ExitStack() as stack:
         ranks = [stack.enter_context(fresh_process()) for _ in range(RANKS)]
-        warm_ups = [process.submit(_epoch, sample, rank, rows) for rank, process in enumerate(ranks)]
+        warm_ups = [process.submit(_epoch, sample, rank) for rank, process in enumerate(ranks)]
         processes = [psutil.Process(warm_up.result()[0]) for warm_up in warm_ups]
 
         def memory() -> int:
@@ -59,14 +56,15 @@ def memory_of_ranks(sample: Path, path: Path, rows: int) -> tuple[int, int, int]
         return overhead, total, max(peak, total)
 
 
-def _epoch(path: Path, rank: int, repeated_to: int = 0) -> tuple[int, int, int]:
+def _epoch(path: Path, rank: int) -> tuple[int, int, int]:
     import feedline as fl
 
+    os.environ["LOCAL_WORLD_SIZE"] = str(RANKS)  # as torchrun does
     dataset = fl.read(path)
     _held.append(dataset)
-    if repeated_to:
-        dataset = dataset.select(np.arange(repeated_to) % len(dataset))
     count = total = 0
-    for batch in fl.DataLoader(dataset, 256, shuffle=True, shard=(rank, RANKS)):
+    # Not by a loader, whose buffers are a rank's own overhead, and vary in all by more than the table's size.
+    for start in range(256 * rank, len(dataset), 256 * RANKS):
+        batch = dataset.take(range(start, min(start + 256, len(dataset))))
         count, total = count + len(batch["row"]), total + int(batch["row"].sum())
     return psutil.Process().pid, count, total

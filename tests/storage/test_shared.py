@@ -32,6 +32,11 @@ print(rows.column("n").sum(), flush=True)
 """
 
 
+@pytest.fixture(autouse=True)
+def _launched(monkeypatch):
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
+
+
 @pytest.fixture
 def key():
     return uuid.uuid4().hex
@@ -65,6 +70,7 @@ def test_a_value_is_built_once_while_it_is_held_and_leaves_nothing(key):
 
 @pytest.mark.parametrize("fails", [False, True])
 def test_others_wait_for_the_builder_and_build_their_own_if_it_fails(fails, key, monkeypatch):
+    monkeypatch.delenv("LOCAL_WORLD_SIZE")
     begun, waiting, flock = threading.Event(), threading.Event(), shared.fcntl.flock
 
     def noticed(file, operation):
@@ -83,6 +89,13 @@ def test_others_wait_for_the_builder_and_build_their_own_if_it_fails(fails, key,
         assert begun.wait(30)
         assert len(build_shared(key, lambda: np.arange(7))) == (7 if fails else 1)
         assert isinstance(builder.exception(), ZeroDivisionError) == fails
+
+
+def test_a_process_that_is_alone_keeps_what_it_built_and_holds_nothing_else(key, monkeypatch):
+    monkeypatch.delenv("LOCAL_WORLD_SIZE")
+    before, value = descriptors(), np.arange(5)
+    assert build_shared(key, lambda: value) is value
+    assert descriptors() == before
 
 
 def test_many_values_hold_few_descriptors(key, monkeypatch):

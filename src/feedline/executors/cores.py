@@ -27,6 +27,12 @@ def default_threads() -> int:
     return max(1, min(MOST, cores))
 
 
+def has_other_ranks() -> bool:
+    """Whether a launcher says that it has started several processes, some of which may be on this machine."""
+    names = "WORLD_SIZE", "LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "SLURM_STEP_NUM_TASKS"
+    return max(map(_variable, names)) > 1
+
+
 def _variable(name: str) -> int:
     value = os.environ.get(name, "")
     return int(value) if value.isdecimal() else 0

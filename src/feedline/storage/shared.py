@@ -23,6 +23,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedline.columns import memory
+from feedline.executors.cores import has_other_ranks
 from feedline.storage.publish import cache_name
 
 if sys.platform == "linux":
@@ -37,55 +38,69 @@ _TAIL = struct.Struct("<Q")  # ends the file: the length of the pickle before it
 
 
 def build_shared(key: object, build: Callable[[], T]) -> T:
-    """What `build` returns, with its arrays read-only. Where it cannot be shared, each process has its own."""
+    """What `build` returns, with its arrays read-only if it is shared. Where it cannot be, each process has its own."""
     if not hasattr(os, "memfd_create"):
         return build()
     name = f"shared-{cache_name((key, os.getuid(), sys.prefix, __file__))}"
-    with ExitStack() as offer:
-        try:
-            file = _claim(name, offer)
-        except OSError as error:
-            offer.close()
-            if error.errno == errno.EADDRINUSE:
-                with suppress(OSError):  # its builder has failed, died or finished with it, or is out of reach
-                    return _borrow(name)  # type: ignore[no-any-return]
-        else:
-            return _lend(name, file, build, offer)
+    for met_another in False, True:
+        with ExitStack() as offer:
+            try:
+                file, listener = _claim(name, offer)
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE:
+                    break
+            else:
+                value = build()
+                # Sharing costs a copy, which a process that is alone need not pay.
+                if met_another or has_other_ranks() or _is_awaited(listener):
+                    value = _lend(name, value, file, offer)
+                    _release_idle_memory()  # that of the first copy
+                return value
+        with suppress(OSError):  # its builder has failed, died or not shared it, or is out of reach
+            return _borrow(name)  # type: ignore[no-any-return]
     return build()
 
 
-def _claim(name: str, offer: ExitStack) -> BinaryIO:
-    """An empty, locked file, which the others can find until `offer` is closed."""
+def _claim(name: str, offer: ExitStack) -> tuple[BinaryIO, socket.socket]:
+    """An empty, locked file, and the socket by which the others find it until `offer` is closed."""
     file = offer.enter_context(open(os.memfd_create(name, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING), "wb", 0))  # noqa: PTH123, SIM115
     fcntl.flock(file, fcntl.LOCK_EX)
+    offer.callback(fcntl.flock, file, fcntl.LOCK_UN)  # closing would not do, since a forked process may have it too
     listener = offer.enter_context(socket.socket(socket.AF_UNIX))
     listener.bind(f"\0feedline-{name}")
     listener.listen(socket.SOMAXCONN)
-    return file
+    return file, listener
 
 
-def _lend(name: str, file: BinaryIO, build: Callable[[], T], offer: ExitStack) -> T:
+def _is_awaited(listener: socket.socket) -> bool:
+    listener.setblocking(False)
     try:
-        value = build()
-        _release_idle_memory()
-        try:
-            _write(value, file)
-            value, mapped = _load(file)
-        except OSError:  # no room for a second copy
-            return value
-    finally:
-        fcntl.flock(file, fcntl.LOCK_UN)  # closing would not do, since a forked process may have the file too
+        listener.accept()[0].close()
+    except OSError:
+        return False
+    return True
+
+
+def _lend(name: str, value: T, file: BinaryIO, offer: ExitStack) -> T:
+    """The value as it is mapped from the file, which stays on offer as long. Or as it is, if there is no room."""
+    _release_idle_memory()
+    try:
+        _write(value, file)
+        value, mapped = _load(file)
+    except OSError:
+        return value
+    fcntl.flock(file, fcntl.LOCK_UN)
     _offers[name] = offer.pop_all()
     weakref.finalize(mapped, _withdraw, name)
     for oldest in list(_offers)[:-MOST_OFFERS]:
         _withdraw(oldest)
-    _release_idle_memory()  # that of the first copy
     return value
 
 
 def _release_idle_memory() -> None:
     memory.release()
     pa.default_memory_pool().release_unused()
+    pa.system_memory_pool().release_unused()  # malloc's, which NumPy uses
 
 
 def _withdraw(name: str) -> None:
