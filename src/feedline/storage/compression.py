@@ -51,9 +51,10 @@ def is_packed(file: File) -> bool:
         return False
     try:
         with PlainBytes(file) as source:
-            return bool(source.read(_STEP))
+            source.read(_STEP)
     except DataError:
         return False
+    return True
 
 
 def open_seekable(file: File) -> pa.NativeFile:

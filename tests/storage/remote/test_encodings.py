@@ -42,14 +42,16 @@ def test_tokens_and_folders_are_unpacked_too(store):
     assert row["input_ids"].tolist() == tokens.tolist()
     store.put("d/bad/a.txt", gzip.compress(TEXT), "gzip")
     store.put("d/bad/b.txt", b"plain")
+    store.put("d/bad/empty.txt", gzip.compress(b""), "gzip")
     store.put("d/good/c.txt", pa.compress(b"fine", "zstd", asbytes=True), "zstd")
     notes = fl.read(f"{store.url}/d", fl.TextFolder(), storage_options=store.options)
-    assert notes.column("text") == [TEXT.decode(), "plain", "fine"]
+    assert notes.column("text") == [TEXT.decode(), "plain", "", "fine"]
 
 
 @pytest.mark.parametrize("count", [0, 3, 100_000])
-def test_tokens_that_only_begin_as_gzip_does_stay_as_they_are(tmp_path, count):
-    tokens = [0x8B1F, 8, *np.random.default_rng(count).integers(0, 50_000, count).tolist()]
+@pytest.mark.parametrize("magic", [(0x8B1F, 8), (0xB528, 0xFD2F), (0x2A50, 0x184D)])
+def test_tokens_that_only_begin_as_gzip_or_zstd_does_stay_as_they_are(tmp_path, magic, count):
+    tokens = [*magic, *np.random.default_rng(count).integers(0, 50_000, count).tolist()]
     np.array(tokens, "<u2").tofile(tmp_path / "t.bin")
     assert fl.read(tmp_path / "t.bin", fl.Tokens("uint16"))[0]["input_ids"].tolist() == tokens
 
