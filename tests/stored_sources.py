@@ -1,17 +1,16 @@
-"""A source of every kind and format, and the samples of them in samples/every-source-v1.
+"""A source of every kind and format, and the samples of them in samples/every-source-v*.
 
-The folder has the data files, the cache that reading them made, a pickle of each source, and a loader's state in each.
-Its paths are relative, so it works from a copy. `python -m tests.stored_sources` writes the samples that it lacks.
+Such a folder has the data files, the cache that reading them made, a pickle of each source, and a loader's state in
+each. Its paths are relative, so it works from a copy.
 """
 
-import gzip
-import io
 import json
 import os
 import pickle
-import tarfile
+import shutil
 from collections import deque
 from contextlib import chdir, contextmanager
+from functools import reduce
 from pathlib import Path
 from unittest import mock
 
@@ -23,7 +22,8 @@ from feedline import text
 from feedline.data.datasets import adapters
 from feedline.formats import decoded
 
-FOLDER = Path(__file__).parent / "samples/every-source-v1"
+SAMPLES = Path(__file__).resolve().parent / "samples"
+FOLDER = SAMPLES / "every-source-v1"
 MODIFIED = 10**18  # a pickle holds its files' times, which git does not keep
 ROWS = [{"n": n, "ids": list(range(n, n + 1 + n % 3)), "word": "ab"[n % 2]} for n in range(9)]
 TABLE = {"a": [1, None, 3, 4, 5], "b": [0.5, 1.5, 2.5, 3.5, 4.5], "y": [["u"], ["v", "u"], [], ["u"], ["v"]]}
@@ -69,6 +69,18 @@ def documents():
     return fl.stream(*FILES["jsonl"]).keep("ids")
 
 
+def no_w3(row):
+    if "w3" in row["text"]:
+        raise fl.DataError("the third word")
+    return True
+
+
+def packed_and_skipping():
+    """The source of the cache folder in samples/cache-v2."""
+    rows = fl.concat([fl.as_dataset({"ids": [[1, 2], [3]]}), fl.as_dataset({"ids": [[4, 500, 6], [7], [8, 9]]})])
+    return rows.pack("ids", 3, split=True).cast({"ids": "int8"})
+
+
 SOURCES = {
     **{f"read-{name}": lambda name=name: fl.read(*FILES[name]) for name in FILES},
     **{f"read-large-{name}": lambda name=name: read_as_large(name) for name in LARGE},
@@ -90,6 +102,12 @@ SOURCES = {
     "packed-stream": lambda: documents().pack("ids", 4, split=True),
     "mixed-stream": lambda: fl.mix([documents(), fl.as_dataset(ROWS).keep("ids")], [1, 2], length=12),
     "chained-stream": lambda: fl.concat([documents(), documents()]).with_index("row"),
+    "packed-cache": lambda: fl.read(*FILES["jsonl"]).keep("ids").pack("ids", 4, split=True).cache(),
+    "skipping-read": lambda: fl.read("files/words.conllu", fl.Lines(), on_error="skip").filter(no_w3, on_error="skip"),
+    "skipping-cache": lambda: (
+        fl.read(*FILES["csv"]).cast({"n": "bool"}).cache("saved", on_error="skip").select([0, 1] * 3)
+    ),
+    "long-chain": lambda: reduce(lambda rows, n: fl.concat([rows, [n]]), range(20), fl.as_dataset([-1])),
 }
 
 
@@ -110,26 +128,6 @@ def inside(folder):
         yield
 
 
-def write_files(folder):
-    for suffix in "jsonl", "parquet", "arrow", "tfrecord":
-        fl.write(fl.as_dataset(ROWS), folder / f"rows.{suffix}")
-    table = b"n,word\n" + "".join(f"{row['n']},{row['word']}\n" for row in ROWS).encode()
-    (folder / "rows.csv").write_bytes(table)
-    (folder / "rows.csv.gz").write_bytes(gzip.compress(table))
-    np.save(folder / "tokens.npy", np.arange(18, dtype="uint16").reshape(9, 2))
-    with tarfile.open(folder / "rows.tar", "w") as archive:
-        for row in ROWS:
-            member = tarfile.TarInfo(f"{row['n']}.txt")
-            member.size = 1
-            archive.addfile(member, io.BytesIO(row["word"].encode()))
-    (folder / "trees.txt").write_text("".join(f"({n % 2 * 4} (2 word{n}) (2 .))\n" for n in range(5)))
-    (folder / "words.conllu").write_text("".join(f"1\tw{n}\tw\tNOUN\t_\t_\t0\troot\t_\t_\n\n" for n in range(5)))
-    for n in range(5):  # each is a text, and also a grey image of one pixel
-        path = folder / "classes" / ("neg", "pos")[n % 2] / f"{n}.pgm"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(b"P2 1 1 255 %d\n" % n)
-
-
 def write_sample(name):
     with mock.patch("os.getcwd", return_value="."):  # so that every path stays relative
         source = SOURCES[name]()
@@ -141,12 +139,13 @@ def write_sample(name):
     Path(f"{name}.json").write_text(json.dumps(plain(sample)) + "\n")
 
 
-if __name__ == "__main__":
-    if not FOLDER.exists():
-        write_files(FOLDER / "files")
-    with inside(FOLDER):
-        for name in SOURCES:
-            if not Path(f"{name}.pickle").exists():
+def folder_of(version):
+    return SAMPLES / f"every-source-v{version}"
+
+
+def write_samples(folder):
+    if not folder.exists():
+        shutil.copytree(FOLDER / "files", folder / "files")
+        with inside(folder):
+            for name in SOURCES:
                 write_sample(name)
-    for lock in FOLDER.rglob("*.lock"):
-        lock.unlink()

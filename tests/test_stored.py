@@ -3,7 +3,6 @@
 The files in samples/ are never written again. If a test here fails, the code needs mending, or a migration.
 """
 
-import hashlib
 import json
 import pickle
 import shutil
@@ -13,6 +12,9 @@ import numpy as np
 import pytest
 
 import feedline as fl
+from feedline.data.datasets import cache
+from tests.new_samples import checksum
+from tests.stored_sources import packed_and_skipping
 
 SAMPLES = Path(__file__).parent / "samples"
 
@@ -90,6 +92,19 @@ def test_a_cache_folder_of_version_1_is_found_and_opens(tmp_path):
     rows = fl.as_dataset(range(4)).map(lambda _: pytest.fail("computed again")).cache(tmp_path / "cache", key="sample")
     np.testing.assert_equal(list(rows), [record(row) for row in range(4)])
     assert rows.column("ids").values.dtype == np.int16
+    assert rows.origin(2) == [(0, str(tmp_path / "cache/3d532fd51f458f3bd79711d1"), 2)]
+
+
+def test_a_cache_folder_of_version_2_is_found_with_its_origins_and_skipped_records(tmp_path, monkeypatch):
+    shutil.copytree(SAMPLES / "cache-v2", tmp_path / "cache")
+    monkeypatch.setattr(cache, "write_blocks", lambda *_: pytest.fail("computed again"))
+    with pytest.warns(UserWarning, match="skipped 1 bad record"):
+        rows = packed_and_skipping().cache(tmp_path / "cache", key="sample", on_error="skip")
+    assert rows.column("ids").tolist() == [[1, 2, 3], [7, 8, 9]]
+    assert [rows.origin(0), rows.origin(1)] == [[(0, None, 0), (0, None, 1)], [(1, None, 1), (1, None, 2)]]
+    assert list(map(str, rows.skipped)) == [
+        'row 1, column "ids": the value 500 does not fit int8. Choose a wider type.'
+    ]
 
 
 def pickled_sources():
@@ -100,19 +115,14 @@ def pickled_sources():
     return rows, stream.filter(bool).map(abs).repeat(2).limit(8)
 
 
-def test_a_pickle_of_version_1_opens():
-    rows, stream = pickle.loads((SAMPLES / "sources-v1.pickle").read_bytes())
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_pickle_of_any_version_opens(version):
+    rows, stream = pickle.loads((SAMPLES / f"sources-v{version}.pickle").read_bytes())
     np.testing.assert_equal([list(rows), list(stream)], [list(source) for source in pickled_sources()])
     assert rows.classes == {"label": ["u", "v"]}
 
 
 def test_no_sample_has_been_written_again():
     """samples.sha256 gains a line for each new sample. No line of it ever changes."""
-    found = {}
-    for sample in SAMPLES.iterdir():
-        total = hashlib.sha256()
-        for name, path in sorted((path.relative_to(SAMPLES).as_posix(), path) for path in [sample, *sample.rglob("*")]):
-            if path.is_file():
-                total.update(name.encode() + path.read_bytes())
-        found[sample.name] = total.hexdigest()
+    found = {sample.name: checksum(sample) for sample in SAMPLES.iterdir()}
     assert found == dict(line.split()[::-1] for line in SAMPLES.with_suffix(".sha256").read_text().splitlines())

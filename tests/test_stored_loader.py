@@ -1,4 +1,4 @@
-"""Pickled loaders that an earlier release wrote. The sample is never written again."""
+"""Pickled loaders that an earlier release wrote. The samples are never written again."""
 
 import pickle
 from pathlib import Path
@@ -11,7 +11,7 @@ import feedline as fl
 from feedline.torch import DistTensorData, Instance, build_nlp_test_loader, build_nlp_train_loader
 from tests.batches import plain
 
-SAMPLE = Path(__file__).parent / "samples" / "loaders-v1.pickle"
+SAMPLES = Path(__file__).parent / "samples"
 
 
 def loaders():
@@ -28,8 +28,10 @@ def loaders():
     return [(loader, batches) for loader, batches, _ in running]
 
 
-def test_pickled_loaders_go_on_from_where_they_were():
-    for saved, (loader, rest) in zip(pickle.loads(SAMPLE.read_bytes()), loaders(), strict=True):
+@pytest.mark.parametrize("version", [1, 2])
+def test_pickled_loaders_go_on_from_where_they_were(version):
+    pickled = (SAMPLES / f"loaders-v{version}.pickle").read_bytes()
+    for saved, (loader, rest) in zip(pickle.loads(pickled), loaders(), strict=True):
         assert list(map(str, saved.skipped)) == list(map(str, loader.skipped))
         assert plain([list(saved), list(saved)]) == plain([list(rest), list(loader)])
 
@@ -40,8 +42,9 @@ def libai_loaders():
     return train, build_nlp_test_loader(rows, 3, num_workers=0)
 
 
-def test_pickled_libai_loaders_keep_their_place():
-    saved = pickle.loads(SAMPLE.with_name("libai-loaders-v1.pickle").read_bytes())
+@pytest.mark.parametrize("version", [1, 2])
+def test_pickled_libai_loaders_keep_their_place(version):
+    saved = pickle.loads((SAMPLES / f"libai-loaders-v{version}.pickle").read_bytes())
     for train, test in saved, libai_loaders():
         assert next(iter(train)).get("x").tensor.tolist() == [3, 4, 0, 1]
         assert [batch.get("x").tensor.tolist() for batch in test] == [[0, 1, 2], [3, 4]]

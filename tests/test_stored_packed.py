@@ -41,8 +41,9 @@ def test_a_saved_state_continues_with_the_same_batch(name):
         assert next(iter(loader))["ids"].tolist() == sample["next"]
 
 
-def test_saved_pickles_give_the_same_rows():
-    saved = pickle.loads((SAMPLES / "packed-sources-v1.pickle").read_bytes())
+@pytest.mark.parametrize("version", [1, 2])
+def test_saved_pickles_give_the_same_rows(version):
+    saved = pickle.loads((SAMPLES / f"packed-sources-v{version}.pickle").read_bytes())
     assert len(saved) == 4
     for name, dataset in saved.items():
         assert dataset.column("ids").tolist() == sources()[name].column("ids").tolist()

@@ -4,7 +4,6 @@ The samples are never written again. If a test here fails, the code needs mendin
 """
 
 import importlib
-import io
 import json
 import pickle
 import pkgutil
@@ -20,16 +19,19 @@ from feedline.data.pickling import Picklable
 from feedline.loader import state
 from feedline.text import vocab
 from tests import public
-from tests.stored_sources import FOLDER, SOURCES, inside, loader_of, plain
+from tests.new_samples import PICKLES, named_in
+from tests.stored_sources import SAMPLES, SOURCES, folder_of, inside, loader_of, plain
 
-SAMPLES = FOLDER.parent
 FORMATS = [
-    (state, ["orders", "states", "packed-states", "every-source", "torch-state", "trainer-state"]),
-    (pickling, ["sources", "packed-sources", "every-source", "text", "image-pipelines", "loaders", "libai-loaders"]),
-    (pickling, ["pickled-names"]),
-    (stored, ["cache", "names"]),
+    (state, ["orders", "states", "packed-states", "names", "torch-state", "trainer-state"]),
+    (pickling, [*PICKLES, "every-source", "pickled-names"]),
+    (stored, ["cache"]),
     (vocab, ["vocab"]),
 ]
+VERSIONS = range(1, pickling.VERSION + 1)
+STORED = [(version, path.stem) for version in VERSIONS for path in sorted(folder_of(version).glob("*.pickle"))]
+
+pytestmark = pytest.mark.filterwarnings("ignore:skipped")
 
 # Pickled only on the way to a worker of the same release, as errors and the chunks of a stream are.
 NEVER_STORED = {"IndexedRows", "ParsedLines", "Picked", "Undecoded", "_Fetched", "_Part"}
@@ -38,36 +40,40 @@ NEVER_STORED |= {"DataLoader", "HuggingFaceTrainerMixin"}
 
 
 @pytest.fixture(scope="module")
-def copy(tmp_path_factory):
-    return shutil.copytree(FOLDER, tmp_path_factory.mktemp("sample"), dirs_exist_ok=True)
+def copies(tmp_path_factory):
+    return {v: shutil.copytree(folder_of(v), tmp_path_factory.mktemp("sample"), dirs_exist_ok=True) for v in VERSIONS}
 
 
-@pytest.fixture(autouse=True)
-def _inside_the_copy(copy):
-    with inside(copy):
+@pytest.fixture
+def _inside_a_copy(copies, version):
+    with inside(copies[version]):
         yield
+
+
+def for_every_sample(test):
+    return pytest.mark.usefixtures("_inside_a_copy")(pytest.mark.parametrize(("version", "name"), STORED)(test))
 
 
 def sample(name):
     return json.loads(Path(f"{name}.json").read_text())
 
 
-@pytest.mark.parametrize("name", SOURCES)
+@for_every_sample
 def test_a_pickled_source_gives_its_rows(name):
     assert plain(list(pickle.loads(Path(f"{name}.pickle").read_bytes()))) == sample(name)["rows"]
 
 
-@pytest.mark.parametrize("name", SOURCES)
+@for_every_sample
 def test_a_state_resumes_in_the_same_data(name):
     loader = loader_of(SOURCES[name]())
     loader.load_state_dict(sample(name)["state"])
     assert plain(list(loader)) == sample(name)["rest"] != []
 
 
-@pytest.mark.parametrize("name", SOURCES)
-def test_a_pickle_from_a_newer_release_is_refused(name, monkeypatch):
+@for_every_sample
+def test_a_pickle_from_a_newer_release_is_refused(version, name, monkeypatch):
     monkeypatch.setattr(pickling, "VERSION", 0)
-    with pytest.raises(fl.FeedlineError, match="version 1, from a newer release"):
+    with pytest.raises(fl.FeedlineError, match=f"version {version}, from a newer release"):
         pickle.loads(Path(f"{name}.pickle").read_bytes())
 
 
@@ -76,37 +82,29 @@ def test_the_samples_are_those_of_each_format_up_to_its_present_version():
     assert {path.stem for path in SAMPLES.iterdir()} == names
 
 
+def test_the_latest_samples_have_every_source():
+    assert {name for version, name in STORED if version == pickling.VERSION} == set(SOURCES)
+
+
 def classes_in(data):
-    """Also those in the pickles that it holds, as it does of functions."""
-    found = set()
-
-    class Unpickler(pickle.Unpickler):
-        def find_class(self, module, name):
-            value = super().find_class(module, name)
-            if isinstance(value, type) and public.is_ours(value):
-                found.add(value)
-            return load if value is pickle.loads else value
-
-    def load(data):
-        return Unpickler(io.BytesIO(data)).load()
-
-    load(data)
-    return found
+    return {value for value in named_in(data) if isinstance(value, type)}
 
 
 def subclasses(cls):
     return {each for direct in cls.__subclasses__() for each in (direct, *subclasses(direct))}
 
 
-def test_every_class_that_can_be_in_a_stored_pickle_is_in_a_sample():
+def test_every_class_that_can_be_in_a_stored_pickle_is_in_a_sample(copies):
     for module in pkgutil.walk_packages(fl.__path__, "feedline."):
         if module.name.split(".")[1] in ("data", "formats", "loader", "image", "text", "torch"):
             importlib.import_module(module.name)
     picklable = set(filter(public.is_ours, subclasses(Picklable)))
     picklable |= {value for path, value in public.names() if isinstance(value, type)}
-    for make in SOURCES.values():
-        picklable |= classes_in(pickle.dumps(make()))
-    sampled = {cls for path in SAMPLES.rglob("*.pickle") for cls in classes_in(path.read_bytes())}
+    with inside(copies[pickling.VERSION]):
+        for make in SOURCES.values():
+            picklable |= classes_in(pickle.dumps(make()))
+        latest = [*SAMPLES.glob(f"*-v{pickling.VERSION}.pickle"), *Path().glob("*.pickle")]
+        sampled = {cls for path in latest for cls in classes_in(path.read_bytes())}
     lacking = {cls for cls in picklable if not {cls, *subclasses(cls)} & sampled and not issubclass(cls, Exception)}
     names = {cls.__name__ for cls in lacking if "Chunk" not in cls.__name__}
-    assert names == NEVER_STORED, "add a source with the new class to tests/stored_sources.py, and run that module"
+    assert names == NEVER_STORED, "add a source with the new class to tests/stored_sources.py: see tests/new_samples.py"

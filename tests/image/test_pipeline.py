@@ -141,8 +141,9 @@ def sample_pipelines():
     return [Pipeline("image", Decode(), *steps, Normalize(1, 2), layout="CHW"), Pipeline("raw", DecodeRaw(("n", 2)))]
 
 
-def test_pipelines_pickled_in_format_1_still_run(files):
-    saved = pickle.loads((Path(__file__).parents[1] / "samples/image-pipelines-v1.pickle").read_bytes())
+@pytest.mark.parametrize("version", [1, 2])
+def test_pipelines_pickled_in_any_version_still_run(files, version):
+    saved = pickle.loads((Path(__file__).parents[1] / f"samples/image-pipelines-v{version}.pickle").read_bytes())
     assert repr(saved) == repr(sample_pipelines())
     same(files.map(saved[0]).column("image"), files.map(sample_pipelines()[0]).column("image"))
 

@@ -207,8 +207,9 @@ def test_splits_that_are_pickled_together_still_share_their_fields():
     assert pickle.loads(pickle.dumps(train[0])).text == ("A gem", ["A", "gem"])
 
 
-def test_the_pickles_of_version_1_open():
-    saved = pickle.loads((Path(__file__).parents[1] / "samples/text-v1.pickle").read_bytes())
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_pickles_of_every_version_open(version):
+    saved = pickle.loads((Path(__file__).parents[1] / f"samples/text-v{version}.pickle").read_bytes())
     assert saved["dataset"][1] == saved["example"]
     assert saved["example"].text == ("dull , dull", [BOS(), "dull", ",", "dull"])
     assert saved["dataset"].take([0])["text"].tolist() == [[2, 4, 5]]

@@ -7,7 +7,7 @@ from feedline import compat
 from feedline.errors import FeedlineError
 from feedline.executors.by_value import ByValue
 
-VERSION = 1
+VERSION = 2
 
 
 class Picklable:

@@ -26,7 +26,7 @@ class _Slot:
 
 
 @dataclass(eq=False)
-class _Share:
+class _Taken:
     pieces: list[Any] = field(default_factory=list)
     rows: int = 0
     bytes: int = 0
@@ -85,7 +85,7 @@ class Interleave:
                 (slot, each + (place < extra))
                 for place, slot in enumerate(self._slots if each else self._slots[:extra])
             ]
-            taken: list[Iterable[_Share]]
+            taken: list[Iterable[_Taken]]
             if len(asked) > 1 and threads:
                 jobs = [self._pool.submit(partial(self._take, slot, wanted)) for slot, wanted in asked]
                 taken = [[job.result()] for job in jobs]
@@ -117,8 +117,8 @@ class Interleave:
                 slot.reader.close()
                 slot.reader = None
 
-    def _take(self, slot: _Slot, count: int) -> _Share:
-        share = _Share()
+    def _take(self, slot: _Slot, count: int) -> _Taken:
+        share = _Taken()
         with share.held:
             slot.reader = slot.reader or self._opener.open(slot.number, slot.start)
             while share.rows < count and not self._is_full(share):
@@ -129,11 +129,11 @@ class Interleave:
                 share.bytes += getattr(piece, "nbytes", 0)
         return share
 
-    def _is_full(self, share: _Share) -> bool:
+    def _is_full(self, share: _Taken) -> bool:
         """The stride comes from the first rows, and later ones may be far larger."""
         return self._run.any_count and share.bytes >= WHOLE_READ_BYTES
 
-    def _take_in_turn(self, slot: _Slot, count: int, most: int) -> Iterator[_Share]:
+    def _take_in_turn(self, slot: _Slot, count: int, most: int) -> Iterator[_Taken]:
         for done in range(0, count, most):
             yield (share := self._take(slot, min(most, count - done)))
             if share.rows < most or self._is_full(share):
