@@ -72,3 +72,15 @@ def test_a_column_alone_is_as_it_is_among_the_others(seed):
 def test_a_fault_in_a_dropped_column_still_skips_its_row():
     rows = fl.as_dataset({"x": [1, 2, 3], "y": [0, 0.5, 1]}).cast({"x": "int8", "y": "int8"}).keep("x")
     assert [batch["x"].tolist() for batch in fl.DataLoader(rows, 3, on_error="skip")] == [[1, 3]]
+
+
+@pytest.mark.parametrize("num_workers", [0, 2])
+def test_a_fault_in_a_dropped_column_skips_its_row_whatever_the_tasks_and_workers(tmp_path, num_workers):
+    fl.write(fl.as_dataset({"x": np.arange(200), "y": [0.0, 0, 0, 0.5] * 50}), tmp_path / "rows.jsonl")
+    rows, stream = (opened(tmp_path / "rows.jsonl").cast({"y": "int8"}).keep("x") for opened in (fl.read, fl.stream))
+    mixed = fl.mix([stream.limit(100), stream.keep("x").limit(100)], [1, 1]).map(dict)
+    for source in rows, stream, mixed:
+        loader = fl.DataLoader(source, 4, on_error="skip", num_workers=num_workers)
+        with pytest.warns(UserWarning, match="skipped a bad record"):
+            served = np.concatenate([batch["x"] for batch in loader])
+        assert len(served) == 150 and 3 not in served % 4

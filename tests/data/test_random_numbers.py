@@ -179,3 +179,9 @@ def checksum(name):
 @pytest.mark.parametrize("name", RELEASED)
 def test_numbers_that_were_right_are_those_of_the_first_release(name):
     assert checksum(name) == RELEASED[name][2]
+
+
+def test_a_filter_that_drops_nothing_changes_no_number_drawn_after_a_shuffled_concat():
+    rows = fl.concat([stream(0).random_map(draw_and_forget), stream(100)]).random_map(draw)
+    plain, filtered = (next(iter(fl.DataLoader(source, 120, shuffle=True))) for source in (rows, rows.filter(bool)))
+    assert plain["u"].tolist() == filtered["u"].tolist()

@@ -179,3 +179,11 @@ def test_collate_fn_gets_only_the_batch_that_is_served():
     rows = fl.as_dataset({"x": [6, 1, 6, 2, 3, 6, 4]}).map(refuse_sixes)
     assert list(fl.DataLoader(rows, 7, on_error="skip", collate_fn=lambda rows: got.append(rows) or len(rows))) == [4]
     assert len(got) == 1
+
+
+def test_an_odd_row_is_skipped_in_a_batch_that_fill_last_has_repeated_it_in():
+    rows = fl.as_dataset(range(3)).map(lambda n: {"odd" if n == 1 else "x": n})
+    loader = fl.DataLoader(rows, 5, on_error="skip", fill_last="real")
+    with pytest.warns(UserWarning, match="skipped a bad record"):
+        assert [batch["x"].tolist() for batch in loader] == [[0, 2, 0, 2, 0]]
+    assert [error.record for error in loader.skipped] == [1]

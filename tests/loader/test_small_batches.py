@@ -118,3 +118,27 @@ def test_a_filter_at_batch_size_one_reads_many_rows_at_once_but_begins_with_few(
     loader = fl.DataLoader(rows, 1)
     assert [batch["x"].tolist() for batch in itertools.islice(loader, 4)] == [[0], [1000], [2000], [3000]]
     assert loader.state_dict()["block"]["number"] < 20
+
+
+def test_the_rows_before_a_filters_error_come_first_though_they_were_read_with_it(tmp_path):
+    fl.write(table(), tmp_path / "rows.jsonl")
+    rows = fl.stream(tmp_path / "rows.jsonl").filter(lambda row: 1 / (row["x"] - 27))
+    for source, count in (rows, 27), (fl.DataLoader(rows, 2), 13):
+        served = iter(source)
+        assert len(list(itertools.islice(served, count))) == count
+        with pytest.raises(ZeroDivisionError):
+            next(served)
+
+
+def test_a_ragged_column_stays_ragged_through_a_map_and_a_filter_at_batch_size_one(tmp_path):
+    fl.write(table(), tmp_path / "rows.jsonl")
+    rows = fl.stream(tmp_path / "rows.jsonl").map(dict).filter(lambda row: row["x"] % 7)
+    assert {type(batch["ids"]) for batch in fl.DataLoader(rows, 1)} == {fl.Ragged}
+
+
+def test_filtered_rows_of_a_mix_keep_their_own_columns_one_at_a_time(tmp_path):
+    for name in "ab":
+        fl.write(fl.as_dataset({name: np.arange(9)}), tmp_path / f"{name}.jsonl")
+    a, b = (fl.stream(tmp_path / f"{name}.jsonl") for name in "ab")
+    for rows in fl.mix([a, b], [1, 1]).filter(bool), fl.mix([a.filter(bool), b.filter(bool)], [1, 1]):
+        assert list(rows) == [{name: n} for n in range(9) for name in "ab"]

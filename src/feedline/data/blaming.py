@@ -73,9 +73,9 @@ def sift(
                 raise
             sound[rows[position]] = False
             for other, problem in (others or {}).items():
-                sound[rows[other]] = not leaves_out(
-                    DataError(problem, column=getattr(error, "column", None)), rows[other]
-                )
+                if other < len(rows):  # any further ones are the repeats that `fill_last` has added
+                    alike = DataError(problem, column=getattr(error, "column", None))
+                    sound[rows[other]] = not leaves_out(alike, int(rows[other]))
         count = 2 * (position + 1)
         rows = rows[position + 1 if others is None else len(rows) :]
         while len(rows):

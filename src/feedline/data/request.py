@@ -23,7 +23,8 @@ class Request:
     `clock` collects the seconds that each kind of transform takes. `several` says that the rows are those of several
     batches: a source whose columns would then take another form than in each batch alone raises `Apart`. `row_slices`
     asks for only a part of each row, as a line of (start, length), and is for datasets that know their `_lengths`.
-    With `again`, the rows may be asked for once more, so they must survive a function that changes them in place.
+    `again` must be set wherever bad records are skipped. The rows may then be asked for once more, so they must survive
+    a function that changes them in place; and a column that is dropped later is computed too, since it may prove bad.
     The column `borrowed` will only be read, and then replaced: so it need not be a copy, and may be `BorrowedBytes`.
     A row whose entry in `salts` is not 0 gets other random numbers than its epoch and index alone would give it.
     With `pinned`, a mix with a length gives the rows of its first epoch, whatever `epochs` says.

@@ -63,7 +63,8 @@ class TaskRunner:
         sent = task
         if self._excerpts:
             indices = task.request.indices
-            sent = replace(task, dataset=excerpt(task.dataset, indices), request=Request(np.arange(len(indices))))
+            rows = excerpt(task.dataset, indices, self._builder.skip)
+            sent = replace(task, dataset=rows, request=Request(np.arange(len(indices))))
         call, convert = partial(self._builder.run, sent, self._key), self._convert
         if self._result_thread is not None:
             return self._result_thread.after(self._executor.submit(call, task))

@@ -81,7 +81,7 @@ class BatchBuilder(Picklable):
         if full and len(task.sizes) > 1 and not task.dataset._traits.user_code and self.collate_fn is None:
             try:
                 with ExitStack() as guards:
-                    request = replace(task.request, several=True, guards=guards)
+                    request = replace(task.request, several=True, again=self.skip, guards=guards)
                     fetch = partial(task.dataset._fetch, request)
                     result.batches = self._batches(task.dataset, fetch, request, cuts, len(request.indices), result)
             except Exception:
@@ -158,7 +158,7 @@ class BatchBuilder(Picklable):
             if batch is None:
                 own = slice(number, number + 1)
                 made = partial(_made, held, Rows([row], given and given.sliced(own)))
-                batch = self._one(task.dataset, task.request.part(own), True, result, made)
+                batch = self._one(task.dataset, task.request.part(own), task.real[number] > 0, result, made)
             result.batches.append(batch)
             if result.nbytes + single.nbytes > memory.MOST_TASK_BYTES:
                 break

@@ -1,7 +1,7 @@
 """The chunks that a stream is read in: joining them, and computing their rows."""
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext, suppress
 from functools import partial
 
 import numpy as np
@@ -124,6 +124,19 @@ def computed(
             return block, request.indices
         return block.take(kept).detached(), request.indices[kept]
 
+    def in_steps(chunk: Dataset, indices: Array, step: int) -> Iterator[tuple[Block, Array]]:
+        for start in range(0, len(indices), step):
+            request = Request(indices[start : start + step])
+            try:
+                part = blaming.attempt(chunk, request, partial(work, chunk), run.skip)
+            except Exception:
+                if run.any_count and step > run.batch_rows:  # the batches before the bad row must not be lost with it
+                    with suppress(Exception):
+                        yield from in_steps(chunk, request.indices, run.batch_rows)
+                raise
+            if part is not None:
+                yield part
+
     blocks: list[Block] = []
     numbers, origins = [np.zeros(0, np.int64)], []
     with nullcontext() if held is None else held:
@@ -131,11 +144,9 @@ def computed(
             step = run.batch_rows if chunk._traits.user_code else max(run.batch_rows, scanning.block_rows(chunk))
             found = []
             try:
-                for start in range(0, len(chunk), step):
-                    request = Request(np.arange(start, min(start + step, len(chunk))))
-                    if (part := blaming.attempt(chunk, request, partial(work, chunk), run.skip)) is not None:
-                        blocks += [part[0]] if len(part[0]) or not blocks else []
-                        found.append(part[1])
+                for block, indices in in_steps(chunk, np.arange(len(chunk)), step):
+                    blocks += [block] if len(block) or not blocks else []
+                    found.append(indices)
             finally:  # the rows before an error count too
                 if len(indices := np.concatenate([numbers[0], *found])):
                     numbers.append(chunk._numbers_of(indices))

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from feedline.data.dataset import Dataset
 from feedline.data.datasets.mapped import Mapped, transform_seed
 from feedline.data.identity import Identity
 from feedline.data.request import Request
+from feedline.data.source import Source
 from feedline.data.stream import Cursor, Run, Stream, pieces_of
 from feedline.data.streams.chunks import computed
 from feedline.data.streams.cursors import CountingCursor
@@ -106,6 +108,10 @@ class _TransformCursor(CountingCursor):
         return None if chunk is None else self._transformed(chunk)
 
     def pieces(self, count: int) -> Iterator[Dataset]:
+        start: Stream = self._chain[0]._parent
+        if self._run.shuffle and start._lazy_random and self._chain[-1]._traits.random > start._traits.random:
+            # A transform's seed depends on the random ones in the whole chunk, of which a piece may have fewer.
+            return iter([] if (chunk := self.read(count)) is None else [chunk])
         return map(self._transformed, pieces_of(self.inner, count))
 
     def _transformed(self, chunk: Dataset) -> Dataset:
@@ -145,12 +151,24 @@ class Filtered(Derived):
             run.expect(-size)
 
         inner = self._parent._open(replace(run, expect=for_a_moment), state)
-        return _FilterCursor(inner, self._predicate, run)
+        return _FilterCursor(inner, self._predicate, run, self._reads_ahead)
+
+    @cached_property
+    def _reads_ahead(self) -> bool:
+        return not any(map(_shapes_chunks, self._parent._walk(lambda source: isinstance(source, Stream))))
+
+
+def _shapes_chunks(source: Source) -> bool:
+    """Whether its columns' types may depend on which rows are read together, as after a user's function or a mix."""
+    if isinstance(source, Transformed):
+        return source._transform._effects.user_code
+    return source._kind == "mix" if isinstance(source, Stream) and source._inputs else source._traits.user_code
 
 
 class _FilterCursor:
-    def __init__(self, inner: Cursor, predicate: Callable[[Any], object], run: Run) -> None:
+    def __init__(self, inner: Cursor, predicate: Callable[[Any], object], run: Run, reads_ahead: bool) -> None:
         self._inner = inner
+        self._reads_ahead = reads_ahead
         self._predicate = predicate
         self._run = run
         self._held = HeldError()
@@ -159,7 +177,7 @@ class _FilterCursor:
 
     @property
     def stride(self) -> int | None:
-        stride = self._inner.stride
+        stride = self._inner.stride if self._reads_ahead else None
         return stride and min(stride, scanning.BLOCK)
 
     def read(self, count: int) -> Dataset | None:

@@ -31,8 +31,11 @@ def lasting(source: Source) -> Iterator[object]:
             yield part if isinstance(part, Dataset) else part._transform
 
 
-def excerpt(chunk: Dataset, indices: Array) -> Dataset:
-    """Its row `i` is the chunk's row `indices[i]`, with the same number, origin and errors."""
+def excerpt(chunk: Dataset, indices: Array, skips: bool) -> Dataset:
+    """Its row `i` is the chunk's row `indices[i]`, with the same number, origin and errors.
+
+    `skips` says that bad records will be left out: see `Request.again`.
+    """
     transforms = []
     while isinstance(chunk, Picked) or (isinstance(chunk, Mapped) and chunk._arrival is not None):
         if isinstance(chunk, Picked):
@@ -40,13 +43,13 @@ def excerpt(chunk: Dataset, indices: Array) -> Dataset:
         elif chunk._arrival is not None:
             transforms.append((chunk._transform, chunk._arrival.part(indices)))
         chunk = chunk._parent
-    rows = _untransformed(chunk, indices)
+    rows = _untransformed(chunk, indices, skips)
     for transform, arrival in reversed(transforms):
         rows = Mapped(rows, transform, arrival)
     return rows
 
 
-def _untransformed(chunk: Dataset, indices: Array) -> Dataset:
+def _untransformed(chunk: Dataset, indices: Array, skips: bool) -> Dataset:
     if isinstance(chunk, sources._DatasetChunk):
         narrowed = copy(chunk)
         narrowed._rows = chunk._in_parent(indices)
@@ -54,28 +57,28 @@ def _untransformed(chunk: Dataset, indices: Array) -> Dataset:
     if isinstance(chunk, Concat) and chunk._traits.user_code:
         owners = owners_of(chunk._offsets, indices)
         whole = copy(chunk)
-        Concat.__init__(
-            whole, [excerpt(chunk._parts[n], indices[owners == n] - chunk._offsets[n]) for n in np.unique(owners)]
-        )
+        parts = [excerpt(chunk._parts[n], indices[owners == n] - chunk._offsets[n], skips) for n in np.unique(owners)]
+        Concat.__init__(whole, parts)
         whole._traits = chunk._traits
         return Picked(whole, np.argsort(np.argsort(owners, kind="stable")))
-    return _Fetched(chunk, indices)
+    return _Fetched(chunk, Request(indices, again=skips))
 
 
 class _Fetched(Dataset):
     """Rows that were fetched beforehand. One that raised then raises when it is asked for."""
 
-    def __init__(self, chunk: Dataset, indices: Array) -> None:
+    def __init__(self, chunk: Dataset, request: Request) -> None:
+        indices = request.indices
         self._traits = chunk._traits
         self._numbers = chunk._numbers_of(indices)
-        self._row_origins = chunk._origins(Request(indices))
+        self._row_origins = chunk._origins(request)
         self._errors: dict[int, Exception] = {}
 
         def hold(error: Exception, position: int) -> bool:
             self._errors[position] = error
             return True
 
-        self._block = blaming.sift(Request(indices), lambda rows: chunk._fetch(rows).compact(), hold) or Columns({}, 0)
+        self._block = blaming.sift(request, lambda rows: chunk._fetch(rows).compact(), hold) or Columns({}, 0)
         self._sound = np.delete(np.arange(len(indices)), list(self._errors))
 
     def __len__(self) -> int:

@@ -193,6 +193,8 @@ class _MixCursor(_JoinedCursor):
     @cached_property
     def stride(self) -> int | None:
         """So many that no source gives more than its own stride, and that all together give at most a few strides."""
+        if self._mix._filters:  # rows that are read together get common types, which filtered ones need not have
+            return None
         weights = self._mix._blend.weights
         rates = []  # the part of its stride that a source gives for each row of the mix
         for part, weight in enumerate(weights[: len(self._mix._parts)]):
