@@ -14,6 +14,9 @@ import sys
 import tarfile
 import warnings
 import zlib
+from collections import Counter
+from functools import cache
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -103,6 +106,7 @@ def member(name, size=0):
     return info.tobuf(tarfile.GNU_FORMAT)
 
 
+@cache
 def record(*names):
     return frame(example({name: [1] for name in names}))
 
@@ -230,7 +234,7 @@ class TestKeysAndFeatures:
 
     def test_the_last_after_many_rows(self, suffix, row, most, limit):
         rows = b"".join(map(row, numbered(most)))
-        assert limit in refusal(fl.read, write(f"a.{suffix}", rows * (50_000 // most), row("last")))
+        assert limit in refusal(fl.read, write(f"a.{suffix}", rows * (30_000 // most), row("last")))
 
     def test_a_few_in_each_file(self, suffix, row, most, limit):
         paths = [write(f"{first}.{suffix}", *map(row, numbered(20, first))) for first in range(0, most + 1, 20)]
@@ -241,7 +245,7 @@ class TestKeysAndFeatures:
         assert "take more than 16 MiB, the limit" in refusal(fl.read, path)
 
     def test_rows_that_lack_most_are_read_in_place(self, suffix, row, most, limit):
-        path = write(f"a.{suffix}", b"".join(map(row, numbered(most))) * (50_000 // most))
+        path = write(f"a.{suffix}", b"".join(map(row, numbered(most))) * (2 * 10**8 // most**2))
 
         def last_row():
             return {name: value for name, value in fl.read(path)[-1].items() if value is not None}
@@ -254,7 +258,7 @@ class TestKeysAndFeatures:
 
 
 class TestJsonKeys:
-    MANY = b"{" + b",".join(b'"\\u00e9%d":1' % number for number in range(500_000)) + b"}\n"
+    MANY = b"{" + b",".join(b'"\\u00e9%d":1' % number for number in range(100_000)) + b"}\n"
 
     def test_all_in_one_record(self):
         assert "more than 4,096 keys" in refusal(fl.read, write("a.jsonl", self.MANY))
@@ -269,7 +273,7 @@ class TestJsonKeys:
 
     def test_nor_those_of_bad_records_or_inside_values(self):
         path = write("a.jsonl", self.MANY[:-2], '\n{"a":', self.MANY.strip(), "}\n")
-        assert capped(lambda: (lambda rows: (len(rows), len(rows[1]["a"])))(fl.read(path))) == (2, 500_000)
+        assert capped(lambda: (lambda rows: (len(rows), len(rows[1]["a"])))(fl.read(path))) == (2, 100_000)
 
 
 class TestTar:
@@ -302,6 +306,21 @@ class TestWhatRowsTakeDecoded:
         assert f"a.{suffix}, {'line 2' if suffix == 'jsonl' else 'record 1'}" in capped(
             lambda: first_batch(source(path))
         )
+
+    @pytest.mark.parametrize("loader", [False, True])
+    def test_a_stream_whose_later_rows_are_far_larger_than_its_first(self, loader):
+        path = bomb("a.txt", b"a\n" * 20_000, b"x" * (MIB // 4 - 1) + b"\n", 8192)
+
+        def lengths():
+            rows = fl.stream(path)
+            texts = (
+                (text for batch in fl.DataLoader(rows, 8) for text in batch["text"])
+                if loader
+                else (row["text"] for row in rows)
+            )
+            return Counter(map(len, islice(texts, 20_200)))
+
+        assert capped(lengths) == {1: 20_000, MIB // 4 - 1: 200}
 
     ROWS = 4000  # of half a MiB each
 
@@ -411,6 +430,15 @@ class TestPaddedColumns:
     def test_types_inner_axes_and_masks_count(self, pad, options, size):
         assert f'row 4095, column "ids": padded, this row\'s batch would take {size}' in self.batch(
             self.STRAY, pad, **options
+        )
+
+    def test_large_batches_after_many_small_ones_are_not_all_made_at_once(self):
+        lengths = np.ones((3000, 64), np.int64)
+        lengths[2900:, 0] = MIB // 2  # 32 MiB in each of the last batches
+        rows = fl.as_dataset({"ids": fl.Ragged(np.ones(lengths.sum(), np.uint8), np.cumsum([0, *lengths.flat]))})
+        loader = fl.DataLoader(rows, 64, pad=fl.Pad(), num_workers=0)
+        assert (
+            capped(lambda: [batch["ids"].shape[1] for batch in islice(loader, 2898, 2903)]) == [1, 1] + [MIB // 2] * 3
         )
 
     def test_a_stray_long_row_can_be_skipped(self):

@@ -182,9 +182,11 @@ class Source(Picklable, ABC):
 
     def _require(self, names: Iterable[Name]) -> None:
         known = self._known_columns()
-        for name in names:
-            if known is not None and name not in known:
-                raise ValueError(no_such_column(name, known))
+        if known is not None:
+            present = set(known)
+            for name in names:
+                if name not in present:
+                    raise ValueError(no_such_column(name, known))
 
     @property
     @abstractmethod

@@ -4,7 +4,6 @@ import json
 from bisect import bisect
 from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
-from typing import Any
 
 import numpy as np
 
@@ -150,7 +149,7 @@ class Fields:
                 if (matching := self.item_values.kinds[0] == item).any():
                     self.kinds[self.lists_with(offsets_of(matching), slice(None)).T] |= mark
         self.values.recount()
-        self.numbers: dict[Any, tuple[Array, Array | None]] = {}  # the items in each type that a column has asked for
+        self.numbers: dict[tuple[str, bool], tuple[Array, Array | None]] = {}  # the items, in each type asked for
 
     def lists_with(self, before: Array, column: int | slice) -> Array:
         """A mask of the lists that hold any of some items. `before[i]` is how many of those come before item `i`."""
