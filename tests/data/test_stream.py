@@ -103,3 +103,9 @@ def test_concat_joins_streams_and_datasets_and_mixes_them_when_shuffled():
     shuffled = order(fl.DataLoader(joined, 5, True, shuffle_buffer=10))
     assert sorted(shuffled) == list(range(200))
     assert sum(row < 100 for row in shuffled[:20]) == 10
+
+
+def test_a_ragged_column_stays_ragged_in_batches_of_one_row_after_a_map_and_a_filter(tmp_path):
+    (tmp_path / "rows.jsonl").write_text("".join(f'{{"ids": {[size] * size}}}\n' for size in range(1, 6)))
+    rows = fl.stream(tmp_path / "rows.jsonl").map(dict).filter(lambda row: len(row["ids"]) != 3)
+    assert [batch["ids"].lengths.tolist() for batch in fl.DataLoader(rows, 1)] == [[1], [2], [4], [5]]

@@ -105,7 +105,7 @@ class Shelf:
 
 def _write_lines(path, lines):
     data = "".join(f"{line}\n" for line in lines).encode()
-    Path(path).write_bytes(gzip.compress(data) if path.endswith(".gz") else data)
+    Path(path).write_bytes(gzip.compress(data, mtime=0) if path.endswith(".gz") else data)
     return path
 
 
