@@ -15,6 +15,8 @@ from tests.advice.advised import advised
 ROWS = fl.as_dataset({"ids": [[1], [2, 3], [4, 5, 6]], "y": [0, 1, 0]})
 IDS = ROWS.keep("ids")
 
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")  # so a warning's advice must also end the warning
+
 
 def streamed(rows):
     return fl.Stream.from_generator(lambda seed: rows)
@@ -216,6 +218,27 @@ def test_an_empty_source_in_a_mix(empty, kind):
     with advised(kind, "a weight of 0"):
         list(fl.mix([x_of([7]), empty], [1, 1], length=2))
     assert list(fl.mix([x_of([7]), empty], [1, 0], length=2)) == [{"x": 7}] * 2
+
+
+def test_a_seed_that_shuffles_nothing():
+    rows = x_of(range(9))
+    with pytest.warns(UserWarning, match="Give length too, or no seed"):
+        fl.mix([rows], [1], seed=1)
+    with pytest.warns(UserWarning, match="Leave one of them out"):
+        rows.split([1, 0], seed=1, shuffle=False)
+    for plain in fl.mix([rows], [1]), rows.split([1, 0], shuffle=False)[0]:
+        assert plain.column("x").tolist() == list(range(9))
+    for shuffled in fl.mix([rows], [1], length=9, seed=1), rows.split([1, 0], seed=1)[0]:
+        assert shuffled.column("x").tolist() != sorted(shuffled.column("x")) == list(range(9))
+
+
+def test_splitting_a_mix_that_repeats_rows():
+    sources = [x_of(range(4)), x_of(range(10, 30))]
+    with pytest.warns(UserWarning, match="Split each source, and mix the training parts"):
+        fl.mix(sources, [1, 1], length=40).split([3, 1])
+    train, valid = zip(*(source.split([3, 1]) for source in sources), strict=True)
+    (trained,) = served(fl.mix(train, [1, 1], length=40), "x", 120, steps=1)
+    assert sorted([*set(trained), *fl.concat(valid).column("x")]) == [*range(4), *range(10, 30)]
 
 
 # Reading a dataset once

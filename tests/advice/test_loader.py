@@ -11,6 +11,8 @@ ROWS = fl.as_dataset({"ids": [[1], [2, 3, 4], [5], [6, 7, 8]], "row": range(4)})
 STREAM = fl.Stream.from_generator(lambda seed: ROWS)
 BY_LENGTH = [[0, 2], [1, 3]]
 
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")  # so a warning's advice must also end the warning
+
 
 def served(source, *arguments, name="row", **options):
     return [batch[name].tolist() for batch in fl.DataLoader(source, *arguments, **options)]
@@ -97,6 +99,36 @@ def test_given_lengths_for_a_stream():
     with advised(ValueError, "must name columns"):
         fl.DataLoader(STREAM, 2, bucket_by=[1, 3, 1, 3])
     assert grouped(STREAM, 2, bucket_by="ids") == BY_LENGTH
+
+
+def test_a_buffer_without_shuffling():
+    with pytest.warns(UserWarning, match="Give shuffle=True as well, or leave it out"):
+        fl.DataLoader(STREAM, 4, shuffle_buffer=2)
+    (shuffled,) = served(STREAM, 4, shuffle_buffer=2, shuffle=True)
+    assert [shuffled] != served(STREAM, 4) == [sorted(shuffled)]
+
+
+# A mix with a length
+
+MIX = fl.mix([ROWS], [1], length=2)
+
+
+def test_an_index_into_a_mix():
+    loader = fl.DataLoader(MIX, 2)
+    for ask in lambda: MIX.origin(0), lambda: loader.indices(0, epoch=1):
+        with advised(ValueError, "loader.origins(step, epoch)"):
+            ask()
+    origins = loader.origins(0, 1)
+    loader.set_epoch(1)
+    assert origins == [[(0, None, row)] for row in next(iter(loader))["row"]]
+
+
+def test_a_slice_of_a_mix():
+    with pytest.warns(UserWarning, match="use split; for a shorter epoch, a smaller length"):
+        fl.DataLoader(MIX[:1], 1)
+    first, second = ({*served(part, 4, steps=1)[0]} for part in MIX.split([1, 1]))
+    assert sorted([*first, *second]) == sorted(MIX.column("row"))
+    assert len(fl.DataLoader(fl.mix([ROWS], [1], length=1), 1)) == 1
 
 
 # Weights and buckets
@@ -190,6 +222,13 @@ def test_one_pad_for_rows_that_happen_to_have_one_length():
     assert served(rows, 2, pad={"own": pad}, name="own") == [[[7, 0], [7, 0]]]
 
 
+def test_one_pad_for_a_table_whose_rows_have_one_length():
+    rows, pad = fl.as_dataset({"ids": [[7], [8]]}), fl.Pad(0, length=2)
+    with pytest.warns(UserWarning, match="Name the columns to pad"):
+        fl.DataLoader(rows, 2, pad=pad)
+    assert served(rows, 2, pad={"ids": pad}, name="ids") == [[[7, 0], [8, 0]]]
+
+
 def test_length_beside_max_length():
     with advised(ValueError, "length (every batch that long) or max_length (no batch longer)"):
         fl.Pad(length=2, max_length=2)
@@ -229,6 +268,14 @@ def test_a_padded_batch_that_is_too_large(monkeypatch):
     assert served(ROWS, 4, pad={"ids": fl.Pad(max_length=2)}, name="ids") == [[[1, 0], [2, 3], [5, 0], [6, 7]]]
     assert grouped(ROWS, max_tokens=8, bucket_by="ids", pad=0) == BY_LENGTH
     assert served(ROWS, 2, pad=0, name="ids") == PADDED
+
+
+def test_a_padded_length_that_is_too_large(monkeypatch):
+    monkeypatch.setattr("feedline.columns.padding.MAX_BATCH_BYTES", 12 * 8)
+    with advised(fl.DataError, "Give Pad a smaller length, or use a smaller batch"):
+        served(ROWS, 2, pad={"ids": fl.Pad(length=7)})
+    assert served(ROWS, 2, pad={"ids": fl.Pad(length=3)}, name="ids") == PADDED
+    assert served(ROWS, 1, pad={"ids": fl.Pad(length=7)}, name="ids")[0] == [[1, 0, 0, 0, 0, 0, 0]]
 
 
 # States
