@@ -83,4 +83,15 @@ def test_a_fault_in_a_dropped_column_skips_its_row_whatever_the_tasks_and_worker
         loader = fl.DataLoader(source, 4, on_error="skip", num_workers=num_workers)
         with pytest.warns(UserWarning, match="skipped a bad record"):
             served = np.concatenate([batch["x"] for batch in loader])
-        assert len(served) == 150 and 3 not in served % 4
+        assert (len(served), set(served % 4)) == (150, {0, 1, 2})
+
+
+def test_a_row_of_a_parquet_stream_keeps_its_place_in_a_bucket_though_it_is_skipped(tmp_path):
+    ids = [[0.5 if n == 5 else n] * (1 + n % 3) for n in range(12)]
+    fl.write(fl.as_dataset({"ids": ids}), tmp_path / "rows.parquet")
+    rows = fl.stream(tmp_path / "rows.parquet").cast({"ids": "int8"})
+    with pytest.warns(UserWarning, match="skipped a bad record"):
+        batches = [
+            batch["ids"][:, 0].tolist() for batch in fl.DataLoader(rows, 4, bucket_by="ids", pad=0, on_error="skip")
+        ]
+    assert batches == [[0, 3, 6], [9, 1, 4, 7], [10, 2, 8, 11]]

@@ -1,6 +1,6 @@
 """The chunks that a stream is read in: joining them, and computing their rows."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
 
@@ -111,6 +111,17 @@ class Chunk(Dataset):
 
     def _identity(self) -> Identity:
         return self._rows._identity()
+
+
+class TableChunk(Chunk):
+    """Columns that a file gave as they are. Unlike other chunks, it can give some of them without the others.
+
+    The order of buckets depends on which chunks can: see `WindowReader._arranged`.
+    """
+
+    def _only(self, names: Collection[Name], whole: bool = False) -> Dataset:
+        rows = self._rows._only(names)
+        return self if rows is self._rows else TableChunk(rows, self._numbers, self._origins_of).within(self._sources)
 
 
 def computed(

@@ -20,7 +20,7 @@ from feedline.data.datasets.stored import Stored, is_whole, write_blocks
 from feedline.data.datasets.table import Table
 from feedline.data.origins import Origins
 from feedline.data.progress import progress
-from feedline.data.streams.chunks import Chunk
+from feedline.data.streams.chunks import TableChunk
 from feedline.errors import Place
 from feedline.formats import decoded
 from feedline.formats.cells import checked_names
@@ -97,7 +97,7 @@ class BatchOpener(Opener):
     def open(self, number: int, state: list[int] | None) -> BatchReader:
         return self._reader(self._files[number], self._schema, state)
 
-    def join(self, pieces: Sequence[tuple[int, BatchSlice]], first: int) -> Chunk:
+    def join(self, pieces: Sequence[tuple[int, BatchSlice]], first: int) -> TableChunk:
         batches = [piece.batch for _, piece in pieces]
         if all(batch.schema == batches[0].schema for batch in batches):
             block = as_columns(_as_one(batches), self._shapes)
@@ -105,7 +105,7 @@ class BatchOpener(Opener):
             block = join([as_columns(batch, self._shapes) for batch in batches]).to_columns()
         offsets = FileOffsets.of([self._files[number] for number, _ in pieces], [len(batch) for batch in batches])
         first_rows = np.array([piece.first for _, piece in pieces])
-        return Chunk(Table(block), first, partial(_origins, offsets, first_rows=first_rows))
+        return TableChunk(Table(block), first, partial(_origins, offsets, first_rows=first_rows))
 
 
 @dataclass(frozen=True)

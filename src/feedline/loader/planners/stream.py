@@ -105,9 +105,7 @@ class WindowReader:
 
     def _next_rows(self, cursor: Cursor, number: int, step_rows: int, size: _WindowSize) -> Dataset | None:
         if not self._buffered:
-            return cursor.read(
-                self.stream._stride(cursor, number, step_rows)
-            )  # the order is the same however it is cut
+            return cursor.read(self.stream._stride(cursor, number, step_rows))  # any count gives the same order
         size.bytes = 0
         # Windows of twice the buffer mix as well as a sliding buffer, and leave no rows to be saved in a state.
         wanted = 2 * self.shuffle_buffer
@@ -122,7 +120,8 @@ class WindowReader:
     def _arranged(self, rows: Dataset, run: Run, bookmark: dict[str, Any]) -> ShuffleWindow:
         key = derive(run.seed, run.epoch, Purpose.BLOCK, bookmark["number"])
         if self.row_lengths is not None and rows._only(self.row_lengths.names, whole=True) is rows:
-            rows = computed([rows], run)  # measuring them takes all the work, so keep its result
+            # Measuring them takes all the work, so keep its result. Skipped rows then take no place in the order.
+            rows = computed([rows], run)
         order = permutation(len(rows), key) if self.batching.shuffle else np.arange(len(rows))
         if self.row_lengths is None:
             return ShuffleWindow(rows, order, None, bookmark)
