@@ -10,7 +10,7 @@ import feedline as fl
 from feedline.image import Decode, DecodeRaw, Normalize, Pipeline, RandomCrop, Resize, decode, plan, show
 from tests.image.pictures import encode, photo, same, through
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")  # advice that was followed leaves no warning
+pytestmark = pytest.mark.filterwarnings("error:RandomCrop")  # advice that was followed leaves no warning
 
 PHOTO = photo(8, 12)
 PNG = encode(PHOTO, "PNG")

@@ -99,7 +99,7 @@ def test_an_open_file_under_spawn(tmp_path, monkeypatch):
             return self.file.read(1)[0]
 
     (tmp_path / "bytes").write_bytes(bytes(range(4)))
-    monkeypatch.setattr(multiprocessing, "get_start_method", lambda allow_none: "spawn")
+    monkeypatch.setattr(multiprocessing, "get_start_method", lambda allow_none=False: "spawn")
     with (tmp_path / "bytes").open("rb") as file:
         with pytest.raises(Exception, match=r"Open files and connections at their first use.*or use num_workers=0"):
             list(fl.DataLoader(Bytes(file), 2, num_workers=1))
