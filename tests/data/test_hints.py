@@ -16,6 +16,8 @@ STREAM = fl.Stream.from_generator(lambda _: ROWS)
         (lambda: ROWS.remove_columns("y"), AttributeError, r"keep\("),
         (lambda: ROWS.limit(1), AttributeError, "Take a slice"),
         (lambda: STREAM.split([1, 1]), AttributeError, "fl.read"),
+        (lambda: STREAM.origin(0), AttributeError, r"loader.origins\(step\)"),
+        (lambda: STREAM.skipped, AttributeError, "A loader skips"),
         (lambda: ROWS.colour, AttributeError, r"^a Dataset has no attribute 'colour'.$"),
         (lambda: ROWS.keep(["ids", "y"]), TypeError, r"keep\(\*names\)"),
         (lambda: fl.DataLoader(ROWS, 2, pad=["ids"]), TypeError, "a dict such as"),

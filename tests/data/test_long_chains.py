@@ -90,3 +90,11 @@ def test_nesting_that_needs_the_stack_warns_once_before_it_runs_out():
         rows = grown(pair(-1), lambda rows, step: fl.concat([rows, pair(step)]).keep("x"), 100)
     assert len(caught) == 1
     assert served(fl.DataLoader(rows, 50)) == list(range(202))
+
+
+def test_a_shuffled_stream_goes_through_many_filters(tmp_path):
+    fl.write(fl.as_dataset({"x": np.arange(100)}), tmp_path / "rows.jsonl")
+    rows = fl.stream(tmp_path / "rows.jsonl")
+    for unwanted in range(60):
+        rows = rows.filter(lambda row, unwanted=unwanted: row["x"] != unwanted)
+    assert sorted(next(iter(fl.DataLoader(rows, 50, shuffle=True)))["x"]) == list(range(60, 100))

@@ -209,3 +209,14 @@ def test_many_small_sources_are_read_as_one_and_give_the_same_batches(streamed, 
     monkeypatch.setattr(concat, "MERGED_BYTES", 0)
     assert epoch() == merged
     assert few < len(fetches) / 3
+
+
+def test_many_small_sources_are_read_as_one_also_where_columns_are_chosen_or_renamed(monkeypatch):
+    parts = [
+        fl.as_dataset({f"x{n}": np.arange(10) + 10 * n, "y": np.zeros(10)}).rename({f"x{n}": "x"}) for n in range(20)
+    ]
+    rows, fetches, fetch = fl.concat(parts).keep("x"), [], Table._fetch
+    wanted = np.arange(200)[::-7]
+    rows.take(wanted)
+    monkeypatch.setattr(Table, "_fetch", lambda *arguments: fetches.append(1) or fetch(*arguments))
+    assert (rows.take(wanted)["x"].tolist(), len(fetches)) == (wanted.tolist(), 1)

@@ -187,3 +187,10 @@ def test_an_odd_row_is_skipped_in_a_batch_that_fill_last_has_repeated_it_in():
     with pytest.warns(UserWarning, match="skipped a bad record"):
         assert [batch["x"].tolist() for batch in loader] == [[0, 2, 0, 2, 0]]
     assert [error.record for error in loader.skipped] == [1]
+
+
+def test_a_list_beside_numbers_is_sound_once_the_array_before_it_has_been_skipped():
+    values = [1, np.zeros((1, 2)), 2, [3, 4], 5]
+    loader = fl.DataLoader(fl.as_dataset(range(5)).map(lambda n: {"x": values[n]}), 5, on_error="skip")
+    with pytest.warns(UserWarning, match="skipped a bad record"):
+        assert [batch["x"] for batch in loader] == [[1, 2, [3, 4], 5]]

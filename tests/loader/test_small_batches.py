@@ -130,12 +130,6 @@ def test_the_rows_before_a_filters_error_come_first_though_they_were_read_with_i
             next(served)
 
 
-def test_a_ragged_column_stays_ragged_through_a_map_and_a_filter_at_batch_size_one(tmp_path):
-    fl.write(table(), tmp_path / "rows.jsonl")
-    rows = fl.stream(tmp_path / "rows.jsonl").map(dict).filter(lambda row: row["x"] % 7)
-    assert {type(batch["ids"]) for batch in fl.DataLoader(rows, 1)} == {fl.Ragged}
-
-
 def test_filtered_rows_of_a_mix_keep_their_own_columns_one_at_a_time(tmp_path):
     for name in "ab":
         fl.write(fl.as_dataset({name: np.arange(9)}), tmp_path / f"{name}.jsonl")

@@ -164,7 +164,8 @@ class Rows:
         if not self.rows:
             return Columns({}, 0)
         layout = Layout.of(self.rows[0])
-        wanted = only if only is not None and set(only) <= set(layout.names()) else layout.names()
+        names = set(layout.names())
+        wanted = set(only) if only is not None and names.issuperset(only) else names
         data = {}
         for name, values in layout.split(self.rows):
             if name in wanted:

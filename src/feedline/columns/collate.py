@@ -134,7 +134,7 @@ def _joined(arrays: list[Array], values: Sequence[Any]) -> Array | Spans | None:
         if array.shape[1:] != rest or array.ndim != typed[0].ndim:
             if all(isinstance(value, (list, tuple, *NUMBERS)) for value in values):
                 return None  # nested JSON of no one shape
-            raise _misshapen(arrays, typed[0])
+            raise _misshapen(arrays, typed[0], values)
         if array.dtype != dtype:
             try:
                 arrays[row] = convert(array.reshape(-1), dtype, rounding=False).reshape(array.shape)
@@ -145,12 +145,15 @@ def _joined(arrays: list[Array], values: Sequence[Any]) -> Array | Spans | None:
     return _shaped(np.concatenate(arrays), np.fromiter(map(len, arrays), np.int64, len(arrays)))
 
 
-def _misshapen(arrays: list[Array], model: Array) -> DataError:
+def _misshapen(arrays: list[Array], model: Array, values: Sequence[Any]) -> DataError:
     same = [
         (array.shape[1:] == model.shape[1:] and array.ndim == model.ndim) or (array.shape == (0,) and model.ndim > 1)
         for array in arrays
     ]
     odd, usual = odd_ones_out(same)
+    # Lists and numbers may differ in shape among themselves, so those after the last array may yet prove sound.
+    last = max(row for row, value in enumerate(values) if not isinstance(value, (list, tuple, *NUMBERS)))
+    odd = [row for row in odd if row <= last] or odd[:1]
     return outvote({row: _other_shape(arrays[row].shape, arrays[usual].shape) for row in odd})
 
 

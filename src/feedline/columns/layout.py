@@ -45,7 +45,7 @@ class Layout:
 
     def build(self, values: Mapping[Name, Any]) -> Any:
         """A row or a batch. Columns beyond the layout's own go at the end of a tuple; other changes make a dict."""
-        own = self.names()
+        own = set(self.names())
         added = [value for name, value in values.items() if name not in own]
         if len(values) - len(added) < len(own) or (added and self.kind not in (tuple, None)):
             return dict(values)

@@ -43,6 +43,8 @@ _OF_A_DATASET = {
 }
 _OF_A_STREAM = {
     "take head": "For the first rows, use limit(n).",
+    "origin": "Its rows have no indices. Ask the loader: loader.origins(step).",
+    "skipped": 'A loader skips bad records, and lists them: fl.DataLoader(..., on_error="skip").skipped.',
     "cache column select split train_test_split": "That needs rows by index, which fl.read gives.",
 }
 

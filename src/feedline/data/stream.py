@@ -28,7 +28,13 @@ class Run:
     batch_rows: int = 1  # the most rows to give a user's code at once
     any_count: bool = False  # no order depends on how many rows a read gives, so it may give fewer if they are large
     sources: tuple[int, ...] = ()  # which of several joined sources this is, for `Place.within`
-    expect: Callable[[float], None] = lambda size: None  # is told about how many bytes a read is going to take
+    watcher: Callable[[float, bool], None] | None = None  # gets the size from `expect`, and `filtered`
+    filtered: bool = False  # the rows go to a filter, and so are held only until it has tested them
+
+    def expect(self, size: float) -> None:
+        """A source calls this before a read, with about how many bytes that will take."""
+        if self.watcher is not None:
+            self.watcher(size, self.filtered)
 
     def of_source(self, number: int, seed: int) -> "Run":
         return replace(self, seed=seed, sources=(*self.sources, number))

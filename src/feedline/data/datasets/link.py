@@ -1,5 +1,6 @@
 """A dataset that is made from one other. A chain of them is gone through in a loop, so it may have any length."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
@@ -54,6 +55,11 @@ class Link(Dataset):
         return True
 
     @property
+    def _changes_values(self) -> bool:
+        """False if it only chooses rows, or chooses or renames columns."""
+        return False
+
+    @property
     def _inputs(self) -> Sequence[Dataset]:
         return (self._parent,)
 
@@ -71,6 +77,12 @@ class Link(Dataset):
     def _lengths(self, indices: Array) -> Array | None:
         steps, root, request = descend(self, Request(indices, again=True))  # with `again`, no column is left out
         return root._lengths(request.indices) if all(link._itemwise for link, _ in steps) else None
+
+    def _bytes_at_hand(self) -> float:
+        links = self._chain()
+        root = links[0]._parent
+        whole = math.inf if any(link._changes_values for link in links) else root._bytes_at_hand()
+        return whole if whole == math.inf else whole * len(self) / max(1, len(root))
 
     def _only(self, names: Collection[Name], whole: bool = False) -> Dataset:
         remakes = []

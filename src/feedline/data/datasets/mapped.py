@@ -12,7 +12,7 @@ from feedline.data.dataset import Dataset
 from feedline.data.datasets.link import Link, Narrowed
 from feedline.data.identity import Identity, digest
 from feedline.data.request import Request
-from feedline.data.transforms.names import Keep
+from feedline.data.transforms.names import Keep, Rename
 from feedline.data.transforms.transform import Transform
 from feedline.errors import DataError
 from feedline.plan.permutation import Purpose, derive
@@ -80,6 +80,10 @@ class Mapped(Link):
     @property
     def _itemwise(self) -> bool:
         return self._transform._effects.itemwise
+
+    @property
+    def _changes_values(self) -> bool:
+        return not isinstance(self._transform, Keep | Rename)
 
     def _narrowed(self, names: Collection[Name], whole: bool) -> Narrowed | None:
         effects = self._transform._effects

@@ -48,10 +48,6 @@ class View(Link):
         rows = self._rows
         return rows.start + rows.step * indices if isinstance(rows, range) else rows[indices]
 
-    def _bytes_at_hand(self) -> float:
-        whole = math.inf if isinstance(self._parent, Link) else self._parent._bytes_at_hand()
-        return whole if whole == math.inf else whole * len(self) / max(1, len(self._parent))
-
     def _narrowed(self, names: Collection[Name], whole: bool) -> Narrowed:
         def remake(parent: Dataset) -> Dataset:
             if parent is self._parent:

@@ -6,11 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from feedline.columns.block import Block, Columns, Rows, join
-from feedline.columns.column import Column
+from feedline.columns.block import Block, Columns, join
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
-from feedline.columns.ragged import Spans
 from feedline.data import blaming, scanning
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.concat import Concat
@@ -166,21 +164,4 @@ def computed(
                     numbers.append(chunk._numbers_of(indices))
                     origins.append(chunk._origins(Request(indices)))
     rows = join(blocks) if blocks else Columns({}, 0)
-    if run.any_count and run.batch_rows == 1 and len(blocks) > 1 and isinstance(rows, Rows):
-        rows = Rows(rows.rows, _ragged_inputs(blocks))  # a batch of one row cannot show that a column is ragged
     return Chunk(holding(rows), np.concatenate(numbers), Origins.joined(origins).take)
-
-
-def _ragged_inputs(blocks: Sequence[Block]) -> Columns | None:
-    """The ragged columns that a user's function got for all these rows, as `Rows.made_from` holds them."""
-    inputs = [block.made_from if isinstance(block, Rows) else block for block in blocks if len(block)]
-    known = [given.data for given in inputs if given is not None]
-    if not known or len(known) < len(inputs):
-        return None
-    data: dict[Name, Column] = {}
-    for name in known[0]:
-        parts = [spans for given in known if isinstance(spans := given.get(name), Spans)]
-        if len(parts) == len(known):  # only the lengths matter, and the parts' types may differ
-            lengths = np.concatenate([part.lengths for part in parts])
-            data[name] = Spans.packed(np.zeros(lengths.sum(), bool), lengths)
-    return Columns(data, sum(map(len, blocks)))

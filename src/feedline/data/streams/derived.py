@@ -146,11 +146,7 @@ class Filtered(Derived):
         return 0
 
     def _open(self, run: Run, state: Any | None) -> Cursor:
-        def for_a_moment(size: float) -> None:  # the rows that it reads are held only until they have been tested
-            run.expect(size)
-            run.expect(-size)
-
-        inner = self._parent._open(replace(run, expect=for_a_moment), state)
+        inner = self._parent._open(replace(run, filtered=True), state)
         return _FilterCursor(inner, self._predicate, run, self._reads_ahead)
 
     @cached_property

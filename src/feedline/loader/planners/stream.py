@@ -56,14 +56,15 @@ class _WindowSize:
     bytes: float = 0
     warned: bool = False
 
-    def add(self, size: float) -> None:
-        self.bytes += size
-        if self.bytes > LARGE_WINDOW_BYTES and not self.warned:
+    def add(self, size: float, filtered: bool) -> None:
+        peak = self.bytes + size
+        self.bytes += 0 if filtered else size
+        if peak > LARGE_WINDOW_BYTES and not self.warned:
             self.warned = True
-            smaller = max(1, int(self.shuffle_buffer * LARGE_WINDOW_BYTES / 4 / self.bytes))
+            smaller = max(1, int(self.shuffle_buffer * LARGE_WINDOW_BYTES / 4 / peak))
             warn(
                 f"these rows are large: with shuffle_buffer={self.shuffle_buffer:,}, a window of them will take about "
-                f"{self.bytes / 2**30:,.1f} GiB or more, and two windows are held at once. Give a smaller one, such as "
+                f"{peak / 2**30:,.1f} GiB or more, and two windows are held at once. Give a smaller one, such as "
                 f"shuffle_buffer={smaller}, or use fl.read, which shuffles all rows without holding them."
             )
 
@@ -79,7 +80,7 @@ class WindowReader:
         """The windows from `bookmark`, or from the start of the run's epoch, to its end; with `steps`, without end."""
         bookmark = bookmark or {"epoch": run.epoch, "number": 0, "start": 0, "cursor": None}
         size = _WindowSize(self.shuffle_buffer)
-        run = replace(run, expect=size.add) if self._buffered else replace(run, any_count=True)
+        run = replace(run, watcher=size.add) if self._buffered else replace(run, any_count=True)
         while True:
             run = replace(run, epoch=bookmark["epoch"])
             first = None if bookmark["number"] else bookmark["start"]
