@@ -220,3 +220,10 @@ def test_many_small_sources_are_read_as_one_also_where_columns_are_chosen_or_ren
     rows.take(wanted)
     monkeypatch.setattr(Table, "_fetch", lambda *arguments: fetches.append(1) or fetch(*arguments))
     assert (rows.take(wanted)["x"].tolist(), len(fetches)) == (wanted.tolist(), 1)
+
+
+def test_workers_share_the_one_copy_of_many_small_sources():
+    mixed = fl.mix([fl.as_dataset({"x": np.arange(10) + 10 * n}) for n in range(20)], [1] * 20)
+    served = [batch["x"] for batch in fl.DataLoader(mixed.map(dict), 50, num_workers=2)]
+    assert sorted(np.concatenate(served)) == list(range(200))
+    assert len(vars(mixed._sources)["_merged"]) == 200

@@ -185,3 +185,11 @@ def test_a_filter_that_drops_nothing_changes_no_number_drawn_after_a_shuffled_co
     rows = fl.concat([stream(0).random_map(draw_and_forget), stream(100)]).random_map(draw)
     plain, filtered = (next(iter(fl.DataLoader(source, 120, shuffle=True))) for source in (rows, rows.filter(bool)))
     assert plain["u"].tolist() == filtered["u"].tolist()
+
+
+def test_repeating_rows_with_select_after_a_random_transform_warns_that_the_copies_are_alike(recwarn):
+    with pytest.warns(UserWarning, match="put select before the transform"):
+        assert len(set(drawn(fl.DataLoader(numbers(0).random_map(draw).select([7, 7, 7]), 3)))) == 1
+    assert len(set(drawn(fl.DataLoader(numbers(0).select([7, 7, 7]).random_map(draw), 3)))) == 3
+    assert len(set(drawn(fl.DataLoader(numbers(0).random_map(draw).select([7, 8]), 3)))) == 2
+    assert not recwarn

@@ -33,7 +33,9 @@ SCALES = {
     "deep_joins": (0.5, {"data.datasets.concat.NESTED_LEVELS": 0}),
 }
 # Any other warning fails the case.
-WARNINGS = ".*(bad record|records (is|are) bad|its parts may share rows|selection of a mix with a length)"
+WARNINGS = (
+    ".*(bad record|records (is|are) bad|its parts may share rows|selection of a mix with a length|select repeats)"
+)
 FIRST_ROWS = 60  # that are read of an endless stream
 
 

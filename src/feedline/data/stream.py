@@ -65,9 +65,11 @@ def pieces_of(cursor: Cursor, count: int) -> Iterator[Dataset]:
 
     Reading less at a time would not do, since the order of a shuffled stream depends on the counts that are asked for.
     """
-    if hasattr(cursor, "pieces"):
-        yield from cursor.pieces(count)
-    elif (chunk := cursor.read(count)) is not None:
+    return cursor.pieces(count) if hasattr(cursor, "pieces") else one_piece(cursor, count)
+
+
+def one_piece(cursor: Cursor, count: int) -> Iterator[Dataset]:
+    if (chunk := cursor.read(count)) is not None:
         yield chunk
 
 

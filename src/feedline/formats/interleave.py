@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from feedline.data.dataset import Dataset
-from feedline.data.stream import Run
+from feedline.data.stream import Run, one_piece
 from feedline.errors import HeldError
 from feedline.executors.threads import Pool, refuse_fork
 from feedline.formats.format import FileReader, Opener
@@ -66,8 +66,8 @@ class Interleave:
         if self._bytes(count) > WHOLE_READ_BYTES:
             for share in filter(None, self._shares(count, self._opener.stride)):
                 yield self._chunk(share, self._rows - sum(len(piece) for _, piece in share))
-        elif (chunk := self.read(count)) is not None:
-            yield chunk
+        else:
+            yield from one_piece(self, count)
 
     def _bytes(self, count: int) -> int:
         return count * self._opener.stride_bytes // self._opener.stride

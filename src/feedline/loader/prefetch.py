@@ -14,6 +14,8 @@ import numpy as np
 
 from feedline.columns.batches import LazyBatches
 from feedline.columns.ragged import Spans
+from feedline.data.dataset import Dataset
+from feedline.data.datasets.concat import merge_before_fork
 from feedline.data.request import Request
 from feedline.data.source import Source
 from feedline.data.stream import Stream
@@ -53,6 +55,8 @@ class TaskRunner:
         if workers.kind == "processes" and workers.count and needs_kernels:
             # Load the kernels before a fork: otherwise each worker would, in each epoch.
             Spans.packed(np.zeros(1, np.int64), np.ones(1, np.int64)).gathered()
+        if workers.kind == "processes" and workers.count and isinstance(source, Dataset):
+            merge_before_fork(source, builder.skip)
         self._executor = workers.start([builder, *lasting(source)] if workers.remote else ())
 
     def submit(self, task: Task) -> Pending[TaskResult]:

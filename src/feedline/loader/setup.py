@@ -138,11 +138,7 @@ def planner(
         )
 
     warn_of_unpadded(source, builder.padding)
-    if any(isinstance(part, View) and part._redrawn() for part in source._walk(_is_redrawn)):
-        warn(
-            "this loader serves a slice or a selection of a mix with a length, which has other rows in each epoch, "
-            "also those of other slices. For parts that stay apart, use split; for a shorter epoch, a smaller length."
-        )
+    _warn_of_selections(source)
     if how.steps is not None and not len(source):
         raise ValueError(f"the dataset has no rows, so it cannot fill steps={how.steps}")
     if weights is not None and how.max_tokens is not None:
@@ -157,8 +153,20 @@ def planner(
     return DatasetPlanner(source, Epochs(len(source), how, lengths, cumulative))
 
 
-def _is_redrawn(dataset: Dataset) -> bool:
-    return bool(dataset._traits.random) and not dataset._pins
+def _warn_of_selections(source: Dataset) -> None:
+    """Choosing rows after something random may not do what it seems to."""
+    beneath = source._walk(lambda part: part._traits.random and not part._pins)
+    views = [part for part in beneath if isinstance(part, View) and part._traits.random]
+    if any(view._redrawn() for view in views):
+        warn(
+            "this loader serves a slice or a selection of a mix with a length, which has other rows in each epoch, "
+            "also those of other slices. For parts that stay apart, use split; for a shorter epoch, a smaller length."
+        )
+    elif any(view._repeats() for view in views):
+        warn(
+            "select repeats rows after a random transform, so the copies of a row get the same random numbers. For "
+            "each to get its own, put select before the transform."
+        )
 
 
 def _padding(source: Source, pad: Any) -> Padding:

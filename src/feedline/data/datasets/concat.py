@@ -14,6 +14,7 @@ from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.columns.ragged import grouped, offsets_of, owners_of
 from feedline.data.dataset import Dataset
+from feedline.data.datasets.link import descend
 from feedline.data.datasets.mapped import keeping
 from feedline.data.datasets.table import Table
 from feedline.data.identity import Identity, digest
@@ -34,6 +35,7 @@ NESTED_LEVELS = 8  # a deeper concat, as from joining sources one by one, is rea
 class Concat(Dataset):
     _alike = False  # whether the parts' columns are known to have the same forms, which then need no comparing
     _numbered = False  # whether the parts are a user's sources, which errors name by their numbers
+    _paths: Sequence[tuple[int, ...]] | None = None  # in a flat concat: each part's positions in the nested ones
 
     def __init__(self, parts: Sequence[Dataset]) -> None:
         self._parts = tuple(parts)
@@ -64,10 +66,8 @@ class Concat(Dataset):
     def _inputs(self) -> Sequence[Dataset]:
         return self._parts
 
-    @cached_property
-    def _paths(self) -> Sequence[tuple[int, ...]]:
-        """Each part's position; in a flat concat, its positions in the nested ones, from the outermost."""
-        return [(number,) for number in range(len(self._parts))]
+    def _path(self, owner: int) -> tuple[int, ...]:
+        return (owner,) if self._paths is None else self._paths[owner]
 
     @cached_property
     def _flat(self) -> "Concat | None":
@@ -116,7 +116,7 @@ class Concat(Dataset):
         if not len(request.indices):
             return self._fitted(self._samples[0]) if self._samples else Columns({}, 0)
         # A request for a few rows, as to look at the data, does not start the copying.
-        if len(self._parts) > MANY_PARTS and len(request.indices) > MANY_PARTS and self._merged is not None:
+        if len(request.indices) > MANY_PARTS and self._merged is not None:
             return self._merged._fetch(request)
         groups = self._by_part(request.indices)
         blocks = []
@@ -132,7 +132,10 @@ class Concat(Dataset):
 
     @cached_property
     def _merged(self) -> Table | None:
-        if self._traits.user_code or sum(part._bytes_at_hand() for part in self._parts) > MERGED_BYTES:
+        """All rows in one table, if the parts are many, small and in memory."""
+        if len(self._parts) <= MANY_PARTS or self._traits.user_code:
+            return None
+        if sum(part._bytes_at_hand() for part in self._parts) > MERGED_BYTES:
             return None
         try:
             blocks = [self._fitted(part._fetch(Request(np.arange(len(part))))) for part in self._parts if len(part)]
@@ -147,7 +150,7 @@ class Concat(Dataset):
         parts = []
         for owner, rows in groups:
             origins = self._parts[owner]._origins(self._asks(owner, request.part(rows)))
-            parts.append(origins.within(self._paths[owner]) if self._numbered else origins)
+            parts.append(origins.within(self._path(owner)) if self._numbered else origins)
         back = _back(groups)
         return Origins.joined(parts) if back is None else Origins.joined(parts).take(back)
 
@@ -157,7 +160,7 @@ class Concat(Dataset):
         if not self._parts[owner]._traits.random:
             return request
         seed = request.seed
-        for number in self._paths[owner]:  # two parts with the same random transform must not draw the same numbers
+        for number in self._path(owner):  # two parts with the same random transform must not draw the same numbers
             seed = derive(seed, Purpose.PART, number)
         return replace(request, seed=seed)
 
@@ -309,3 +312,11 @@ class Mixed(Dataset):
     @property
     def _settings(self) -> tuple[object, ...]:
         return self._blend.weights, self._length, self._seed
+
+
+def merge_before_fork(dataset: Dataset, skips: bool) -> None:
+    """If its rows come from many small sources, copy them now: otherwise each worker would, in each epoch."""
+    _, root, _ = descend(dataset, replace(Request.empty(), again=skips))
+    root = root._sources if isinstance(root, Mixed) else root
+    if isinstance(root, Concat):
+        _ = (root if root._flat is None else root._flat)._merged

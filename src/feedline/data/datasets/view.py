@@ -48,6 +48,9 @@ class View(Link):
         rows = self._rows
         return rows.start + rows.step * indices if isinstance(rows, range) else rows[indices]
 
+    def _repeats(self) -> bool:
+        return self._kind == "select" and not isinstance(self._rows, range) and len(np.unique(self._rows)) < len(self)
+
     def _narrowed(self, names: Collection[Name], whole: bool) -> Narrowed:
         def remake(parent: Dataset) -> Dataset:
             if parent is self._parent:

@@ -16,7 +16,7 @@ from feedline.data.datasets.mapped import Mapped, transform_seed
 from feedline.data.identity import Identity
 from feedline.data.request import Request
 from feedline.data.source import Source
-from feedline.data.stream import Cursor, Run, Stream, pieces_of
+from feedline.data.stream import Cursor, Run, Stream, one_piece, pieces_of
 from feedline.data.streams.chunks import computed
 from feedline.data.streams.cursors import CountingCursor
 from feedline.data.streams.sources import UNMEASURED_ROWS
@@ -111,7 +111,7 @@ class _TransformCursor(CountingCursor):
         start: Stream = self._chain[0]._parent
         if self._run.shuffle and start._lazy_random and self._chain[-1]._traits.random > start._traits.random:
             # A transform's seed depends on the random ones in the whole chunk, of which a piece may have fewer.
-            return iter([] if (chunk := self.read(count)) is None else [chunk])
+            return one_piece(self, count)
         return map(self._transformed, pieces_of(self.inner, count))
 
     def _transformed(self, chunk: Dataset) -> Dataset:
@@ -198,7 +198,7 @@ class _FilterCursor:
 
     def _passes(self, block: Block) -> Array:
         verdicts = scanning.verdicts(self._predicate, block)
-        if self._unmeasured:
+        if self._unmeasured:  # tell how large the whole read will be, from this first block
             self._run.expect(self._unmeasured * block.nbytes / len(block) * verdicts.mean())
             self._unmeasured = 0
         return verdicts
