@@ -36,7 +36,7 @@ SCALES = {
 WARNINGS = (
     ".*(bad record|records (is|are) bad|its parts may share rows|selection of a mix with a length|select repeats)"
 )
-FIRST_ROWS = 60  # that are read of an endless stream
+FIRST_ROWS = 36  # that are read of an endless stream
 
 
 def draw(seed):

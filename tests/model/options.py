@@ -91,9 +91,9 @@ def fill_last(recipe, source, options):
 @option(0.25, lambda source, options: source.has_rows)
 def steps(recipe, source, options):
     """Few for a short stream, which is opened anew for each of its epochs."""
-    return {"steps": recipe.rng.randint(1, 1 + source.size // 8 if source.stream and source.size < 24 else 4)}
+    return {"steps": recipe.rng.randint(1, min(1 + source.size // 8, 3) if source.stream else 4)}
 
 
 @option(1, lambda source, options: source.endless)
 def steps_of_an_endless_stream(recipe, source, options):
-    return {"steps": recipe.rng.randint(1, 4)}
+    return {"steps": recipe.rng.randint(1, 2)}

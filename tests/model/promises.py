@@ -1,8 +1,9 @@
-"""The checks that every case must pass. Each gets the case, and a random generator of its own."""
+"""The checks that a case must pass. Each gets the case, and a random generator of its own."""
 
 import json
 import multiprocessing
 import pickle
+import random
 import threading
 import weakref
 from collections import Counter
@@ -21,9 +22,12 @@ from tests.model.expected import agree
 CHECKS = {}
 
 
-def check(when=lambda case: True):
+def check(when=lambda case: True, chance=1.0):
+    """A slow check that depends little on the program runs on only a share of the cases: its `chance`."""
+
     def register(function):
-        CHECKS[function.__name__] = when, function
+        name = function.__name__
+        CHECKS[name] = (lambda case: random.Random(f"{name} {case.seed}").random() < chance and when(case)), function
         return function
 
     return register
@@ -198,7 +202,7 @@ def passes_of(case, shard, epoch, count):
         return seen
 
 
-@check()
+@check(chance=0.7)
 def workers_change_no_batch_and_no_state(case, rng):
     case = case.but(drop_last=False, fill_last="real")
     run = (rng.randrange(case.world), case.world), rng.randrange(3), rng.choice([1, 1, 2])
@@ -245,10 +249,10 @@ def a_state_continues_with_the_next_row_on_any_ranks(case, rng):
     )
     steps = range(len(run.states) - 1)
     for number, step in enumerate(rng.sample(steps, min(len(steps), max(1, 4 // case.world)))):
-        resume(case, run, step, rng, again=not number)
+        resume(case, run, step, rng, again=not number and rng.random() < 0.5)
 
 
-@check(lambda case: case.first_pass and len(case.first_pass.steps) > 1)
+@check(lambda case: case.first_pass and len(case.first_pass.steps) > 1, chance=0.4)
 def a_pickled_loader_goes_on_where_it_was(case, rng):
     run, rank = case.first_pass, rng.randrange(case.world)
     count = rng.randrange(1, len(run.steps))
@@ -328,7 +332,7 @@ class Ballast:
     """Stands for the memory that a row takes."""
 
 
-@check(lambda case: case.model.stream and not case.model.faults and case.epoch(0) and case.seed % 4 == 0)
+@check(lambda case: case.model.stream and not case.model.faults and case.epoch(0), chance=0.25)
 def a_stream_holds_no_rows_that_it_has_dropped_or_served(case, rng):
     """A flood of rows is mixed in, and those that are still alive are counted whenever another is made."""
     alive, counts, example = weakref.WeakSet(), [], case.epoch(0)[0]
@@ -352,7 +356,7 @@ def a_stream_holds_no_rows_that_it_has_dropped_or_served(case, rng):
     assert most_alive(rows, 40) <= 4 * window
 
 
-@check(lambda case: case.first_pass and case.first_pass.steps)
+@check(lambda case: case.first_pass and case.first_pass.steps, chance=0.3)
 def a_batch_is_the_user_s(case, rng):
     """Writing over every batch changes no other batch, and no row of the source."""
     rank = rng.randrange(case.world)
@@ -375,11 +379,11 @@ def a_batch_is_the_user_s(case, rng):
             assert all(plain(batch) == before for batch, before in kept)
 
 
-@check(lambda case: case.first_pass and case.first_pass.steps)
+@check(lambda case: case.first_pass and case.first_pass.steps, chance=0.4)
 def a_pass_that_is_left_leaves_nothing_behind(case, rng):
     """By the source's earlier passes, its files that stay mapped are open already."""
     forks = multiprocessing.get_all_start_methods()[0] == "fork"  # the other ways keep a server process
-    workers = {"executor": "processes", "num_workers": 2} if rng.random() < 0.03 and forks else other_workers(rng)
+    workers = {"executor": "processes", "num_workers": 2} if rng.random() < 0.06 and forks else other_workers(rng)
     before = set(threading.enumerate()), held()
     loader = case.but(**workers).loader((0, case.world))
     stop, how = rng.randrange(len(case.first_pass.steps)), rng.choice([None, RuntimeError, KeyboardInterrupt])

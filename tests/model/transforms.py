@@ -240,7 +240,12 @@ def repeat(recipe, source):
     return recipe.define(code, lambda epoch, shuffle: model.chained([source.expect(None, shuffle)] * times), source)
 
 
-@transform(lambda source: source.stream and not source.endless and source.has_rows and not source.faults, weight=2)
+def repeatable(source):
+    """One of very few rows would be opened too often."""
+    return source.stream and not source.endless and source.has_rows and not source.faults and source.size > 5
+
+
+@transform(repeatable, weight=2)
 def repeat_without_end(recipe, source):
     def expect(epoch, shuffle):
         lap = source.expect(None, shuffle)
@@ -274,6 +279,8 @@ def packing(recipe, source, split):
 
 @transform(packable, weight=2)
 def pack_whole(recipe, source):
+    if source.endless and "small_reads" not in recipe.used:  # each loader would read thousands of rows
+        source = limit(recipe, source)
     return packing(recipe, source, split=False)
 
 
@@ -410,7 +417,7 @@ def drawn_weights(recipe, parts):
 def mix(recipe, source):
     parts = partners(recipe, source)
     weights = drawn_weights(recipe, parts)
-    endless = all(part.stream and part.has_rows and not part.faults for part in parts) and recipe.rng.random() < 0.3
+    endless = all(map(repeatable, parts)) and recipe.rng.random() < 0.3
     parts = [repeat_without_end(recipe, part) for part in parts] if endless else parts
 
     def combine(expects, epoch, shuffle):
