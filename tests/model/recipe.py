@@ -53,6 +53,7 @@ class Source:
     twins: bool = False  # a row is there twice, with the same random numbers
     longest: int = 0  # of its rows' input_ids
     faults: frozenset = frozenset()  # (path, record) of each bad record that a loader may meet
+    skipped: frozenset = frozenset()  # and of each that was left out on the way to a Dataset
 
     @property
     def vaguest(self):
