@@ -1,5 +1,6 @@
 """The table of sources. An entry gets the recipe and whether to make a Stream, and gives the new source's model."""
 
+from dataclasses import replace
 from itertools import pairwise, zip_longest
 
 from tests.model.expected import Expected, Row
@@ -72,11 +73,10 @@ def in_files(writer, suffix, columns=DOCUMENT, format=None, values=values_of, fi
 
 
 def skipping(recipe, source, rows):
-    """Adds a check that the source lists the bad ones among these rows."""
-    recipe.lines.append(
-        f"assert places({source.name}.skipped) == { ({row.origins[0][1:] for row in rows if row.bad}) }"
-    )
-    return source
+    """Adds a check that the source lists the bad ones among these rows, and those that earlier steps left out."""
+    skipped = source.skipped | {row.origins[0][1:] for row in rows if row.bad}
+    recipe.lines.append(f"assert places({source.name}.skipped) == set({sorted(skipped, key=str)})")
+    return replace(source, skipped=skipped)
 
 
 def in_folders(format, suffix, column, kind, value):

@@ -362,6 +362,7 @@ def joined(recipe, code, parts, combine, varies=False, endless=False):
         endless=endless,
         longest=max(part.longest for part in parts),
         faults=frozenset().union(*(part.faults for part in parts)),
+        skipped=frozenset().union(*(part.skipped for part in parts)),
         **traits,
     )
 
