@@ -99,7 +99,9 @@ def _epoch(opener: str, data: Data) -> float:
     import feedline as fl
 
     start, count, total = time.perf_counter(), 0, 0
-    for batch in fl.DataLoader(getattr(fl, opener)(data.path), 256, shuffle=True):
+    # The default buffer, but no larger than the table: for one of wide rows, the loader would warn of its size.
+    options = {"shuffle_buffer": min(data.rows, 10_000)} if opener == "stream" else {}
+    for batch in fl.DataLoader(getattr(fl, opener)(data.path), 256, shuffle=True, **options):
         count, total = count + len(batch["row"]), total + int(batch["row"].sum())
     tables.check_rows(count, total, data.rows)
     return time.perf_counter() - start
