@@ -71,6 +71,18 @@ def test_a_spawned_workers_traceback_shows_the_line_of_the_users_function(tmp_pa
     assert 'train.py", line 3, in inverse\n    return 1 / row' in python(tmp_path / "train.py").stderr
 
 
+@pytest.mark.parametrize("module", ["random", "numpy.random"])
+def test_spawned_workers_draw_different_numbers_from_an_imported_function(module):
+    script = (
+        f"from {module} import random\n"
+        "import multiprocessing, feedline as fl\n"
+        "multiprocessing.set_start_method('spawn', force=True)\n"
+        "loader = fl.DataLoader(fl.as_dataset(range(4)).map(lambda _: random()), 2, num_workers=2)\n"
+        "print(len({number for batch in loader for number in batch.tolist()}))\n"
+    )
+    assert python("-c", script).stdout == "4\n"
+
+
 def test_a_script_without_a_guard_gets_an_error_that_says_so_and_no_hang(tmp_path):
     (tmp_path / "train.py").write_text(
         "import multiprocessing, feedline as fl\n"

@@ -5,6 +5,7 @@ import io
 import marshal
 import os
 import pickle
+import random
 import signal
 import sys
 import threading
@@ -12,11 +13,13 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from multiprocessing.reduction import ForkingPickler
+from pkgutil import resolve_name
 from queue import SimpleQueue
 from types import CodeType
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 from feedline.executors.by_value import ByValue
 from feedline.executors.messages import Codec
@@ -52,12 +55,21 @@ class SpawnPayload:
         return type(None), ()
 
 
+# After `from random import random`, a function holds one of these. With a copy, which no task would seed, every worker
+# would draw the same numbers.
+GLOBAL_GENERATORS = ("random:random.__self__", "numpy.random:rand.__self__")
+
+
 class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Keeps the names of functions' files, which cloudpickle drops, so that a worker's traceback shows their lines."""
+    """Pickles functions so that they behave in a worker as they would after a fork."""
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, CodeType):
+        if isinstance(value, CodeType):  # cloudpickle would drop its file's name, which a traceback needs
             return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, random.Random | np.random.RandomState):
+            for name in GLOBAL_GENERATORS:
+                if value is resolve_name(name):
+                    return resolve_name, (name,)
         if isinstance(value, ByValue):
             file = io.BytesIO()
             _CodePickler(file, 5).dump(value.function)
