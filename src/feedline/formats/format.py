@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, ClassVar, Protocol
 
-from feedline import errors
 from feedline.data.dataset import Dataset
 from feedline.data.identity import spelled_fields
 from feedline.data.streams.chunks import Chunk
+from feedline.errors import warn
 from feedline.storage.compression import compression_of, is_utf8
 from feedline.storage.file import File
 
@@ -98,7 +98,7 @@ _skipping = ContextVar("skipping", default=False)
 
 @contextmanager
 def skipping() -> Iterator[None]:
-    """Within it, `warn` does not mention bad records: the caller is going to leave them out, and will say so."""
+    """Within it, `report` does not mention bad records: the caller is going to leave them out, and will say so."""
     token = _skipping.set(True)
     try:
         yield
@@ -106,7 +106,8 @@ def skipping() -> Iterator[None]:
         _skipping.reset(token)
 
 
-def warn(messages: Sequence[str]) -> None:
+def report(messages: Sequence[str]) -> None:
+    """Warn of what a survey of some files has found."""
     for message in messages:
         if not (_skipping.get() and IF_BAD in message):
-            errors.warn(message)
+            warn(message)

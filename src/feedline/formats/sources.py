@@ -16,7 +16,7 @@ from feedline.executors.cores import default_threads
 from feedline.formats.decoded import Decoded, Fingerprint
 from feedline.formats.detect import BY_SUFFIX, detect
 from feedline.formats.folders.format import FolderFormat, ImageFolder, holds_images
-from feedline.formats.format import Format, Opener, skipping, warn
+from feedline.formats.format import Format, Opener, report, skipping
 from feedline.formats.interleave import MOST_OPEN, Interleave
 from feedline.plan.permutation import Purpose, derive, permutation
 from feedline.storage.file import File, sampled
@@ -115,7 +115,7 @@ class FileStream(Stream):
         files, known = self._current(), self._sampled
         if known is None or known[0] != files:
             known = self._sampled = files, (self._format or detect(files))._opener(files)
-            warn(known[1].warnings)
+            report(known[1].warnings)
         if not run.shuffle or len(files) == 1:
             return Interleave(known[1], range(len(files)), 1, 0, state, run)
         order = permutation(len(files), derive(run.seed, run.epoch, Purpose.FILES)).tolist()

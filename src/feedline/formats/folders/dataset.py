@@ -26,8 +26,7 @@ from feedline.data.origins import Origins
 from feedline.data.progress import progress
 from feedline.data.request import Request
 from feedline.data.source import Traits
-from feedline.errors import DataError, Place, blame, quoted
-from feedline.formats.format import warn
+from feedline.errors import DataError, Place, blame, quoted, warn
 from feedline.formats.records.reader import MAX_RECORD_BYTES
 from feedline.formats.records.text import strings
 from feedline.storage.compression import PlainBytes, is_packed
@@ -79,7 +78,7 @@ def list_classes(paths: Sequence[str], classes: Sequence[str] | None, wanted: Wa
         problem = f"classes lists {quoted(absent, 200)}, but the class folders are {quoted(found, 200)}."
         if len(absent) == len(classes):
             raise DataError(problem, path=paths[0])
-        warn([f"{paths[0]}: {problem}"])
+        warn(f"{paths[0]}: {problem}")
     order = found if classes is None else list(classes)
     numbers = {name: number for number, name in enumerate([None] if flat else order)}
     groups = [group for group in groups if group[0] in numbers]

@@ -15,9 +15,8 @@ import pyarrow as pa
 from feedline.columns.column import Column
 from feedline.data.dataset import Dataset
 from feedline.data.identity import spelled
-from feedline.errors import DataError, blame, quoted
+from feedline.errors import DataError, blame, quoted, warn
 from feedline.formats.folders.dataset import FolderDataset, list_classes, string_array, visible, walk
-from feedline.formats.format import warn
 from feedline.formats.records.text import NAME_THE_ENCODING, check_encoding
 from feedline.storage.file import data_suffix
 from feedline.storage.paths import PathSpec, find_paths, items_of
@@ -93,7 +92,7 @@ class ImageFolder(FolderFormat):
         for root in find_paths(source) if dataset.classes and self.classes is None else ():
             entries = visible(root) if Path(root).is_dir() else ()
             if loose := sorted(entry.name for entry in entries if _named_as_image(entry.name) and entry.is_file()):
-                warn([f"{root}: images that are in no class's folder are left out: {quoted(loose, 100)}"])
+                warn(f"{root}: images that are in no class's folder are left out: {quoted(loose, 100)}")
         return dataset
 
 

@@ -20,7 +20,7 @@ from feedline.data.streams.chunks import Chunk
 from feedline.errors import DataError
 from feedline.formats import decoded
 from feedline.formats.decoded import Decoded, FileOffsets, Fingerprint, TooLarge
-from feedline.formats.format import STRIDE_BYTES, Format, Opener, warn
+from feedline.formats.format import STRIDE_BYTES, Format, Opener, report
 from feedline.formats.records.parser import (
     ColumnType,
     Fault,
@@ -109,7 +109,7 @@ def _in_memory(format: RecordFormat, files: Sequence[File], fingerprint: Fingerp
     if (found := decoded.in_memory(files, fingerprint, decode_whole)) is None:
         return None
     block, entries, faults, counts, warnings = found
-    warn(warnings)
+    report(warnings)
     positions = Positions(FileOffsets.of(files, counts), Index(entries), format._parser_type)
     return Decoded(Table(block), positions, faults, fingerprint)
 
@@ -175,7 +175,7 @@ def _open_cache(path: Path, build: Callable[[Path], None], check: Callable[[Path
         notes = check(path)
     if notes is None:
         raise DataError("this cache was damaged or deleted as soon as it was built. Check the disk.", path=str(path))
-    warn(notes["warnings"])
+    report(notes["warnings"])
     return notes
 
 
