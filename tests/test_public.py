@@ -4,6 +4,7 @@ import inspect
 from pathlib import Path
 
 import pytest
+import torch
 
 import feedline as fl
 from tests import public
@@ -19,6 +20,8 @@ A name that is meant for feedline's own use begins with "_".
 
 def test_the_public_api_is_the_one_that_is_listed():
     listed, found = Path(__file__).with_name("public.txt").read_text("utf-8").splitlines(), public.listing()
+    if torch.__version__ < "2.6":  # the drop-in takes torch's own arguments
+        listed = [line.replace(", in_order=True", "") for line in listed]
     changes = [f"- {line}" for line in listed if line not in found]
     changes += [f"+ {line}" for line in found if line not in listed]
     if changes:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
+import torch
 
 from benchmarks import publish
 from benchmarks.chart import chart, times
@@ -16,6 +17,8 @@ from tools import reference
 
 @pytest.mark.parametrize("writer", [reference, publish], ids=["reference", "figures"])
 def test_committed_pages_are_fresh(writer):
+    if writer is reference and torch.__version__ < "2.6":
+        pytest.skip("the reference shows torch's own arguments, and this release lacks in_order")
     stale = [path.name for path, text in writer.outputs(ROOT).items() if path.read_text("utf-8") != text]
     assert not stale, "run `make docs`"
 
