@@ -226,3 +226,14 @@ def test_a_state_from_another_packing_is_refused(kind, documents):
 def test_wrong_arguments_are_refused(columns, length, options, message, documents):
     with pytest.raises((TypeError, ValueError), match=message):
         documents("generator", [1]).pack(columns, length, **options)
+
+
+def test_the_sequences_before_a_streams_bad_record_do_not_depend_on_the_batch_size(tmp_path):
+    lines = ["{" if n == 1100 else f'{{"ids": [{n}, {n}]}}' for n in range(1200)]
+    (tmp_path / "documents.jsonl").write_text("\n".join(lines))
+    rows = fl.stream(tmp_path / "documents.jsonl").pack("ids", 2, split=True)
+    for size in 1, 8:
+        batches = iter(fl.DataLoader(rows, size, pad=0))
+        assert [next(batches)["ids"][-1, 0] for _ in range(1024 // size)][-1] == 1023
+        with pytest.raises(fl.DataError, match="line 1101"):
+            next(batches)

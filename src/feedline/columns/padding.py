@@ -156,7 +156,7 @@ def pad_batches(name: Name, column: Column, how: Pad, cuts: Array) -> tuple[dict
 
     edges = offsets_of(sizes * widths)
     if len(sizes) > 1 and int(edges[-1]) * math.prod(spans.values.shape[1:]) * dtype.itemsize > memory.MOST_TASK_BYTES:
-        raise MemoryError("these batches have to be padded one by one")
+        raise MemoryError("these batches have to be padded one by one")  # which `BatchBuilder.run` then does
     shapes = sizes.tolist(), widths.tolist()
     left, rest = how.side == "left", spans.values.shape[1:]
 

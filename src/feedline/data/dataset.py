@@ -80,8 +80,8 @@ class Dataset(Source):
     def _only(self, names: Collection[Name], whole: bool = False) -> "Dataset":
         """A dataset with the same values in these columns, which may skip the work for the others.
 
-        With `whole`, a transform that is needed at all does all its work, on all its columns. Which rows then prove bad
-        is part of the order of buckets, and so never changes.
+        With `whole`, a transform is left out entirely or not at all. Buckets need that where bad records are skipped:
+        a row that fails while it is measured counts as empty, so failing in fewer rows would change a seed's order.
         """
         return self
 

@@ -114,7 +114,7 @@ class Source(Picklable, ABC):
     _kind_name: ClassVar[str]
     _traits: Traits = Traits()
     _depth = 0  # how many sources lie beneath it, on the longest way down
-    _nesting = 0  # as that, but a run of sources that is gone through in a loop counts as one
+    _nesting = 0  # how deep reading it recurses: like `_depth`, but a chain that is read in a loop counts as one
 
     if not TYPE_CHECKING:  # a type checker would take any name for an attribute
 

@@ -158,7 +158,7 @@ class BatchBuilder(Picklable):
             if batch is None:
                 own = slice(number, number + 1)
                 made = partial(_made, held, Rows([row], given and given.sliced(own)))
-                batch = self._one(task.dataset, task.request.part(own), task.real[number] > 0, result, made)
+                batch = self._one(task.dataset, task.request.part(own), True, result, made)
             result.batches.append(batch)
             if result.nbytes + single.nbytes > memory.MOST_TASK_BYTES:
                 break

@@ -61,7 +61,7 @@ class Epochs:
         return np.concatenate(parts), epochs if len(parts) > 1 else int(epochs[0])
 
     def repeats(self, epochs: int | Array, positions: Array, rows: Array) -> Array | None:
-        """For what `rows` gave: 0 at a row's first draw in its epoch, and else the draw's position in it."""
+        """`Request.salts` for rows drawn by weight: 0 for a row's first draw in an epoch, else the draw's position."""
         if self.cumulative_weights is None:
             return None
         offsets = positions % self.size

@@ -119,7 +119,7 @@ class Mapped(Link):
 def keeping(narrowed: Dataset, names: Collection[Name]) -> Dataset:
     """Exactly these columns, of a dataset that `_only` has given."""
     kept = Mapped(narrowed, Keep(tuple(names)))
-    kept._kept = narrowed
+    kept._kept = narrowed  # it needs no narrowing again
     return kept
 
 

@@ -25,7 +25,8 @@ from feedline.errors import HeldError
 from feedline.executors.ahead import leave_if_stopped
 from feedline.plan.permutation import Purpose, derive
 
-# A state has a level for each transform in a run of at most this many. JSON and pickle could not write a long one so.
+# A state nests one level for each transform in a chain, as stored states do. A chain longer than this would be too deep
+# for JSON and pickle, and gets a single level.
 NESTED_COUNTS = 128
 
 
@@ -168,7 +169,7 @@ class _FilterCursor:
         self._predicate = predicate
         self._run = run
         self._held = HeldError()
-        self._unmeasured = 0  # the rows of the current read, until its first block has shown what they will take
+        self._unmeasured = 0  # the current read's count of rows, while `Run.expect` has yet to be told their size
         self.state, self.close = inner.state, inner.close
 
     @property

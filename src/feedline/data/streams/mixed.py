@@ -79,7 +79,8 @@ class _JoinedCursor(ABC):
             cursor.close()
 
 
-# Nesting is part of a shuffled concat's order, so it stays as long as Python's 1,000 frames can go through it.
+# Shuffled, concat([concat([a, b]), c]) has another order than concat([a, b, c]). So nested concats are made flat only
+# beyond this depth, where reading them would exceed Python's limit on recursion.
 MOST_NESTED = 490
 
 
@@ -192,7 +193,7 @@ class _MixCursor(_JoinedCursor):
 
     @cached_property
     def stride(self) -> int | None:
-        """So many that no source gives more than its own stride, and that all together give at most a few strides."""
+        """The most rows for which no source gives more than its stride, nor all together more than a few strides."""
         if self._mix._filters:  # rows that are read together get common types, which filtered ones need not have
             return None
         weights = self._mix._blend.weights

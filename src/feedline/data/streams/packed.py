@@ -37,10 +37,8 @@ class PackedStream(Derived):
 
     def _open(self, run: Run, state: Any | None) -> Cursor:
         count, first, bookmark = FixedReadCursor.inner_state(state) or (0, 0, None)
-        return FixedReadCursor(
-            _PackCursor(self._parent._open(replace(run, any_count=False), bookmark), self._how, run, count, first),
-            state,
-        )
+        run = replace(run, any_count=False)  # which documents are packed together depends on the reads
+        return FixedReadCursor(_PackCursor(self._parent._open(run, bookmark), self._how, run, count, first), state)
 
 
 class _Read(NamedTuple):
