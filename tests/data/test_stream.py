@@ -109,3 +109,9 @@ def test_a_ragged_column_stays_ragged_in_batches_of_one_row_after_a_map_and_a_fi
     (tmp_path / "rows.jsonl").write_text("".join(f'{{"ids": {[size] * size}}}\n' for size in range(1, 6)))
     rows = fl.stream(tmp_path / "rows.jsonl").map(dict).filter(lambda row: len(row["ids"]) != 3)
     assert [batch["ids"].lengths.tolist() for batch in fl.DataLoader(rows, 1)] == [[1], [2], [4], [5]]
+
+
+def test_a_batch_s_types_do_not_depend_on_the_batches_that_are_prepared_with_it():
+    parts = [fl.as_dataset({"x": np.arange(1024, dtype=dtype)}) for dtype in ("int32", "int64")]
+    rows = fl.concat([*parts, numbers(0)])
+    assert [batch["x"].dtype for batch in fl.DataLoader(rows, 4)] == ["int32"] * 256 + ["int64"] * 256

@@ -20,7 +20,7 @@ from feedline.data.origins import Origins
 from feedline.data.request import Request
 from feedline.data.stream import Run
 from feedline.data.transforms.transform import Transform
-from feedline.errors import HeldError
+from feedline.errors import DataError, HeldError
 
 
 def joined(chunks: Sequence[Dataset]) -> Dataset:
@@ -56,6 +56,16 @@ class _Chunks(Concat):
         for owner, rows in self._by_part(indices):
             numbers[rows] = self._parts[owner]._numbers_of(indices[rows] - self._offsets[owner])
         return numbers
+
+
+def converts(rows: Dataset) -> bool:
+    """Whether `joined` has given its chunks' columns a common type or shape, which some of them do not have alone."""
+    while isinstance(rows, Mapped):
+        rows = rows._parent
+    try:
+        return isinstance(rows, _Chunks) and not rows._alike and bool(rows._forms)
+    except DataError:  # it comes again when the rows are fetched
+        return True
 
 
 class Picked(View):

@@ -14,7 +14,7 @@ from feedline.columns.memory import Array
 from feedline.data.dataset import Dataset
 from feedline.data.request import Request
 from feedline.data.stream import Cursor, Run, Stream
-from feedline.data.streams.chunks import computed, joined
+from feedline.data.streams.chunks import computed, converts, joined
 from feedline.errors import DataError, StateError, warn
 from feedline.executors.executor import Workers
 from feedline.loader.lengths import RowLengths
@@ -249,7 +249,10 @@ class _Backlog:
             # A task stays within a window where it can, since fetching from two costs an extra copy.
             edge = self._windows[bisect_right(starts, share.positions[0]) - 1].stop
             inside = int(np.searchsorted(share.ends, edge, side="right"))
-            inside += inside <= 1  # the step that waited for the next window goes with the one that runs into it
+            # The step that waited for the next window goes with the one that runs into it, if it keeps its types.
+            if inside == 1 < count and not converts(self._task(schedule.share(self._shard, first, 2)).dataset):
+                inside = 2
+            inside = max(inside, 1)
             if inside < count:
                 count, share = inside, schedule.share(self._shard, first, inside)
             first += count
