@@ -31,6 +31,8 @@ def pytest_runtest_call():
 def _isolated(request, tmp_path_factory, monkeypatch):
     """Gives each test a cache folder of its own and no launcher, and each docstring a folder to write in."""
     monkeypatch.setenv("FEEDLINE_CACHE", str(tmp_path_factory.mktemp("cache")))
+    for name in "AWS_EC2_METADATA_DISABLED", "NO_GCE_CHECK":  # no cloud driver may look for its machine's metadata
+        monkeypatch.setenv(name, "true")
     for name in list(os.environ):
         if name.startswith(LAUNCHERS):
             monkeypatch.delenv(name)

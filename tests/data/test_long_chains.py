@@ -43,6 +43,10 @@ CHAINS = {
     "maps": (lambda: grown(TABLE[:6], lambda rows, _: rows.map(add_one)), range(STEPS, STEPS + 6)),
     "in turns": (lambda: grown(TABLE[:406], lambda rows, step: MIXED[step % 3](rows), 1200), range(400, 406)),
     "stream maps": (lambda: grown(as_stream(TABLE[:6]), lambda rows, _: rows.map(add_one)), range(STEPS, STEPS + 6)),
+    "stream filters": (
+        lambda: grown(as_stream(TABLE[:9]), lambda rows, step: rows.filter(lambda row: row["x"] != 6 + step % 3)),
+        range(6),
+    ),
     "stream concat": (
         lambda: grown(as_stream(pair(-1)), lambda rows, step: fl.concat([rows, pair(step)])),
         range(2 * STEPS + 2),

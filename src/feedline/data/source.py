@@ -158,7 +158,7 @@ class Source(Picklable, ABC):
         if self._nesting == DEEP > max(source._nesting for source in self._inputs):
             warn(
                 f"this source is nested {DEEP} deep, and not much more will exceed Python's limit on recursion. Join "
-                "all sources in one call of concat or mix, and combine the tests of many filters in one function."
+                "all sources in one call of concat or mix, and put the maps together and the filters together."
             )
 
     @abstractmethod

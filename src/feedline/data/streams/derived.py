@@ -28,6 +28,7 @@ from feedline.plan.permutation import Purpose, derive
 # A state nests one level for each transform in a chain, as stored states do. A chain longer than this would be too deep
 # for JSON and pickle, and gets a single level.
 NESTED_COUNTS = 128
+NESTED_FILTERS = 32  # a longer run of filters is one test, so that it needs no recursion
 
 
 class Derived(Stream):
@@ -36,7 +37,7 @@ class Derived(Stream):
         self._kind = kind
         self._detail = detail
         self._traits = parent._traits
-        self._measure_depth(Transformed if isinstance(self, Transformed) else ())
+        self._measure_depth(type(self) if isinstance(self, Transformed | Filtered) else ())
 
     @property
     def _inputs(self) -> Sequence[Stream]:
@@ -147,8 +148,10 @@ class Filtered(Derived):
         return 0
 
     def _open(self, run: Run, state: Any | None) -> Cursor:
-        inner = self._parent._open(replace(run, filtered=True), state)
-        return _FilterCursor(inner, self._predicate, run, self._reads_ahead)
+        chain, parent, predicate = self._chain(Filtered), self._parent, self._predicate
+        if len(chain) > NESTED_FILTERS:
+            parent, predicate = chain[0]._parent, lambda row: all(stream._predicate(row) for stream in chain)
+        return _FilterCursor(parent._open(replace(run, filtered=True), state), predicate, run, self._reads_ahead)
 
     @cached_property
     def _reads_ahead(self) -> bool:
