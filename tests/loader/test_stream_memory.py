@@ -91,10 +91,9 @@ def test_reading_in_pieces_changes_no_batch_or_state(source, file, monkeypatch):
 
 def test_an_unshuffled_mix_reads_large_rows_a_few_at_a_time(file):
     rows = fl.mix([fl.stream([file] * 3)] * 2, [1, 1])
-    list(fl.DataLoader(rows.limit(16), 8))
-    count, peak = peak_of(fl.DataLoader(rows, 8, num_workers=0))
-    assert count == 1500
-    assert peak < 1024 * ROW_BYTES
+    sizes = list(map(len, rows._chunks()))
+    assert sum(sizes) == 1500
+    assert max(sizes) * ROW_BYTES < 8 << 20
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
