@@ -172,7 +172,7 @@ class Undecoded(Dataset):
 
     def __init__(self, pieces: Sequence[tuple[File, Parser, Records]], types: Types) -> None:
         self._files, parsers, parts = zip(*pieces, strict=True)
-        self._decoder = RecordDecoder.of(parsers, types)
+        self._decoder, self._types = RecordDecoder.of(parsers, types), types
         self._numbers = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
         self._records = merged(parts)
         firsts = self._records.starts[offsets_of([len(part) for part in parts])[:-1]]

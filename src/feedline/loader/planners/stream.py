@@ -249,15 +249,16 @@ class _Backlog:
             # A task stays within a window where it can, since fetching from two costs an extra copy.
             edge = self._windows[bisect_right(starts, share.positions[0]) - 1].stop
             inside = int(np.searchsorted(share.ends, edge, side="right"))
-            # The step that waited for the next window goes with the one that runs into it, if it keeps its types.
-            if inside == 1 < count and not converts(self._task(schedule.share(self._shard, first, 2)).dataset):
-                inside = 2
-            inside = max(inside, 1)
-            if inside < count:
-                count, share = inside, schedule.share(self._shard, first, inside)
-            first += count
+            if inside == 1 < count:
+                # The step that waited for the next window goes with the one that runs into it, if it keeps its types.
+                share = schedule.share(self._shard, first, 2)
+                if converts((task := self._task(share)).dataset):
+                    task = self._task(share := schedule.share(self._shard, first, 1))
+            else:
+                share = schedule.share(self._shard, first, max(inside, 1)) if inside < count else share
+                task = self._task(share)
+            first += len(share.ends)
             self.row = int(share.ends[-1])
-            task = self._task(share)
             skipped, seconds, self.seconds = self.skipped.copy(), self.seconds, 0.0
             self.skipped.clear()
             yield PlannedTask(task, share.ends, bookmark, last and first == steps, skipped, seconds)
