@@ -136,3 +136,12 @@ def test_rows_that_are_far_larger_than_the_first_are_read_a_few_at_a_time(suffix
     loader.load_state_dict(states[-3])
     assert [batch["s"] for batch in loader] == list(served[-2:])
     assert len({state["block"]["number"] for state in states[-6:-1]}) > 2
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_parquet_file_of_large_rows_is_announced_only_if_it_has_many(tmp_path):
+    rows = fl.as_dataset({"x": np.random.default_rng(0).random((20, 25_000))})
+    paths = fl.write(rows, tmp_path / "rows.parquet")
+    assert sum(len(batch["x"]) for batch in fl.DataLoader(fl.stream(paths), 8, shuffle=True)) == 20
+    with pytest.raises(UserWarning, match=r"will take about 3\.7 GiB"):
+        next(iter(fl.DataLoader(fl.stream(paths * 1000), 8, shuffle=True)))

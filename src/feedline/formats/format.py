@@ -1,6 +1,5 @@
 """What `read` and `stream` need of a format."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from feedline.errors import warn
 from feedline.storage.compression import compression_of, is_utf8
 from feedline.storage.file import File
 
+PACKING = 32  # compressed files are taken to hold at most this many times their size
 STRIDE_BYTES = 1 << 21  # a stream is read in chunks of about this size
 
 # A stream's types come from its first rows, up to whichever of these limits is reached first.
@@ -53,7 +53,8 @@ class Opener(ABC):
 
     stride: int  # how many rows make about `stride_bytes`
     stride_bytes = STRIDE_BYTES  # more for a wide table
-    most_bytes = math.inf  # that all the rows can take, where the files' sizes tell that
+    row_bytes = 0.0  # what a row takes once it is read, judging by the first ones
+    most_bytes = 0  # what all the rows can take, judging by the files' sizes
     warnings: Sequence[str] = ()
     quick = False  # the files are local and not compressed, so reading them on other threads would not pay
 

@@ -56,21 +56,18 @@ class Interleave:
             self._begun, self._rows = state["begun"], state["rows"]
 
     def read(self, count: int) -> Dataset | None:
-        self._run.expect(min(self._bytes(count), self._opener.most_bytes))
+        self._run.expect(min(count * self._opener.row_bytes, self._opener.most_bytes))
         first = self._rows
         pieces = [piece for share in self._shares(count, count) for piece in share]
         return self._chunk(pieces, first) if pieces else None
 
     def pieces(self, count: int) -> Iterator[Dataset]:
         """See `pieces_of`. A small read stays whole, so that its files are read on several threads."""
-        if self._bytes(count) > WHOLE_READ_BYTES:
+        if count * self._opener.row_bytes > WHOLE_READ_BYTES:
             for share in filter(None, self._shares(count, self._opener.stride)):
                 yield self._chunk(share, self._rows - sum(len(piece) for _, piece in share))
         else:
             yield from one_piece(self, count)
-
-    def _bytes(self, count: int) -> int:
-        return count * self._opener.stride_bytes // self._opener.stride
 
     def _chunk(self, pieces: list[tuple[int, Any]], first: int) -> Dataset:
         return self._opener.join(pieces, first).within(self._run.sources)

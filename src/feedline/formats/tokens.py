@@ -297,7 +297,6 @@ class _TokenReader:
 
 class _TokenOpener(Opener):
     stride = 1024
-    most_bytes = 0  # the tokens stay in their files
 
     def __init__(self, parts: dict[int, TokenFile]) -> None:
         self._parts = parts

@@ -34,7 +34,16 @@ from feedline.formats.columnar.batches import (
     merged,
 )
 from feedline.formats.decoded import Decoded, FileOffsets, Fingerprint, TooLarge, in_memory
-from feedline.formats.format import SAMPLE_BYTES, SAMPLE_FILES, SAMPLE_ROWS, STRIDE_BYTES, Format, Opener, for_width
+from feedline.formats.format import (
+    PACKING,
+    SAMPLE_BYTES,
+    SAMPLE_FILES,
+    SAMPLE_ROWS,
+    STRIDE_BYTES,
+    Format,
+    Opener,
+    for_width,
+)
 from feedline.formats.records.undecoded import IndexWriter, read_notes
 from feedline.storage.file import File
 from feedline.storage.publish import build_once
@@ -91,6 +100,7 @@ class BatchOpener(Opener):
                     sample.append(piece.batch)
                     rows, size = rows + len(piece), size + piece.batch.nbytes
         self._shapes = list_shapes(sample)
+        self.row_bytes, self.most_bytes = size / max(1, rows), PACKING * sum(file.size for file in files)
         self.stride = max(1, min(_MOST_ROWS, for_width(STRIDE_BYTES, len(self._schema or ())) * rows // max(1, size)))
         self.stride_bytes = max(STRIDE_BYTES, self.stride * size // max(1, rows))
 

@@ -20,7 +20,7 @@ from feedline.data.streams.chunks import Chunk
 from feedline.errors import DataError
 from feedline.formats import decoded
 from feedline.formats.decoded import Decoded, FileOffsets, Fingerprint, TooLarge
-from feedline.formats.format import STRIDE_BYTES, Format, Opener, report
+from feedline.formats.format import PACKING, STRIDE_BYTES, Format, Opener, report
 from feedline.formats.records.parser import (
     ColumnType,
     Fault,
@@ -256,8 +256,8 @@ class RecordOpener(Opener):
         self.stride_bytes = max(STRIDE_BYTES, self.stride * findings.size // sum(findings.counts))
         self.warnings = findings.warnings
         self.quick = not is_url(files[0].path) and format._seeks(files[0])
-        if self.quick:
-            self.most_bytes = sum(file.size for file in files)
+        self.row_bytes = findings.size / max(1, sum(findings.counts))
+        self.most_bytes = sum(file.size for file in files) * (1 if self.quick else PACKING)
 
     def open(self, number: int, state: list[int] | None) -> RecordReader:
         if number not in self._starts:
