@@ -19,7 +19,7 @@ BATCH_SIZE = 32
 
 
 def standard_library() -> fl.Dataset:
-    modules = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
+    modules = sorted(Path(sysconfig.get_path("stdlib")).glob("[a-z]*.py"))
     return fl.read(modules, fl.Lines()).filter(lambda row: row["text"].strip() != "")
 
 

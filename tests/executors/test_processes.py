@@ -136,7 +136,7 @@ def test_large_batches_arrive_whole_however_little_shared_memory_there_is(room, 
         assert batch["label"].flags.writeable
 
 
-@linux
+@pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="it counts files that memfd_create has made")
 def test_batches_that_are_kept_hold_no_shared_memory():
     kept = [(batch, shared_files()) for batch in fl.DataLoader(numbers(4).map(large), 1, num_workers=2)]
     assert {count for _, count in kept} == {2}

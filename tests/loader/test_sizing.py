@@ -1,3 +1,5 @@
+import multiprocessing
+
 import numpy as np
 import pytest
 
@@ -60,4 +62,5 @@ def test_a_task_whose_batches_prove_large_stops_early_and_loses_none(kind, size,
     served = [(batch["n"].tolist(), int(batch["ids"].sum()), loader.state_dict()["row"]) for batch in loader]
     starts = range(0, len(lengths), size)
     assert served == [(list(range(n, n + size)), sum(lengths[n : n + size]), (n + size) % len(lengths)) for n in starts]
-    assert max(held) < 400_000
+    if not loader._workers.remote or multiprocessing.get_start_method() == "fork":  # or the lowered bound is not theirs
+        assert max(held) < 400_000

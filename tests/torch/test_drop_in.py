@@ -159,6 +159,16 @@ def observed(kind, seed, workers):
     return seen, isinstance(dataset, Shares) or len(loader)
 
 
+@pytest.fixture
+def _forking():
+    """PyTorch can give a lambda only to a forked worker, and from Python 3.14 on it does not fork unasked."""
+    before = multiprocessing.get_start_method(allow_none=True)
+    multiprocessing.set_start_method("fork", force=True)
+    yield
+    multiprocessing.set_start_method(before, force=True)
+
+
+@pytest.mark.usefixtures("_forking")
 @pytest.mark.filterwarnings("ignore:.*promot")
 @pytest.mark.parametrize(("workers", "seeds"), [(0, range(200)), (1, range(3)), (2, range(4, 16)), (3, range(20, 23))])
 def test_any_arguments_and_rows_give_the_batches_that_torch_gives(workers, seeds):
@@ -218,6 +228,7 @@ def test_a_stream_that_is_shared_out_gives_each_row_once():
     assert sorted(DataLoader(Shares(40), None, num_workers=3)) == list(range(40))
 
 
+@pytest.mark.usefixtures("_forking")
 def test_worker_init_fn_and_worker_info_work_as_with_torch():
     def init(number):
         info = data.get_worker_info()

@@ -31,6 +31,8 @@ def _close_parents_ends() -> None:
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_close_parents_ends)
 
+_IMPORTED_IN = os.getpid()
+
 
 class WorkerProcess:
     """The parent's handle on one process. `jobs` have been sent to it and not yet answered."""
@@ -127,7 +129,8 @@ class Processes:
     def __init__(self, count: int, resident: Sequence[object], context: Any = None) -> None:
         if context is None:
             method = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
-            context = multiprocessing.get_context(method)
+            inherited = method == "forkserver" and os.getpid() != _IMPORTED_IN  # a fork cannot use its parent's server
+            context = multiprocessing.get_context("spawn" if inherited else method)
         forks = context.get_start_method() == "fork"
         self._codec = Codec(resident, by_value=not forks)
         self._closed = threading.Event()
