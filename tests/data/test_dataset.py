@@ -1,11 +1,14 @@
 import copy
 import pickle
+import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import feedline as fl
+from feedline.data.datasets.table import Table
 from tests.batches import plain
 
 ROWS = fl.as_dataset({"x": np.arange(10), "text": list("abcdefghij")})
@@ -128,3 +131,12 @@ def test_concat_refuses_labels_that_are_numbered_differently():
     with pytest.raises(ValueError, match="encode_labels after"):
         fl.concat([part.encode_labels("y") for part in parts])
     assert fl.concat(parts).encode_labels("y").column("y").tolist() == [0, 1, 1, 2]
+
+
+def test_two_threads_find_the_columns_of_two_datasets_without_waiting_for_each_other(monkeypatch):
+    """A lock that all datasets share would let the workers on a nested concat deadlock."""
+    both, fetch = threading.Barrier(2, timeout=20), Table._fetch
+    tables = [fl.as_dataset({name: [1]}) for name in "ab"]
+    monkeypatch.setattr(Table, "_fetch", lambda *arguments: (both.wait(), fetch(*arguments))[1])
+    with ThreadPoolExecutor(2) as threads:
+        assert list(threads.map(lambda rows: rows.columns, tables)) == [["a"], ["b"]]

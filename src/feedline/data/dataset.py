@@ -6,7 +6,6 @@ import os
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
 from typing import Any, Literal, Self, cast, overload
 
 import numpy as np
@@ -19,6 +18,7 @@ from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.data import blaming, scanning
 from feedline.data.origins import Origin, Origins
+from feedline.data.pickling import cached_property
 from feedline.data.request import Request
 from feedline.data.source import Source
 from feedline.data.transforms.labels import distinct_labels

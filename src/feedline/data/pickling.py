@@ -1,13 +1,23 @@
 """Pickles that carry a format version, and users' lambdas and notebook functions."""
 
-from functools import cached_property
-from typing import Any
+import functools
+from typing import TYPE_CHECKING, Any
 
 from feedline import compat
 from feedline.errors import FeedlineError
 from feedline.executors.by_value import ByValue
 
 VERSION = 2
+
+if TYPE_CHECKING:
+    from functools import cached_property as cached_property
+else:
+
+    class cached_property(functools.cached_property):
+        """Without Python 3.11's lock. All objects share that, so workers that go through nested sources deadlock."""
+
+        def __get__(self, instance, owner=None):
+            return self if instance is None else vars(instance).setdefault(self.attrname, self.func(instance))
 
 
 class Picklable:
@@ -16,7 +26,7 @@ class Picklable:
     def __getstate__(self) -> tuple[int, dict[str, Any]]:
         attributes = {}
         for name, value in vars(self).items():
-            if not isinstance(getattr(type(self), name, None), cached_property):
+            if not isinstance(getattr(type(self), name, None), functools.cached_property):
                 attributes[name] = ByValue(value) if callable(value) else value
         return VERSION, attributes
 

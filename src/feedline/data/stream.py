@@ -4,13 +4,13 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Protocol, Self, cast
 
 from feedline import arguments
 from feedline.columns.layout import Name
 from feedline.data import blaming
 from feedline.data.dataset import Dataset
+from feedline.data.pickling import cached_property
 from feedline.data.source import Source
 from feedline.data.transforms.packing import Packing
 from feedline.data.transforms.transform import Transform

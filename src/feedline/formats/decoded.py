@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,6 +16,7 @@ from feedline.columns.ragged import offsets_of, owners_of
 from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity, digest, label
 from feedline.data.origins import Origins
+from feedline.data.pickling import cached_property
 from feedline.data.request import Request
 from feedline.errors import blame
 from feedline.formats.format import Format

@@ -1,7 +1,7 @@
 """The transform that runs image steps on one column."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from feedline.columns.block import Block, Columns, naming
 from feedline.columns.layout import Layout, Name
 from feedline.columns.memory import Array
 from feedline.data.identity import spelled
+from feedline.data.pickling import cached_property
 from feedline.data.request import Request
 from feedline.data.transforms.transform import Effects, Transform
 from feedline.errors import quoted

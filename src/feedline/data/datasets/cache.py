@@ -5,7 +5,6 @@ import os
 from collections.abc import Collection, Iterator
 from copy import copy
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,7 @@ from feedline.data.datasets.stored import DAMAGE, Stored, damaged, is_whole, rea
 from feedline.data.datasets.table import Table
 from feedline.data.identity import Identity, digest
 from feedline.data.origins import Origins
-from feedline.data.pickling import Picklable
+from feedline.data.pickling import Picklable, cached_property
 from feedline.data.request import Request
 from feedline.data.source import Traits
 from feedline.errors import DataError, Place, quoted

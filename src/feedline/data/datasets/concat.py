@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,6 +18,7 @@ from feedline.data.datasets.mapped import keeping
 from feedline.data.datasets.table import Table
 from feedline.data.identity import Identity, digest
 from feedline.data.origins import Origins
+from feedline.data.pickling import cached_property
 from feedline.data.request import Request
 from feedline.data.source import Traits
 from feedline.errors import DataError, at_row, blamed, quoted

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from functools import cached_property
 from time import perf_counter
 
 from feedline.columns.block import Block
@@ -11,6 +10,7 @@ from feedline.columns.memory import Array
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.link import Link, Narrowed
 from feedline.data.identity import Identity, digest
+from feedline.data.pickling import cached_property
 from feedline.data.request import Request
 from feedline.data.transforms.names import Keep, Rename
 from feedline.data.transforms.transform import Transform

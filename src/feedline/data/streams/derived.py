@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from feedline.data import scanning
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.mapped import Mapped, transform_seed
 from feedline.data.identity import Identity
+from feedline.data.pickling import cached_property
 from feedline.data.request import Request
 from feedline.data.source import Source
 from feedline.data.stream import Cursor, Run, Stream, one_piece, pieces_of

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
-from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 from feedline.columns.ragged import grouped
 from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity, digest
+from feedline.data.pickling import cached_property
 from feedline.data.source import Traits
 from feedline.data.stream import Cursor, Run, Stream, pieces_of
 from feedline.data.streams import cursors

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from feedline.columns.column import Column
 from feedline.columns.layout import Name
 from feedline.columns.ragged import Spans
 from feedline.columns.values import MIXED_LABELS, label_array
+from feedline.data.pickling import cached_property
 from feedline.data.request import Request
 from feedline.data.transforms.transform import Effects, Transform
 from feedline.errors import DataError, blame, quoted

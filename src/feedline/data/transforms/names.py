@@ -2,11 +2,11 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cached_property
 
 from feedline.columns.block import Block, Columns
 from feedline.columns.column import Column
 from feedline.columns.layout import Name
+from feedline.data.pickling import cached_property
 from feedline.data.request import Request
 from feedline.data.transforms.transform import Effects, Transform
 from feedline.errors import DataError

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from feedline.columns import column as columns
 from feedline.columns.block import Block, Columns, naming
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
+from feedline.data.pickling import cached_property
 from feedline.data.request import Request
 from feedline.data.transforms.transform import Effects, Transform
 from feedline.errors import DataError, blame, quoted

@@ -3,13 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
 from feedline.columns.block import Block
 from feedline.columns.layout import Name
 from feedline.data.identity import spelled
-from feedline.data.pickling import Picklable
+from feedline.data.pickling import Picklable, cached_property
 from feedline.data.request import Request
 
 T = TypeVar("T")

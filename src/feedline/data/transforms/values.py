@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from feedline.columns.block import Block, Columns
 from feedline.columns.column import Column
 from feedline.columns.layout import Name
 from feedline.columns.values import cast, filled, stacked
+from feedline.data.pickling import cached_property
 from feedline.data.request import Request
 from feedline.data.transforms.names import add_column
 from feedline.data.transforms.transform import Effects, Transform
