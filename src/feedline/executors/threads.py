@@ -10,6 +10,8 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, Generic, Self, TypeVar
 
@@ -117,7 +119,8 @@ def start_thread(threads: list[threading.Thread], name: str, target: Callable[..
     thread = threading.Thread(target=target, args=args, name=name, daemon=True)
     threads.append(thread)
     # Thread.start waits on an Event, so it is called from a short-lived thread, which Ctrl-C never reaches.
-    starting = Job(thread.start)
+    # It runs in the caller's context, since a free-threaded Python keeps the warning filters there.
+    starting = Job(partial(copy_context().run, thread.start))
     _thread.start_new_thread(starting.run, ())
     starting.result()
 
