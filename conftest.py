@@ -4,6 +4,7 @@ import doctest
 import os
 import sysconfig
 import threading
+import warnings
 from pathlib import Path
 
 import pytest
@@ -38,6 +39,14 @@ def _isolated(request, tmp_path_factory, monkeypatch):
             monkeypatch.delenv(name)
     if isinstance(request.node, pytest.DoctestItem):
         monkeypatch.chdir(tmp_path_factory.mktemp("example"))
+
+
+@pytest.fixture
+def recwarn(recwarn):
+    """Only UserWarnings, as feedline's are. Others depend on earlier tests: once JAX has run, it warns of each fork."""
+    warnings.simplefilter("ignore")
+    warnings.simplefilter("always", UserWarning)
+    return recwarn
 
 
 @pytest.fixture

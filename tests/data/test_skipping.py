@@ -18,8 +18,8 @@ def _in_a_folder(tmp_path, monkeypatch):
 
 
 def warned_once(make, text):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+    with warnings.catch_warnings(record=True, action="ignore") as caught:  # JAX warns of each fork, once it has run
+        warnings.simplefilter("always", UserWarning)
         made = make()
     assert [text in str(warning.message) and warning.filename == __file__ for warning in caught] == [True]
     return made
