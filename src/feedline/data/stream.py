@@ -30,6 +30,7 @@ class Run:
     sources: tuple[int, ...] = ()  # which of several joined sources this is, for `Place.within`
     watcher: Callable[[float, bool], None] | None = None  # gets the size from `expect`, and `filtered`
     filtered: bool = False  # the rows go to a filter, and so are held only until it has tested them
+    wanted: frozenset[Name] | None = None  # the only columns that will be used; a source may leave out the others
 
     def expect(self, size: float) -> None:
         """A source calls this before a read, with about how many bytes that will take."""

@@ -5,11 +5,13 @@ from functools import cached_property
 from typing import Any, Literal
 
 from feedline import arguments
+from feedline.columns.layout import Name
 from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity
 from feedline.data.progress import progress
 from feedline.data.scanning import without_bad_records
 from feedline.data.stream import Cursor, Run, Stream
+from feedline.data.streams.pieces import Pieces
 from feedline.data.streams.sources import DatasetStream
 from feedline.errors import DataError, quoted
 from feedline.executors.cores import default_threads
@@ -18,6 +20,7 @@ from feedline.formats.detect import BY_SUFFIX, detect
 from feedline.formats.folders.format import FolderFormat, ImageFolder, holds_images
 from feedline.formats.format import Format, Opener, report, skipping
 from feedline.formats.interleave import MOST_OPEN, Interleave
+from feedline.formats.pieces import FilePieces
 from feedline.plan.permutation import Purpose, derive, permutation
 from feedline.storage.file import File, sampled
 from feedline.storage.paths import PathSpec, find_files, items_of
@@ -120,6 +123,10 @@ class FileStream(Stream):
             return Interleave(known[1], range(len(files)), 1, 0, state, run)
         order = permutation(len(files), derive(run.seed, run.epoch, Purpose.FILES)).tolist()
         return Interleave(known[1], order, MOST_OPEN, default_threads() if run.threads else 0, state, run)
+
+    def _pieces(self, counted: bool, wanted: frozenset[Name] | None) -> Pieces:
+        """The files as they were listed, cut for `shard_by="files"`. `wanted` is as in `Run`."""
+        return FilePieces(self._format or detect(self._files), self._files, counted)
 
     def _identity(self) -> Identity:
         files = self._current()

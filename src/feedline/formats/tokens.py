@@ -276,6 +276,17 @@ def _paired_name(name: str) -> str:
     return _PAIRED.sub(lambda found: _PAIRED_SUFFIX.get(found[1], found[0]), name)
 
 
+@dataclass(frozen=True)
+class _Documents:
+    """Some of a file's documents, by their indices. Their tokens stay in the file until they are fetched."""
+
+    indices: range
+    nbytes = 0
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
 class _TokenReader:
     """Reads no bytes: it only hands out the indices of the file's documents."""
 
@@ -283,10 +294,10 @@ class _TokenReader:
         self._size = size
         self._next = state[0] if state else 0
 
-    def read(self, count: int) -> range | None:
+    def read(self, count: int) -> _Documents | None:
         rows = range(self._next, min(self._size, self._next + count))
         self._next += len(rows)
-        return rows or None
+        return _Documents(rows) if rows else None
 
     def state(self) -> list[int]:
         return [self._next]
@@ -306,6 +317,6 @@ class _TokenOpener(Opener):
     def open(self, number: int, state: list[int] | None) -> _TokenReader:
         return _TokenReader(len(self._parts.get(number, ())), state)
 
-    def join(self, pieces: Sequence[tuple[int, range]], first: int) -> Chunk:
-        rows = [self._firsts[number] + np.arange(piece.start, piece.stop) for number, piece in pieces]
+    def join(self, pieces: Sequence[tuple[int, _Documents]], first: int) -> Chunk:
+        rows = [self._firsts[number] + np.arange(piece.indices.start, piece.indices.stop) for number, piece in pieces]
         return Chunk(self._files._view(np.concatenate(rows)), first)
