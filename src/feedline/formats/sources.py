@@ -1,5 +1,6 @@
 """`read` and `stream`: from paths to rows."""
 
+import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal
@@ -21,6 +22,7 @@ from feedline.formats.folders.format import FolderFormat, ImageFolder, holds_ima
 from feedline.formats.format import Format, Opener, report, skipping
 from feedline.formats.interleave import MOST_OPEN, Interleave
 from feedline.formats.pieces import FilePieces
+from feedline.formats.splits import checked_split, in_split
 from feedline.plan.permutation import Purpose, derive, permutation
 from feedline.storage.file import File, sampled
 from feedline.storage.paths import PathSpec, find_files, items_of
@@ -31,6 +33,7 @@ def read(
     source: PathSpec,
     format: Format | FolderFormat | None = None,
     *,
+    split: str | None = None,
     on_error: Literal["raise", "skip"] = "raise",
     storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
@@ -43,6 +46,8 @@ def read(
     Args:
         source: A path, a glob, a folder, a URL, or a list of them.
         format: Such as `CSV(delimiter=";")`. By default the suffix chooses it, or else the content.
+        split: Such as "train": the files or folders that are named for it. "validation", "valid", "val" and "dev" are
+            one, and an exact name wins. Without it, a folder's splits are joined, with a warning.
         on_error: With "raise", a bad record raises when it is fetched. "skip" leaves such records out, with one
             warning, and lists them in `skipped`; finding them in large text files or in folders takes one more pass.
         storage_options: For the fsspec driver of a URL, such as `{"anon": True}`.
@@ -52,26 +57,32 @@ def read(
     >>> fl.read("train.csv")
     Dataset(2 rows; text: str, label: int64)
     """
-    options = checked_options(storage_options)
+    options, split = checked_options(storage_options), checked_split(split)
     if not arguments.skips(on_error):
-        return _read(source, format, options)
+        return _read(source, format, split, options)
     with skipping():
-        dataset = _read(source, format, options)
+        dataset = _read(source, format, split, options)
     known_sound = isinstance(dataset, Decoded) and not dataset._faults
     return dataset if known_sound else without_bad_records(dataset)
 
 
-def _read(source: PathSpec, format: Format | FolderFormat | None, options: Mapping[str, Any]) -> Dataset:
+def _read(
+    source: PathSpec, format: Format | FolderFormat | None, split: str | None, options: Mapping[str, Any]
+) -> Dataset:
     if format is None and holds_images(source, BY_SUFFIX, options):
         format = ImageFolder()
     if isinstance(format, FolderFormat):
-        return format._dataset([path for item in items_of(source) for path in _local_folders(item, options)])
-    files = _listed(source, format, options)
+        return format._dataset([path for item in items_of(source) for path in _local_folders(item, options)], split)
+    files = _listed(source, format, split, options)
     return (format or detect(files))._read(_local_files(files))
 
 
 def stream(
-    source: PathSpec, format: Format | FolderFormat | None = None, *, storage_options: Mapping[str, Any] | None = None
+    source: PathSpec,
+    format: Format | FolderFormat | None = None,
+    *,
+    split: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Stream:
     r"""The rows of some files, as they arrive: in constant memory, with nothing written.
 
@@ -80,6 +91,7 @@ def stream(
     Args:
         source: A path, a glob, a folder, a URL, or a list of them.
         format: Such as `JSONL(columns=["text"])`. By default the suffix chooses it, or else the content.
+        split: Such as "train", as for `read`.
         storage_options: For the fsspec driver of a URL, such as `{"anon": True}`.
 
     >>> import pathlib, feedline as fl
@@ -87,15 +99,15 @@ def stream(
     >>> list(fl.stream("train.jsonl"))
     [{'x': 1.0}, {'x': 2.5}]
     """
-    options = checked_options(storage_options)
+    options, split = checked_options(storage_options), checked_split(split)
     if isinstance(format, FolderFormat) or (format is None and holds_images(source, BY_SUFFIX, options)):
-        return DatasetStream(read(source, format, storage_options=options))
-    return FileStream(_listed(source, format, options), format)
+        return DatasetStream(read(source, format, split=split, storage_options=options))
+    return FileStream(_listed(source, format, split, options), format)
 
 
 def chosen_format(source: PathSpec) -> Format | FolderFormat:
     """What `read` and `stream` take the source for, when they are given no format."""
-    return ImageFolder() if holds_images(source, BY_SUFFIX, {}) else detect(_listed(source, None, {}))
+    return ImageFolder() if holds_images(source, BY_SUFFIX, {}) else detect(_listed(source, None, None, {}))
 
 
 class FileStream(Stream):
@@ -141,12 +153,17 @@ class FileStream(Stream):
         return [file.refreshed() for file in self._files]
 
 
-def _listed(source: PathSpec, format: object, options: Mapping[str, Any]) -> list[File]:
+def _listed(source: PathSpec, format: object, split: str | None, options: Mapping[str, Any]) -> list[File]:
     if format is not None and not isinstance(format, Format):
         known = isinstance(format, type) and issubclass(format, Format | FolderFormat)
         hint = f"{format.__name__}()" if known else "CSV() or JSONL()"  # type: ignore[attr-defined]
         raise TypeError(f"format must be a format object such as {hint}, not {quoted(format)}")
-    return find_files(source, list(BY_SUFFIX) if format is None else format._suffixes, options)
+    files = find_files(source, list(BY_SUFFIX) if format is None else format._suffixes, options)
+    if split is None:
+        return files
+    paths = [file.name.replace(os.sep, "/") for file in files]
+    root = os.path.commonprefix(paths).rpartition("/")[0]  # noqa: RUF071
+    return [files[place] for place in in_split(split, [path[len(root) :].lstrip("/") for path in paths], root)]
 
 
 def _local_files(files: list[File]) -> list[File]:

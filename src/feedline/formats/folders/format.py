@@ -18,6 +18,7 @@ from feedline.data.identity import spelled
 from feedline.errors import DataError, blame, quoted, warn
 from feedline.formats.folders.dataset import FolderDataset, list_classes, string_array, visible, walk
 from feedline.formats.records.text import NAME_THE_ENCODING, check_encoding
+from feedline.formats.splits import choose
 from feedline.storage.file import data_suffix
 from feedline.storage.paths import PathSpec, find_paths, items_of
 from feedline.storage.remote.address import Address, is_url
@@ -52,8 +53,12 @@ class FolderFormat(ABC):
     def _convert(self, contents: pa.Array) -> Column:
         return contents
 
-    def _dataset(self, source: PathSpec) -> Dataset:
-        listing = list_classes(find_paths(source), self.classes, self._wanted, f"{self._column} files")
+    def _dataset(self, source: PathSpec, split: str | None = None) -> Dataset:
+        paths = find_paths(source)
+        if split is not None:
+            inside = {root: [entry.name for entry in visible(root) if entry.is_dir()] for root in paths}
+            paths = [str(Path(root, choose(split, names, root))) for root, names in inside.items()]
+        listing = list_classes(paths, self.classes, self._wanted, f"{self._column} files")
         return FolderDataset(listing, self._column, self._convert, spelled(self))
 
 
@@ -87,8 +92,8 @@ class ImageFolder(FolderFormat):
         with io.FileIO(path) as handle:
             return IMAGE_BYTES.match(handle.read(12)) is not None
 
-    def _dataset(self, source: PathSpec) -> Dataset:
-        dataset = super()._dataset(source)
+    def _dataset(self, source: PathSpec, split: str | None = None) -> Dataset:
+        dataset = super()._dataset(source, split)
         for root in find_paths(source) if dataset.classes and self.classes is None else ():
             entries = visible(root) if Path(root).is_dir() else ()
             if loose := sorted(entry.name for entry in entries if _named_as_image(entry.name) and entry.is_file()):
