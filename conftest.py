@@ -18,13 +18,13 @@ collect_ignore = ["src/feedline/image/encoded.py"] if FREE_THREADED else []  # i
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call():
-    """On a free-threaded Python, skips the tests and examples that decode images."""
+    """On a free-threaded Python, skips the tests and examples that decode images or tokenise."""
     try:
         return (yield)
     except (ModuleNotFoundError, doctest.UnexpectedException) as error:
         cause = error.exc_info[1] if isinstance(error, doctest.UnexpectedException) else error
-        if FREE_THREADED and isinstance(cause, ModuleNotFoundError) and cause.name == "simplejpeg":
-            pytest.skip("simplejpeg has no free-threaded build")
+        if FREE_THREADED and isinstance(cause, ModuleNotFoundError) and cause.name in ("simplejpeg", "tokenizers"):
+            pytest.skip(f"{cause.name} has no free-threaded build")
         raise
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 
 ROOT = Path(__file__).parents[1]
-PAGES = {"feedline": "feedline", "image": "feedline.image", "text": "feedline.text", "torch": "feedline.torch"}
+PAGES = {"feedline": "feedline", **{name: f"feedline.{name}" for name in ("image", "lm", "text", "torch")}}
 NOTICE = "<!-- Written by `make docs`. Change the docstrings, not this page. -->"
 SECTION = re.compile(r"(Args|Attributes|Raises):\n")
 PROPERTY, METHOD = property | cached_property, FunctionType | classmethod | staticmethod
