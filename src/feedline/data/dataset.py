@@ -4,7 +4,7 @@ import math
 import operator
 import os
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Literal, Self, cast, overload
 
@@ -21,6 +21,7 @@ from feedline.data.origins import Origin, Origins
 from feedline.data.pickling import cached_property
 from feedline.data.request import Request
 from feedline.data.source import Source
+from feedline.data.transforms import expansion
 from feedline.data.transforms.labels import distinct_labels
 from feedline.data.transforms.packing import Packing
 from feedline.data.transforms.transform import Transform
@@ -45,6 +46,8 @@ class Dataset(Source):
     _left_out: Sequence[DataError] = ()  # the bad records that this dataset itself has skipped
     _redraws = False  # it has other rows in each epoch, as a mix with a length has
     _pins = False  # it keeps the rows that a mix beneath it has in its first epoch
+    _pending = False  # it has yet to compute its rows, which a saved cache after it can spare it
+    _hides_code = False  # its rows come from a user's code that its traits do not show, nor its signature
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -186,6 +189,34 @@ class Dataset(Source):
         rows = scanning.accepted(self, fn, workers, errors.append if arguments.skips(on_error) else None)
         return self._view(rows, "filter")._having_skipped(errors)
 
+    def flat_map(
+        self,
+        fn: Callable[[Any], Iterable[Any]] | expansion.Expansion,
+        *,
+        num_workers: int | None = None,
+        on_error: Literal["raise", "skip"] = "raise",
+    ) -> "Dataset":
+        """Replace each row by the rows of `fn(row)`, which may be none.
+
+        They are computed once, when the dataset is first used, and held in memory as by `cache()`. A saved
+        `cache(folder)` after it is opened without computing them. Each new row has the origin of the row that gave it.
+
+        Args:
+            fn: Gets each row, as in `map`, and returns a list of rows or yields them. Or a `feedline.lm.Chat`.
+            num_workers: How many processes make the rows. By default this one does.
+            on_error: "raise", or "skip" to leave bad records out, with one warning, and list them in `skipped`.
+
+        >>> import feedline as fl
+        >>> lines = fl.as_dataset({"text": ["a b", "", "c"]})
+        >>> lines.flat_map(lambda row: [{"word": word} for word in row["text"].split()]).column("word")
+        ['a', 'b', 'c']
+        """
+        from feedline.data.datasets.flat_mapped import FlatMapped
+
+        how = expansion.checked(fn)
+        scanning.refuse_random(self, "flat_map")
+        return FlatMapped(self, how, arguments.whole_or_none("num_workers", num_workers), arguments.skips(on_error))
+
     def split(
         self, ratios: Sequence[float], *, seed: int = 0, stratify: Name | None = None, shuffle: bool = True
     ) -> tuple["Dataset", ...]:
@@ -303,7 +334,11 @@ class Dataset(Source):
         return self._fetch(Request.empty()).to_columns()
 
     def _known_columns(self) -> list[Name] | None:
-        return None if self._traits.user_code else self.columns or None
+        return None if self._traits.user_code or self._waits() else self.columns or None
+
+    def _waits(self) -> bool:
+        """Whether using it would first compute the rows of a `flat_map`."""
+        return self._traits.deferred and any(node._pending for node in self._walk())
 
     def _then(self, transform: Transform) -> Self:
         from feedline.data.datasets.mapped import Mapped
@@ -323,8 +358,8 @@ class Dataset(Source):
             return distinct_labels(block[name] for block in scanning.column_blocks(source, "finding labels", [name]))
 
     def _holds_lists(self, name: Name) -> bool:
-        source = self._only([name])
-        if not source._traits.user_code:
+        source = None if self._waits() else self._only([name])
+        if source is not None and not source._traits.user_code:
             with suppress(DataError):  # it comes again when the rows are used
                 return any(isinstance(value, list) for value in row_values(scanning.first_row(source)[name]))
         return False

@@ -14,6 +14,7 @@ from feedline.columns.layout import Name
 from feedline.columns.padding import Pad
 from feedline.data.identity import Identity
 from feedline.data.pickling import Picklable
+from feedline.data.transforms.expansion import Expansion
 from feedline.data.transforms.functions import Map, MapBatches, RandomMap
 from feedline.data.transforms.labels import EncodeLabels
 from feedline.data.transforms.names import Keep, Rename, WithIndex
@@ -69,6 +70,7 @@ class Traits:
     sees_blocks: bool = False  # a user's function gets whole blocks, whose size must not depend on the workers
     staged: bool = False  # its values are made anew for each fetch, and then copied into the batches
     parts: int = 1  # how many joined sources a fetch may have to ask, each at a cost of its own
+    deferred: bool = False  # a dataset beneath it computes its rows at first use: see `Dataset._pending`
 
     @property
     def user_code(self) -> bool:
@@ -85,6 +87,7 @@ class Traits:
             self.bulky or effects.bulky,
             self.sees_blocks or effects.sees_blocks,
             parts=self.parts,
+            deferred=self.deferred,
         )
 
     def repacked(self) -> "Traits":
@@ -105,7 +108,8 @@ class Traits:
         pads = {name: pad for name, pad in parts[0].pads.items() if all(part.pads.get(name) == pad for part in parts)}
         bulky, sees_blocks = any(part.bulky for part in parts), any(part.sees_blocks for part in parts)
         random, count = max(part.random for part in parts), sum(part.parts for part in parts)
-        return cls(functions, objects, random, classes, pads, bulky, sees_blocks, parts=count)
+        deferred = any(part.deferred for part in parts)
+        return cls(functions, objects, random, classes, pads, bulky, sees_blocks, parts=count, deferred=deferred)
 
 
 class Source(Picklable, ABC):
@@ -215,6 +219,9 @@ class Source(Picklable, ABC):
         >>> fl.as_dataset({"text": ["a b c"]}).map(lambda row: {"words": len(row["text"].split())})[0]
         {'words': 3}
         """
+        if isinstance(fn, Expansion):
+            name = type(fn).__name__
+            raise TypeError(f"{name} may make several rows of one, which map never does. Use flat_map({name}(...))")
         return self._then(fn if isinstance(fn, Transform) else Map(arguments.function("fn", fn)))
 
     def random_map(self, fn: Callable[[Any, np.random.Generator], Any]) -> Self:

@@ -12,6 +12,7 @@ from feedline.data import blaming
 from feedline.data.dataset import Dataset
 from feedline.data.pickling import cached_property
 from feedline.data.source import Source
+from feedline.data.transforms import expansion
 from feedline.data.transforms.packing import Packing
 from feedline.data.transforms.transform import Transform
 
@@ -130,6 +131,22 @@ class Stream(Source):
 
         return Filtered(self, arguments.function("fn", fn))
 
+    def flat_map(self, fn: Callable[[Any], Iterable[Any]] | expansion.Expansion) -> "Stream":
+        """Replace each row by the rows of `fn(row)`, which may be none. Each keeps the origin of the row that gave it.
+
+        Rows that `fn` yields are taken as they are needed, so one row may give more than memory holds. Where a loader
+        skips bad records, a row on which `fn` raises a `DataError` gives none, unless it had given 4 MB before.
+
+        Args:
+            fn: Gets each row, as in `map`, and returns a list of rows or yields them. Or a `feedline.lm.Chat`.
+
+        >>> list(Stream.from_generator(lambda seed: ["a b", "", "c"]).flat_map(str.split))
+        ['a', 'b', 'c']
+        """
+        from feedline.data.streams.flat_mapped import FlatMappedStream
+
+        return FlatMappedStream(self, expansion.checked(fn))
+
     def limit(self, n: int) -> "Stream":
         """The first rows: the same ones, shuffled or not.
 
@@ -193,7 +210,7 @@ class Stream(Source):
 
     @cached_property
     def _filters(self) -> bool:
-        return any(isinstance(source, Stream) and source._kind == "filter" for source in self._walk())
+        return any(isinstance(source, Stream) and source._kind in ("filter", "flat_map") for source in self._walk())
 
     def _then(self, transform: Transform) -> Self:
         from feedline.data.streams.derived import Transformed

@@ -28,6 +28,7 @@ from feedline.storage.publish import build_once
 
 # Beside the rows, in a folder of version 2. The last three hold the fields of `Origins`.
 SKIPPED, SITES, RUNS, BOUNDS = "skipped.json", "origin-sites.json", "origin-runs.npy", "origin-bounds.npy"
+SKIPPED_BEFORE = "skipped-before.json"  # only after a flat_map, whose bad records a later run does not meet
 TRACED_ROWS = 1 << 16  # origins are found for this many rows at once
 
 
@@ -89,7 +90,7 @@ def cache(
         with blaming.pointing(computing.kept(), range(sum(map(len, blocks)))):
             rows = Table.compact(join(blocks).to_columns())
         return _cached(rows, dataset, computing.origins(), computing.left_out, computing.errors)
-    if key is None and dataset._traits.user_code:
+    if key is None and needs_key(dataset):
         raise ValueError(
             "these rows come from your own code, and feedline cannot see when that changes. Name its version, as in "
             'cache(folder, key="v1"), and change the key when you change the code.'
@@ -109,7 +110,16 @@ def cache(
     layout = written and (dataset._sample().layout if _has_class(written) else _parsed(written))
     skipped = json.loads((path / SKIPPED).read_bytes()) if skip else {"rows": [], "errors": []}
     errors = list(map(DataError._from_json, skipped["errors"]))
-    return _cached(Stored(path, layout), dataset, SavedOrigins(path.absolute()), skipped["rows"], errors, signature)
+    cached = _cached(Stored(path, layout), dataset, SavedOrigins(path.absolute()), skipped["rows"], errors, signature)
+    if dataset._waits():
+        before = list(map(DataError._from_json, json.loads((path / SKIPPED_BEFORE).read_bytes())))
+        cached._having_skipped(before)._left_out = [*before, *errors]
+    return cached
+
+
+def needs_key(dataset: Dataset) -> bool:
+    """Whether its rows depend on a user's code, so that its signature does not tell when they change."""
+    return dataset._traits.user_code or (dataset._traits.deferred and any(node._hides_code for node in dataset._walk()))
 
 
 def _cached(
@@ -124,7 +134,8 @@ def _cached(
     if left_out:
         cached._source_identity = cached._source_identity.then("skip", np.array(left_out))
     cached._having_skipped(errors)
-    cached._left_out = [*source.skipped, *errors]  # it does not hold its source, in which `skipped` would find them
+    if not source._waits():  # it does not hold its source, in which `skipped` would find them
+        cached._left_out = [*source.skipped, *errors]
     return cached
 
 
@@ -171,6 +182,9 @@ class _Computing:
         if self.skip:
             skipped = {"rows": self.left_out, "errors": [error._as_json() for error in self.errors]}
             (path / SKIPPED).write_text(json.dumps(skipped), encoding="utf-8")
+        if self.dataset._traits.deferred:
+            before = [error._as_json() for error in self.dataset.skipped]
+            (path / SKIPPED_BEFORE).write_text(json.dumps(before), encoding="utf-8")
 
 
 @dataclass(frozen=True)

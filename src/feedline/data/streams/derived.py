@@ -162,7 +162,9 @@ def _shapes_chunks(source: Source) -> bool:
     """Whether its columns' types may depend on which rows are read together, as after a user's function or a mix."""
     if isinstance(source, Transformed):
         return source._transform._effects.user_code
-    return source._kind == "mix" if isinstance(source, Stream) and source._inputs else source._traits.user_code
+    if isinstance(source, Stream) and source._inputs:
+        return source._kind in ("mix", "flat_map")
+    return source._traits.user_code
 
 
 class _FilterCursor:
