@@ -1,3 +1,4 @@
+import re
 import tomllib
 from pathlib import Path
 
@@ -23,4 +24,5 @@ def test_a_dependency_with_no_lower_bound_is_refused():
 def test_every_dependency_of_feedline_has_a_lower_bound():
     pyproject = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())
     needed = pyproject["project"]["dependencies"]
-    assert requirements(pyproject)[: len(needed)] == [each.partition(",")[0].replace(">=", "==") for each in needed]
+    lowest = [re.split("[,;]", each)[0].replace(">=", "==") for each in needed]
+    assert requirements(pyproject)[: len(needed)] == lowest

@@ -1,10 +1,8 @@
 """A file's plain bytes: decompressed, and in UTF-8 where it is text in another encoding."""
 
-import bz2
 import codecs
 import gzip
 import io
-import lzma
 import mmap
 import re
 import tempfile
@@ -17,6 +15,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from feedline.errors import DataError
+from feedline.storage.concatenated import ERRORS, Concatenated
 from feedline.storage.file import File
 
 _MAGIC = {
@@ -28,9 +27,7 @@ _MAGIC = {
 _UNPACKERS: dict[str, Callable[[Any], Any]] = {
     "gzip": gzip.open,
     "zlib": partial(pa.CompressedInputStream, compression="gzip"),  # Arrow's gzip reads zlib's header too
-    "zstd": partial(pa.CompressedInputStream, compression="zstd"),
-    "bz2": bz2.open,
-    "xz": lzma.open,
+    **{name: partial(Concatenated, compression=name) for name in ("zstd", "bz2", "xz")},
 }
 _STEP = 1 << 18
 UNPACKED_BYTES = 1 << 27  # the most of a file that is unpacked into memory
@@ -118,7 +115,7 @@ class PlainBytes:
         except UnicodeError as error:
             problem = f"the text is not {self._encoding} ({error}). Name its encoding with encoding=."
             raise DataError(problem, path=self._file.name) from None
-        except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        except (OSError, EOFError, zlib.error, *ERRORS) as error:
             if not self._compression or getattr(error, "errno", None):
                 raise
             self._file.check(self._handle)
