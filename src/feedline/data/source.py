@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -71,6 +71,7 @@ class Traits:
     staged: bool = False  # its values are made anew for each fetch, and then copied into the batches
     parts: int = 1  # how many joined sources a fetch may have to ask, each at a cost of its own
     deferred: bool = False  # a dataset beneath it computes its rows at first use: see `Dataset._pending`
+    packed_length: int | None = None  # of the `pack` that made its rows
 
     @property
     def user_code(self) -> bool:
@@ -88,11 +89,12 @@ class Traits:
             self.sees_blocks or effects.sees_blocks,
             parts=self.parts,
             deferred=self.deferred,
+            packed_length=self.packed_length,
         )
 
-    def repacked(self) -> "Traits":
+    def repacked(self, length: int) -> "Traits":
         """For rows that were joined or cut: a column's pad value still holds, but not a length that it was given."""
-        return replace(self, pads={name: Pad(pad.value) for name, pad in self.pads.items()})
+        return replace(self, pads={name: Pad(pad.value) for name, pad in self.pads.items()}, packed_length=length)
 
     @classmethod
     def joined(cls, parts: Sequence["Traits"]) -> "Traits":
@@ -109,7 +111,9 @@ class Traits:
         bulky, sees_blocks = any(part.bulky for part in parts), any(part.sees_blocks for part in parts)
         random, count = max(part.random for part in parts), sum(part.parts for part in parts)
         deferred = any(part.deferred for part in parts)
-        return cls(functions, objects, random, classes, pads, bulky, sees_blocks, parts=count, deferred=deferred)
+        lengths = [part.packed_length or 0 for part in parts]
+        traits = cls(functions, objects, random, classes, pads, bulky, sees_blocks, parts=count, deferred=deferred)
+        return replace(traits, packed_length=max(lengths) if all(lengths) else None)
 
 
 class Source(Picklable, ABC):
@@ -341,7 +345,15 @@ class Source(Picklable, ABC):
         parts = arguments.column_names("columns", columns)
         return self._then(Stack(arguments.column_name("name", name), parts, arguments.number_dtype("dtype", dtype)))
 
-    def pack(self, columns: Name | Iterable[Name], length: int, *, split: bool, overlap: int = 0) -> Self:
+    def pack(
+        self,
+        columns: Name | Iterable[Name],
+        length: int,
+        *,
+        split: bool,
+        overlap: int = 0,
+        too_long: Literal["raise", "truncate", "skip", "split"] = "raise",
+    ) -> Self:
         """Join rows, which are documents, into sequences of at most `length` tokens.
 
         It adds `position_ids`, from 0 in each document or piece of one, and `segment_ids`, from 1 in each sequence.
@@ -350,9 +362,13 @@ class Source(Picklable, ABC):
         Args:
             columns: The columns, each with a value for each token. A column that is not listed is an error.
             length: The most tokens in a sequence.
-            split: If False, documents stay whole, each in the sequence that it fits best, and one that is too long is
-                an error. If True, they are joined in order and cut, so that all but the last sequence are full.
+            split: If False, documents stay whole, each in the sequence that it fits best. If True, they are
+                joined in order and cut, so that all but the last sequence are full.
             overlap: With `split`, how many tokens a sequence shares with the next: 1 for shifted targets.
+            too_long: Without `split`, what happens to a document of more than `length` tokens: "raise"; "truncate" to
+                keep its first ones; "skip" to leave it out; or "split" to cut it into pieces, each packed as a
+                document. A warning counts such documents, and those whose column `labels` is left with nothing but
+                -100. A Stream gives it where it first meets them.
 
         >>> import feedline as fl
         >>> documents = fl.as_dataset({"ids": [[1, 2, 3], [4, 5, 6, 7], [8]]})
@@ -361,7 +377,7 @@ class Source(Picklable, ABC):
         >>> documents.pack("ids", 4, split=True, overlap=1).column("ids").tolist()
         [[1, 2, 3, 4], [4, 5, 6, 7], [7, 8]]
         """
-        return self._packed(Packing.checked(columns, length, split, overlap))
+        return self._packed(Packing.checked(columns, length, split, overlap, too_long))
 
     def encode_labels(self, name: Name, classes: Iterable[Any] | None = None) -> Self:
         """Turn labels, or lists of them, into the numbers 0..k-1. An unknown label is an error.

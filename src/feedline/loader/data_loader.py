@@ -33,7 +33,6 @@ from feedline.loader.state import Position
 from feedline.loader.stats import Stats
 from feedline.loader.task import Task
 from feedline.plan.batching import Shard
-from feedline.plan.permutation import derive
 
 
 class DataLoader(Picklable):
@@ -53,6 +52,9 @@ class DataLoader(Picklable):
         max_tokens: The most positions in a batch, padding included, summed over the `bucket_by` columns.
         pad: `{column: a Pad or a value}`, or one value for every ragged column. Others stay `Ragged`.
         collate_fn: Makes a batch of a list of rows, in place of the built-in collating and padding.
+        batch_fn: `batch_fn(batch, rng)` runs on the workers, after padding or `collate_fn` and before `output`, and
+            its result is the batch. `rng` is a NumPy `Generator` that depends only on the seed, the epoch and the
+            batch's place in the order.
         shard: "auto", `(rank, world_size)`, a torch ProcessGroup, or False for every row. Needed under a launcher.
         num_workers: How many workers prepare batches; 0 does all in the calling thread. By default, built-in work
             takes a thread for each core, your functions one thread, and your own dataset object the calling thread.
@@ -89,6 +91,7 @@ class DataLoader(Picklable):
         max_tokens: int | None = None,
         pad: Mapping[Any, Pad | float] | Pad | float | None = None,
         collate_fn: Callable[[list[Any]], Any] | None = None,
+        batch_fn: Callable[[Any, np.random.Generator], Any] | None = None,
         shard: Any = None,
         num_workers: int | None = None,
         executor: Literal["auto", "threads", "processes", "ray"] = "auto",
@@ -99,7 +102,7 @@ class DataLoader(Picklable):
     ) -> None:
         self._source = rows = source if isinstance(source, Stream) else as_dataset(source)
         self._batching = how = setup.batching(batch_size, max_tokens, shuffle, seed, drop_last, fill_last, steps)
-        self._builder = setup.batch_builder(rows, how, pad, collate_fn, fill_last, on_error)
+        self._builder = setup.batch_builder(rows, how, pad, collate_fn, fill_last, on_error, batch_fn)
         self._asked_order = (bucket_by, weights, shuffle_buffer)
         self._asked_workers, self._prefetch = (num_workers, executor), prefetch
         self._asked_shard = ranks.checked(shard)
@@ -350,8 +353,7 @@ class DataLoader(Picklable):
             require_one_shape(self._batching, self._builder, divides)
         output = staged(*self._output, world)
         delivery = Delivery(output.convert, self._skipped.report, self._shard.world > 1)
-        # With `steps`, positions run on across passes, so they tell the batches apart without the epoch.
-        key = derive(self._batching.seed, 0 if self._batching.steps else start.epoch)
+        key = self._batching.key(start.epoch)
         runner = TaskRunner(self._workers, self._source, self._builder, key, output.ahead)
         return Prefetcher(start, tasks, runner, self._sizer, background, delivery)
 

@@ -48,9 +48,7 @@ class TaskRunner:
         if workers.remote:  # a Stream's generators and filters still run on a thread of this process
             self.user_code_on_threads = source._traits.user_code and isinstance(source, Stream)
         else:
-            self.user_code_on_threads = workers.count > 0 and (
-                source._traits.user_code or builder.collate_fn is not None
-            )
+            self.user_code_on_threads = workers.count > 0 and (source._traits.user_code or builder.user_code)
         needs_kernels = builder.padding is not None or not source._traits.objects
         if workers.kind == "processes" and workers.count and needs_kernels:
             # Load the kernels before a fork: otherwise each worker would, in each epoch.
@@ -227,8 +225,8 @@ def _warn_if_drawn(before: dict[str, object]) -> None:
         warn(
             f"your code draws from the global generator of {' and '.join(names)} on one of the loader's threads, ahead "
             "of the training loop, so runs and resumed runs may differ despite a seed. Use random_map, which is given "
-            "a generator; or num_workers=0; or, for a map or collate_fn, num_workers=2 with no executor, whose "
-            "processes seed the generators for each batch."
+            "a generator; or num_workers=0; or, for a map, collate_fn or batch_fn, num_workers=2 with no executor, "
+            "whose processes seed the generators for each batch."
         )
 
 

@@ -1,5 +1,6 @@
 """From a loader's arguments to its parts, refusing those that cannot work together."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -18,6 +19,7 @@ from feedline.data.stream import Stream
 from feedline.errors import quoted, warn
 from feedline.executors.cores import default_threads
 from feedline.executors.executor import KINDS, Workers
+from feedline.loader.batch_functions import BatchFunction
 from feedline.loader.lengths import RowLengths, given_lengths
 from feedline.loader.planners.dataset import DatasetPlanner
 from feedline.loader.planners.stream import StreamPlanner, WindowReader
@@ -58,13 +60,25 @@ def batching(
 
 
 def batch_builder(
-    source: Source, how: Batching, pad: Any, collate_fn: Callable[..., Any] | None, fill_last: Any, on_error: Any
+    source: Source,
+    how: Batching,
+    pad: Any,
+    collate_fn: Callable[..., Any] | None,
+    fill_last: Any,
+    on_error: Any,
+    batch_fn: Any,
 ) -> BatchBuilder:
     if collate_fn is not None:
         arguments.function("collate_fn", collate_fn)
         if pad is not None:
             raise ValueError("collate_fn takes the place of pad: give one of the two. fl.pad can pad inside collate_fn")
-    padding = _padding(source, pad)
+    own_pads = source._traits.pads
+    if isinstance(batch_fn, BatchFunction):
+        own_pads = {} if batch_fn._pads else own_pads
+        batch_fn = batch_fn._for_loader(source._traits.packed_length)
+    elif batch_fn is not None:
+        _check_batch_fn(batch_fn)
+    padding = _padding(source, pad, own_pads)
     if fill_last is not None:
         if not isinstance(fill_last, str):
             raise TypeError(f'fill_last names the column to add, such as "is_real", and cannot be {quoted(fill_last)}')
@@ -76,13 +90,25 @@ def batch_builder(
         if made.count(name) > 1 or name == fill_last:
             raise ValueError(f"pad and fill_last would make the column {quoted(name)} twice. Give each its own name")
     skip = arguments.skips(on_error)
-    return BatchBuilder(padding, collate_fn, fill_last, None if fill_last is None else how.fixed_size, skip)
+    return BatchBuilder(padding, collate_fn, fill_last, None if fill_last is None else how.fixed_size, skip, batch_fn)
+
+
+def _check_batch_fn(function: Any) -> None:
+    arguments.function("batch_fn", function)
+    if isinstance(function, type) and issubclass(function, BatchFunction):
+        raise TypeError(f"batch_fn takes an object of that class: batch_fn={function.__name__}()")
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(None, None)
+    except TypeError:
+        raise TypeError("batch_fn is called as fn(batch, rng), so it must take two arguments") from None
+    except ValueError:
+        pass  # a compiled function may have no signature
 
 
 def workers(source: Source, builder: BatchBuilder, num_workers: Any, executor: Any) -> Workers:
     arguments.one_of("executor", executor, "auto", *KINDS)
     count = arguments.whole_or_none("num_workers", num_workers)
-    user_code = source._traits.user_code or builder.collate_fn is not None
+    user_code = source._traits.user_code or builder.user_code
     if executor == "ray":
         from feedline.executors.ray import cluster
 
@@ -103,7 +129,7 @@ def task_sizer(source: Source, builder: BatchBuilder, workers: Workers, prefetch
     most_ahead = max(prefetch, busy) if prefetch and busy else 0
     least = min(MOST_SECONDS, source._traits.parts * PART_SECONDS)
     seconds = max(least, REMOTE_SECONDS if workers.remote else TASK_SECONDS)
-    if not source._traits.user_code and builder.collate_fn is None:
+    if not source._traits.user_code and not builder.user_code:
         most_bytes = STAGED_BYTES if source._traits.staged else TASK_BYTES
         if source._traits.bulky:  # but a task for each worker has to fit in flight
             seconds, most_bytes = max(least, BULKY * TASK_SECONDS), min(BULKY * TASK_BYTES, FLIGHT_BYTES // (busy + 1))
@@ -169,13 +195,14 @@ def _warn_of_selections(source: Dataset) -> None:
         )
 
 
-def _padding(source: Source, pad: Any) -> Padding:
+def _padding(source: Source, pad: Any, own_pads: Mapping[Name, Pad]) -> Padding:
+    """`own_pads` are those that the source asks for."""
     if pad is None:
-        return dict(source._traits.pads) or None
+        return dict(own_pads) or None
     if isinstance(pad, Mapping):
         pads = {name: _pad(value) for name, value in arguments.by_column("pad", pad).items()}
         source._require(pads)
-        return {**source._traits.pads, **pads}
+        return {**own_pads, **pads}
     if isinstance(pad, bool | str | list | tuple):
         raise TypeError("pad takes the value to pad with, such as pad=0, or a dict such as pad={'ids': fl.Pad(0)}")
     if added_names(_pad(pad)):

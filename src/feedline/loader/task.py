@@ -12,6 +12,7 @@ import numpy as np
 from feedline.columns import memory
 from feedline.columns.batches import LazyBatches, Padding, cut
 from feedline.columns.block import Block, Rows
+from feedline.columns.column import row_bytes
 from feedline.columns.forms import Form
 from feedline.columns.memory import Array
 from feedline.columns.padding import Pad, passed_by, refuse_unnamed
@@ -22,9 +23,11 @@ from feedline.data.datasets.read_ahead import Maps, ReadAhead
 from feedline.data.pickling import Picklable
 from feedline.data.request import Request
 from feedline.data.transforms.names import add_column
-from feedline.errors import DataError, HeldError, at_row, quoted, warn
+from feedline.errors import DataError, HeldError, at_row, blamed, quoted, warn
 from feedline.executors.seeding import seed_globals
+from feedline.loader.batch_functions import BatchFunction
 from feedline.loader.single_rows import SingleRows
+from feedline.plan.permutation import Purpose, derive
 
 
 class Emptied:
@@ -33,19 +36,23 @@ class Emptied:
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """Consecutive batches of one rank. `sizes`, `real` and `positions` are as in `Share`."""
+    """Consecutive batches of one rank. `sizes`, `real` and `positions` are as in `Share`.
+
+    `key` and a batch's first position tell it from every other batch of the run, and so seed `batch_fn`.
+    """
 
     dataset: Dataset
     request: Request
     sizes: Array
     real: Array
     positions: Array
+    key: int
 
     def part(self, start: int, stop: int) -> "Task":
         """The task of some of its batches."""
         rows, batches = slice(*offsets_of(self.sizes)[[start, stop]].tolist()), slice(start, stop)
         request = replace(self.request.part(rows), clock={})
-        return Task(self.dataset, request, self.sizes[batches], self.real[batches], self.positions[rows])
+        return Task(self.dataset, request, self.sizes[batches], self.real[batches], self.positions[rows], self.key)
 
     def __str__(self) -> str:
         return f"the rows {Request(self.dataset._numbers_of(self.request.indices))}"
@@ -71,9 +78,54 @@ class BatchBuilder(Picklable):
     fill_last: str | None = None
     fill_to: int | None = None
     skip: bool = False
+    batch_fn: Callable[[Any, np.random.Generator], Any] | None = None
+
+    @property
+    def user_code(self) -> bool:
+        return self.collate_fn is not None or not isinstance(self.batch_fn, BatchFunction | None)
 
     def run(self, task: Task, key: int | None = None) -> TaskResult:
         """With a `key`, the global generators are seeded for each batch: so never in the user's own process."""
+        result = self._assembled(task, key)
+        if self.batch_fn is not None:
+            started = perf_counter()
+            self._apply_batch_fn(self.batch_fn, task, key, result)
+            result.clock["batch_fn"] = perf_counter() - started
+        return result
+
+    def _apply_batch_fn(self, function: Callable[..., Any], task: Task, key: int | None, result: TaskResult) -> None:
+        """Replace each batch by its result. An error, or results that prove large, leave the later ones undone."""
+        given, made, size = result.batches, list[Any](), 0
+        result.batches = made
+        for number, (batch, start) in enumerate(zip(given, offsets_of(task.sizes).tolist(), strict=False)):
+            if size > memory.MOST_TASK_BYTES:
+                result.error = None  # it belongs to a later batch, and comes again there
+                break
+            if batch is not Emptied:
+                position = task.positions[start]
+                if key is not None and not isinstance(function, BatchFunction):
+                    seed_globals(key, position, Purpose.BATCH_FN)
+                try:
+                    batch = function(batch, np.random.default_rng(derive(task.key, Purpose.BATCH_FN, position)))
+                    if batch is None:
+                        raise TypeError("batch_fn returned None. Return the batch, also if it was changed in place")
+                except Exception as error:
+                    result.error = self._pointed(error, task.part(number, number + 1))
+                    break
+                size += row_bytes(batch)
+            made.append(batch)
+        result.nbytes = max(result.nbytes, size)
+
+    def _pointed(self, error: Exception, task: Task) -> Exception:
+        """An error of `batch_fn`, which names the batch's rows, or the one that it blames."""
+        if (position := blamed(error)) is None:
+            error.add_note(f"Raised by batch_fn, on {task}.")
+        else:
+            rows = self.sound(task)
+            blaming.point(error, task.dataset, rows.part(np.array([position % len(rows.indices)])))
+        return error
+
+    def _assembled(self, task: Task, key: int | None) -> TaskResult:
         result = TaskResult(clock=task.request.clock)
         cuts = offsets_of(task.sizes)
         full = self.fill_last is None or bool((task.real == (self.fill_to or task.sizes)).all())

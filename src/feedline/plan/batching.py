@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from feedline.plan.permutation import derive
+
 Tail = Literal["even", "drop", "fill"]
 
 
@@ -26,3 +28,7 @@ class Batching:
     def fixed_size(self) -> int | None:
         """The rows in a full batch, where that is one number."""
         return self.batch_size if self.max_tokens is None else None
+
+    def key(self, epoch: int) -> int:
+        """With a position, it tells one batch from all others. With `steps`, positions run on across the passes."""
+        return derive(self.seed, 0 if self.steps else epoch)

@@ -49,6 +49,40 @@ class BestFitIndex:
         return self.members, self.offsets
 
 
+def cuts(lengths: Array, capacity: int, only_first: bool) -> tuple[Array, Array, Array]:
+    """The document, start and length of each piece, where documents are cut every `capacity` tokens."""
+    counts = np.minimum(lengths, 1) if only_first else -(-lengths // capacity)
+    documents = np.repeat(np.arange(len(lengths)), counts)
+    starts = ranges(np.zeros_like(counts), counts) * capacity
+    return documents, starts, np.minimum(lengths[documents] - starts, capacity)
+
+
+@dataclass(frozen=True, eq=False)
+class CutIndex:
+    """Best fit of pieces: piece `i` is `row_slices[i]` of `documents[i]`. The documents are joined at `offsets`."""
+
+    fit: BestFitIndex
+    documents: Array
+    row_slices: Array
+    offsets: Array
+
+    @classmethod
+    def of(cls, lengths: Array, capacity: int, only_first: bool) -> "CutIndex":
+        documents, starts, sizes = cuts(lengths, capacity, only_first)
+        return cls(BestFitIndex.of(sizes, capacity), documents, np.stack([starts, sizes], axis=1), offsets_of(lengths))
+
+    def __len__(self) -> int:
+        return len(self.fit)
+
+    def pieces(self, sequences: Array) -> Segments:
+        members, counts, _ = self.fit.pieces(sequences)
+        return Segments(self.documents[members], counts, self.row_slices[members])
+
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        return *self.fit.arrays, self.offsets
+
+
 @dataclass(frozen=True, eq=False)
 class SplitIndex:
     """The documents, joined at `offsets`, cut into `count` runs of `length` tokens that begin `step` apart."""

@@ -25,6 +25,7 @@ class Purpose(IntEnum):
     REPEAT = 10
     MIX = 11
     GLOBALS = 12
+    BATCH_FN = 20
 
 
 def derive(*parts: int) -> int:

@@ -44,7 +44,10 @@ class Cached(Dataset):
         self._row_origins = origins
         self._source_identity = source._identity()
         self._saved_as = signature
-        self._traits = Traits(classes=source._traits.classes, pads=source._traits.pads, bulky=source._traits.bulky)
+        known = source._traits
+        self._traits = Traits(
+            classes=known.classes, pads=known.pads, bulky=known.bulky, packed_length=known.packed_length
+        )
 
     def __len__(self) -> int:
         return len(self._rows)

@@ -18,20 +18,22 @@ from feedline.data.datasets.mapped import Mapped
 from feedline.data.identity import Identity, digest, spread
 from feedline.data.origins import Origins
 from feedline.data.request import Request
-from feedline.data.transforms.packing import POSITIONS, SEGMENTS, Packing
-from feedline.errors import DataError, blame
-from feedline.plan.packing import BestFitIndex, Segments, SplitIndex
+from feedline.data.transforms.packing import LABELS, POSITIONS, SEGMENTS, Packing
+from feedline.errors import DataError, blame, warn
+from feedline.plan.packing import BestFitIndex, CutIndex, Segments, SplitIndex
 
 
 class Packed(Dataset):
     """`measured` says that `documents` knows its lengths, and so can be asked for a part of a row."""
 
-    def __init__(self, documents: Dataset, how: Packing, index: BestFitIndex | SplitIndex, measured: bool) -> None:
+    def __init__(
+        self, documents: Dataset, how: Packing, index: BestFitIndex | CutIndex | SplitIndex, measured: bool
+    ) -> None:
         self._documents = documents
         self._how = how
         self._index = index
         self._measured = measured
-        self._traits = documents._traits.repacked()
+        self._traits = documents._traits.repacked(how.length)
         self._measure_depth()
 
     @classmethod
@@ -46,7 +48,10 @@ class Packed(Dataset):
         if lengths is None or not how.fits(lengths):  # reading them finds the row at fault
             blocks = scanning.scan(documents, "measuring documents", lambda rows: how.lengths(documents._fetch(rows)))
             lengths = np.concatenate([np.zeros(0, np.int64), *blocks])
-        index = SplitIndex.of(lengths, how.length, how.overlap) if how.split else BestFitIndex.of(lengths, how.length)
+        index = SplitIndex.of(lengths, how.length, how.overlap) if how.split else how.best_fit(lengths)
+        long, unlabelled = count_long(documents, lengths, how)
+        if long:
+            warn(how.cut_warning(long, len(lengths), unlabelled))
         return cls(documents, how, index, measured)
 
     def __len__(self) -> int:
@@ -87,7 +92,7 @@ class Packed(Dataset):
         if pieces.row_slices is None or self._measured:
             with blaming.pointing(self._documents, own.indices):
                 return self._documents._fetch(replace(own, row_slices=pieces.row_slices)).to_columns()
-        assert isinstance(self._index, SplitIndex)
+        assert isinstance(self._index, CutIndex | SplitIndex)
         documents, places = np.unique(pieces.documents, return_inverse=True)  # a long one is computed once
         expected = self._index.offsets[documents + 1] - self._index.offsets[documents]
         with blaming.pointing(self._documents, documents):
@@ -103,6 +108,15 @@ class Packed(Dataset):
 
     def _signature(self) -> str:
         return self._documents._signature()
+
+
+def count_long(documents: Dataset, lengths: Array, how: Packing) -> tuple[int, int]:
+    """How many documents `too_long` applies to, and how many it leaves with no label. Only those are read."""
+    long = np.flatnonzero(lengths > how.length) if not how.split else lengths[:0]
+    if not len(long) or LABELS not in how.names:
+        return len(long), 0
+    rows = documents._view(long)
+    return len(long), sum(scanning.scan(rows, "counting labels", lambda asked: how.unlabelled(rows._fetch(asked)), 0))
 
 
 def _changed() -> DataError:

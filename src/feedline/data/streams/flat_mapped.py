@@ -25,7 +25,7 @@ class FlatMappedStream(Derived):
     def __init__(self, parent: Stream, how: Expansion | FlatMap) -> None:
         super().__init__(parent, "flat_map")
         self._how = how
-        self._traits = replace(parent._traits, functions=True, pads={})
+        self._traits = replace(parent._traits, functions=True, pads={}, packed_length=None)
 
     @property
     def _lazy_random(self) -> int:

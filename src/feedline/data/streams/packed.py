@@ -9,8 +9,9 @@ from feedline.columns.memory import Array
 from feedline.columns.ragged import offsets_of
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.mapped import Mapped
-from feedline.data.datasets.packed import Packed
+from feedline.data.datasets.packed import Packed, count_long
 from feedline.data.origins import Origins
+from feedline.data.pickling import cached_property
 from feedline.data.request import Request
 from feedline.data.stream import Cursor, Run, Stream
 from feedline.data.streams import cursors
@@ -18,8 +19,9 @@ from feedline.data.streams.chunks import Chunk, computed, joined
 from feedline.data.streams.cursors import FixedReadCursor
 from feedline.data.streams.derived import Derived
 from feedline.data.transforms.packing import Packing
-from feedline.errors import HeldError
-from feedline.plan.packing import BestFitIndex, SplitIndex
+from feedline.errors import HeldError, warn
+from feedline.executors.ahead import leave_if_stopped
+from feedline.plan.packing import SplitIndex
 
 # Whole documents are packed in windows of at least this many sequences' worth of tokens. It never changes.
 WINDOW = 256
@@ -29,7 +31,7 @@ class PackedStream(Derived):
     def __init__(self, parent: Stream, how: Packing) -> None:
         super().__init__(parent, "pack", how.settings)
         self._how = how
-        self._traits = parent._traits.repacked()
+        self._traits = parent._traits.repacked(how.length)
 
     @property
     def _lazy_random(self) -> int:
@@ -38,7 +40,27 @@ class PackedStream(Derived):
     def _open(self, run: Run, state: Any | None) -> Cursor:
         count, first, bookmark = FixedReadCursor.inner_state(state) or (0, 0, None)
         run = replace(run, any_count=False)  # which documents are packed together depends on the reads
-        return FixedReadCursor(_PackCursor(self._parent._open(run, bookmark), self._how, run, count, first), state)
+        return FixedReadCursor(_PackCursor(self._parent._open(run, bookmark), self, run, count, first), state)
+
+    def _fitting(self, documents: Dataset, lengths: Array, run: Run) -> tuple[Dataset, Array]:
+        """Measured documents, without those that `too_long` skips. It warns of the first that are too long."""
+        how = self._how
+        if how.split or not (lengths > how.length).any():
+            return documents, lengths
+        if "unlabelled" not in self._warned:
+            long, unlabelled = count_long(documents, lengths, how)
+            if unlabelled or not self._warned:
+                self._warned.add("unlabelled" if unlabelled else "long")
+                warn(f"{how.cut_warning(long, len(lengths), unlabelled)} A Stream does not count its later ones.")
+        if how.too_long != "skip":
+            return documents, lengths
+        return computed([documents], run, lambda block: how.lengths(block) <= how.length), lengths[
+            lengths <= how.length
+        ]
+
+    @cached_property
+    def _warned(self) -> set[str]:
+        return set()
 
 
 class _Read(NamedTuple):
@@ -57,9 +79,10 @@ class _PackCursor:
     the first of those reads.
     """
 
-    def __init__(self, inner: Cursor, how: Packing, run: Run, count: int, first: int) -> None:
+    def __init__(self, inner: Cursor, stream: PackedStream, run: Run, count: int, first: int) -> None:
         self._inner = inner
-        self._how = how
+        self._stream = stream
+        self._how = stream._how
         self._run = run
         self._count, self._first = count, first
         self._reads: list[_Read] = []
@@ -75,7 +98,7 @@ class _PackCursor:
         how = self._how
         self._fill(how.length if how.split else WINDOW * how.length)
         lengths = np.concatenate([np.zeros(0, np.int64), *(read.lengths for read in self._reads)])
-        index = self._cut(lengths) if how.split else BestFitIndex.of(lengths, how.length)
+        index = self._cut(lengths) if how.split else how.best_fit(lengths)
         if not len(index):
             self._held.raise_if_any()
             return None
@@ -111,12 +134,13 @@ class _PackCursor:
         tokens = sum(read.tokens for read in self._reads) - self._first
         with self._held:
             while tokens < wanted and not self._ended and not self._held:
+                leave_if_stopped()  # every document may be too long, or empty
                 bookmark = self._inner.state()
                 chunk = self._inner.read(cursors.FIXED_READ_ROWS)
                 if chunk is None:
                     self._ended = True
                     return
-                documents, lengths = self._measured(chunk)
+                documents, lengths = self._stream._fitting(*self._measured(chunk), self._run)
                 if total := int(lengths.sum()):
                     self._reads.append(_Read(documents, lengths, total, bookmark))
                     tokens += total

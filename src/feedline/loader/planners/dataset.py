@@ -35,7 +35,7 @@ class DatasetPlanner:
         indices, epochs = self.epochs.rows(epoch, share.positions)
         salts = self.epochs.repeats(epochs, share.positions, indices) if self.dataset._traits.random else None
         request = Request(indices, self.epochs.batching.seed, epochs, salts=salts)
-        task = Task(self.dataset, request, share.sizes, share.real, share.positions)
+        task = Task(self.dataset, request, share.sizes, share.real, share.positions, self.epochs.batching.key(epoch))
         return PlannedTask(task, share.ends, last=first + count == schedule.steps)
 
     def task_at(self, start: Position, step: int, shard: Shard) -> Task:

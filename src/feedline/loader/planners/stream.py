@@ -206,6 +206,7 @@ class _Backlog:
 
     def __init__(self, windows: WindowReader, shard: Shard, sizer: TaskSizer, position: Position) -> None:
         self._size = windows.batching.fixed_size
+        self._key = windows.batching.key(position.epoch)
         self._shard = shard
         self._sizer = sizer
         self._windows: list[ShuffleWindow] = []
@@ -273,4 +274,4 @@ class _Backlog:
             for window, part in zip(windows, parts, strict=True)
         ]
         rows = joined([window.rows for window in windows])
-        return Task(rows, Request(np.concatenate(indices)), share.sizes, share.real, positions)
+        return Task(rows, Request(np.concatenate(indices)), share.sizes, share.real, positions, self._key)
