@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 E = TypeVar("E", bound=BaseException)
+SourceName = int | str  # of one of several joined sources: its position, unless the user has named it
 
 _POSITION = "_feedline_position"
 _OUTVOTED = "_feedline_outvoted"
@@ -93,22 +94,22 @@ class DataError(FeedlineError):
 class Place(NamedTuple):
     """Where a row came from. `unit` is "line", "record" or "row". A binary file also gives the record's `offset`.
 
-    `source` is its source's position in the outermost `concat` or `mix`.
+    `source` is its source's name in the outermost `concat` or `mix`, or else its position there.
     """
 
     path: str | None
     unit: str
     record: int | None
     offset: int | None = None
-    source: int = 0
+    source: SourceName = 0
 
     def __str__(self) -> str:
         parts = [self.path and printable(self.path), None if self.record is None else f"{self.unit} {self.record}"]
         return ", ".join(part for part in parts if part) + ("" if self.offset is None else f" at byte {self.offset}")
 
-    def within(self, sources: Sequence[int]) -> "Place":
-        """`sources` are its positions in some joins, from the outermost. A message has them if no file tells them."""
-        prefix = "" if self.path else "".join(f"source {number}, " for number in sources)
+    def within(self, sources: Sequence[SourceName]) -> "Place":
+        """`sources` are its names in some joins, from the outermost. A message has them if no file tells them."""
+        prefix = "" if self.path else "".join(f"source {quoted(name)}, " for name in sources)
         return self._replace(unit=prefix + self.unit, source=sources[0])
 
     def error(self, problem: str, column: str | int | None = None) -> DataError:

@@ -7,9 +7,9 @@ import numpy as np
 
 from feedline.columns.memory import Array
 from feedline.columns.ragged import offsets_of, owners_of, ranges
-from feedline.errors import Place
+from feedline.errors import Place, SourceName
 
-Origin = tuple[int, str | None, int | None]  # as users get it: the source's name, the path and the record
+Origin = tuple[SourceName, str | None, int | None]  # as users get it: the source's name, the path and the record
 
 FIRST, SITE, RECORD, OFFSET = range(4)  # the lines of `Origins.runs`
 NONE = -1
@@ -78,7 +78,7 @@ class Origins:
         order = np.insert(self.size + listed, starts[:-1], np.arange(self.size))
         return replace(Origins.joined([self, documents])._at(order), bounds=starts + np.arange(len(starts)))
 
-    def within(self, sources: Sequence[int]) -> "Origins":
+    def within(self, sources: Sequence[SourceName]) -> "Origins":
         """See `Place.within`."""
         return replace(self, sites=[site.within(sources) for site in self.sites]) if sources else self
 

@@ -15,6 +15,7 @@ from feedline.data.source import Source
 from feedline.data.transforms import expansion
 from feedline.data.transforms.packing import Packing
 from feedline.data.transforms.transform import Transform
+from feedline.errors import SourceName
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Run:
     skip: blaming.Skip | None = None  # takes the bad records that a filter meets; without it they raise
     batch_rows: int = 1  # the most rows to give a user's code at once
     any_count: bool = False  # no order depends on how many rows a read gives, so it may give fewer if they are large
-    sources: tuple[int, ...] = ()  # which of several joined sources this is, for `Place.within`
+    sources: tuple[SourceName, ...] = ()  # which of several joined sources this is, for `Place.within`
     watcher: Callable[[float, bool], None] | None = None  # gets the size from `expect`, and `filtered`
     filtered: bool = False  # the rows go to a filter, and so are held only until it has tested them
     wanted: frozenset[Name] | None = None  # the only columns that will be used; a source may leave out the others
@@ -38,8 +39,8 @@ class Run:
         if self.watcher is not None:
             self.watcher(size, self.filtered)
 
-    def of_source(self, number: int, seed: int) -> "Run":
-        return replace(self, seed=seed, sources=(*self.sources, number))
+    def of_source(self, name: SourceName, seed: int) -> "Run":
+        return replace(self, seed=seed, sources=(*self.sources, name))
 
 
 class Cursor(Protocol):
@@ -170,7 +171,9 @@ class Stream(Source):
         ['a', 'b', 'a', 'b', 'a']
         """
         from feedline.data.streams.derived import Repeated
+        from feedline.data.streams.mixed import refuse_stages
 
+        refuse_stages(self, "repeat", "Give the loader steps, with which it runs on across epochs.")
         return Repeated(self, arguments.whole_or_none("times", times))
 
     def __iter__(self) -> Iterator[Any]:

@@ -16,6 +16,7 @@ from feedline.data.dataset import Dataset
 from feedline.data.datasets.view import View
 from feedline.data.source import Source
 from feedline.data.stream import Stream
+from feedline.data.streams.mixed import refuse_stages
 from feedline.errors import quoted, warn
 from feedline.executors.cores import default_threads
 from feedline.executors.executor import KINDS, Workers
@@ -152,6 +153,11 @@ def planner(
         raise ValueError("max_tokens needs bucket_by, to say which columns' lengths count")
     if buffer != DEFAULT_BUFFER and not how.shuffle and (bucket_by is None or isinstance(source, Dataset)):
         warn("shuffle_buffer alone shuffles nothing. Give shuffle=True as well, or leave it out.")
+    if how.shuffle or weights is not None:
+        by = "shuffle=True" if how.shuffle else "weights"
+        for rows in source._walk(lambda part: isinstance(part, Stream)):
+            if isinstance(rows, Dataset):
+                refuse_stages(rows, by, "Leave it out: the length shuffles each source already.")
     names = _bucket_names(source, bucket_by)
     row_lengths = None if names is None else RowLengths(names, builder.padding, how, builder.skip)
     if isinstance(source, Stream):

@@ -22,7 +22,7 @@ from feedline.data.pickling import cached_property
 from feedline.data.request import Request
 from feedline.data.source import Traits
 from feedline.errors import DataError, at_row, blamed, quoted
-from feedline.plan.blend import POSITIONS, Blend
+from feedline.plan.blend import POSITIONS, Blend, Stages
 from feedline.plan.permutation import Purpose, derive, laps
 
 T = TypeVar("T")
@@ -36,6 +36,7 @@ class Concat(Dataset):
     _alike = False  # whether the parts' columns are known to have the same forms, which then need no comparing
     _numbered = False  # whether the parts are a user's sources, which errors name by their numbers
     _paths: Sequence[tuple[int, ...]] | None = None  # in a flat concat: each part's positions in the nested ones
+    _names: Sequence[str] | None = None  # of the parts, if the user has named the sources of a mix
 
     def __init__(self, parts: Sequence[Dataset]) -> None:
         self._parts = tuple(parts)
@@ -44,10 +45,10 @@ class Concat(Dataset):
         self._measure_depth(Concat)
 
     @classmethod
-    def checked(cls, parts: Sequence[Dataset]) -> "Concat":
+    def checked(cls, parts: Sequence[Dataset], names: Sequence[str] | None = None) -> "Concat":
         """Refuses a column that is numbers in one part, and text or of another shape in the next."""
         joined = cls(parts)
-        joined._numbered = True
+        joined._numbered, joined._names = True, names
         for name, form in joined._forms.items():
             if form.dtype is None:
                 found = " and ".join(dict.fromkeys(describe(sample[name]) for sample in joined._samples))
@@ -89,7 +90,7 @@ class Concat(Dataset):
                 parts.append(part)
                 paths.append(path)
         flat = Concat(parts)
-        flat._numbered, flat._paths = True, paths
+        flat._numbered, flat._paths, flat._names = True, paths, self._names
         return flat
 
     @cached_property
@@ -150,7 +151,9 @@ class Concat(Dataset):
         parts = []
         for owner, rows in groups:
             origins = self._parts[owner]._origins(self._asks(owner, request.part(rows)))
-            parts.append(origins.within(self._path(owner)) if self._numbered else origins)
+            first, *inner = self._path(owner)
+            name = first if self._names is None else self._names[first]
+            parts.append(origins.within([name, *inner]) if self._numbered else origins)
         back = _back(groups)
         return Origins.joined(parts) if back is None else Origins.joined(parts).take(back)
 
@@ -186,7 +189,7 @@ class Concat(Dataset):
         if all(new is old for new, old in zip(parts, self._parts, strict=True)):
             return self
         narrowed = type(self)([keeping(part, names) if len(part) else part for part in parts])
-        narrowed._numbered, narrowed._paths = self._numbered, self._paths
+        narrowed._numbered, narrowed._paths, narrowed._names = self._numbered, self._paths, self._names
         return narrowed
 
     def _lengths(self, indices: Array) -> Array | None:
@@ -248,12 +251,12 @@ class ChunkedTable(Concat):
 class Mixed(Dataset):
     """With a `length`, epoch `e` is the part of the endless blend that begins at `e * length`."""
 
-    def __init__(self, sources: Concat, blend: Blend, length: int | None, seed: int) -> None:
+    def __init__(self, sources: Concat, blend: Blend | Stages, length: int | None, seed: int) -> None:
         self._sources = sources
         self._blend = blend
         self._length = length
         self._seed = None if length is None else seed
-        self._size = blend.end([len(part) for part in sources._parts]) if length is None else length
+        self._size = blend.stages[0][1].end([len(part) for part in sources._parts]) if length is None else length
         self._traits = replace(sources._traits, random=sources._traits.random + (length is not None))
         self._measure_depth()
 
@@ -307,7 +310,8 @@ class Mixed(Dataset):
         return Identity(digest(self._sources._identity().content, *self._settings), ("mix",))
 
     def _signature(self) -> str:
-        return digest(self._sources._signature(), *self._settings)
+        # A cache keeps its rows' origins, and so the names.
+        return digest(self._sources._signature(), *self._settings, *self._sources._names or ())
 
     @property
     def _settings(self) -> tuple[object, ...]:

@@ -12,6 +12,7 @@ from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity
 from feedline.data.origins import Origins
 from feedline.data.request import Request
+from feedline.errors import SourceName
 
 
 class Narrowed(NamedTuple):
@@ -25,7 +26,7 @@ class Link(Dataset):
     """A subclass says what it asks of its parent, and what it does to the answer."""
 
     _parent: Dataset
-    _sources: Sequence[int] = ()  # for `Place.within`
+    _sources: Sequence[SourceName] = ()  # for `Place.within`
 
     def __init__(self, parent: Dataset) -> None:
         self._parent = parent

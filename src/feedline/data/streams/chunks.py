@@ -20,7 +20,7 @@ from feedline.data.origins import Origins
 from feedline.data.request import Request
 from feedline.data.stream import Run
 from feedline.data.transforms.transform import Transform
-from feedline.errors import DataError, HeldError
+from feedline.errors import DataError, HeldError, SourceName
 
 
 def joined(chunks: Sequence[Dataset]) -> Dataset:
@@ -85,7 +85,7 @@ class Chunk(Dataset):
     some indices came from, if `rows` cannot.
     """
 
-    _sources: Sequence[int] = ()
+    _sources: Sequence[SourceName] = ()
 
     def __init__(self, rows: Dataset, numbers: int | Array, origins: Callable[[Array], Origins] | None = None) -> None:
         self._rows = rows
@@ -93,7 +93,7 @@ class Chunk(Dataset):
         self._origins_of = origins
         self._traits, self._types = rows._traits, rows._types
 
-    def within(self, sources: Sequence[int]) -> "Chunk":
+    def within(self, sources: Sequence[SourceName]) -> "Chunk":
         """Tell a new chunk which of several joined sources it is from."""
         self._sources = sources
         return self

@@ -11,16 +11,17 @@ import numpy as np
 
 from feedline.columns.ragged import grouped
 from feedline.data.dataset import Dataset
+from feedline.data.datasets.concat import Mixed
 from feedline.data.identity import Identity, digest
 from feedline.data.pickling import cached_property
-from feedline.data.source import Traits
+from feedline.data.source import Source, Traits
 from feedline.data.stream import Cursor, Run, Stream, pieces_of
 from feedline.data.streams import cursors
 from feedline.data.streams.chunks import Picked, joined
 from feedline.data.streams.cursors import FixedReadCursor
 from feedline.data.streams.derived import Repeated
-from feedline.errors import DataError, HeldError
-from feedline.plan.blend import Blend
+from feedline.errors import DataError, HeldError, SourceName, quoted
+from feedline.plan.blend import SCALE, Blend, Stages
 from feedline.plan.permutation import Purpose, derive
 
 
@@ -160,16 +161,23 @@ COUNTED_EPOCHS = 1 << 32  # a later epoch is a hash, from `repeat`, and has no e
 
 class MixedStream(_JoinedStream):
     _kind = "mix"
+    _names: Sequence[str] | None = None
 
-    def __init__(self, parts: Sequence[Stream], blend: Blend, length: int | None, seed: int) -> None:
+    def __init__(
+        self, parts: Sequence[Stream], blend: Blend | Stages, length: int | None, seed: int, names: Sequence[str] | None
+    ) -> None:
         super().__init__(parts)
+        self._names = names
         self._blend = blend
         self._length = length
         self._seed = 0 if length is None else seed
 
     @cached_property
     def _lazy_random(self) -> int:
-        return max(part._lazy_random for part, weight in zip(self._parts, self._blend.weights, strict=False) if weight)
+        return max(part._lazy_random for part, share in zip(self._parts, self._blend.shares, strict=True) if share)
+
+    def _name(self, part: int) -> SourceName:
+        return part if self._names is None else self._names[part]
 
     def _open(self, run: Run, state: Any | None) -> Cursor:
         return _MixCursor(self, run, state)
@@ -186,6 +194,7 @@ class _MixCursor(_JoinedCursor):
         super().__init__(dict(enumerate([None] * len(mix._parts) if state is None else state[2])))
         self._mix = mix
         self._run = run
+        self._blend = mix._blend
         self._first = run.epoch * (mix._length or 0) if run.epoch < COUNTED_EPOCHS else 0
         self._count: int = 0 if state is None else state[0]
         self._ended: bool = state is not None and state[1]
@@ -196,13 +205,12 @@ class _MixCursor(_JoinedCursor):
         """The most rows for which no source gives more than its stride, nor all together more than a few strides."""
         if self._mix._filters:  # rows that are read together get common types, which filtered ones need not have
             return None
-        weights = self._mix._blend.weights
         rates = []  # the part of its stride that a source gives for each row of the mix
-        for part, weight in enumerate(weights[: len(self._mix._parts)]):
+        for part, weight in enumerate(self._blend.shares):
             with suppress(DataError, OSError):  # opening the source raises it again, once the rows before it are out
                 if weight and (stride := self._cursor(part).stride) is None:
                     return None
-                rates += [weight / weights[-1] / stride] if weight and stride else []
+                rates += [weight / SCALE / stride] if weight and stride else []
         return max(1, min(MOST_ROWS, int(1 / max(*rates, sum(rates) / MOST_STRIDES, 1 / MOST_ROWS))))
 
     def read(self, count: int) -> Dataset | None:
@@ -211,7 +219,7 @@ class _MixCursor(_JoinedCursor):
             count = min(count, self._mix._length - self._count)
         if self._ended or not count:
             return None
-        owners, _ = self._mix._blend.turns(self._first + self._count + np.arange(count))
+        owners, _ = self._blend.turns(self._first + self._count + np.arange(count))
         chunks: list[Dataset] = []
         rows = np.empty(count, np.int64)
         total = 0
@@ -235,26 +243,38 @@ class _MixCursor(_JoinedCursor):
     def _take(self, owner: int, count: int) -> tuple[list[Dataset], HeldError]:
         """As many of a source's rows as there are, up to `count`, and the error that comes after them."""
         chunks: list[Dataset] = []
-        held = HeldError()
+        held, name = HeldError(), quoted(self._mix._name(owner))
         with held:
             while count and (chunk := self._cursor(owner).read(count)) is not None:
                 chunks.append(chunk)
                 count -= len(chunk)
             if count and self._mix._length is not None:
-                raise DataError(f"source {owner} of the mix has no rows for its share. Give it a weight of 0.")
+                raise DataError(f"source {name} of the mix has no rows for its share. Give it a weight of 0.")
+            if count and isinstance(self._mix._blend, Stages):
+                raise DataError(
+                    f"source {name} of the mix has run out, and the next epoch would begin the stages again. Make it "
+                    "endless with repeat(), or give the mix a length."
+                )
         return chunks, held
 
     def _open_part(self, part: int, state: Any | None) -> Cursor:
         mix, stream = self._mix, self._mix._parts[part]
-        run = self._run.of_source(part, derive(self._run.seed, Purpose.MIX, mix._seed, part))
+        run = self._run.of_source(mix._name(part), derive(self._run.seed, Purpose.MIX, mix._seed, part))
         if mix._length is None:
             return stream._open(run, state)
         run = replace(run, shuffle=True, any_count=False, epoch=0 if run.epoch < COUNTED_EPOCHS else run.epoch)
-        state = state or _after(stream, run, mix._blend.counts(self._first)[part])
+        state = state or _after(stream, run, self._blend.counts(self._first)[part])
         return FixedReadCursor(Repeated(stream, None)._open(run, FixedReadCursor.inner_state(state)), state)
 
     def state(self) -> Any:
         return [self._count, self._ended, list(self._states().values())]
+
+
+def refuse_stages(source: Source, by: str, advice: str) -> None:
+    """For what goes through a source in laps or in another order, and so would lose the stages of a mix in it."""
+    for mix in source._walk():
+        if isinstance(mix, Mixed | MixedStream) and mix._length is not None and isinstance(mix._blend, Stages):
+            raise ValueError(f"{by} cannot keep the stages of a mix with a length in their order. {advice}")
 
 
 def _after(stream: Stream, run: Run, rows: int) -> Any:
