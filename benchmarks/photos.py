@@ -144,7 +144,8 @@ def with_torch(folder: Path, cached: bool = False) -> Epochs:
 
 
 def decode_crops(folder: Path) -> list[Callable[[], None]]:
-    from feedline.image import encoded, jpeg
+    from feedline.formats.images.header import header as header_of
+    from feedline.image import jpeg
 
     def run(files):
         room = np.empty(1 << 20, np.uint8)
@@ -154,7 +155,7 @@ def decode_crops(folder: Path) -> list[Callable[[], None]]:
             assert jpeg.decode_window(data, (top, left, top + height, left + width), out)
 
     contents = [Path(path).read_bytes() for path, _ in _listed(folder)]
-    return shared_out(run, [(data, encoded.header(data)) for data in contents])
+    return shared_out(run, [(data, header_of(data)) for data in contents])
 
 
 def copy_crops(folder: Path) -> list[Callable[[], None]]:

@@ -29,7 +29,8 @@ HELD_BYTES = 1 << 26  # how much of the files that were read for their headers i
 class Decode(Decoder):
     """Decode JPEG, PNG, WebP, GIF, BMP, TIFF, PPM, AVIF or JPEG 2000 to uint8, upright by EXIF, whatever the suffix.
 
-    The column holds the files' bytes, their paths as `str` or `Path`, or the images of a Hugging Face dataset.
+    The column holds the files' bytes, their paths as `str` or `Path`, or the images of a Hugging Face dataset. Pillow's
+    rarer formats, such as PSD and TGA, are read too. Spare bytes and faulty metadata are ignored.
 
     Args:
         mode: "RGB", "L" for one grey channel, or "RGBA". Without an alpha channel, what is transparent shows white.
@@ -57,6 +58,7 @@ class Decode(Decoder):
     def _open(self, column: Column, others: Columns) -> Pixels:
         from PIL.Image import Image
 
+        from feedline.formats.images.header import header, header_of
         from feedline.image import encoded
 
         values = _values(column)
@@ -66,23 +68,23 @@ class Decode(Decoder):
                 raise not_an_image("Decode takes the bytes or the path of an image file", value, row)
             with _blaming(row, value):
                 data = _content(value)
-                header = encoded.header_of(data) if isinstance(data, Image) else encoded.header(data)
-                if header.height * header.width > MAX_PIXELS:
+                found = header_of(data) if isinstance(data, Image) else header(data)
+                if found.height * found.width > MAX_PIXELS:
                     raise DataError(
-                        f"the image has {header.height:,} x {header.width:,} pixels, over the limit of "
+                        f"the image has {found.height:,} x {found.width:,} pixels, over the limit of "
                         f"{MAX_PIXELS:,}. If it is sound, shrink it or cut it into tiles first."
                     )
             held += 0 if data is value else len(data)
-            headers.append(header)
+            headers.append(found)
             contents.append(data if held <= HELD_BYTES else value)
         channels = len(self.mode)
-        shapes = np.array([(*header.upright_size, channels) for header in headers], np.int64).reshape(-1, 3)
+        shapes = np.array([(*found.upright_size, channels) for found in headers], np.int64).reshape(-1, 3)
 
         def images(windows: Array) -> Iterator[Array]:
             scratch = memory.empty(int(shapes.prod(axis=1).max()), np.uint8)
-            for row, (header, window) in enumerate(zip(headers, windows.tolist(), strict=True)):
+            for row, (found, window) in enumerate(zip(headers, windows.tolist(), strict=True)):
                 with _blaming(row, values[row]):
-                    pixels = encoded.decode(_content(contents[row]), header, self.mode, window, scratch)
+                    pixels = encoded.decode(_content(contents[row]), found, self.mode, window, scratch)
                 yield pixels.ravel()
 
         shape = None, None, channels

@@ -4,32 +4,21 @@ It handles the usual kind: baseline YCbCr in one scan, subsampled 4:4:4, 4:2:2 o
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
 from feedline.columns.memory import Array
+from feedline.formats.images.metadata import ADOBE, APP0, SCAN, segments
 
-BASELINE, HUFFMAN, SCAN, QUANTISERS, RESTARTS, APP0, APP1, ADOBE = 0xC0, 0xC4, 0xDA, 0xDB, 0xDD, 0xE0, 0xE1, 0xEE
+BASELINE, HUFFMAN, QUANTISERS, RESTARTS = 0xC0, 0xC4, 0xDB, 0xDD
 UNITS = {0x11: (1, 1), 0x21: (1, 2), 0x22: (2, 2)}  # luma's sampling byte: its rows and columns of blocks in an MCU
 # 8 bits and three components, each with its number, its sampling and the name of its quantiser.
 USUAL_FRAME = re.compile(rb"\x08\x03\x01([\x11\x21\x22])(.)\x02\x11(.)\x03\x11(.)", re.DOTALL)
 # The same three, each with the names of its two Huffman tables, which the chroma share; then all 64 coefficients.
 USUAL_SCAN = re.compile(rb"\x03\x01(.)\x02(.)\x03\2\x00\x3f\x00", re.DOTALL)
-
-
-def segments(data: bytes | memoryview) -> Iterator[tuple[int, int, int]]:
-    """Each header's marker, and where its content starts and ends, up to the first scan's or any stray byte."""
-    at, marker = 2, 0
-    while marker != SCAN and at + 4 <= len(data) and data[at] == 0xFF:
-        marker = data[at + 1]
-        if marker == 0xFF:  # a fill byte
-            at += 1
-            continue
-        start, at = at + 4, at + 2 + (data[at + 2] << 8 | data[at + 3])
-        yield marker, start, at
 
 
 def decode_window(data: bytes | memoryview, window: Sequence[int], out: Array) -> bool:
@@ -40,12 +29,17 @@ def decode_window(data: bytes | memoryview, window: Sequence[int], out: Array) -
     from feedline.kernels.image.jpeg import decode_blocks, to_rgb
 
     height, width, _ = out.shape
-    headers, end = [], 0
-    for marker, start, end in segments(data):
+    headers, end = [], 2
+    for marker, start, stop in segments(data):
+        if start != end + 4:  # stray bytes
+            return False
+        end = stop
         if marker < APP0 or marker == ADOBE:  # the others hold only metadata
             content = bytes(data[start:end])
             # Without the image's size, so that files from one encoder hit the same entry in `_coding`'s cache.
             headers.append((marker, content[:1] + content[5:] if marker == BASELINE else content))
+        if marker == SCAN:
+            break
     coding = _coding(tuple(headers))
     if coding is None or width <= 4:  # in so narrow an image, libjpeg upsamples chroma by another method
         return False
@@ -84,7 +78,7 @@ def _coding(headers: tuple[tuple[int, bytes], ...]) -> _Coding | None:
     if frame is None or scan is None or is_rgb:
         return None
     sampling, *step_names = map(ord, frame.groups())
-    codes, quantisers = _definitions(headers, HUFFMAN), _definitions(headers, QUANTISERS)
+    codes, quantisers = definitions(headers, HUFFMAN), definitions(headers, QUANTISERS)
     tables, steps = np.empty((2, 2, TABLE), np.uint32), np.empty((3, 64), np.int32)
     for (dc, ac), chosen in zip(tables, map(ord, scan.groups()), strict=True):
         for table, name in (dc, chosen >> 4), (ac, 16 + chosen % 16):
@@ -97,7 +91,7 @@ def _coding(headers: tuple[tuple[int, bytes], ...]) -> _Coding | None:
     return _Coding(UNITS[sampling], int.from_bytes(last.get(RESTARTS, b""), "big"), tables, steps)
 
 
-def _definitions(headers: Sequence[tuple[int, bytes]], kind: int) -> dict[int, Array]:
+def definitions(headers: Sequence[tuple[int, bytes]], kind: int) -> dict[int, Array]:
     """The tables of a kind, by the byte that names each. Empty if one is cut short, too long, or of 16-bit steps."""
     found, rest = {}, b"".join(content for marker, content in headers if marker == kind)
     while rest:

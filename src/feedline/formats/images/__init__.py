@@ -1,0 +1,1 @@
+"""Image files, as far as they can be read without decoding their pixels."""
