@@ -13,7 +13,7 @@ from contextlib import closing
 from functools import partial
 from importlib import import_module
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -36,22 +36,32 @@ class Encoder(Picklable, ABC):
     """`eos` is the id of the end token, if the tokenizer knows one."""
 
     eos: int | None = None
+    matches_added = True  # an added token's text becomes that token
 
     def encode(self, texts: Sequence[str], special: bool) -> Spans:
         """The ids of each text. With `special`, the tokenizer adds its own tokens, such as a BOS."""
         ends = offsets_of([len(text) for text in texts])
         cuts = np.flatnonzero(np.diff(ends[:-1] // CALL_CHARACTERS)) + 1
         calls = [partial(self._part, texts, *rows, special) for rows in pairwise([0, *cuts.tolist(), len(texts)])]
-        values, lengths = zip(*on_threads(calls, len(calls)), strict=True)
+        values, lengths = zip(*on_threads(calls, len(calls) > 1), strict=True)
         return Spans.packed(np.concatenate(values), np.concatenate(lengths))
 
-    def _part(self, texts: Sequence[str], start: int, stop: int, special: bool) -> tuple[Array, Array]:
+    def encode_each(self, texts: Sequence[str], special: bool, first: int = 0) -> list[Array]:
+        """In one call, and in the tokenizer's own type. `first` is the position of the first text, for an error."""
         try:
-            rows = self._encode(texts[start:stop], special)
+            return self._encode(texts, special)
         except Exception:
-            for position in range(start, stop):
-                self._check(texts[position], special, position)
+            for position, text in enumerate(texts, first):
+                self._check(text, special, position)
             raise
+
+    def ids(self, text: str, special: bool = False) -> list[int]:
+        """Those of one text."""
+        ids: list[int] = self._encode([text], special)[0].tolist()
+        return ids
+
+    def _part(self, texts: Sequence[str], start: int, stop: int, special: bool) -> tuple[Array, Array]:
+        rows = self.encode_each(texts[start:stop], special, start)
         values = np.concatenate(rows, dtype=self.dtype, casting="unsafe") if rows else np.zeros(0, self.dtype)
         return values, np.array([len(row) for row in rows], np.int64)
 
@@ -74,17 +84,23 @@ class Encoder(Picklable, ABC):
     @cached_property
     def largest(self) -> int:
         """The highest id that it can give."""
-        return max([*self._ids(), *self._encode([""], True)[0].tolist()])
+        return max([*self._vocabulary(), *self.ids("", True)])
 
     @cached_property
     def ending(self) -> list[int]:
         """The tokens that it adds after a text, such as BERT's [SEP]."""
-        added: list[int] = self._encode([""], True)[0].tolist()
+        added = self.ids("", True)
         if not added:
             return []
-        word = next(filter(None, (self.decode([id]).strip() for id in self._ids() if id not in self.specials)))
-        wrapped, plain = (self._encode([word], special)[0].tolist() for special in (True, False))
+        word = next(filter(None, (self.decode([id]).strip() for id in sorted(set(self._vocabulary()) - set(self.added)))))
+        wrapped, plain = self.ids(word, True), self.ids(word)
         return next(added[n:] for n in range(len(added), -1, -1) if wrapped == added[:n] + plain + added[n:])
+
+    @cached_property
+    def opening(self) -> list[int]:
+        """The tokens that it adds before a text, such as a BOS."""
+        added = self.ids("", True)
+        return added[: len(added) - len(self.ending)]
 
     @cached_property
     def signature(self) -> str:
@@ -92,9 +108,9 @@ class Encoder(Picklable, ABC):
         return digest(*self._content())
 
     @cached_property
-    def specials(self) -> dict[int, str]:
-        """The text of each token that is marked as special."""
-        return self._specials()
+    def added(self) -> dict[int, str]:
+        """The tokens that are matched in a text before the rest is split, such as the end of a turn."""
+        return self._added()
 
     @abstractmethod
     def _encode(self, texts: Sequence[str], special: bool) -> list[Array]: ...
@@ -104,10 +120,10 @@ class Encoder(Picklable, ABC):
         """Special tokens included."""
 
     @abstractmethod
-    def _ids(self) -> Iterable[int]: ...
+    def _vocabulary(self) -> Iterable[int]: ...
 
     @abstractmethod
-    def _specials(self) -> dict[int, str]: ...
+    def _added(self) -> dict[int, str]: ...
 
     @abstractmethod
     def _content(self) -> Iterable[Any]: ...
@@ -118,7 +134,7 @@ class RustEncoder(Encoder):
 
     def __init__(self, tokenizer: Any, split_specials: bool) -> None:
         self._json: str = tokenizer.to_str()
-        self._split_specials = split_specials
+        self.matches_added = not split_specials
         if re.search(r'"dropout":\s*(0\.\d*[1-9]|1\.0)', self._json):
             raise ValueError(
                 "this tokenizer has BPE dropout, so its ids would differ from run to run, whatever the seed. Build its "
@@ -134,7 +150,7 @@ class RustEncoder(Encoder):
         else:
             tokenizer.no_truncation()
             tokenizer.no_padding()
-            tokenizer.encode_special_tokens = self._split_specials
+            tokenizer.encode_special_tokens = not self.matches_added
         return tokenizer
 
     @cached_property
@@ -144,7 +160,7 @@ class RustEncoder(Encoder):
 
     def _encode(self, texts: Sequence[str], special: bool) -> list[Array]:
         if not hasattr(self._tokenizer, "encode_batch_fast"):
-            options = {"add_special_tokens": special, "encode_special_tokens": self._split_specials}
+            options = {"add_special_tokens": special, "encode_special_tokens": not self.matches_added}
             return [np.from_dlpack(each.ids_dlpack) for each in self._tokenizer.encode_batch(texts, **options)]
         if os.getpid() != IMPORTED_IN:  # a fork has lost the library's threads, and would wait for them for ever
             os.environ["TOKENIZERS_PARALLELISM"] = "false"
@@ -153,16 +169,16 @@ class RustEncoder(Encoder):
     def decode(self, ids: list[int]) -> str:
         return str(self._tokenizer.decode(ids, skip_special_tokens=False))
 
-    def _ids(self) -> Iterable[int]:
-        return sorted(self._tokenizer.get_vocab().values())
+    def _vocabulary(self) -> Iterable[int]:
+        return cast(Iterable[int], self._tokenizer.get_vocab().values())
 
-    def _specials(self) -> dict[int, str]:
+    def _added(self) -> dict[int, str]:
         added = getattr(self._tokenizer, "added_tokens", None)
         added = self._tokenizer.get_added_tokens_decoder() if added is None else added
-        return {id: token.content for id, token in added.items() if token.special}
+        return {id: token.content for id, token in added.items()}
 
     def _content(self) -> Iterable[Any]:
-        return self._json, self._split_specials
+        return self._json, not self.matches_added
 
 
 class PythonEncoder(Encoder):
@@ -170,6 +186,7 @@ class PythonEncoder(Encoder):
 
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = copy.deepcopy(tokenizer)
+        self.matches_added = not getattr(tokenizer, "split_special_tokens", False)
 
     def _encode(self, texts: Sequence[str], special: bool) -> list[Array]:
         options = {"add_special_tokens": special, "padding": False, "truncation": False, "verbose": False}
@@ -178,22 +195,24 @@ class PythonEncoder(Encoder):
     def decode(self, ids: list[int]) -> str:
         return str(self._tokenizer.decode(ids, clean_up_tokenization_spaces=False))
 
-    def _ids(self) -> Iterable[int]:
-        return sorted(self._tokenizer.get_vocab().values())
+    def _vocabulary(self) -> Iterable[int]:
+        return cast(Iterable[int], self._tokenizer.get_vocab().values())
 
-    def _specials(self) -> dict[int, str]:
-        return dict(zip(self._tokenizer.all_special_ids, self._tokenizer.all_special_tokens, strict=True))
+    def _added(self) -> dict[int, str]:
+        return {id: token.content for id, token in self._tokenizer.added_tokens_decoder.items()}
 
     def _content(self) -> Iterable[Any]:
         tokenizer = self._tokenizer
         settings = {name: value for name, value in vars(tokenizer).items() if isinstance(value, bool)}
         vocabulary, merges = sorted(tokenizer.get_vocab().items()), getattr(tokenizer, "bpe_ranks", None)
         model = tokenizer.sp_model.serialized_model_proto() if hasattr(tokenizer, "sp_model") else b""
-        return type(tokenizer).__name__, vocabulary, merges, model, sorted(settings.items()), self.specials
+        return type(tokenizer).__name__, vocabulary, merges, model, sorted(settings.items()), self.added
 
 
 class TiktokenEncoder(Encoder):
     """It adds no token of its own, and a special token's name in a text is only text, as in `encode_ordinary`."""
+
+    matches_added = False
 
     def __init__(self, encoding: Any) -> None:
         self._encoding = encoding
@@ -205,14 +224,14 @@ class TiktokenEncoder(Encoder):
     def decode(self, ids: list[int]) -> str:
         return str(self._encoding.decode(ids))
 
-    def _ids(self) -> Iterable[int]:
+    def _vocabulary(self) -> Iterable[int]:
         return range(self._encoding.n_vocab)
 
-    def _specials(self) -> dict[int, str]:
+    def _added(self) -> dict[int, str]:
         return {self._encoding.encode_single_token(text): text for text in self._encoding.special_tokens_set}
 
     def _content(self) -> Iterable[Any]:
-        return self._encoding._pat_str, sorted(self._encoding._mergeable_ranks.items()), sorted(self.specials.items())
+        return self._encoding._pat_str, sorted(self._encoding._mergeable_ranks.items()), sorted(self.added.items())
 
 
 def encoder_of(tokenizer: Any) -> Encoder:
@@ -236,9 +255,9 @@ def encoder_of(tokenizer: Any) -> Encoder:
     return encoder
 
 
-def on_threads(calls: Iterable[Callable[[], T]], count: int) -> list[T]:
-    """The results of `count` calls. Each begins as soon as `calls` gives it, so the work of making them overlaps."""
-    with closing(Pool(default_threads() if count > 1 else 0)) as pool:
+def on_threads(calls: Iterable[Callable[[], T]], several: bool) -> list[T]:
+    """The calls' results. Each begins as soon as `calls` gives it, so the work of making them overlaps."""
+    with closing(Pool(default_threads() if several else 0)) as pool:
         return [job.result() for job in [pool.submit(call) for call in calls]]
 
 

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from feedline.columns.batches import Padding
 from feedline.data.pickling import Picklable
 
 
@@ -25,3 +26,7 @@ class BatchFunction(Picklable, ABC):
         `packed_length` is the `length` of the `pack` that made the source's rows, or None if they are not packed.
         """
         return self
+
+    def _check(self, padding: Padding) -> None:
+        """Raise if it cannot take batches that the loader has padded so."""
+        return

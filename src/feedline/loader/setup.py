@@ -80,6 +80,8 @@ def batch_builder(
     elif batch_fn is not None:
         _check_batch_fn(batch_fn)
     padding = _padding(source, pad, own_pads)
+    if isinstance(batch_fn, BatchFunction):
+        batch_fn._check(padding)
     if fill_last is not None:
         if not isinstance(fill_last, str):
             raise TypeError(f'fill_last names the column to add, such as "is_real", and cannot be {quoted(fill_last)}')

@@ -1,0 +1,168 @@
+"""Finding the chat in a row, in the layouts that datasets are published in."""
+
+import json
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from feedline.columns import arrow
+from feedline.columns.block import Block, Columns, naming
+from feedline.columns.layout import Name
+from feedline.errors import DataError, quoted
+
+LAYOUTS = (("messages",), ("conversations",), ("prompt", "completion"), ("instruction", "output"))
+EXTRAS = ("tools", "chat_template_kwargs", "system", "input", "history")
+SHAREGPT_ROLES = {
+    **dict.fromkeys(("human", "user"), "user"),
+    **dict.fromkeys(("gpt", "chatgpt", "assistant", "model", "function_call"), "assistant"),
+    **dict.fromkeys(("observation", "tool"), "tool"),
+    "system": "system",
+}
+
+Message = dict[str, Any]
+
+
+class Conversation(NamedTuple):
+    """The messages before `first` are a prompt, whoever said them. `options` are for the template."""
+
+    column: Name
+    messages: list[Message]
+    first: int
+    options: dict[str, Any]
+
+
+class Completion(NamedTuple):
+    """Plain text, which takes no template."""
+
+    prompt: str
+    completion: str
+
+
+class Finder:
+    """The rows of a block, and the chat in each."""
+
+    def __init__(self, block: Block, column: Name | None) -> None:
+        self._layouts: Collection[tuple[Name, ...]] = LAYOUTS if column is None else [(column,)]
+        self._structs: set[Name] = set()  # the columns in which every dict has the keys of all others, as nulls
+        source = block if isinstance(block, Columns) else block.made_from
+        for name, values in source.data.items() if source else ():
+            if isinstance(values, pa.Array) and pa.types.is_struct(arrow.leaf_type(values.type)):
+                self._structs.add(name)
+        if isinstance(block, Columns) and len(block):
+            if not any(set(layout) <= block.data.keys() for layout in self._layouts):
+                raise DataError(self._absent(block.data))
+            used = {*EXTRAS, *(name for layout in self._layouts for name in layout)}
+            block = Columns({name: values for name, values in block.data.items() if name in used}, len(block))
+        self.rows = block.to_rows()
+
+    def chat(self, row: Any) -> Conversation | Completion:
+        if not isinstance(row, Mapping):
+            raise DataError(f"a chat's row must be a dict, but found {quoted(row)}.")
+        layout = next((names for names in self._layouts if all(row.get(name) is not None for name in names)), None)
+        if layout is None:
+            raise DataError(self._absent(name for name in row if row[name] is not None))
+        first = 0
+        if layout == ("prompt", "completion"):
+            if isinstance(row["prompt"], str) and isinstance(row["completion"], str):
+                return Completion(row["prompt"], row["completion"])
+            messages = self._messages(row, "prompt", "user")
+            first = len(messages)
+            messages += self._messages(row, "completion", "assistant")
+        else:
+            messages = _alpaca(row) if len(layout) == 2 else self._messages(row, layout[0])
+            if layout != ("messages",) and row.get("system") and messages[0]["role"] != "system":
+                messages.insert(0, {"role": "system", "content": _text(row, "system")})
+        options = self._value(row, "chat_template_kwargs", dict) or {}
+        if tools := self._value(row, "tools", list):  # for an empty list, Llama's template would still speak of tools
+            with naming("tools"):
+                options["tools"] = [_parsed(tool, dict) for tool in tools]
+        return Conversation(layout[-1], messages, first, options)
+
+    def _messages(self, row: Mapping[Name, Any], name: Name, role: str | None = None) -> list[Message]:
+        """With a `role`, the column may also hold the text of one message."""
+        if role and isinstance(row[name], str):
+            return [{"role": role, "content": row[name]}]
+        with naming(name):
+            messages = [_message(message) for message in self._value(row, name, list) or ()]
+            if not messages:
+                raise DataError("the chat has no message. Drop the row with filter.")
+            return messages
+
+    def _value(self, row: Mapping[Name, Any], name: Name, kind: type) -> Any:
+        value = row.get(name)
+        if value is None or (isinstance(value, str) and not value.strip()):
+            return None
+        with naming(name):
+            return _without_nulls(_parsed(value, kind), name in self._structs and not isinstance(value, str))
+
+    def _absent(self, names: Any) -> str:
+        wanted = "; or ".join(" with ".join(map(quoted, layout)) for layout in self._layouts)
+        return (
+            f"found no chat: that needs {wanted}, and there is {quoted(list(names), 400)}. Name the column of messages "
+            "with Chat(column=...), or rename the columns."
+        )
+
+
+def _parsed(value: Any, kind: type) -> Any:
+    """A list or a dict, which may be given as JSON text."""
+    try:
+        found = json.loads(value) if isinstance(value, str) else list(value) if isinstance(value, tuple) else value
+    except ValueError:
+        found = None
+    if not isinstance(found, kind):
+        advice = 'For plain text, use map(Tokenize(...)), or the columns "prompt" and "completion".'
+        raise DataError(f"expected a {kind.__name__}, or one as JSON text, but found {quoted(value)}. {advice}")
+    return found
+
+
+def _without_nulls(value: Any, struct: bool) -> Any:
+    """Outside a struct, a null among a call's arguments or as a parameter's default was meant, and stays."""
+    if isinstance(value, list):
+        return [_without_nulls(item, struct) for item in value]
+    if not isinstance(value, dict):
+        return value
+    kept = {}
+    for key, item in value.items():
+        if isinstance(item, dict | list) and (struct or key not in ("arguments", "default", "const")):
+            kept[key] = _without_nulls(item, struct)
+        elif item is not None or (not struct and key in ("default", "const")):
+            kept[key] = item
+    return kept
+
+
+def _message(message: Any) -> Message:
+    if isinstance(message, dict) and isinstance(message.get("role"), str):
+        if message.get("tool_calls") == []:  # a template that only asks for the key would take it for a call
+            del message["tool_calls"]
+        if message.keys() <= {"role", "name"}:
+            raise DataError(f'the message {quoted(message)} has no content. Give it a "content", such as "".')
+        return message
+    if not isinstance(message, dict) or not {"from", "value"} <= message.keys():
+        raise DataError(f'a message needs "role" and "content", or "from" and "value", but found {quoted(message)}.')
+    speaker, value = message.pop("from"), message.pop("value")
+    if not isinstance(speaker, str) or speaker not in SHAREGPT_ROLES:
+        known = ", ".join(SHAREGPT_ROLES)
+        raise DataError(f"a message is from {quoted(speaker)}, which is none of {known}. Rename it with map.")
+    if speaker != "function_call":
+        return {**message, "role": SHAREGPT_ROLES[speaker], "content": value}
+    calls = _parsed(value, list) if str(value).lstrip().startswith("[") else [_parsed(value, dict)]
+    return {"role": "assistant", "content": "", "tool_calls": [{"type": "function", "function": c} for c in calls]}
+
+
+def _alpaca(row: Mapping[Name, Any]) -> list[Message]:
+    question = _text(row, "instruction")
+    if row.get("input") not in (None, ""):
+        question += "\n\n" + _text(row, "input")
+    with naming("history"):
+        pairs = [*_parsed(row.get("history") or [], list), [question, _text(row, "output")]]
+        if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
+            raise DataError(f"expected pairs of a question and its answer, but found {quoted(row['history'])}.")
+    return [{"role": role, "content": pair[n]} for pair in pairs for n, role in enumerate(("user", "assistant"))]
+
+
+def _text(row: Mapping[Name, Any], name: str) -> str:
+    text = row[name]
+    if not isinstance(text, str):
+        raise DataError(f"expected text, found {quoted(text)}. Make it text with cast({{{name!r}: str}}).", column=name)
+    return text
