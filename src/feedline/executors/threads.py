@@ -114,6 +114,20 @@ class Pool:
         self._owner = os.getpid()
 
 
+def once(call: Callable[[], T]) -> Callable[[], T]:
+    """A function that gives what `call` first gave. Threads that ask meanwhile wait, and a failure is not kept."""
+    results: list[T] = []
+    lock = threading.Lock()
+
+    def result() -> T:
+        with lock:
+            if not results:
+                results.append(call())
+            return results[0]
+
+    return result
+
+
 def start_thread(threads: list[threading.Thread], name: str, target: Callable[..., None], *args: Any) -> None:
     """Start a daemon thread, having first added it to `threads`, so that its owner knows it even after Ctrl-C."""
     thread = threading.Thread(target=target, args=args, name=name, daemon=True)

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Protocol
 from feedline.data.dataset import Dataset
 from feedline.data.identity import spelled_fields
 from feedline.data.streams.chunks import Chunk
+from feedline.data.wanted import Wanted
 from feedline.errors import warn
 from feedline.storage.compression import compression_of, is_utf8
 from feedline.storage.file import File
@@ -57,6 +58,10 @@ class Opener(ABC):
     most_bytes = 0  # what all the rows can take, judging by the files' sizes
     warnings: Sequence[str] = ()
     quick = False  # the files are local and not compressed, so reading them on other threads would not pay
+
+    def narrowed(self, wanted: Wanted | None) -> "Opener":
+        """One that gives the same rows, and may leave the values of the other columns missing."""
+        return self
 
     @abstractmethod
     def open(self, number: int, state: list[int] | None) -> FileReader: ...

@@ -27,6 +27,9 @@ COMPRESSIONS |= {".bz2": "bz2", ".xz": "xz"}
 COMPRESSION = "|".join(map(re.escape, COMPRESSIONS))
 _SAMPLED_FILES = 32
 _SAMPLE_BYTES = 4096
+HEAD_BYTES = 4096  # tell a file's compression, and how its text begins
+
+Ranges = Sequence[tuple[int, int]]  # of bytes, each a start and an end
 
 # Notes and system files that come with a download, and Spark's marker files, such as _SUCCESS.
 _NOT_DATA = re.compile(r"(readme|licen[cs]e)(\.\w+)?|thumbs\.db|desktop\.ini|~\$.*|_[^.]*", re.IGNORECASE)
@@ -100,6 +103,17 @@ class File:
         self.open().close()
         return pa.OSFile(self.path)
 
+    def keeping(self, *ranges: tuple[int, int]) -> "File":
+        """The same file, for reading a part of it from a store: nothing is then fetched that was not asked for.
+
+        Each of `ranges` is fetched whole when it is first read, and kept for all who open the file that this returns.
+        """
+        return self
+
+    def expecting(self, ranges: Ranges) -> "File":
+        """The same file, of which these ranges are requested from its store as soon as it is opened."""
+        return self
+
     def check(self, handle: io.RawIOBase | pa.NativeFile) -> None:
         try:
             status = os.fstat(handle.fileno())
@@ -150,6 +164,11 @@ class File:
     def _changed(self) -> DataError:
         problem = "the file changed while it was in use. Wait until it is written, then read it again."
         return DataError(problem, path=self.name)
+
+
+def announcer(source: pa.NativeFile) -> Callable[[Ranges], None] | None:
+    """For an open remote file, a function that requests ranges which are about to be read."""
+    return getattr(source, "expect", None)
 
 
 def content_digest(files: Sequence[File]) -> str:

@@ -7,7 +7,8 @@ from typing import ClassVar
 
 import pyarrow as pa
 
-from feedline.formats.columnar.batches import BatchFile, Marks
+from feedline.formats.columnar.batches import BatchFile, Extent, Marks
+from feedline.formats.columnar.footers import Footer, arrow_footer
 from feedline.formats.columnar.format import ColumnarFormat
 from feedline.storage.file import File
 
@@ -36,29 +37,39 @@ class Arrow(ColumnarFormat):
         with closing(self._reader(file, None)) as reader:
             return not isinstance(reader.opened, _IpcStream) or reader.opened.seeks
 
-    def _batch_file(self, source: pa.NativeFile) -> BatchFile:
+    def _batch_file(self, source: pa.NativeFile, extent: Extent) -> BatchFile:
         is_file = source.read(6) == b"ARROW1"
         source.seek(0)
-        return _IpcFile(source) if is_file else _IpcStream(source)
+        return _IpcFile(source, extent.stop) if is_file else _IpcStream(source, extent.stop)
+
+    def _footer(self, file: File, likely: int | None) -> Footer | None:
+        return arrow_footer(file, likely)
 
 
 class _IpcFile:
     """A mark is the number of a batch."""
 
-    def __init__(self, source: pa.NativeFile) -> None:
+    def __init__(self, source: pa.NativeFile, stop: int) -> None:
+        self._source, self._stop = source, stop
         self._file = pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(use_threads=False))
         self.schema = self._file.schema
 
     def batches(self, names: list[str], mark: int) -> Iterator[tuple[Marks, pa.RecordBatch]]:
-        for number in range(mark, self._file.num_record_batches):
-            yield {number: 0}, self._file.get_batch(number).select(names)
+        file = self._file
+        if len(names) < len(self.schema):
+            fields = sorted(map(self.schema.get_field_index, names))
+            file = pa.ipc.open_file(
+                self._source, options=pa.ipc.IpcReadOptions(use_threads=False, included_fields=fields)
+            )
+        for number in range(mark, min(self._stop, file.num_record_batches)):
+            yield {number: 0}, file.get_batch(number).select(names)
 
 
 class _IpcStream:
     """A mark is a batch's offset. A file with dictionaries has only mark 0, since batches need the ones before."""
 
-    def __init__(self, source: pa.NativeFile) -> None:
-        self._source = source
+    def __init__(self, source: pa.NativeFile, stop: int) -> None:
+        self._source, self._stop = source, stop
         self._reader = pa.ipc.open_stream(source, options=pa.ipc.IpcReadOptions(use_threads=False))
         self.schema = self._reader.schema
         self.seeks = not any("dictionary<" in str(kind) for kind in self.schema.types)
@@ -68,4 +79,5 @@ class _IpcStream:
             self._source.seek(mark)
         for batch in self._reader:
             yield {mark: 0} if self.seeks else {}, batch.select(names)
-            mark = self._source.tell()
+            if (mark := self._source.tell()) >= self._stop:
+                return

@@ -4,13 +4,15 @@ from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import pyarrow as pa
 
 from feedline.columns import arrow
 from feedline.columns.block import no_such_column
+from feedline.data.wanted import Wanted
 from feedline.errors import DataError, quoted
+from feedline.formats.columnar.footers import Footer
 from feedline.formats.format import for_width
 from feedline.storage.compression import open_seekable
 from feedline.storage.file import File
@@ -21,13 +23,24 @@ SMALL_BATCH_BYTES = 1 << 18  # smaller batches are merged
 Marks = dict[int, int]  # the marks that lie in a batch, each with its row there
 
 
+class Extent(NamedTuple):
+    """How much of a file is read: the `wanted` columns, up to the mark `stop`. `footer` is given if known."""
+
+    wanted: Wanted | None = None
+    stop: int = 1 << 62
+    footer: Footer | None = None
+
+
+WHOLE = Extent()
+
+
 class BatchFile(Protocol):
     """An open Parquet or Arrow file. A mark is a number for a place where reading can start; the first is 0."""
 
     schema: pa.Schema
 
     def batches(self, names: list[str], mark: int) -> Iterator[tuple[Marks, pa.RecordBatch]]:
-        """These columns, in this order, from `mark` on."""
+        """These columns, in this order, from `mark` up to the `stop` that it was opened with."""
 
 
 @dataclass(frozen=True)
@@ -52,10 +65,11 @@ class BatchReader:
         self,
         file: File,
         format: str,
-        parse: Callable[[pa.NativeFile], BatchFile],
+        parse: Callable[[pa.NativeFile, Extent], BatchFile],
         columns: Sequence[str] | None,
         like: pa.Schema | None,
         state: list[int] | None,
+        extent: Extent = WHOLE,
     ) -> None:
         self._file, self._format = file, format
         mark, since, self._row = state or (0, 0, 0)
@@ -64,16 +78,18 @@ class BatchReader:
         self._most_rows = 0
         if not file.size:
             raise DataError("the file is empty. Fill it, or leave it out.", path=file.name)
-        self._source = open_seekable(file)
+        self._source = open_seekable(file) if extent.footer is None else file.open_native()
         try:
             with self._explained():
-                self.opened = parse(self._source)
+                self.opened = parse(self._source, extent)
                 self.schema = _selected(self.opened.schema, columns, file)
             self.schema = self.schema if like is None else common_schema(like, self.schema, file)
+            self._given = _narrowed(self.schema, extent.wanted)
+            own = self.opened.batches(self._given.names, mark)
         except BaseException:
             self._source.close()
             raise
-        self._batches = merged(self._checked_batches(), SMALL_BATCH_BYTES)
+        self._batches = merged(self._checked_batches(own), SMALL_BATCH_BYTES)
 
     def read(self, count: int) -> BatchSlice | None:
         with self._explained():
@@ -84,7 +100,7 @@ class BatchReader:
             batch, self._waiting = self._waiting, None
             if (count := min(count, self._most_rows)) < len(batch):
                 batch, self._waiting = batch.slice(0, count), batch.slice(count)
-            batch = conformed(batch, self.schema)
+            batch = conformed(batch, self._given)
         self._row += len(batch)
         while len(self._marks) > 1 and self._marks[1][1] < self._row:
             self._marks.popleft()
@@ -98,10 +114,10 @@ class BatchReader:
         self._batches.close()  # it refers to this reader, whose buffers would wait for the garbage collector
         self._source.close()
 
-    def _checked_batches(self) -> Iterator[pa.RecordBatch]:
+    def _checked_batches(self, own: Iterator[tuple[Marks, pa.RecordBatch]]) -> Iterator[pa.RecordBatch]:
         """The file's own batches, from the state's row on. None is empty."""
-        (first_mark, row), start = self._marks[0], self._row
-        for marks, batch in self.opened.batches(self.schema.names, first_mark):
+        (_, row), start = self._marks[0], self._row
+        for marks, batch in own:
             self._check_unchanged()
             self._marks.extend((mark, row + within) for mark, within in marks.items())
             skipped, row = max(0, start - row), row + len(batch)
@@ -194,6 +210,14 @@ def common_schema(first: pa.Schema, schema: pa.Schema, file: File) -> pa.Schema:
             )
             raise DataError(problem, path=file.name, column=field.name) from None
     return pa.schema(fields)
+
+
+def _narrowed(schema: pa.Schema, wanted: Wanted | None) -> pa.Schema:
+    """The wanted columns. If there are none, a small one stays, to count the rows by."""
+    if wanted is None:
+        return schema
+    fields = [field for field in schema if field.name in wanted]
+    return pa.schema(fields or [max(schema, key=lambda field: pa.types.is_primitive(field.type))])
 
 
 def _selected(schema: pa.Schema, columns: Sequence[str] | None, file: File) -> pa.Schema:

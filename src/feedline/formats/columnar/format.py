@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -21,18 +22,22 @@ from feedline.data.datasets.table import Table
 from feedline.data.origins import Origins
 from feedline.data.progress import progress
 from feedline.data.streams.chunks import TableChunk
+from feedline.data.wanted import Wanted
 from feedline.errors import Place
 from feedline.formats import decoded
 from feedline.formats.cells import checked_names
 from feedline.formats.columnar.batches import (
     BATCH_BYTES,
+    WHOLE,
     BatchFile,
     BatchReader,
     BatchSlice,
+    Extent,
     common_schema,
     conformed,
     merged,
 )
+from feedline.formats.columnar.footers import Footer
 from feedline.formats.decoded import Decoded, FileOffsets, Fingerprint, TooLarge, in_memory
 from feedline.formats.format import (
     PACKING,
@@ -86,6 +91,8 @@ _MOST_ROWS = 1 << 15
 
 
 class BatchOpener(Opener):
+    _extent = WHOLE
+
     def __init__(self, files: Sequence[File], reader: Callable[..., BatchReader]) -> None:
         self._files, self._reader = files, reader
         self._schema: pa.Schema | None = None
@@ -104,8 +111,13 @@ class BatchOpener(Opener):
         self.stride = max(1, min(_MOST_ROWS, for_width(STRIDE_BYTES, len(self._schema or ())) * rows // max(1, size)))
         self.stride_bytes = max(STRIDE_BYTES, self.stride * size // max(1, rows))
 
+    def narrowed(self, wanted: Wanted | None) -> Opener:
+        opener = copy(self)
+        opener._extent = Extent(wanted)
+        return opener
+
     def open(self, number: int, state: list[int] | None) -> BatchReader:
-        return self._reader(self._files[number], self._schema, state)
+        return self._reader(self._files[number], self._schema, state, self._extent)
 
     def join(self, pieces: Sequence[tuple[int, BatchSlice]], first: int) -> TableChunk:
         batches = [piece.batch for _, piece in pieces]
@@ -113,6 +125,8 @@ class BatchOpener(Opener):
             block = as_columns(_as_one(batches), self._shapes)
         else:
             block = join([as_columns(batch, self._shapes) for batch in batches]).to_columns()
+        if self._schema is not None and len(block.data) < len(self._schema):
+            block = Columns(dict.fromkeys(self._schema.names, pa.nulls(len(block))) | block.data, len(block))
         offsets = FileOffsets.of([self._files[number] for number, _ in pieces], [len(batch) for batch in batches])
         first_rows = np.array([piece.first for _, piece in pieces])
         return TableChunk(Table(block), first, partial(_origins, offsets, first_rows=first_rows))
@@ -126,10 +140,15 @@ class ColumnarFormat(Format):
         object.__setattr__(self, "columns", checked_names("columns", self.columns))
 
     @abstractmethod
-    def _batch_file(self, source: pa.NativeFile) -> BatchFile: ...
+    def _batch_file(self, source: pa.NativeFile, extent: Extent) -> BatchFile: ...
 
-    def _reader(self, file: File, like: pa.Schema | None, state: list[int] | None = None) -> BatchReader:
-        return BatchReader(file, type(self).__name__, self._batch_file, self.columns, like, state)
+    @abstractmethod
+    def _footer(self, file: File, likely: int | None) -> Footer | None: ...
+
+    def _reader(
+        self, file: File, like: pa.Schema | None, state: list[int] | None = None, extent: Extent = WHOLE
+    ) -> BatchReader:
+        return BatchReader(file, type(self).__name__, self._batch_file, self.columns, like, state, extent)
 
     def _opener(self, files: Sequence[File]) -> Opener:
         return BatchOpener(files, self._reader)

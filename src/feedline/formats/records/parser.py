@@ -63,6 +63,10 @@ def merged(parts: Sequence[Records]) -> Records:
     )
 
 
+# Reading that begins in the middle of a text counts its lines from here. They stay negative, and places give bytes.
+UNKNOWN_LINE = -(1 << 48)
+
+
 class Fault(NamedTuple):
     """What is wrong with one record."""
 
@@ -145,11 +149,17 @@ class Parser(ABC):
     @classmethod
     def place(cls, file: File, line: int, offset: int) -> Place:
         """Where a record is, for errors: its line in text, and otherwise its number and byte offset."""
+        if line < 0:
+            return Place(file.name, "byte", int(offset))
         return Place(file.name, cls.unit, int(line), None if cls.text else int(offset))
 
     @classmethod
     def origins(cls, files: Sequence[File], numbers: Array, lines: Array, offsets: Array) -> Origins:
         """As `place`, for records in the files with these `numbers`."""
+        if len(lines) and lines.min() < 0:
+            units, unknown = (cls.unit, "byte"), lines < 0
+            sites, records = 2 * numbers + unknown, np.where(unknown, offsets, lines)
+            return Origins.of(lambda site: Place(files[site // 2].name, units[site % 2], None), sites, records)
         return Origins.of(lambda n: Place(files[n].name, cls.unit, None), numbers, lines, NONE if cls.text else offsets)
 
     @classmethod

@@ -16,12 +16,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from feedline.errors import DataError
-from feedline.storage.file import File, content_digest, sampled
+from feedline.executors.threads import once
+from feedline.storage.file import File, Ranges, content_digest, sampled
 from feedline.storage.publish import build_once, cache_folder, cache_name
 from feedline.storage.remote.address import Address
 from feedline.storage.remote.drivers import driver
 from feedline.storage.remote.drivers.generic import Info
-from feedline.storage.remote.reader import FIRST_BYTES, RemoteReader, Transfer
+from feedline.storage.remote.reader import FIRST_BYTES, Kept, RemoteReader, Transfer
 from feedline.storage.remote.retries import map_concurrently, retried
 
 
@@ -47,11 +48,21 @@ class RemoteFile(File):
         """Not asked again, which would cost a request for each file and pass. Reading refuses a changed file."""
         return self
 
-    def open(self) -> io.RawIOBase:
-        return RemoteReader(self.address, self._info, partial(_head, self))
+    def open(self) -> RemoteReader:
+        return RemoteReader(self.address, self._info, [Kept(0, FIRST_BYTES, partial(_head, self))])
 
     def open_native(self) -> pa.NativeFile:
-        return pa.PythonFile(self.open(), "r")
+        reader = self.open()
+        source = _NativeReader(reader, "r")
+        source.expect = reader.expect
+        return source
+
+    def keeping(self, *ranges: tuple[int, int]) -> "_SparingFile":
+        kept = tuple(Kept(start, end, once(partial(self._fetched, start, end))) for start, end in ranges)
+        return _SparingFile(self.name, self.path, self.size, 0, self.version, self.address, self.encoding, kept)
+
+    def expecting(self, ranges: Ranges) -> File:
+        return self.keeping().expecting(ranges)
 
     def check(self, handle: io.RawIOBase | pa.NativeFile) -> None:
         """Nothing to do: `Transfer` checks the version in each response."""
@@ -75,9 +86,12 @@ class RemoteFile(File):
     def local(self) -> File:
         return download([self])[0]
 
-    def chunks(self, stop: threading.Event, end: int) -> Generator[bytes, None, None]:
+    def chunks(self, stop: threading.Event, end: int, start: int = 0) -> Generator[bytes, None, None]:
         with closing(Transfer(self.address, self._info, stop)) as transfer:
-            yield from transfer.chunks(0, min(end, self.size))
+            yield from transfer.chunks(start, min(end, self.size))
+
+    def _fetched(self, start: int, end: int) -> bytes:
+        return b"".join(self.chunks(threading.Event(), end, start))
 
     @property
     def _info(self) -> Info:
@@ -86,6 +100,26 @@ class RemoteFile(File):
     @cached_property
     def _sample(self) -> bytes:
         return super().sample()
+
+
+@dataclass(frozen=True)
+class _SparingFile(RemoteFile):
+    """What `keeping` and `expecting` give. It lives only while a pass reads it."""
+
+    kept: Sequence[Kept] = field(default=(), repr=False, compare=False)
+    expected: Ranges = field(default=(), repr=False, compare=False)
+
+    def open(self) -> RemoteReader:
+        reader = RemoteReader(self.address, self._info, self.kept, sparing=True)
+        reader.expect(self.expected)
+        return reader
+
+    def expecting(self, ranges: Ranges) -> File:
+        return replace(self, expected=ranges)
+
+
+class _NativeReader(pa.PythonFile):  # type: ignore[misc]
+    expect: Callable[[Ranges], None]  # see `announcer`
 
 
 @dataclass(frozen=True)
@@ -110,7 +144,7 @@ def describe(address: Address) -> Info:
 @lru_cache(64)
 def _head(file: RemoteFile) -> bytes:
     """The first bytes. Cached, since a file is opened three times: for its compression, its header and its rows."""
-    return b"".join(file.chunks(threading.Event(), FIRST_BYTES))
+    return file._fetched(0, FIRST_BYTES)
 
 
 Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]

@@ -3,21 +3,23 @@
 import io
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from feedline.errors import DataError
 from feedline.executors.threads import Job, Pool
 from feedline.storage.compression import compression_of_head
+from feedline.storage.file import HEAD_BYTES, Ranges
 from feedline.storage.remote.address import Address
 from feedline.storage.remote.drivers import driver
 from feedline.storage.remote.drivers.generic import Body, Driver, Info, unpacked_on_the_way
+from feedline.storage.remote.expected import MOST_BYTES, Expected
 from feedline.storage.remote.retries import retried
 
 FIRST_BYTES = 1 << 16
-MOST_BYTES = 1 << 22
 _HELD_BYTES = 3 * MOST_BYTES
 _CHUNK_BYTES = 1 << 20
 
@@ -101,16 +103,32 @@ class _Window:
     data: Job[bytes]
 
 
-class RemoteReader(io.RawIOBase):
-    """It holds several windows, since Parquet reads its columns in turns. `head()` gives the first FIRST_BYTES."""
+class Kept(NamedTuple):
+    """A range of a file that all its readers share."""
 
-    def __init__(self, address: Address, info: Info, head: Callable[[], bytes]) -> None:
-        self._size, self._head = info.size or 0, head
+    start: int
+    end: int
+    data: Callable[[], bytes]
+
+
+class RemoteReader(io.RawIOBase):
+    """It holds several windows, since Parquet reads its columns in turns. If `sparing`, it never guesses ahead."""
+
+    def __init__(self, address: Address, info: Info, kept: Sequence[Kept], sparing: bool = False) -> None:
+        self._size, self._kept, self._sparing = info.size or 0, kept, sparing
         self._position = 0
         self._stop = threading.Event()
         self._transfer = Transfer(address, info, self._stop)
         self._pool = Pool(1)
         self._windows: list[_Window] = []
+        self._idle: list[Transfer] = []
+        self._expected = Expected(partial(_on_any, partial(Transfer, address, info, self._stop), self._idle))
+
+    def expect(self, ranges: Ranges) -> None:
+        """Request these ranges, which are about to be read."""
+        for kept in self._kept:
+            ranges = [(kept.end if kept.start <= start < kept.end else start, end) for start, end in ranges]
+        self._expected.add((max(0, start), min(end, self._size)) for start, end in ranges)
 
     def readable(self) -> bool:
         return True
@@ -126,12 +144,7 @@ class RemoteReader(io.RawIOBase):
         """Fills it, unless the file ends: Arrow takes a short read for the end."""
         out, filled = memoryview(buffer).cast("B"), 0
         while (wanted := min(len(out) - filled, self._size - self._position)) > 0:
-            if self._position < FIRST_BYTES:
-                start, data = 0, self._head()
-            else:
-                window = self._window(wanted)
-                start, data = window.start, window.data.result()
-            part = memoryview(data)[self._position - start :][:wanted]
+            part = self._expected.take(self._position, wanted) or self._unexpected(wanted)
             out[filled : filled + len(part)] = part
             filled += len(part)
             self._position += len(part)
@@ -140,9 +153,20 @@ class RemoteReader(io.RawIOBase):
     def close(self) -> None:
         self._stop.set()
         self._pool.close()
-        self._transfer.close()
+        self._expected.close()
+        for transfer in self._transfer, *self._idle:
+            transfer.close()
         self._windows.clear()
         super().close()
+
+    def _unexpected(self, wanted: int) -> memoryview:
+        for kept in self._kept:
+            if kept.start <= self._position < kept.end:
+                return memoryview(kept.data())[self._position - kept.start :][:wanted]
+            if self._position < kept.start:
+                wanted = min(wanted, kept.start - self._position)
+        window = self._window(wanted)
+        return memoryview(window.data.result())[self._position - window.start :][:wanted]
 
     def _window(self, wanted: int) -> _Window:
         position = self._position
@@ -151,7 +175,8 @@ class RemoteReader(io.RawIOBase):
             self._windows.remove(before)
         window = self._holding(position) or self._request(position, wanted, before)
         # Read ahead only after some sequential reading: most files are first opened just to look at their start.
-        if window.sequential >= 2 * FIRST_BYTES and window.end < self._size and not self._holding(window.end):
+        ahead = not self._sparing and window.sequential >= 2 * FIRST_BYTES
+        if ahead and window.end < self._size and not self._holding(window.end):
             self._request(window.end, 0, window)
         return window
 
@@ -160,12 +185,25 @@ class RemoteReader(io.RawIOBase):
 
     def _request(self, start: int, wanted: int, before: _Window | None) -> _Window:
         sequential = before.sequential + before.end - before.start if before else 0
-        end = min(self._size, start + min(MOST_BYTES, max(FIRST_BYTES, wanted, sequential)))
+        end = min(
+            self._size, start + min(MOST_BYTES, max(HEAD_BYTES if self._sparing else FIRST_BYTES, wanted, sequential))
+        )
         window = _Window(start, end, sequential, self._pool.submit(partial(_whole, self._transfer, start, end)))
         self._windows.append(window)
         while sum(held.end - held.start for held in self._windows) > _HELD_BYTES:
             del self._windows[0]
         return window
+
+
+def _on_any(make: Callable[[], Transfer], idle: list[Transfer], start: int, end: int) -> bytes:
+    """On the transfer that ended last, whose response goes on with these bytes if the server ignores ranges."""
+    transfer = None
+    with suppress(IndexError):
+        transfer = idle.pop()
+    transfer = transfer or make()
+    data = _whole(transfer, start, end)
+    idle.append(transfer)
+    return data
 
 
 def _whole(transfer: Transfer, start: int, end: int) -> bytes:

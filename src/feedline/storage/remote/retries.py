@@ -115,12 +115,14 @@ def _retry_after(error: BaseException) -> float:
     return float(seconds) if seconds.isdecimal() else 0.0
 
 
-def map_concurrently(call: Callable[[T], R], items: Iterable[T], stop: threading.Event | None = None) -> list[R]:
+def map_concurrently(
+    call: Callable[[T], R], items: Iterable[T], stop: threading.Event | None = None, threads: int = THREADS
+) -> list[R]:
     """Like `map`, on threads. At the end `stop` is set, so that after an error the other calls give up."""
-    with closing(Pool(THREADS)) as pool:
+    with closing(Pool(threads)) as pool:
         try:
             jobs = (pool.submit(partial(call, item)) for item in items)
-            return [job.result() for job in ahead(jobs, lambda: 32 * THREADS)]
+            return [job.result() for job in ahead(jobs, lambda: 32 * threads)]
         finally:
             if stop is not None:
                 stop.set()

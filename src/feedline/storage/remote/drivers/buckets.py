@@ -7,6 +7,8 @@ from typing import Any
 
 from feedline.storage.remote.drivers.generic import Body, Driver, Info, range_header, with_options
 
+_CONNECTIONS = 64  # botocore allows 10, and a rank reads from more pieces than that at once
+
 
 class BucketDriver(Driver):
     def describe(self) -> Info:
@@ -46,6 +48,10 @@ class S3Driver(BucketDriver):
             return Body.past_the_end(start)
         status, headers = (response["ResponseMetadata"][name] for name in ("HTTPStatusCode", "HTTPHeaders"))
         return self._arriving(status, headers, response["Body"], response["Body"].close)
+
+    def _connect(self) -> tuple[Any, str]:
+        system, path = self._address.connect()
+        return with_options(system, config_kwargs={"max_pool_connections": _CONNECTIONS, **system.config_kwargs}), path
 
     async def _list(self, bucket: str, prefix: str) -> list[tuple[str, Info]]:
         entries = [(entry["name"], Info.of(entry)) async for entry in self._system._iterdir(bucket, prefix=prefix)]
