@@ -9,11 +9,12 @@ from contextlib import suppress
 from typing import Any, Literal, Self, cast, overload
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from feedline import arguments
 from feedline.columns.block import Block, Columns, naming
-from feedline.columns.column import describe, row_values
+from feedline.columns.column import describe, row_values, storable
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.data import blaming, scanning
@@ -151,6 +152,20 @@ class Dataset(Source):
         whole = scanning.whole(self._only([name]), f"reading {name}", only=[name])
         with blaming.pointing(self, range(len(self))):
             return Columns({name: whole[name]}, len(whole)).to_batch()[name] if whole.data else []
+
+    def to_arrow(self) -> pa.Table:
+        """All the rows, as an Arrow table in memory, in the types that `fl.write` would save.
+
+        >>> import feedline as fl
+        >>> fl.as_dataset({"ids": [[1, 2], [3]], "text": ["a", "b"]}).to_arrow().to_pydict()
+        {'ids': [[1, 2], [3]], 'text': ['a', 'b']}
+        """
+        whole, arrays = scanning.whole(self, "reading"), {}
+        with blaming.pointing(self, range(len(self))):
+            for name, column in whole.data.items():
+                with naming(name):
+                    arrays[str(name)] = storable(column, "cannot be held in Arrow. Convert it in a map, or drop it.")
+        return pa.table(arrays)
 
     def select(self, indices: ArrayLike) -> "Dataset":
         """A lazy view of some rows.

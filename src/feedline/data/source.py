@@ -17,11 +17,11 @@ from feedline.data.pickling import Picklable
 from feedline.data.transforms.expansion import Expansion
 from feedline.data.transforms.functions import Map, MapBatches, RandomMap
 from feedline.data.transforms.labels import EncodeLabels
-from feedline.data.transforms.names import Keep, Rename, WithIndex
+from feedline.data.transforms.names import Drop, Keep, Rename, WithIndex
 from feedline.data.transforms.packing import Packing
 from feedline.data.transforms.transform import Classes, Transform
 from feedline.data.transforms.values import Cast, FillMissing, Stack
-from feedline.errors import quoted, warn
+from feedline.errors import DataError, quoted, warn
 
 PICKLED_LEVELS = 16  # of a chain, that one recursion of `pickle` goes through
 DEEP = 150  # levels of recursion, each of which takes a few of Python's 1,000 frames
@@ -33,7 +33,7 @@ _OF_ANY_SOURCE = {
     "shard": 'The loader shards: fl.DataLoader(source, batch_size, shard="auto").',
     "prefetch": "The loader prefetches unasked.",
     "set_format with_format": 'The loader converts: fl.DataLoader(source, batch_size, output="torch").',
-    "drop remove_columns select_columns": "Name the columns to keep: keep(*names).",
+    "remove_columns select_columns": "Name the columns to keep, keep(*names), or to leave out, drop(*names).",
     "rename_column rename_columns": "Use rename({old: new}).",
     "column_names": "Use columns.",
 }
@@ -255,7 +255,7 @@ class Source(Picklable, ABC):
         return self._then(MapBatches(arguments.function("fn", fn)))
 
     def keep(self, *names: Name) -> Self:
-        """Keep only these columns, in this order.
+        """Keep only these columns, in this order. A Stream of Parquet or Arrow files then fetches no others.
 
         Args:
             names: The columns.
@@ -267,6 +267,26 @@ class Source(Picklable, ABC):
         if len(names) == 1 and isinstance(names[0], list | tuple):
             raise TypeError("keep takes the names one by one. For a list of them, use keep(*names)")
         return self._then(Keep(arguments.column_names("keep", names)))
+
+    def drop(self, *names: Name) -> Self:
+        """Leave these columns out. A Stream of Parquet or Arrow files then does not fetch them.
+
+        Args:
+            names: The columns.
+
+        >>> import feedline as fl
+        >>> fl.as_dataset({"a": [1], "b": [2], "c": [3]}).drop("b")[0]
+        {'a': 1, 'c': 3}
+        """
+        if len(names) == 1 and isinstance(names[0], list | tuple):
+            raise TypeError("drop takes the names one by one. For a list of them, use drop(*names)")
+        drop = Drop(arguments.column_names("drop", names))
+        if (known := self._known_columns()) is None:
+            return self._then(drop)
+        try:
+            return self._then(Keep(drop.others(known)))  # which also skips the work for the dropped ones
+        except DataError as error:
+            raise ValueError(str(error)) from None
 
     def rename(self, names: Mapping[Any, Name]) -> Self:
         """Rename columns.

@@ -15,6 +15,7 @@ from feedline.data.source import Source
 from feedline.data.transforms import expansion
 from feedline.data.transforms.packing import Packing
 from feedline.data.transforms.transform import Transform
+from feedline.data.wanted import Wanted
 from feedline.errors import SourceName
 
 
@@ -32,7 +33,7 @@ class Run:
     sources: tuple[SourceName, ...] = ()  # which of several joined sources this is, for `Place.within`
     watcher: Callable[[float, bool], None] | None = None  # gets the size from `expect`, and `filtered`
     filtered: bool = False  # the rows go to a filter, and so are held only until it has tested them
-    wanted: frozenset[Name] | None = None  # the only columns that will be used; a source may leave out the others
+    wanted: Wanted | None = None  # the columns that will be used, if not all
 
     def expect(self, size: float) -> None:
         """A source calls this before a read, with about how many bytes that will take."""

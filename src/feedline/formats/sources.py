@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any, Literal
 
 from feedline import arguments
-from feedline.columns.layout import Name
 from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity
 from feedline.data.progress import progress
@@ -14,6 +13,7 @@ from feedline.data.scanning import without_bad_records
 from feedline.data.stream import Cursor, Run, Stream
 from feedline.data.streams.pieces import Pieces
 from feedline.data.streams.sources import DatasetStream
+from feedline.data.wanted import Wanted
 from feedline.errors import DataError, quoted
 from feedline.executors.cores import default_threads
 from feedline.formats.decoded import Decoded, Fingerprint
@@ -131,12 +131,13 @@ class FileStream(Stream):
         if known is None or known[0] != files:
             known = self._sampled = files, (self._format or detect(files))._opener(files)
             report(known[1].warnings)
+        opener = known[1].narrowed(run.wanted)
         if not run.shuffle or len(files) == 1:
-            return Interleave(known[1], range(len(files)), 1, 0, state, run)
+            return Interleave(opener, range(len(files)), 1, 0, state, run)
         order = permutation(len(files), derive(run.seed, run.epoch, Purpose.FILES)).tolist()
-        return Interleave(known[1], order, MOST_OPEN, default_threads() if run.threads else 0, state, run)
+        return Interleave(opener, order, MOST_OPEN, default_threads() if run.threads else 0, state, run)
 
-    def _pieces(self, counted: bool, wanted: frozenset[Name] | None) -> Pieces:
+    def _pieces(self, counted: bool, wanted: Wanted | None) -> Pieces:
         """The files as they were listed, cut for `shard_by="files"`. `wanted` is as in `Run`."""
         return FilePieces(self._format or detect(self._files), self._files, counted)
 

@@ -21,6 +21,7 @@ from feedline.data.streams.chunks import computed
 from feedline.data.streams.cursors import CountingCursor
 from feedline.data.streams.sources import UNMEASURED_ROWS
 from feedline.data.transforms.transform import Transform
+from feedline.data.wanted import wanted_before
 from feedline.errors import HeldError
 from feedline.executors.ahead import leave_if_stopped
 from feedline.plan.permutation import Purpose, derive
@@ -62,6 +63,10 @@ class Derived(Stream):
         chain = self._chain(Derived)
         return " > ".join([chain[0]._parent._describe(), *(stream._kind for stream in chain)])
 
+    def _parent_run(self, run: Run) -> Run:
+        """The run with the columns that this stream needs of its parent: all, unless a subclass knows better."""
+        return replace(run, wanted=None)
+
     def _chain(self, kind: type) -> list[Any]:
         """The run of streams of this class that ends with this one."""
         chain: list[Any] = []
@@ -83,8 +88,13 @@ class Transformed(Derived):
         start: Stream = self._chain(Transformed)[0]._parent
         return start._lazy_random + self._traits.random - start._traits.random
 
+    def _parent_run(self, run: Run) -> Run:
+        return replace(run, wanted=wanted_before(self._transform._effects, run.wanted))
+
     def _open(self, run: Run, state: Any | None) -> Cursor:
         chain = self._chain(Transformed)
+        for stream in reversed(chain):
+            run = stream._parent_run(run)
         count = 0
         if isinstance(state, dict):
             count, state = state["rows"], state["inner"]
@@ -151,7 +161,8 @@ class Filtered(Derived):
         chain, parent, predicate = self._chain(Filtered), self._parent, self._predicate
         if len(chain) > NESTED_FILTERS:
             parent, predicate = chain[0]._parent, lambda row: all(stream._predicate(row) for stream in chain)
-        return _FilterCursor(parent._open(replace(run, filtered=True), state), predicate, run, self._reads_ahead)
+        inner = parent._open(replace(self._parent_run(run), filtered=True), state)
+        return _FilterCursor(inner, predicate, run, self._reads_ahead)
 
     @cached_property
     def _reads_ahead(self) -> bool:
@@ -241,6 +252,9 @@ class Repeated(Derived):
     def __init__(self, parent: Stream, times: int | None) -> None:
         super().__init__(parent, "repeat", times)
         self._times = times
+
+    def _parent_run(self, run: Run) -> Run:
+        return run
 
     def _open(self, run: Run, state: Any | None) -> Cursor:
         return _RepeatCursor(self._parent, self._times, run, state)

@@ -33,7 +33,7 @@ class FlatMappedStream(Derived):
 
     def _open(self, run: Run, state: Any | None) -> Cursor:
         start, size, given, bookmark = FixedReadCursor.inner_state(state) or (0, 1, 0, None)
-        inner = self._parent._open(replace(run, any_count=False, filtered=True), bookmark)
+        inner = self._parent._open(replace(self._parent_run(run), any_count=False, filtered=True), bookmark)
         return _FlatMapCursor(_PartCursor(self, inner, replace(run, any_count=True), start, size, given), run, state)
 
     def _report(self, growth: Growth) -> None:

@@ -19,6 +19,7 @@ from feedline.data.streams.chunks import Chunk, computed, joined
 from feedline.data.streams.cursors import FixedReadCursor
 from feedline.data.streams.derived import Derived
 from feedline.data.transforms.packing import Packing
+from feedline.data.wanted import Wanted
 from feedline.errors import HeldError, warn
 from feedline.executors.ahead import leave_if_stopped
 from feedline.plan.packing import SplitIndex
@@ -37,9 +38,13 @@ class PackedStream(Derived):
     def _lazy_random(self) -> int:
         return 0
 
+    def _parent_run(self, run: Run) -> Run:
+        return replace(run, wanted=Wanted(frozenset(self._how.names)))
+
     def _open(self, run: Run, state: Any | None) -> Cursor:
         count, first, bookmark = FixedReadCursor.inner_state(state) or (0, 0, None)
-        run = replace(run, any_count=False)  # which documents are packed together depends on the reads
+        # Which documents are packed together depends on the reads.
+        run = replace(self._parent_run(run), any_count=False)
         return FixedReadCursor(_PackCursor(self._parent._open(run, bookmark), self, run, count, first), state)
 
     def _fitting(self, documents: Dataset, lengths: Array, run: Run) -> tuple[Dataset, Array]:

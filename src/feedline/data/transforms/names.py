@@ -1,11 +1,11 @@
 """Transforms of which columns there are."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from feedline.columns.block import Block, Columns
+from feedline.columns.block import Block, Columns, no_such_column
 from feedline.columns.column import Column
-from feedline.columns.layout import Name
+from feedline.columns.layout import Layout, Name
 from feedline.data.pickling import cached_property
 from feedline.data.request import Request
 from feedline.data.transforms.transform import Effects, Transform
@@ -26,6 +26,34 @@ class Keep(Transform):
     def _apply(self, block: Block, request: Request) -> Block:
         columns = block.to_columns(only=self.names)
         return Columns({name: columns[name] for name in self.names}, len(block))
+
+
+@dataclass(frozen=True)
+class Drop(Transform):
+    names: tuple[Name, ...]
+
+    _kind = "drop"
+    _spelling = "Drop(names)"
+
+    @cached_property
+    def _effects(self) -> Effects:
+        return Effects(writes=(), drops=frozenset(self.names), itemwise=True)
+
+    def _apply(self, block: Block, request: Request) -> Block:
+        if isinstance(block, Columns):
+            present = list(block.data)
+        else:  # the dropped values are not collated, since they may be what cannot be
+            present = Layout.of(block.rows[0]).names() if block.rows else []
+        return Keep(self.others(present))._apply(block, request) if present else block
+
+    def others(self, present: Sequence[Name]) -> tuple[Name, ...]:
+        """The columns that stay."""
+        for name in self.names:
+            if name not in present:
+                raise DataError(no_such_column(name, present))
+        if not (others := tuple(name for name in present if name not in self._effects.drops)):
+            raise DataError("drop would leave no column. Name fewer.")
+        return others
 
 
 @dataclass(frozen=True)
