@@ -19,9 +19,8 @@ from feedline.data.transforms.packing import IGNORED, LABELS
 from feedline.errors import DataError, blamed, outvote, quoted
 from feedline.lm.conversations import Completion, Finder
 from feedline.lm.encoders import encoder_of, on_threads
-from feedline.lm.template import RESERVED, Piece, Template
+from feedline.lm.template import CLOCK, RESERVED, Piece, Template
 from feedline.lm.tokenize import IDS
-
 
 PART = 32  # chats that are tokenised in one call, while the next are rendered
 
@@ -103,7 +102,7 @@ class Chat(Expansion):
             return None
         return (
             f"the chat template rewrites earlier turns, so {given:,} chats became {made:,} rows ({made / given:.1f} "
-            'times as many), and each answer follows the prompt that the model would get. For one row a chat, use Chat('
+            "times as many), and each answer follows the prompt that the model would get. For one row a chat, use Chat("
             'loss="last").'
         )
 
@@ -239,10 +238,9 @@ def _checked(options: Any) -> dict[str, Any]:
         raise TypeError(f"template_kwargs must be a dict, not {quoted(options)}")
     if reserved := RESERVED.intersection(options):
         raise ValueError(f"Chat sets {quoted(min(reserved))} itself. Leave it out of template_kwargs")
-    plain = dict(options)
-    clock = {"strftime_now": arguments.function("strftime_now", plain.pop(n)) for n in {"strftime_now"} & {*plain}}
+    clock = {CLOCK: arguments.function(CLOCK, options[CLOCK])} if CLOCK in options else {}
     try:
-        return {**json.loads(json.dumps(plain)), **clock}
+        return {**json.loads(json.dumps({name: options[name] for name in options if name != CLOCK})), **clock}
     except TypeError as error:
         advice = "For a function among the tools, give transformers.utils.get_json_schema(function)"
         raise TypeError(f"template_kwargs must hold only what JSON can: {error}. {advice}") from None

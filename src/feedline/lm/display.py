@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import islice, pairwise
-from os.path import commonprefix
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from feedline.data.transforms.packing import IGNORED
 from feedline.errors import printable, quoted
 from feedline.lm.causal import PER_TOKEN, Documents
 from feedline.lm.encoders import Encoder, encoder_of
+from feedline.lm.template import shared_length
 from feedline.lm.tokenize import IDS
 
 MOST_ROWS = 16  # of a source that is no list, since it may be endless
@@ -96,7 +96,7 @@ def _runs(ids: Array, labelled: Array, encoder: Encoder) -> list[tuple[str, bool
     runs = []
     for before, start, stop in zip(bounds, bounds[1:], bounds[2:], strict=False):
         earlier, both = (encoder.decode(ids[before:end].tolist()) for end in (start, stop))
-        runs.append((both[len(commonprefix([earlier, both])) :], bool(labelled[start])))
+        runs.append((both[shared_length(earlier, both) :], bool(labelled[start])))
     return runs
 
 

@@ -92,7 +92,9 @@ class Encoder(Picklable, ABC):
         added = self.ids("", True)
         if not added:
             return []
-        word = next(filter(None, (self.decode([id]).strip() for id in sorted(set(self._vocabulary()) - set(self.added)))))
+        word = next(
+            filter(None, (self.decode([id]).strip() for id in sorted(set(self._vocabulary()) - set(self.added))))
+        )
         wrapped, plain = self.ids(word, True), self.ids(word)
         return next(added[n:] for n in range(len(added), -1, -1) if wrapped == added[:n] + plain + added[n:])
 

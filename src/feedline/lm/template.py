@@ -10,7 +10,6 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache
 from importlib import import_module
-from os.path import commonprefix
 from typing import Any, NamedTuple
 
 from feedline.data.pickling import Picklable, cached_property
@@ -19,6 +18,7 @@ from feedline.lm.conversations import Conversation, Message
 from feedline.lm.encoders import Encoder
 
 DATE = datetime(2024, 7, 26)  # what Llama 3's templates print when they are given none. It never changes
+CLOCK = "strftime_now"
 RESERVED = {"messages", "conversations", "chat_template", "add_generation_prompt", "continue_final_message", "tokenize"}
 QUESTION, ANSWER, NEXT = "feedline0question", "feedline0answer", "feedline0next"  # the texts of a trial chat
 
@@ -54,7 +54,7 @@ class Template(Picklable):
 
     def __init__(self, texts: Mapping[str, str], options: Mapping[str, Any], encoder: Encoder) -> None:
         self.options = dict(options)
-        strftime = self.options.pop("strftime_now", DATE.strftime)
+        strftime = self.options.pop(CLOCK, DATE.strftime)
         self.texts = {name: _dated(text, strftime) for name, text in texts.items()}
         self._encoder = encoder
 
@@ -76,8 +76,8 @@ class Template(Picklable):
         prompts = self._render([messages[:n] for n in turns], True, options)
         chats = self._render([messages[:n] for n in ends], False, options)
         listed = any(isinstance(message.get("content"), list) for message in messages)
-        plain = {name: value for name, value in options.items() if name != "tools"} if chat.options else None
-        marks = self._marks(self._text(options), plain and json.dumps(plain, default=str), listed)
+        own = {name: value for name, value in chat.options.items() if name not in ("tools", "documents")}
+        marks = self._marks(self._text(options), json.dumps(own, default=str) if own else "{}", listed)
         rows: list[list[Piece]] = []
         done = stop = rest = ""  # the row's text so far; the token that ends it; what follows that in its own chat
         for turn, prompt, rendered in zip(turns, prompts, chats, strict=False):
@@ -99,7 +99,7 @@ class Template(Picklable):
     def _answer(self, message: Message, turn: int, prompt: str, chat: str, marks: Marks) -> tuple[str, str, str]:
         """What the model would generate, the token that this ends with, and the rest of the chat."""
         if not chat.startswith(prompt):
-            same = len(commonprefix([prompt, chat]))
+            same = shared_length(prompt, chat)
             raise DataError(
                 f"the template's prompt for message {turn} is no prefix of its chat, so the model would never generate "
                 f"that answer: after {quoted(chat[max(0, same - 30) : same])} the prompt has {quoted(prompt[same:])}, "
@@ -146,7 +146,9 @@ class Template(Picklable):
             )
         return self.texts[name]
 
-    def _render(self, chats: list[list[Message]], prompt: bool, options: Mapping[str, Any], text: str = "") -> list[str]:
+    def _render(
+        self, chats: list[list[Message]], prompt: bool, options: Mapping[str, Any], text: str = ""
+    ) -> list[str]:
         render, text = self._renderer, text or self._text(options)
         try:
             rendered: list[str] = render(chats, chat_template=text, add_generation_prompt=prompt, **options)[0]
@@ -166,15 +168,15 @@ class Template(Picklable):
         return render
 
     @cached_property
-    def _marks(self) -> Callable[[str, str | None, bool], Marks]:
+    def _marks(self) -> Callable[[str, str, bool], Marks]:
         return lru_cache(64)(self._tried)
 
-    def _tried(self, text: str, options: str | None, listed: bool) -> Marks:
-        """`options` is JSON, where a row has its own. With `listed`, a message's content is a list of parts."""
+    def _tried(self, text: str, options: str, listed: bool) -> Marks:
+        """`options` are a row's own, as JSON. With `listed`, a message's content is a list of parts."""
 
         def rendered(prompt: bool, *turns: tuple[str, str]) -> str:
             chat = [{"role": role, "content": [{"type": "text", "text": t}] if listed else t} for role, t in turns]
-            return self._render([chat], prompt, json.loads(options) if options else self.options, text)[0]
+            return self._render([chat], prompt, self.options | json.loads(options), text)[0]
 
         def between(role: str) -> str:
             """From an answer to the text of a next message."""
@@ -191,7 +193,7 @@ class Template(Picklable):
         tokens = self._tokens_in(tail)
         if len(tokens) > 1:
             # Some are not the answer's: Phi ends a whole chat with one more, and others always add the next prompt.
-            shared = len(commonprefix([tail, between("user")]))
+            shared = shared_length(tail, between("user"))
             tokens = [token for token in tokens if token.end() <= shared] or tokens
             eos = [token for token in tokens if token[0] == self.options.get("eos_token")]
             tokens = eos or (tokens[-1:] if shared == len(tail) else tokens)
@@ -234,9 +236,14 @@ class Template(Picklable):
         return list(dict.fromkeys(map(len, self._tokens)))
 
 
+def shared_length(one: str, other: str) -> int:
+    """For how many characters two texts begin alike."""
+    return next((n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
+
+
 def _dated(text: str, strftime: Callable[[str], str]) -> str:
     """The template after a macro that hides transformers' clock, since no function can be passed in its place."""
-    if "strftime_now" not in text:
+    if CLOCK not in text:
         return text
     dates = {format: strftime(format) for _, format in re.findall(r"""strftime_now\(\s*(["'])(.*?)\1""", text)}
     found = f'{json.dumps(dates)}.get(format) or raise_exception("the format of a date must be written in the call")'
