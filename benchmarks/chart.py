@@ -13,6 +13,7 @@ TITLES = {
     "tfrecord": "Streaming TFRecord",
     "csv-stream": "Streaming CSV",
     "jsonl-stream": "Streaming JSONL",
+    "chat": "Chats to packed batches",
     "raw-images": "Raw images",
     "jpeg": "JPEG, cropped and resized",
     "jpeg-antialias": "JPEG, with antialiasing",

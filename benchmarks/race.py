@@ -1,7 +1,7 @@
 """Check a workload's sides against each other, then time them in turns."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 
@@ -46,7 +46,9 @@ def race(workload: Workload, folder: Path, repeats: int) -> Race:
                 missing[name] = error.name
             else:
                 digests[name], peaks[name] = sides[name].warm_up()
-        require_same(digests)
+        require_same(
+            {name: replace(each, batch_size=0) for name, each in digests.items()} if workload.packed else digests
+        )
         # Taking turns spreads a machine's slow spells over all sides.
         epochs = {name: [] for name in sides}
         for epoch in range(1, repeats + 1):

@@ -16,6 +16,7 @@ from benchmarks.race import Race, Result
 
 LIBRARIES = {"feedline", "numba", "numpy", "pillow", "pyarrow", "simplejpeg", "ray"}
 PEERS = {"datasets", "grain", "keras", "podium-nlp", "spdl", "tensorflow", "tfrecord", "torch", "torchdata", "zephon"}
+PEERS |= {"tokenizers", "transformers", "trl"}
 
 
 def this_machine() -> str:

@@ -1,11 +1,22 @@
 """Labelled rows of word ids: Zipf's law over 100,000 words, and lognormal lengths."""
 
+import string
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
 
 WORDS = 100_000
+
+
+def spelled_words(rng: np.random.Generator) -> np.ndarray:
+    """A word for each id. Common ones are short, and one in two hundred has an accent."""
+    spellings = {}
+    while len(spellings) <= WORDS:
+        size = 1 + rng.poisson(1 + 0.6 * np.log(1 + len(spellings)))
+        word = "".join(rng.choice([*string.ascii_lowercase], size))
+        spellings[word + ("é" if len(spellings) % 200 == 199 else "," if len(spellings) % 20 == 19 else "")] = None
+    return np.array(list(spellings))
 
 
 class Sentences(NamedTuple):

@@ -42,6 +42,7 @@ class Workload:
         limit: What the machine allows, for scale.
         rows: A batch's rows as bytes, less whatever may rightly differ between sides, such as a random crop.
         shuffled: Whether each side must begin different epochs with different rows.
+        packed: Whether rows share sequences, so that their count in a batch depends on each side's packing.
         first: The ratio that the feature had to reach when it was built.
         target: The ratio that tuning aims for.
         real_files: A path under `--data` that the workload needs, and is skipped without.
@@ -55,6 +56,7 @@ class Workload:
     limit: Limit | None = None
     rows: Rows = whole_rows
     shuffled: bool = True
+    packed: bool = False
     first: float | None = None
     target: float | None = None
     real_files: str | None = None

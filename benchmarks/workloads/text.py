@@ -5,7 +5,6 @@ Each epoch does all of it anew. The ids come out unpadded, in blocks, so that li
 
 import os
 import shutil
-import string
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -14,24 +13,20 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.sentences import WORDS, Sentences
+from benchmarks.sentences import WORDS, Sentences, spelled_words
 from benchmarks.workload import Epochs, Limit, Workload
 
 VOCABULARY, BLOCK = 25_000, 1000  # the first has 0 for padding and 1 for unknown words, as Keras has them
 
 
 def write(folder: Path, rows: int = 50_000) -> None:
-    """Common words are short. One word in ten has a capital, and one distinct word in two hundred an accent."""
+    """One word in ten has a capital."""
     import pyarrow as pa
     import pyarrow.csv
 
     ids, offsets, labels = Sentences.draw(rows, mean_length=230)
-    rng, spellings = np.random.default_rng(0), {}
-    while len(spellings) <= WORDS:
-        size = 1 + rng.poisson(1 + 0.6 * np.log(1 + len(spellings)))
-        word = "".join(rng.choice([*string.ascii_lowercase], size))
-        spellings[word + ("é" if len(spellings) % 200 == 199 else "," if len(spellings) % 20 == 19 else "")] = None
-    words = np.array(list(spellings))
+    rng = np.random.default_rng(0)
+    words = spelled_words(rng)
     # Keras breaks ties by spelling, the others by first appearance: deal the spellings so that the two agree.
     present, first, counts = np.unique(ids, return_index=True, return_counts=True)
     by_spelling = np.lexsort((-words[present].argsort().argsort(), -counts))
