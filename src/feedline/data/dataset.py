@@ -69,6 +69,9 @@ class Dataset(Source):
         """Where the rows came from. It reads none of them."""
         return Origins.numbered(request.indices)
 
+    def _amount(self) -> str:
+        return f"{len(self):,} rows"
+
     def _locate(self, index: int) -> Place:
         return self._origins(Request(np.array([index]))).places()[0][0]
 

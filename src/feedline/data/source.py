@@ -182,6 +182,14 @@ class Source(Picklable, ABC):
     def _distinct(self, name: Name) -> list[Any]:
         """The sorted labels of a column."""
 
+    def _setting(self) -> str:
+        """For a refused state's message: how its last step chooses or packs rows, if it does."""
+        return ""
+
+    def _amount(self) -> str:
+        """For the same message: how many rows or files it has, if that is known."""
+        return ""
+
     def _holds_lists(self, name: Name) -> bool:
         """Whether the column's first value is a list, where finding that opens no stream and runs no user's code."""
         return False

@@ -145,6 +145,10 @@ class FileStream(Stream):
         files = self._current()
         return Identity(Fingerprint.of(self._format or detect(files), files).content)
 
+    def _amount(self) -> str:
+        files = self._files
+        return f"{len(files):,} file{'s' * (len(files) > 1)} of {sum(file.size for file in files):,} bytes"
+
     def _describe(self) -> str:
         more = f" and {len(self._files) - 1:,} more" if len(self._files) > 1 else ""
         return quoted(self._files[0].name, 200) + more

@@ -268,6 +268,14 @@ class Mixed(Dataset):
         return (self._sources,)
 
     @property
+    def _parts(self) -> Sequence[Dataset]:
+        return self._sources._parts
+
+    @property
+    def _names(self) -> Sequence[str] | None:
+        return self._sources._names
+
+    @property
     def _redraws(self) -> bool:  # type: ignore[override]
         return self._length is not None
 
@@ -311,7 +319,7 @@ class Mixed(Dataset):
 
     def _signature(self) -> str:
         # A cache keeps its rows' origins, and so the names.
-        return digest(self._sources._signature(), *self._settings, *self._sources._names or ())
+        return digest(self._sources._signature(), *self._settings, *self._names or ())
 
     @property
     def _settings(self) -> tuple[object, ...]:

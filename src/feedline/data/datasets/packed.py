@@ -106,6 +106,9 @@ class Packed(Dataset):
         content, kinds = self._documents._identity()
         return Identity(digest(content, self._how.settings, len(self), *samples), kinds)
 
+    def _setting(self) -> str:
+        return f"pack{self._how.settings}"
+
     def _signature(self) -> str:
         return self._documents._signature()
 

@@ -67,6 +67,9 @@ class View(Link):
     def _signature_after(self, signature: str) -> str:
         return digest(signature, self._chosen())
 
+    def _setting(self) -> str:
+        return f"{self._kind} of {len(self):,} rows #{digest(self._chosen())[:6]}"
+
     def _chosen(self) -> Array:
         rows = self._rows
         return np.array([-1, rows.start, rows.step, len(rows)]) if isinstance(rows, range) else rows

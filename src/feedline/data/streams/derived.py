@@ -59,6 +59,9 @@ class Derived(Stream):
             identity = identity.then(stream._kind, *stream._detail)
         return identity
 
+    def _setting(self) -> str:
+        return f"{self._kind}({', '.join(map(str, self._detail))})" if self._detail else ""
+
     def _describe(self) -> str:
         chain = self._chain(Derived)
         return " > ".join([chain[0]._parent._describe(), *(stream._kind for stream in chain)])

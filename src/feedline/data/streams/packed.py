@@ -41,6 +41,9 @@ class PackedStream(Derived):
     def _parent_run(self, run: Run) -> Run:
         return replace(run, wanted=Wanted(frozenset(self._how.names)))
 
+    def _setting(self) -> str:
+        return f"pack{self._how.settings}"
+
     def _open(self, run: Run, state: Any | None) -> Cursor:
         count, first, bookmark = FixedReadCursor.inner_state(state) or (0, 0, None)
         # Which documents are packed together depends on the reads.
