@@ -104,7 +104,9 @@ def point(error: Exception, dataset: "Dataset", row: Request) -> None:
             error._packed_with = _listed(documents[1:])
         return
     own = int(dataset._numbers_of(row.indices)[0])
-    if documents:
+    if own < 0:  # in a rank's own share, rows have no numbers
+        error.add_note(f"Raised on the row {'packed from ' + _listed(documents) if documents else f'from {place}'}.")
+    elif documents:
         error.add_note(f"Raised on row {own} (packed from {_listed(documents)}).")
     elif place.path or "source" in place.unit:
         error.add_note(f"Raised on row {own} ({place}).")

@@ -57,6 +57,8 @@ class Request:
         return replace(self, salts=earlier * _SPREAD + salts)
 
     def __str__(self) -> str:
+        if (self.indices < 0).any():  # in a rank's own share, rows have no numbers
+            return f"of this rank's share ({len(self.indices):,} of them)"
         return np.array2string(self.indices, separator=", ", threshold=16, edgeitems=5, max_line_width=1000)
 
     def at(self, indices: Array) -> "Request":

@@ -24,8 +24,10 @@ from feedline.errors import DataError, warn
 from feedline.executors.executor import Workers
 from feedline.loader import ranks, setup, state
 from feedline.loader.output import converter, is_global, require_one_shape, staged
+from feedline.loader.own_states import Gather
 from feedline.loader.passes import EpochTracker
 from feedline.loader.planners.dataset import DatasetPlanner
+from feedline.loader.planners.files import FilesPlanner
 from feedline.loader.planners.stream import StreamPlanner
 from feedline.loader.prefetch import Delivery, Prefetcher, TaskRunner
 from feedline.loader.sizing import TaskSizer
@@ -56,6 +58,13 @@ class DataLoader(Picklable):
             its result is the batch. `rng` is a NumPy `Generator` that depends only on the seed, the epoch and the
             batch's place in the order.
         shard: "auto", `(rank, world_size)`, a torch ProcessGroup, or False for every row. Needed under a launcher.
+        shard_by: How ranks share a Stream. With "rows", each reads all of it and keeps its own rows. With "files",
+            each reads, transforms and shuffles only its own pieces of the files. A whole epoch then needs the pieces'
+            counts of rows, and takes only transforms that keep the count. With `steps` it needs no counts, and also
+            takes `filter`, `flat_map`, `pack`, `mix` and `max_tokens`; each row then comes once a lap.
+        gather_state: With "files" and `steps`, each rank has a state of its own. If True, `state_dict()` gives those of
+            all ranks, and every rank must call it; they go through `shard`'s group, or else all processes of
+            torch.distributed or JAX. If False, it gives this rank's.
         num_workers: How many workers prepare batches; 0 does all in the calling thread. By default, built-in work
             takes a thread for each core, your functions one thread, and your own dataset object the calling thread.
         executor: What the workers are: "threads", "processes" or "ray". With "auto" and `num_workers`, they are
@@ -74,6 +83,7 @@ class DataLoader(Picklable):
     """
 
     batch_sampler = None  # Lightning reads it from any validation loader that has a `sampler`
+    _shard_by, _gather_state, _group = "rows", None, None
 
     def __init__(
         self,
@@ -93,6 +103,8 @@ class DataLoader(Picklable):
         collate_fn: Callable[[list[Any]], Any] | None = None,
         batch_fn: Callable[[Any, np.random.Generator], Any] | None = None,
         shard: Any = None,
+        shard_by: Literal["rows", "files"] = "rows",
+        gather_state: bool | None = None,
         num_workers: int | None = None,
         executor: Literal["auto", "threads", "processes", "ray"] = "auto",
         prefetch: int = 4,
@@ -106,6 +118,9 @@ class DataLoader(Picklable):
         self._asked_order = (bucket_by, weights, shuffle_buffer)
         self._asked_workers, self._prefetch = (num_workers, executor), prefetch
         self._asked_shard = ranks.checked(shard)
+        self._shard_by = arguments.one_of("shard_by", shard_by, "rows", "files")
+        self._gather_state = None if gather_state is None else arguments.flag("gather_state", gather_state)
+        self._group = shard if ranks.is_group(shard) else None
         self._output = (output, device)
         self._first_position = Position()  # of the first pass
         self._skipped = SkippedRecords()
@@ -168,7 +183,9 @@ class DataLoader(Picklable):
         self._passes.set_epoch(arguments.whole("epoch", epoch), self._start)
 
     def state_dict(self) -> dict[str, Any]:
-        """The position, as JSON that is the same on every rank. It counts only batches that were handed out.
+        """The position, as JSON that counts only batches that were handed out.
+
+        It is the same on every rank, but for `shard_by="files"` with `steps`: see `gather_state`.
 
         >>> import feedline as fl
         >>> loader = fl.DataLoader(range(6), 2)
@@ -179,14 +196,17 @@ class DataLoader(Picklable):
         >>> list(resumed)
         [array([2, 3]), array([4, 5])]
         """
-        return state.dump(self._passes.resumption, self._settings)
+        position = self._passes.resumption
+        if isinstance(self._planner, FilesPlanner):
+            position = self._planner.stored(position, self._shard, Gather(self._gather_state, self._group))
+        return state.dump(position, self._settings)
 
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state_dict: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
         """Make the next pass continue with the very next row, on any number of workers and ranks.
 
         Args:
             state_dict: What `state_dict()` gave. One that is damaged, or from other data or another order, is a
-                `StateError`, and changes nothing.
+                `StateError`, and changes nothing. With `shard_by="files"` it may be a list of all ranks' states.
 
         >>> alone = DataLoader(range(6), 2)
         >>> _ = next(iter(alone))
@@ -195,7 +215,12 @@ class DataLoader(Picklable):
         >>> list(second_of_two)
         [array([4, 5])]
         """
-        self._passes.move(state.load(state_dict, self._settings))
+        if not isinstance(self._planner, FilesPlanner):
+            self._passes.move(state.load(state_dict, self._settings))
+            return
+        states = state_dict if isinstance(state_dict, list | tuple) and state_dict else [state_dict]
+        positions = [state.load(each, self._settings) for each in states]
+        self._passes.move(self._planner.restored(positions, lambda: self._shard))
 
     def indices(self, step: int, epoch: int | None = None) -> Array:
         """The rows of a Dataset that this rank gets at a step. Nothing is read.
@@ -285,7 +310,8 @@ class DataLoader(Picklable):
     def __getstate__(self) -> tuple[int, dict[str, Any]]:
         """A copy is where this loader is, and settles its own shard, workers and plan."""
         version, attributes = super().__getstate__()
-        return version, {**attributes, "_first_position": self._passes.resumption, "_skipped": self._skipped.copy()}
+        own = {"_first_position": self._passes.resumption, "_skipped": self._skipped.copy(), "_group": None}
+        return version, attributes | own
 
     @cached_property
     def _workers(self) -> Workers:
@@ -296,20 +322,27 @@ class DataLoader(Picklable):
         return setup.task_sizer(self._source, self._builder, self._workers, self._prefetch)
 
     @cached_property
-    def _planner(self) -> DatasetPlanner | StreamPlanner:
-        return setup.planner(self._source, self._batching, self._builder, self._workers, *self._asked_order)
+    def _planner(self) -> DatasetPlanner | StreamPlanner | FilesPlanner:
+        by_files = self._shard_by == "files"
+        return setup.planner(self._source, self._batching, self._builder, self._workers, *self._asked_order, by_files)
 
     @cached_property
     def _passes(self) -> EpochTracker:
         # A stream that cannot seek stays open between passes of `steps`: each would read it again from its start.
-        source = self._source
+        # So does a rank's own share, whose windows would be fetched and computed again.
+        source, by_files = self._source, self._shard_by == "files"
         return EpochTracker(
-            self._first_position, self._batching.steps, lambda: isinstance(source, Stream) and not source._seeks
+            self._first_position,
+            self._batching.steps,
+            lambda: by_files or (isinstance(source, Stream) and not source._seeks),
         )
 
     @cached_property
     def _shard(self) -> Shard:
-        return ranks.settled(self._asked_shard)
+        shard = ranks.settled(self._asked_shard)
+        if self._shard_by == "rows" and isinstance(self._source, Stream):
+            setup.warn_of_shared_reading(self._source, self._batching, shard.world)
+        return shard
 
     @cached_property
     def _settings(self) -> dict[str, Any]:
@@ -345,7 +378,6 @@ class DataLoader(Picklable):
         return self._planner.task_at(start, step, self._shard)
 
     def _prefetcher(self, start: Position) -> Prefetcher:
-        tasks = self._planner.tasks(start, self._shard, self._sizer)
         background = self._workers.count > 0 and isinstance(self._source, Stream)
         world = self._shard.world
         if is_global(self._output[1], world):
@@ -353,8 +385,14 @@ class DataLoader(Picklable):
             require_one_shape(self._batching, self._builder, divides)
         output = staged(*self._output, world)
         delivery = Delivery(output.convert, self._skipped.report, self._shard.world > 1)
+        planner = self._planner
         key = self._batching.key(start.epoch)
-        runner = TaskRunner(self._workers, self._source, self._builder, key, output.ahead)
+        key = planner.key(start.epoch, self._shard) if isinstance(planner, FilesPlanner) else key
+        runner = TaskRunner(self._workers, self._source, self._builder, key, output.ahead, self._shard_by == "files")
+        if isinstance(planner, FilesPlanner):
+            tasks = planner.tasks(start, self._shard, self._sizer, self._workers, runner.call)
+        else:
+            tasks = planner.tasks(start, self._shard, self._sizer)
         return Prefetcher(start, tasks, runner, self._sizer, background, delivery)
 
 

@@ -3,10 +3,11 @@
 import threading
 import weakref
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice, repeat
+from queue import Empty, SimpleQueue
 from time import perf_counter
 from typing import Any
 
@@ -21,9 +22,10 @@ from feedline.data.source import Source
 from feedline.data.stream import Stream
 from feedline.data.streams.excerpt import excerpt, lasting
 from feedline.errors import DataError, warn
-from feedline.executors.ahead import Background, ResultThread, ahead
+from feedline.executors.ahead import Background, ResultThread, ahead, leave_if_stopped
 from feedline.executors.executor import Pending, Workers
 from feedline.executors.seeding import drawn_since, global_states
+from feedline.executors.threads import POLL_SECONDS
 from feedline.loader.containers import Convert
 from feedline.loader.sizing import TaskSizer
 from feedline.loader.state import Position
@@ -38,7 +40,7 @@ class TaskRunner:
     """
 
     def __init__(
-        self, workers: Workers, source: Source, builder: BatchBuilder, key: int, ahead: Convert | None
+        self, workers: Workers, source: Source, builder: BatchBuilder, key: int, ahead: Convert | None, by_files: bool
     ) -> None:
         self._convert = None if ahead is None else partial(_convert_batches, ahead)
         self._result_thread = ResultThread(self._convert) if self._convert and workers.remote else None
@@ -46,7 +48,7 @@ class TaskRunner:
         self._key = key if workers.remote else None
         self._excerpts = workers.remote and isinstance(source, Stream)
         if workers.remote:  # a Stream's generators and filters still run on a thread of this process
-            self.user_code_on_threads = source._traits.user_code and isinstance(source, Stream)
+            self.user_code_on_threads = source._traits.user_code and isinstance(source, Stream) and not by_files
         else:
             self.user_code_on_threads = workers.count > 0 and (source._traits.user_code or builder.user_code)
         needs_kernels = builder.padding is not None or not source._traits.objects
@@ -55,11 +57,16 @@ class TaskRunner:
             Spans.packed(np.zeros(1, np.int64), np.ones(1, np.int64)).gathered()
         if workers.kind == "processes" and workers.count and isinstance(source, Dataset):
             merge_before_fork(source, builder.skip)
-        self._executor = workers.start([builder, *lasting(source)] if workers.remote else ())
+        self._executor = workers.start([builder, *lasting(source, by_files)] if workers.remote else ())
 
     def submit(self, task: Task) -> Pending[TaskResult]:
         with self._lock:  # a Stream is planned on one thread, and the rest of a task is submitted on another
             return self._submit(task)
+
+    def call(self, call: Callable[[], Any], label: object) -> Pending[Any]:
+        """Other work for the same workers."""
+        with self._lock:
+            return self._executor.submit(call, label)
 
     def _submit(self, task: Task) -> Pending[TaskResult]:
         sent = task
@@ -123,6 +130,7 @@ class Prefetcher:
         self._result = TaskResult()
         self._remaining: Iterator[Any] = iter(())
         self._taken = self._count = 0
+        self._asked: SimpleQueue[bool] = SimpleQueue()  # whether to go on after a pause
 
         # The loop waits while the first batch is made, so a number that is drawn meanwhile is drawn on our threads.
         self._generators = global_states() if runner.user_code_on_threads and (background or sizer.most_ahead) else None
@@ -133,11 +141,12 @@ class Prefetcher:
         self.close = weakref.finalize(self, stack.close)
         try:
             stack.callback(runner.close)
-            jobs = _submitted(tasks, runner)
+            jobs = _submitted(tasks, runner, self._asked if background else None)
             running = (
                 Background(jobs, sizer.depth) if background else ahead(stack.enter_context(closing(jobs)), sizer.depth)
             )
             stack.callback(running.close)
+            stack.callback(self._asked.put, False)
         except BaseException:
             self.close()
             raise
@@ -187,6 +196,8 @@ class Prefetcher:
             rest = self._planned.after(self._taken)
             item: tuple[PlannedTask, Pending[TaskResult]] | list[DataError] = rest, self._runner.submit(rest.task)
         else:
+            if self._planned is not None and self._planned.pauses:
+                self._asked.put(True)
             item = next(self._jobs)
         if isinstance(item, list):
             self._delivery.report(item)
@@ -239,7 +250,7 @@ def _popped(batches: LazyBatches | list[Any]) -> Iterator[Any]:
 
 
 def _submitted(
-    tasks: Tasks, runner: TaskRunner
+    tasks: Tasks, runner: TaskRunner, asked: SimpleQueue[bool] | None
 ) -> Generator[tuple[PlannedTask, Pending[TaskResult]] | list[DataError], None, None]:
     """Each task with its job; and last, the skipped records that no task carried."""
     with closing(tasks):
@@ -250,3 +261,12 @@ def _submitted(
                 yield end.value
                 return
             yield planned, runner.submit(planned.task)
+            if planned.pauses and asked is not None and not _goes_on(asked):
+                return
+
+
+def _goes_on(asked: SimpleQueue[bool]) -> bool:
+    while True:
+        leave_if_stopped()
+        with suppress(Empty):
+            return asked.get(timeout=POLL_SECONDS)

@@ -35,9 +35,13 @@ def checked(shard: Any) -> Shard | str | None:
         return Shard()
     if isinstance(shard, tuple | list) and len(shard) == 2:
         return _shard(*shard)
-    if is_instance(shard, "torch.distributed", "ProcessGroup"):
+    if is_group(shard):
         return _shard(shard.rank(), shard.size())
     raise (ValueError if isinstance(shard, str) else TypeError)(f"shard cannot be {quoted(shard)}. Use {CHOICES}.")
+
+
+def is_group(shard: Any) -> bool:
+    return is_instance(shard, "torch.distributed", "ProcessGroup")
 
 
 def settled(shard: Shard | str | None) -> Shard:
@@ -65,15 +69,26 @@ def settled(shard: Shard | str | None) -> Shard:
 
 def _launched() -> tuple[int | None, int, str]:
     """The rank, the world size, and where they were found. No framework is imported or started for this."""
-    distributed, jax = sys.modules.get("torch.distributed"), sys.modules.get("jax")
-    if distributed is not None and distributed.is_available() and distributed.is_initialized():
+    if (distributed := started_torch()) is not None:
         return distributed.get_rank(), distributed.get_world_size(), "torch.distributed"
-    if jax is not None and _jax_is_distributed(jax):
+    if (jax := started_jax()) is not None:
         return jax.process_index(), jax.process_count(), "jax.distributed"
     for world, rank in RANK_VARIABLES.items():
         if os.environ.get(world) and not _is_misleading(world):
             return _variable(rank) if os.environ.get(rank) else None, _variable(world), world
     return 0, 1, ""
+
+
+def started_torch() -> Any | None:
+    """The module `torch.distributed`, if it has a process group."""
+    module = sys.modules.get("torch.distributed")
+    return module if module is not None and module.is_available() and module.is_initialized() else None
+
+
+def started_jax() -> Any | None:
+    """The module `jax`, if it is distributed."""
+    module = sys.modules.get("jax")
+    return module if module is not None and _jax_is_distributed(module) else None
 
 
 def _is_misleading(world: str) -> bool:

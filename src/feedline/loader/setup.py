@@ -14,15 +14,18 @@ from feedline.columns.padding import Pad, added_names
 from feedline.data import scanning
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.view import View
+from feedline.data.shares.building import refusal
 from feedline.data.source import Source
 from feedline.data.stream import Stream
 from feedline.data.streams.mixed import refuse_stages
 from feedline.errors import quoted, warn
 from feedline.executors.cores import default_threads
 from feedline.executors.executor import KINDS, Workers
+from feedline.formats.sources import FileStream
 from feedline.loader.batch_functions import BatchFunction
 from feedline.loader.lengths import RowLengths, given_lengths
 from feedline.loader.planners.dataset import DatasetPlanner
+from feedline.loader.planners.files import EpochPlanner, FilesPlanner, LapPlanner
 from feedline.loader.planners.stream import StreamPlanner, WindowReader
 from feedline.loader.sizing import (
     BULKY,
@@ -40,6 +43,7 @@ from feedline.plan.batching import Batching, Tail
 from feedline.plan.epochs import Epochs
 
 DEFAULT_BUFFER = 10_000
+MANY_RANKS, MUCH_BYTES = 4, 1 << 28  # from these on, it is worth saying that every rank reads everything
 
 
 def batching(
@@ -149,7 +153,8 @@ def planner(
     bucket_by: Any,
     weights: Any,
     buffer: Any,
-) -> DatasetPlanner | StreamPlanner:
+    by_files: bool,
+) -> DatasetPlanner | StreamPlanner | FilesPlanner:
     buffer = arguments.whole("shuffle_buffer", buffer, least=1)
     if how.max_tokens is not None and bucket_by is None:
         raise ValueError("max_tokens needs bucket_by, to say which columns' lengths count")
@@ -167,10 +172,20 @@ def planner(
             raise ValueError("weights draws rows by index, which a Stream cannot give. Use fl.read")
         if bucket_by is not None and row_lengths is None:
             raise ValueError("on a Stream, bucket_by must name columns")
+        if by_files:
+            if problem := _unshared(source, how):
+                raise ValueError(f'shard_by="files" cannot read this stream: {problem}')
+            kind = EpochPlanner if how.steps is None else LapPlanner
+            return kind(source, how, buffer, row_lengths, builder.skip, builder.padding)
         return StreamPlanner(
             WindowReader(source, how, buffer, row_lengths), workers.count > 0, builder.skip, builder.padding
         )
 
+    if by_files:
+        raise ValueError(
+            'shard_by="files" is for Streams: of a Dataset, each rank fetches only its own rows anyway. Leave it out, '
+            "or open the files with fl.stream."
+        )
     warn_of_unpadded(source, builder.padding)
     _warn_of_selections(source)
     if how.steps is not None and not len(source):
@@ -185,6 +200,28 @@ def planner(
     elif bucket_by is not None:
         lengths = given_lengths(bucket_by, source, how)
     return DatasetPlanner(source, Epochs(len(source), how, lengths, cumulative))
+
+
+def _unshared(stream: Stream, how: Batching) -> str | None:
+    """Why ranks cannot read only their shares."""
+    if how.steps is None and how.max_tokens is not None:
+        return refusal(stream, True) or (
+            "under max_tokens, no rank knows how many batches it will have, so a whole epoch cannot have equal steps. "
+            'Give the loader steps, or use shard_by="rows".'
+        )
+    return refusal(stream, how.steps is not None)
+
+
+def warn_of_shared_reading(stream: Stream, how: Batching, world: int) -> None:
+    if world < MANY_RANKS:
+        return
+    sources = (part for part in stream._walk() if isinstance(part, FileStream))
+    size = sum(file.size for source in sources for file in source._files)
+    if size >= MUCH_BYTES and (not (problem := _unshared(stream, how)) or not refusal(stream, True)):
+        warn(
+            f"each of the {world:,} ranks will read all {size / 1e9:,.1f} GB of these files. For each to read only its "
+            f'share, in another order, give the loader shard_by="files"{" and steps" if problem else ""}.'
+        )
 
 
 def _warn_of_selections(source: Dataset) -> None:

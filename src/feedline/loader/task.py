@@ -320,6 +320,8 @@ class PlannedTask:
     last: bool = False  # its last step ends the epoch
     skipped: list[DataError] = field(default_factory=list)  # found while planning it
     seconds: float = 0.0
+    pauses: bool = False  # its last step ends a pass, and no more is planned until the next pass asks for it
 
     def after(self, steps: int) -> "PlannedTask":
-        return PlannedTask(self.task.part(steps, len(self.ends)), self.ends[steps:], self.block, self.last)
+        rest = self.task.part(steps, len(self.ends))
+        return PlannedTask(rest, self.ends[steps:], self.block, self.last, pauses=self.pauses)

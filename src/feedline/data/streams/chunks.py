@@ -68,6 +68,11 @@ def converts(rows: Dataset) -> bool:
         return True
 
 
+def converts_anywhere(rows: Dataset) -> bool:
+    """As `converts`, also of the joins that it was picked or joined from."""
+    return any(map(converts, rows._walk(lambda part: isinstance(part, Mapped | Picked | _Chunks))))
+
+
 class Picked(View):
     """Some rows of a chunk, which keep their numbers."""
 

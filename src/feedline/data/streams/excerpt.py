@@ -20,15 +20,21 @@ from feedline.data.source import Source
 from feedline.data.stream import Stream
 from feedline.data.streams import sources
 from feedline.data.streams.chunks import Picked
-from feedline.data.streams.derived import Transformed
+from feedline.data.streams.derived import Filtered, Transformed
+from feedline.data.streams.flat_mapped import FlatMappedStream
 from feedline.errors import at_row
 
 
-def lasting(source: Source) -> Iterator[object]:
-    """The transforms and datasets of a source that all of its chunks share, and that workers so need only once."""
+def lasting(source: Source, by_files: bool) -> Iterator[object]:
+    """The functions, transforms and datasets that all chunks of a source share, and that workers so need only once.
+
+    Workers run `filter` and `flat_map` only `by_files`. Otherwise those need not be picklable.
+    """
     for part in source._walk(lambda part: isinstance(part, Stream)):
         if isinstance(part, Dataset | Transformed):
             yield part if isinstance(part, Dataset) else part._transform
+        elif by_files and isinstance(part, Filtered | FlatMappedStream):
+            yield part._predicate if isinstance(part, Filtered) else part._how
 
 
 def excerpt(chunk: Dataset, indices: Array, skips: bool) -> Dataset:

@@ -1,9 +1,10 @@
 """Tasks for a Stream. Every rank reads the same windows and follows the same plan, and fetches only its own rows."""
 
 from bisect import bisect_right
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -49,7 +50,7 @@ LARGE_WINDOW_BYTES = 1 << 30
 
 
 @dataclass
-class _WindowSize:
+class WindowSize:
     """Adds up what the sources expect their reads to take, and warns once, before the read that makes it large."""
 
     shuffle_buffer: int
@@ -79,7 +80,7 @@ class WindowReader:
     def read(self, run: Run, bookmark: dict[str, Any] | None, world: int) -> Generator[ShuffleWindow, None, None]:
         """The windows from `bookmark`, or from the start of the run's epoch, to its end; with `steps`, without end."""
         bookmark = bookmark or {"epoch": run.epoch, "number": 0, "start": 0, "cursor": None}
-        size = _WindowSize(self.shuffle_buffer)
+        size = WindowSize(self.shuffle_buffer)
         run = replace(run, watcher=size.add) if self._buffered else replace(run, any_count=True)
         while True:
             run = replace(run, epoch=bookmark["epoch"])
@@ -104,7 +105,7 @@ class WindowReader:
     def _buffered(self) -> bool:
         return self.batching.shuffle or self.row_lengths is not None
 
-    def _next_rows(self, cursor: Cursor, number: int, step_rows: int, size: _WindowSize) -> Dataset | None:
+    def _next_rows(self, cursor: Cursor, number: int, step_rows: int, size: WindowSize) -> Dataset | None:
         if not self._buffered:
             return cursor.read(self.stream._stride(cursor, number, step_rows))  # any count gives the same order
         size.bytes = 0
@@ -157,16 +158,7 @@ class StreamPlanner:
         }
 
     def task_at(self, start: Position, step: int, shard: Shard) -> Task:
-        """It reads the stream up to that step, and computes only the rows that the order depends on."""
-        done, steps = start.step, self.steps(shard)
-        if steps is not None and step >= steps:
-            raise IndexError(f"there is no step {step} in an epoch of {steps}")
-        with closing(replace(self, threads=False).tasks(start, shard, TaskSizer(0, 1, batches=MOST_BATCHES))) as tasks:
-            for planned in tasks:
-                if step < done + len(planned.ends):
-                    return planned.task.part(step - done, step - done + 1)
-                done += len(planned.ends)
-        raise IndexError(f"there is no step {step} in an epoch of {done}")
+        return task_at(partial(replace(self, threads=False).tasks, start, shard), start.step, step, self.steps(shard))
 
     def tasks(
         self, position: Position, shard: Shard, sizer: TaskSizer
@@ -199,6 +191,20 @@ class StreamPlanner:
             )
         yield from backlog.plan(backlog.schedule(batching.tail), last=True)
         return backlog.skipped
+
+
+def task_at(
+    tasks_of: Callable[[TaskSizer], Generator[PlannedTask, None, Any]], done: int, step: int, steps: int | None
+) -> Task:
+    """Reads a stream from the step `done` up to `step`, and computes only the rows that the order depends on."""
+    if steps is not None and step >= steps:
+        raise IndexError(f"there is no step {step} in an epoch of {steps}")
+    with closing(tasks_of(TaskSizer(0, 1, batches=MOST_BATCHES))) as tasks:
+        for planned in tasks:
+            if step < done + len(planned.ends):
+                return planned.task.part(step - done, step - done + 1)
+            done += len(planned.ends)
+    raise IndexError(f"there is no step {step} in an epoch of {done}")
 
 
 class _Backlog:
