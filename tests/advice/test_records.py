@@ -75,10 +75,9 @@ class TestText:
             fl.Lines("latin-0")
         assert column(fl.read(write("a.txt", b"\xe9"), fl.Lines("latin-1")), "text") == ["é"]
 
-    def test_leaving_out_an_empty_file(self):
-        paths = [write("a.csv", "n\n1\n"), write("b.csv", "")]
-        refused("b.csv: the file is empty. Fill it, or leave it out", fl.read, paths)
-        assert column(fl.read(paths[:1]), "n") == [1]
+    def test_filling_an_empty_file(self):
+        refused("b.csv: the file is empty. Fill it", fl.read, write("b.csv", ""))
+        assert column(fl.read(write("b.csv", "n\n1\n")), "n") == [1]
 
     def test_skipping_bad_records(self):
         path = write("a.jsonl", '{"n": 1}\n{\n{"n": 2}\n')

@@ -234,15 +234,25 @@ def add_misfits(
     kind: ColumnType,
     found: Callable[[int], str],
     catch_all: str,
+    date_format: str | None = None,
 ) -> None:
-    """`kinds` says what each cell holds, `found` shows one, and `catch_all` is this format's type for any cell."""
+    """`kinds` says what each cell holds, `found` shows one, and `catch_all` is this format's type for any cell.
+
+    `date_format` is None for a format that has no such option, and empty where it is not set.
+    """
+    expected, remedy = _expected(kind), "Fix the value"
+    if date_format is not None and kind.kind.startswith("datetime"):
+        remedy += ', say how dates are written with date_format=, such as "%d/%m/%Y"'
+        if date_format:
+            what = "a date, with no time of day," if kind.kind == "datetime64[D]" else "a time"
+            expected = f"{what} written as {quoted(date_format)}"
     for row in np.flatnonzero(misfit).tolist():
         if row not in faults:
             why = "" if kind.declared else ", as in the first rows"
             choice = "a type that holds it" if kind.declared else "its type"
             problem = (
-                f"expected {_expected(kind)}{why}, found {found(row)}. "
-                f"Fix the value, or give the column {choice}, such as schema={{{quoted(name)}: "
+                f"expected {expected}{why}, found {found(row)}. "
+                f"{remedy}, or give the column {choice}, such as schema={{{quoted(name)}: "
                 f"{_wider(kind, int(kinds[row]), catch_all)}}}."
             )
             faults[row] = Fault(problem, name)
@@ -323,6 +333,9 @@ class CellTally(Tally):
 
     def types(self) -> Types:
         return {name: self.schema.type_of(name) or self.infer(name) for name in self.schema.selected or self.seen}
+
+    def valueless(self) -> list[str]:
+        return [name for name, seen in self.seen.items() if not seen.kinds & ~NULL and not self.schema.type_of(name)]
 
     def infer(self, name: str) -> ColumnType:
         kinds = self.seen[name].kinds & ~NULL

@@ -2,17 +2,18 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from feedline.errors import DataError
+from feedline.errors import Place
 from feedline.formats.csv.parser import WHICH_QUOTING, CsvParser
 from feedline.formats.records.parser import Records
 from feedline.formats.records.reader import CHUNK_BYTES
-from feedline.kernels.parse.kinds import ESCAPED, PLAIN
+from feedline.kernels.parse.kinds import PLAIN
 from feedline.storage.compression import PlainBytes
 from feedline.storage.file import File
 
@@ -46,24 +47,27 @@ def sample_rows(head: bytes, final: bool, parser: CsvParser, most: int) -> list[
     rows = []
     for index, (start, end, line) in enumerate(found[:, :count].T.tolist()):
         width = abs(counts[index])
-        cells = too_wide if width > MAX_COLUMNS else _cells(head, records[index : index + 1], parser, width)
+        cells = too_wide if width > MAX_COLUMNS else _cells(records[index : index + 1], parser, width)
         rows.append(SampleRow(*cells, counts[index] < 0, start, end, line))
     return rows
 
 
-def _cells(head: bytes, record: Records, parser: CsvParser, width: int) -> tuple[list[str], list[bool]]:
+def _cells(record: Records, parser: CsvParser, width: int) -> tuple[list[str], list[bool]]:
     """One record's cells, and which of them are in quotes."""
     text = record.raw(0).decode(errors="surrogateescape")
-    if not parser.padded and not (parser.quote and parser.quote in text):
+    if not parser.padded and not any(mark and mark in text for mark in (parser.quote, parser.escape)):
         return text.split(parser.delimiter), [False] * width
-    starts, ends, styles = (array[0].tolist() for array in parser.split(record, width)[:3])
-    cells = [head[a:b].decode(errors="surrogateescape") for a, b in zip(starts, ends, strict=True)]
-    if ESCAPED in styles:
-        cells = [
-            cell.replace(parser.quote * 2, parser.quote) if style == ESCAPED else cell
-            for cell, style in zip(cells, styles, strict=True)
-        ]
-    return cells, [style != PLAIN for style in styles]
+    starts, ends, styles = (array[0] for array in parser.split(record, width)[:3])
+    joined, offsets = parser.cell_text(record.data, starts, ends, styles)
+    plain = joined.tobytes()
+    cells = [plain[a:b].decode(errors="surrogateescape") for a, b in pairwise(offsets.tolist())]
+    return cells, (styles != PLAIN if parser.quote else np.zeros(width, bool)).tolist()
+
+
+def trimmed(rows: list[SampleRow], width: int | None = None) -> list[SampleRow]:
+    """Without the cells beyond `width`, which is by default that of the first row that is no evident title."""
+    width = width or len(next((row for row in rows if not _one_cell(row) and not _is_comment(row)), rows[0]).cells)
+    return [row._replace(cells=row.cells[:width], in_quotes=row.in_quotes[:width]) for row in rows]
 
 
 def is_number(cell: str) -> bool:
@@ -184,19 +188,19 @@ def _are_years(cells: list[str]) -> bool:
 
 
 ROWS = 100
-_DELIMITERS = "\t;,|"  # of two that fit equally well, the later is more likely to be part of the cells
+DELIMITERS = "\t;,|"  # of two that fit equally well, the later is more likely to be part of the cells
 _QUOTING_ROWS = 2000
 _THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
 
 
-def find_delimiter(head: bytes, final: bool, quote: str | None) -> tuple[str | None, float]:
+def find_delimiter(head: bytes, final: bool, quote: str | None, escape: str = "") -> tuple[str | None, float]:
     """The delimiter that gives the most rows as many cells as the first, and the share of rows for which it does."""
     best: tuple[str | None, float] = (None, 0.0)
-    for delimiter in _DELIMITERS:
+    for delimiter in DELIMITERS:
         if delimiter.encode() not in head:
             continue
         for mark in ['"', ""] if quote is None and delimiter == "\t" else ['"' if quote is None else quote]:
-            parser = CsvParser(delimiter, mark, padded=True)
+            parser = CsvParser(delimiter, mark, padded=True, escape=escape)
             rows = sample_rows(head, final, parser, ROWS)
             rows = rows[count_titles(rows) :]
             if rows and len(rows[0].cells) > 1 and not rows[0].broken:
@@ -216,6 +220,17 @@ def is_padded(rows: list[SampleRow]) -> bool:
         return False
     # Rows with quotes are left out: they may have been split at a quoted delimiter, which needs no space after it.
     return all(cell.startswith(" ") for row in rows if '"' not in "".join(row.cells) for cell in _unquoted(row))
+
+
+def is_aligned(single: list[SampleRow], runs: list[SampleRow]) -> bool:
+    """Whether runs of spaces part the cells: the rows have one width if split at `runs`, but not at `single` spaces."""
+    return len({len(row.cells) for row in runs}) == 1 < len({len(row.cells) for row in single})
+
+
+def unusual_delimiter(rows: list[SampleRow]) -> str | None:
+    """MovieLens' or Hive's delimiter, if every row of a file that seems to have one column has it equally often."""
+    counts = {mark: {row.cells[0].count(mark) for row in rows} for mark in ("::", "\x01")}
+    return next((mark for mark, found in counts.items() if len(found) == 1 and 0 not in found), None)
 
 
 def _unquoted(row: SampleRow) -> list[str]:
@@ -239,9 +254,14 @@ def find_decimal(data: list[SampleRow], width: int, delimiter: str) -> str:
     return "."
 
 
-def settle_tab_quoting(parser: CsvParser, files: Sequence[File], encoding: str, budget: float) -> CsvParser:
-    """Quotes are text in some tab-separated files, and wrap cells in others. Decide by the rows at the first quote."""
+def _first_quote(files: Sequence[File], encoding: str, budget: float) -> tuple[Place, bytes, bool] | bool:
+    """The place of the first line with a quote, the text from there on, and whether the file ends with that.
+
+    If there is none within `budget` bytes, whether those were all.
+    """
     for file in files:
+        if budget <= 0:
+            break
         with PlainBytes(file, encoding) as source:
             text, line = b"", 1
             while budget > 0 and (chunk := source.read(CHUNK_BYTES)):
@@ -254,24 +274,66 @@ def settle_tab_quoting(parser: CsvParser, files: Sequence[File], encoding: str, 
                 if at >= 0:
                     more = source.read(CHUNK_BYTES)
                     text = (text + chunk[at:] + more).removeprefix(b"\xef\xbb\xbf")
-                    wrap = _quotes_wrap(text, len(more) < CHUNK_BYTES, parser)
-                    if wrap is None:
-                        problem = f"the quotes here may wrap a cell, or be part of its text. {WHICH_QUOTING}"
-                        raise DataError(problem, path=file.name, record=line)
-                    return replace(parser, quote='"' if wrap else "")
-    return replace(parser, quote="", quotes_unknown=budget <= 0)
+                    return Place(file.name, "line", line), text, len(more) < CHUNK_BYTES
+    return budget > 0
+
+
+def settle_tab_quoting(parser: CsvParser, files: Sequence[File], encoding: str, budget: float) -> CsvParser:
+    """Quotes are text in some tab-separated files, and wrap cells in others. Decide by the rows at the first quote."""
+    found = _first_quote(files, encoding, budget)
+    if isinstance(found, bool):
+        return replace(parser, quote="", quotes_unknown=not found)
+    place, text, final = found
+    wrap = _quotes_wrap(text, final, parser)
+    if wrap is None:
+        raise place.error(f"the quotes here may wrap a cell, or be part of its text. {WHICH_QUOTING}")
+    return replace(parser, quote='"' if wrap else "")
+
+
+def settle_pipe_quoting(parser: CsvParser, files: Sequence[File], encoding: str, budget: float) -> CsvParser:
+    """With pipes and rarer delimiters quotes wrap cells, unless some stand bare in a cell, as no program leaves them.
+
+    They are then text if only that makes every line a row. If both readings fit, the parser has a warning.
+    """
+    found = _first_quote(files, encoding, budget)
+    if isinstance(found, bool):
+        return parser
+    place, text, final = found
+    wrapped, plain, misfits = _both_readings(text, final, parser)
+    inside, outside = _by_quoting(wrapped)
+    if misfits[1] or not any('"' in cell for cell in outside) or any('""' in "".join(row.cells) for row in plain):
+        return parser
+    if misfits[0]:
+        return replace(parser, quote="", quotes_assumed=False)
+    if not inside or any("\n" in cell for cell in inside):  # `doubt` speaks of lines that quotes join
+        return parser
+    row = next(row for row in wrapped if any(row.in_quotes))
+    problem = f"the quotes around a cell are removed here, though other cells have quotes as text. {WHICH_QUOTING}"
+    place = place._replace(record=(place.record or 1) + row.line)
+    return replace(parser, guesses=(str(place.error(problem)),))
+
+
+def _both_readings(text: bytes, final: bool, parser: CsvParser) -> tuple[list[SampleRow], list[SampleRow], list[int]]:
+    """The rows if quotes wrap cells, those if they are text, and how many of each do not fit."""
+    width = len(parser.names) + parser.trailing
+    wrapped, plain = (sample_rows(text, final, replace(parser, quote=mark), _QUOTING_ROWS) for mark in ('"', ""))
+    most = MAX_COLUMNS if parser.ignores_extra else width
+    misfits = [sum(row.broken or not width <= len(row.cells) <= most for row in rows) for rows in (wrapped, plain)]
+    misfits[0] += final and len(wrapped) < _QUOTING_ROWS and b'"' in text[wrapped[-1].end if wrapped else 0 :]
+    return wrapped, plain, misfits
+
+
+def _by_quoting(rows: list[SampleRow]) -> Iterator[list[str]]:
+    """The cells that are in quotes, and then the others."""
+    cells = [pair for row in rows for pair in zip(row.cells, row.in_quotes, strict=True)]
+    return ([cell for cell, quoted in cells if quoted == which] for which in (True, False))
 
 
 def _quotes_wrap(text: bytes, final: bool, parser: CsvParser) -> bool | None:
-    width = len(parser.names) + parser.trailing
-    wrapped = sample_rows(text, final, replace(parser, quote='"'), _QUOTING_ROWS)
-    plain = sample_rows(text, final, replace(parser, quote=""), _QUOTING_ROWS)
+    wrapped, plain, misfits = _both_readings(text, final, parser)
     if not wrapped:
         return False
-    cells = [pair for row in wrapped for pair in zip(row.cells, row.in_quotes, strict=True)]
-    inside, outside = ([cell for cell, quoted in cells if quoted == which] for which in (True, False))
-    misfits = [sum(row.broken or len(row.cells) != width for row in rows) for rows in (wrapped, plain)]
-    misfits[0] += final and len(wrapped) < _QUOTING_ROWS and b'"' in text[wrapped[-1].end :]
+    inside, outside = _by_quoting(wrapped)
     if misfits[0] != misfits[1]:
         return misfits[0] < misfits[1]
     # A program that quotes cells leaves no quote bare, and quotes by a rule: what needs it, or whole columns.

@@ -3,14 +3,16 @@
 import re
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from feedline import arguments
 from feedline.columns.block import no_such_column
-from feedline.errors import DataError, quoted
+from feedline.errors import DataError, Place, quoted
 from feedline.formats.cells import CellTally, Schema, checked_names
 from feedline.formats.csv import dialect
+from feedline.formats.csv.dates import pattern_of
 from feedline.formats.csv.dialect import MAX_COLUMNS, SampleRow, column_names, count_titles, sample_rows
+from feedline.formats.csv.first_row import header_doubt
 from feedline.formats.csv.parser import CsvParser
 from feedline.formats.format import SAMPLE_BYTES
 from feedline.formats.records.format import RecordFormat
@@ -34,6 +36,11 @@ class _Head:
     final: bool
     delimiter: str | None
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether the file has nothing but white space."""
+        return self.final and self.line == 1 and not self.text.strip()
+
 
 @dataclass(frozen=True)
 class CSV(RecordFormat):
@@ -43,12 +50,22 @@ class CSV(RecordFormat):
         schema: A `{name: type}` dict gives those columns their types, and leaves the rest. A dataclass or NamedTuple
             also selects its fields, and names the columns of a file with no header.
         columns: The columns to read, in this order.
-        header: Whether the first row holds the names. By default it does, unless it is plainly data.
-        delimiter: One ASCII character. By default a comma, tab, semicolon or pipe, whichever fits.
+        header: Whether the first row holds the names. By default it does, unless it is plainly data, and a warning says
+            where the rows below speak against that guess.
+        delimiter: One or more characters, taken as they are. By default a comma, tab, semicolon or pipe, whichever
+            fits. A space stands for any run of spaces where only that makes the first rows equally long.
         quote: The character that wraps cells, or "" if none does.
         decimal: The decimal mark, "." or ",".
         encoding: The text's encoding. It is never guessed.
         skip_rows: How many lines to pass over at the top of each file.
+        escape: The character that makes a quote, or itself, plain text within quotes: a backslash in Spark's files.
+            Outside quotes it is text, unless a quote follows. With `quote=""` it makes text of any character but a
+            letter or a digit, delimiters and line ends included.
+        extra_cells: With "raise", a row that has more cells than the header is a bad record; "ignore" drops those
+            cells. With no header, a row needs as many as the first, or as `schema` or `columns` asks for.
+        date_format: How the columns that `schema` gives as `date` or `datetime` are written, as for `strptime`; by
+            default ISO 8601. It may have %Y, %y, %m, %b, %B, %d, %j, %a, %A, %H, %I, %p, %M, %S, %f and %z. Names are
+            English, and %z gives the time in UTC.
 
     >>> import pathlib, feedline as fl
     >>> _ = pathlib.Path("towns.csv").write_text("code;area\n12;3,5\n")
@@ -65,6 +82,9 @@ class CSV(RecordFormat):
     decimal: str | None = None
     encoding: str = "utf-8"
     skip_rows: int = 0
+    escape: str | None = None
+    extra_cells: Literal["raise", "ignore"] = "raise"
+    date_format: str | None = None
     _schema: Schema = field(init=False, repr=False, compare=False)
 
     _suffixes: ClassVar[tuple[str, ...]] = (".csv", ".tsv", ".tab", ".psv")
@@ -81,47 +101,120 @@ class CSV(RecordFormat):
             arguments.flag("header", self.header)
         if self.decimal is not None:
             arguments.one_of("decimal", self.decimal, ".", ",")
-        for name, mark in ("delimiter", self.delimiter), ("quote", self.quote):
-            if mark is None or (name, mark) == ("quote", ""):
-                continue
-            if not isinstance(mark, str):
-                raise TypeError(f"{name} must be a string, not {quoted(mark)}")
-            if len(mark) != 1 or not mark.isascii() or mark in "\r\n":
-                raise ValueError(f"{name} must be one ASCII character that ends no line, not {quoted(mark)}")
-        if self.delimiter == ('"' if self.quote is None else self.quote):
-            raise ValueError(f"delimiter and quote must differ, but both are {quoted(self.delimiter)}")
+        self._check_marks()
         check_encoding(self.encoding)
         arguments.whole("skip_rows", self.skip_rows)
+        arguments.one_of("extra_cells", self.extra_cells, "raise", "ignore")
+        if self.date_format is not None:
+            pattern_of(self.date_format)
+            if not any(kind.kind.startswith("datetime") for kind in self._schema.declared.values()):
+                raise ValueError(
+                    'date_format needs a schema that says which columns hold dates, such as {"day": datetime.date} or '
+                    '{"at": datetime.datetime}. Other columns stay text.'
+                )
+
+    def _check_marks(self) -> None:
+        for name in "delimiter", "quote", "escape", "date_format":
+            if not isinstance(getattr(self, name), str | None):
+                raise TypeError(f"{name} must be a string, not {quoted(getattr(self, name))}")
+        for name, mark in ("quote", self.quote or None), ("escape", self.escape):
+            if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in "\r\n"):
+                raise ValueError(f"{name} must be one ASCII character that ends no line, not {quoted(mark)}")
+        if self.escape and self.escape in (self.delimiter or dialect.DELIMITERS):
+            raise ValueError(f"escape must be no part of the delimiter, but is {quoted(self.escape)}")
+        if self.delimiter is None:
+            return
+        if not re.fullmatch(r"[^\r\n\ud800-\udfff]+", self.delimiter):
+            raise ValueError(f"delimiter must be one or more characters that end no line, not {quoted(self.delimiter)}")
+        if re.search(r"\\[st|]|^[ \t][+*]$", self.delimiter):
+            raise ValueError(
+                f'delimiter is taken as it is, and not as a pattern, but is {quoted(self.delimiter)}. Pass " " for '
+                "runs of spaces, and a tab or a pipe as that one character."
+            )
+        if self._quote and self._quote in self.delimiter:
+            raise ValueError(f"delimiter and quote must differ, but both have {quoted(self._quote)}")
+
+    @property
+    def _quote(self) -> str:
+        return '"' if self.quote is None else self.quote
+
+    def _parser(self, delimiter: str) -> CsvParser:
+        """With the options that were given, and nothing found from a file."""
+        escape = "" if self.escape == self._quote else self.escape or ""  # a quote always escapes a quote
+        ignores, dates = self.extra_cells == "ignore", self.date_format or ""
+        return CsvParser(delimiter, self._quote, escape=escape, ignores_extra=ignores, date_format=dates)
 
     def _tally(self, whole: bool) -> Tally:
         return CellTally(self._schema)
 
     def _first_parser(self, files: Sequence[File], whole: bool) -> Parser:
-        file = files[0]
-        head = self._head(file)
-        usual = "\t" if data_suffix(file.name) in (".tsv", ".tab") else ";" if self.decimal == "," else ","
-        delimiter = self.delimiter or head.delimiter or dialect.find_delimiter(head.text, head.final, self.quote)[0]
-        parser = CsvParser(delimiter or usual, '"' if self.quote is None else self.quote)
-        unsettled = parser.delimiter == "\t" and self.quote is None
-        if unsettled:
-            parser = replace(parser, quote="")
-        rows = self._table(file, head, parser)
-        parser = replace(parser, padded=parser.delimiter != " " and dialect.is_padded(rows))
-        if unsettled:
-            parser = replace(parser, names=("",) * len(rows[0].cells))
-            parser = dialect.settle_tab_quoting(parser, files, self.encoding, float("inf") if whole else SAMPLE_BYTES)
-
+        heads = ((number, self._head(file)) for number, file in enumerate(files))
+        number, head = next(((number, head) for number, head in heads if not head.is_empty), (0, None))
+        if head is None:
+            return self._parser(",")  # the survey says that there are no rows
+        file = files[number]
+        parser = self._syntax(files[number:], head, whole)
         rows = self._table(file, head, parser)
         header = self._has_header(file, head, rows) if self.header is None else self.header
+        if parser.ignores_extra and not header:
+            rows = dialect.trimmed(rows, self._cells_needed())
         width, data = len(rows[0].cells) - (header and _ends_in_delimiter(rows[0])), rows[header:]
         trailing = bool(data) and all(row.cells[width:] == [""] for row in data)
         decimal = self.decimal or dialect.find_decimal(data, width, parser.delimiter)
         parser = replace(parser, header=header, trailing=trailing, decimal=decimal)
-        return replace(parser, names=self._names(file, head, rows[0], parser))
+        parser = replace(parser, names=self._names(file, head, rows[0], parser))
+        if self.quote is None and parser.delimiter not in ("\t", ",", ";", " ") and width > 1:
+            parser = dialect.settle_pipe_quoting(parser, files[number:], self.encoding, SAMPLE_BYTES)
+        if problem := self._doubt(rows, parser):
+            warning = str(Place(file.name, "line", head.line + rows[0].line).error(problem))
+            parser = replace(parser, guesses=(warning, *parser.guesses))
+        return parser
+
+    def _syntax(self, files: Sequence[File], head: _Head, whole: bool) -> CsvParser:
+        """A parser that can split the rows of the first file, which has this `head`."""
+        file = files[0]
+        usual = "\t" if data_suffix(file.name) in (".tsv", ".tab") else ";" if self.decimal == "," else ","
+        parser = self._parser(self.delimiter or head.delimiter or usual)
+        if not (self.delimiter or head.delimiter):
+            found, _ = dialect.find_delimiter(head.text, head.final, self.quote, parser.escape)
+            parser = replace(parser, delimiter=found or usual)
+        unsettled = parser.delimiter == "\t" and self.quote is None and self.escape is None
+        parser = replace(parser, quote="") if unsettled else replace(parser, quotes_assumed=self.quote is None)
+        rows = self._table(file, head, parser)
+        if parser.delimiter == " ":
+            padded = dialect.is_aligned(rows, self._table(file, head, replace(parser, padded=True)))
+        else:
+            padded = " " not in parser.delimiter and dialect.is_padded(rows)
+        parser = replace(parser, padded=padded)
+        if not unsettled:
+            return parser
+        parser = replace(parser, names=("",) * len(rows[0].cells))
+        return dialect.settle_tab_quoting(parser, files, self.encoding, float("inf") if whole else SAMPLE_BYTES)
+
+    def _cells_needed(self) -> int | None:
+        """How many cells of a file with no header the schema or the chosen columns ask for, if they tell."""
+        schema = self._schema
+        places = [re.fullmatch(r"column_(\d{1,7})", name) for name in (*schema.declared, *schema.names)]
+        if schema.declared and not any(places):
+            return len(schema.declared)
+        return max(int(place[1]) for place in places if place) if schema.selected and any(places) else None
+
+    def _doubt(self, rows: list[SampleRow], parser: CsvParser) -> str | None:
+        """What speaks against the guesses about the first row."""
+        if len(parser.names) == 1 and self.delimiter is None and (mark := dialect.unusual_delimiter(rows)):
+            return (
+                f"the file is read as one column, though every row holds {quoted(mark)}. Pass delimiter={quoted(mark)} "
+                f"to split there, or delimiter={quoted(parser.delimiter)} for one column."
+            )
+        if self.header is None and not self._schema.declared and not self._schema.selected:
+            return header_doubt(rows, parser.header, parser.delimiter)
+        return None  # names that the user gave have been found in the header, or given to columns that have none
 
     def _start(self, file: File, first: Parser) -> Start:
         assert isinstance(first, CsvParser)
         head = self._head(file)
+        if head.is_empty:
+            return Start(first, head.offset + len(head.text))
         rows = sample_rows(head.text, head.final, first, 1)
         usual = first.header and rows and tuple(rows[0].cells) == first.names
         top = rows[0] if usual else self._table(file, head, first)[0]
@@ -131,14 +224,18 @@ class CSV(RecordFormat):
                 f"its columns are {quoted(list(names), 300)}, but those of the first file are "
                 f"{quoted(list(first.names), 300)}. Choose those that all files have with columns=."
             )
+            if len(names) == len(first.names):
+                problem += " If the first row of each file is data, pass header=False."
             raise DataError(problem, path=file.name, record=head.line + top.line)
         offset, line = top.start, top.line
         if first.header:  # the end of the header's last line is left, and reads as a blank record
             offset, line = top.end, line + len(re.findall(rb"\r\n?|\n", head.text[top.start : top.end]))
-        return Start(replace(first, names=names), head.offset + offset, head.line + line)
+        return Start(replace(first, names=names, guesses=()), head.offset + offset, head.line + line)
 
     def _head(self, file: File, size: int = _HEAD_BYTES) -> _Head:
         text, offset, final = read_head(file, self.encoding, size, self.skip_rows + _HEAD_LINES)
+        if final and not text.strip():
+            return _Head(text, offset, 1, final, None)
         used, lines = 0, self.skip_rows
         for _, match in zip(range(self.skip_rows), _LINE.finditer(text), strict=False):
             used = match.end()
@@ -146,7 +243,7 @@ class CSV(RecordFormat):
         if named:
             used, lines = named.end(), lines + 1
         if not final and len(text) < MAX_HEAD_BYTES // 2:
-            likely = CsvParser(self.delimiter or ",", '"' if self.quote is None else self.quote)
+            likely = self._parser(self.delimiter or ",")
             if not sample_rows(text[used:], final, likely, 1):  # the first row has a long cell of many lines
                 return self._head(file, min(8 * size, MAX_HEAD_BYTES))
         return _Head(text[used:], offset + used, 1 + lines, final, named[1].decode() if named else None)
@@ -160,6 +257,7 @@ class CSV(RecordFormat):
                 cause = parser.unfinished(head.text) or "check the file's line ends, and skip_rows=."
                 problem = f"the first row does not end within {MAX_HEAD_BYTES >> 20} MiB, which is the limit: {cause}"
             raise DataError(problem, path=file.name, record=head.line)
+        rows = dialect.trimmed(rows) if parser.ignores_extra else rows
         # With skip_rows, the user has said where the table begins, so titles are not looked for.
         rows = rows if self.skip_rows else rows[count_titles(rows, parser.header and self.header is not False) :]
         if len(rows[0].cells) > MAX_COLUMNS:
@@ -183,10 +281,10 @@ class CSV(RecordFormat):
         problem = None
         if parser.header:
             names = column_names(top.cells[: width - (parser.trailing and _ends_in_delimiter(top))], schema.names)
-            if fault := encoding_fault(head.text[top.start : top.end]):
+            if fault := encoding_fault(raw := head.text[top.start : top.end]):
                 problem = fault.problem
             elif top.broken:
-                problem = 'a name goes on after its closing quote. If quotes are plain text, pass quote="".'
+                problem = f"a name goes on after its closing quote. {parser.quoting_advice(raw)}"
         else:
             names = column_names([""] * width, ())
             if len(schema.declared) == width and not set(schema.declared) & set(names):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -14,14 +14,17 @@ from feedline.columns.column import Column, take
 from feedline.columns.memory import Array
 from feedline.errors import Place, quoted
 from feedline.formats.cells import NULL, CellTally, Values, add_misfits, column_major, is_numeric, to_dates, with_nulls
+from feedline.formats.csv.dates import parse_dates
 from feedline.formats.records.parser import MOST_CELLS, Fault, Faults, Parser, Records, Tally, Types, rows_at_once
-from feedline.formats.records.text import checked_strings, copy_spans, strings
-from feedline.kernels.parse.kinds import NO_BYTE
+from feedline.formats.records.text import checked_strings, copy_spans, stray_line_end, strings
+from feedline.kernels.parse.kinds import ANY_END, NO_BYTE
 
 PLAIN_BYTES = 1 << 18  # with less text than this, the quicker kernel is not worth its time to compile
 PLAIN_SYNTAX = re.compile(r"""[,;\t| ]["']?\.""")  # the delimiters, quotes and decimal mark that it can handle
 QUOTES_ARE_TEXT = 'If quotes are plain text in this file, pass quote="".'
 WHICH_QUOTING = 'Pass quote=\'"\' if quotes wrap cells in this file, or quote="" if they are plain text.'
+
+_ESCAPED_QUOTES = 'If a backslash escapes a quote, as Spark writes them, pass escape="\\\\".'
 
 
 class Cells(NamedTuple):
@@ -36,7 +39,8 @@ class Cells(NamedTuple):
 @dataclass(frozen=True)
 class CsvParser(Parser):
     """`padded`: spaces follow each delimiter. `trailing`: a delimiter ends each row. `quotes_unknown`: the rows that
-    were sampled have no quotes to tell whether quotes wrap cells, so a cell that begins with one is an error."""
+    were sampled have no quotes to tell whether quotes wrap cells, so a cell that begins with one is an error.
+    `quotes_assumed`: nothing has shown that they do. `ignores_extra`: a row may have more cells than `names`."""
 
     delimiter: str
     quote: str = '"'
@@ -46,17 +50,62 @@ class CsvParser(Parser):
     quotes_unknown: bool = False
     header: bool = True
     names: tuple[str, ...] = ()
+    escape: str = ""
+    ignores_extra: bool = False
+    date_format: str = ""
+    quotes_assumed: bool = False
+    guesses: tuple[str, ...] = field(default=(), compare=False)
 
     __setstate__ = compat.restore
 
     def scan(self, data: Array, final: bool, found: Array) -> tuple[int, int, int]:
         from feedline.kernels.parse.delimited import scan_lines
 
-        return scan_lines(data, final, *self._syntax, False, found)  # type: ignore[no-any-return]
+        rules = *self._rare_syntax, ANY_END, len(self.names) + self.trailing
+        return scan_lines(data, final, *self._syntax, False, found, *rules)  # type: ignore[no-any-return]
 
     def unfinished(self, rest: bytes) -> str | None:
         if self.quote and self.quote.encode() in rest:
-            return f"a quote opens a cell here, and none closes it. {QUOTES_ARE_TEXT}"
+            return f"a quote opens a cell here, and none closes it. {self.quoting_advice(rest)}"
+        return None
+
+    def quoting_advice(self, raw: bytes) -> str:
+        """For text whose quotes are not well formed."""
+        escaped = not self.escape and f"\\{self.quote}".encode() in raw
+        return f"{_ESCAPED_QUOTES} {QUOTES_ARE_TEXT}" if escaped else QUOTES_ARE_TEXT
+
+    def doubt(self, records: Records) -> tuple[int, str] | None:
+        if len(self.names) > 1:
+            return self._joined_lines(records) if self.quotes_assumed else None
+        if (stray := stray_line_end(records)) is None:
+            return None
+        return stray[0], (
+            "this row ends in another way than the rest, so a stray line end may have split a cell. If so, put the "
+            f"cell in quotes, or read the file with Lines(newline={quoted(stray[1])})."
+        )
+
+    def _joined_lines(self, records: Records) -> tuple[int, str] | None:
+        """The first record whose quotes join lines that are rows alike, if every line of all the records is a row."""
+        if records.lines[-1] - records.lines[0] < len(records) and b"\n" not in records.raw(-1):
+            return None
+        plain, data = replace(self, quote=""), records.extent
+        found = np.empty((3, int(records.lines[-1] - records.lines[0]) + len(records.raw(-1).splitlines())), np.int64)
+        count = plain.scan(data, True, found)[0]
+        lines = Records(data, *found[:, :count])
+        width = len(self.names)
+        if count == len(records) or not all(
+            plain._fits(plain.split(some, 0).counts).all() for some in (lines[:100], lines)
+        ):
+            return None
+        firsts = np.append(lines.starts.searchsorted(records.starts - records.starts[0]), count)
+        for row in np.flatnonzero(np.diff(firsts) > 1)[:100].tolist():
+            texts = [lines.raw(line).decode(errors="replace") for line in range(firsts[row], firsts[row + 1])]
+            columns = list(zip(*(text.split(self.delimiter)[:width] for text in texts), strict=False))
+            # A program that quotes cells doubles the quotes in them, and a cell's second line is not like a row.
+            forms = [{_form(cell) for cell in column} for column in columns if self.quote not in "".join(column)]
+            if self.quote * 2 not in "".join(texts) and any(len(form) == 1 for form in forms):
+                problem = f"quotes make one row of {len(texts):,} lines here, though each is a whole row without them."
+                return row, f"{problem} {WHICH_QUOTING}"
         return None
 
     def split(self, records: Records, width: int) -> Cells:
@@ -65,7 +114,7 @@ class CsvParser(Parser):
         shape = (len(records), width)
         starts, ends = memory.empty((2, *shape), np.int64)
         cells = Cells(starts, ends, np.empty(shape, np.uint8), np.empty(len(records), np.int64))
-        split_cells(records.data, records.starts, records.ends, *self._syntax, *cells)
+        split_cells(records.data, records.starts, records.ends, *self._syntax, *cells, *self._rare_syntax)
         return cells
 
     def survey(self, records: Records, tally: Tally, place: Callable[[int], Place]) -> Faults:
@@ -124,7 +173,7 @@ class CsvParser(Parser):
         kinds = [types[name].kind if name in types else None for name in self.names]
         syntax = self.delimiter + self.quote + self.decimal
         numbers = set(kinds) <= {"float64", "int64"}
-        if len(records.data) < PLAIN_BYTES or not numbers or not PLAIN_SYNTAX.fullmatch(syntax):
+        if len(records.data) < PLAIN_BYTES or not numbers or not PLAIN_SYNTAX.fullmatch(syntax) or self.delimiter[1:]:
             return None
         from feedline.kernels.parse.plain_rows import parse_plain_rows
 
@@ -148,7 +197,21 @@ class CsvParser(Parser):
 
     @property
     def _syntax(self) -> tuple[int, int, bool]:
-        return ord(self.delimiter), ord(self.quote) if self.quote else NO_BYTE, self.padded
+        return self.delimiter.encode()[0], ord(self.quote) if self.quote else NO_BYTE, self.padded
+
+    @property
+    def _rare_syntax(self) -> tuple[Array | None, int | None]:
+        more = self.delimiter.encode()[1:]
+        return np.frombuffer(more, np.uint8) if more else None, ord(self.escape) if self.escape else None
+
+    def cell_text(self, data: Array, starts: Array, ends: Array, styles: Array) -> tuple[Array, Array]:
+        """As `copy_spans`, for cells that `split` has found."""
+        return copy_spans(data, starts, ends, styles, self._syntax[1], ord(self.escape) if self.escape else NO_BYTE)
+
+    def _fits(self, counts: Array) -> Array:
+        extra = counts - len(self.names)
+        fits: Array = (extra >= 0) & (self.ignores_extra | (extra <= self.trailing))
+        return fits
 
     def _columns(self, names: Iterable[str]) -> list[int]:
         places = {name: column for column, name in enumerate(self.names)}
@@ -157,8 +220,8 @@ class CsvParser(Parser):
     def _checked_split(self, records: Records) -> tuple[Cells, Faults]:
         width = len(self.names)
         cells = self.split(records, width + self.trailing)
-        wrong = cells.counts != width
-        if self.trailing:
+        wrong = cells.counts < width if self.ignores_extra else cells.counts != width
+        if self.trailing and not self.ignores_extra:
             wrong &= (cells.counts != width + 1) | (cells.ends[:, -1] > cells.starts[:, -1])
         faults = {
             row: self._shape_fault(records, row, int(cells.counts[row])) for row in np.flatnonzero(wrong).tolist()
@@ -170,17 +233,28 @@ class CsvParser(Parser):
         return cells, faults
 
     def _shape_fault(self, records: Records, row: int, count: int) -> Fault:
-        found = quoted(records.raw(row)[:200].decode(errors="replace"))
+        raw, width = records.raw(row), len(self.names)
+        found = quoted(raw[:200].decode(errors="replace"))
+        if lines := raw.count(b"\n"):
+            found += f", which quotes make one record of {lines + 1:,} lines"
         if count < 0:
             problem = f"a cell goes on after its closing quote, in {found}. Double a quote within quotes."
-            return Fault(f"{problem} {QUOTES_ARE_TEXT}", self.names[-count - 1] if -count <= len(self.names) else None)
-        if self.trailing and count == len(self.names) + 1:
+            return Fault(f"{problem} {self.quoting_advice(raw)}", self.names[-count - 1] if -count <= width else None)
+        if self.trailing and count == width + 1:
             problem = f"found a value after the last column, where the first rows have none, in {found}."
-            return Fault(f"{problem} Fix the line, or name that column in the header.")
+            return Fault(f'{problem} Fix the line, name that column in the header, or pass extra_cells="ignore".')
+        advice = [f"Fix the line, and quote any cell that holds {quoted(self.delimiter)}."]
+        if self.quote and (lines or f"\\{self.quote}".encode() in raw):
+            advice.append(self.quoting_advice(raw))
+        if count > width:
+            advice.append('To drop the cells after the last column, pass extra_cells="ignore".')
+        if count == width + 1 and self.header:
+            advice.append("If the first column has no name, as R writes it, pass header=False and skip_rows=1.")
+        if 1 < count < width and not self.header:
+            advice.append('For just the cells that all rows have, choose them with columns= and extra_cells="ignore".')
+        advice.append("If no line fits, set delimiter=, or pass over lines above the header with skip_rows=.")
         return Fault(
-            f"expected {len(self.names)} {'cell' if len(self.names) == 1 else 'cells'}, found {count}, in {found}. "
-            f"Fix the line, and quote any cell that holds {quoted(self.delimiter)}. If no line fits, set delimiter=, "
-            "or pass over lines above the header with skip_rows=."
+            f"expected {width} {'cell' if width == 1 else 'cells'}, found {count}, in {found}. {' '.join(advice)}"
         )
 
     def _convert(self, records: Records, cells: Cells, types: Types, faults: Faults) -> dict[str, Column]:
@@ -199,18 +273,26 @@ class CsvParser(Parser):
                 columns[name] = with_nulls(numbers, missing)
             else:
                 starts, ends, styles = (array[:, places[name]] for array in cells[:3])
-                text = copy_spans(records.data, starts, ends, styles, self._syntax[1])
+                text = self.cell_text(records.data, starts, ends, styles)
                 if kind.kind == "bytes":
                     columns[name] = strings(*text, binary=True)
                 elif kind.kind == "str":
                     columns[name] = checked_strings(*text, None, name, faults)
                 else:
                     dates = checked_strings(*text, values.kinds[picks[name]] & NULL != 0, name, faults)
-                    columns[name], misfit = to_dates(dates, kind)
+                    columns[name], misfit = (
+                        parse_dates(dates, kind.kind, self.date_format) if self.date_format else to_dates(dates, kind)
+                    )
             if misfit is not None:
                 pick = picks[name]
-                add_misfits(faults, misfit, values.kinds[pick], name, kind, partial(_shown, values, pick), "str")
+                shown = partial(_shown, values, pick)
+                add_misfits(faults, misfit, values.kinds[pick], name, kind, shown, "str", self.date_format)
         return columns
+
+
+def _form(cell: str) -> str:
+    """The cell with "0" for each number and "a" for each word."""
+    return re.sub(r"[^\W\d]+", "a", re.sub(r"-?\d+(\.\d+)?", "0", cell))
 
 
 def _shown(values: Values, pick: int, row: int) -> str:

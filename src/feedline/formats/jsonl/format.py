@@ -1,27 +1,45 @@
 """The JSONL format: its options, and how each file lays out its objects."""
 
+import dataclasses
 import re
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
+from feedline.errors import DataError, quoted
 from feedline.formats.cells import Schema, checked_names
+from feedline.formats.format import PACKING
+from feedline.formats.jsonl import documents
 from feedline.formats.jsonl.parser import JsonParser, JsonTally
+from feedline.formats.jsonl.wrapped import ToField
 from feedline.formats.records.format import RecordFormat
-from feedline.formats.records.parser import Parser, Start, Tally
-from feedline.formats.records.text import check_encoding, read_head
-from feedline.storage.file import File
+from feedline.formats.records.parser import Parser, Records, Start, Tally
+from feedline.formats.records.reader import RecordReader
+from feedline.formats.records.survey import Findings
+from feedline.formats.records.text import MAX_HEAD_BYTES, check_encoding, read_head
+from feedline.storage.file import File, data_suffix
+
+_HEAD_BYTES = 4096
+_BY_LINE = (".jsonl", ".ndjson", ".jsonlines")
+_SECOND_LINE = re.compile(rb"\s*+[^\r\n]*+\s++\S")
+_MANY_ROWS = 32  # more than a list within an ordinary row tends to have, such as the turns of a chat
 
 
 @dataclass(frozen=True)
 class JSONL(RecordFormat):
     r"""JSON Lines: an object a line, and a column a key. It also reads a file that is one JSON list of objects.
 
+    A file that is one object is one row. If that holds a table, by columns or as a list of records, a warning shows
+    the call that reads the table's rows.
+
     Args:
         schema: A `{name: type}` dict gives those keys their types, and leaves the rest. A dataclass or NamedTuple also
             selects its fields.
         columns: The keys to read, in this order.
         encoding: The text's encoding, such as "utf-16" for what Windows PowerShell writes. It is never guessed.
+        field: The key under which the list of records lies, as "data" in SQuAD. The other keys are passed over,
+            whatever their size. If a file has several objects, such as the pages of an API, each must have the list.
 
     >>> import pathlib, numpy as np, feedline as fl
     >>> _ = pathlib.Path("train.jsonl").write_text('{"ids": [5, 6], "label": 1, "note": "x"}\n')
@@ -33,9 +51,10 @@ class JSONL(RecordFormat):
     _: KW_ONLY
     columns: Sequence[str] | None = None
     encoding: str = "utf-8"
-    _schema: Schema = field(init=False, repr=False, compare=False)
+    field: str | None = None
+    _schema: Schema = dataclasses.field(init=False, repr=False, compare=False)
 
-    _suffixes: ClassVar[tuple[str, ...]] = (".jsonl", ".ndjson", ".jsonlines", ".json")
+    _suffixes: ClassVar[tuple[str, ...]] = (*_BY_LINE, ".json")
     _parser_type: ClassVar[type[Parser]] = JsonParser
     _spelling = "JSONL(columns, encoding, _schema)"
 
@@ -43,6 +62,8 @@ class JSONL(RecordFormat):
         object.__setattr__(self, "columns", checked_names("columns", self.columns))
         object.__setattr__(self, "_schema", Schema.of(self.schema, self.columns))
         check_encoding(self.encoding)
+        if not isinstance(self.field, str | None):
+            raise TypeError(f'field must be a key such as "data", not {quoted(self.field)}')
 
     def _tally(self, whole: bool) -> Tally:
         return JsonTally(self._schema, whole)
@@ -52,8 +73,53 @@ class JSONL(RecordFormat):
 
     def _start(self, file: File, first: Parser) -> Start:
         assert isinstance(first, JsonParser)
-        head, offset, _ = read_head(file, self.encoding, 4096)
+        head, offset, final = read_head(file, self.encoding, _HEAD_BYTES)
+        if final and not head.strip():
+            return Start(first, offset)
+        if self.field is not None:
+            parser = JsonParser("list", first.selective, self.field)
+            with RecordReader(file, self.encoding, Start(parser, offset)) as reader:
+                reader.pass_over(ToField(self.field, False))
+                return Start(parser, *reader.state())
         if opening := re.match(rb"\s*\[(?=\s*[{\]])", head):
             return Start(JsonParser("list", first.selective), offset + opening.end(), 1 + opening[0].count(b"\n"))
-        indented = re.match(rb'\s*\{[ \t]*[\r\n]\s*"', head)
-        return Start(JsonParser("objects", first.selective) if indented else first, offset)
+        if re.match(rb'\s*\{[ \t]*[\r\n]\s*"', head):
+            return Start(JsonParser("objects", first.selective), offset)
+        is_list = head.lstrip().startswith(b"[")
+        whole_line = final or data_suffix(file.name) not in _BY_LINE  # JSON Lines are spared a longer look
+        if whole_line and not final and not _SECOND_LINE.match(head):
+            head, _, final = read_head(file, self.encoding, 4 * _HEAD_BYTES, 2)
+        spans = documents.spans_lines(head, final)
+        if is_list and (spans or (whole_line and not _SECOND_LINE.match(head))):
+            problem = (
+                f"expected a JSON object for each row, found the list {quoted(head[:200].decode(errors='replace'))}."
+            )
+            raise DataError(f"{problem} {documents.list_advice(file, head)}", path=file.name, record=1)
+        return Start(JsonParser("objects", first.selective) if spans else first, offset)
+
+    def _survey(self, files: Sequence[File], each: Callable[[Records, int], None] | None = None) -> Findings:
+        try:
+            findings = super()._survey(files, each)
+        except DataError as error:
+            file = next((file for file in files if file.name == error.path), None)
+            if file and "field=" not in error.args[0] and (found := self._table_within(file, 1)):
+                error.args = (f"the file is {found[0]} As it is read here: {error.args[0]}",)
+            raise
+        if self.field is None and max(findings.counts) == 1:
+            file = files[findings.counts.index(1)]
+            alone = len(files) == 1 and data_suffix(file.name) not in _BY_LINE
+            if (found := self._table_within(file, 1 if alone else _MANY_ROWS)) and found[
+                1
+            ] not in self._schema.declared:
+                confirm = f"Or confirm one row with schema={{{quoted(found[1], 1000)}: object}}."
+                problem = f"the file is read as one row, but is {found[0]} {confirm}"
+                findings.warnings.append(str(DataError(problem, path=file.name)))
+        return findings
+
+    def _table_within(self, file: File, least: int) -> tuple[str, str] | None:
+        with suppress(DataError):
+            size = min(MAX_HEAD_BYTES, PACKING * file.size + _HEAD_BYTES)
+            head = read_head(file, self.encoding, size)[0]
+            found = documents.table_within(file, head, least, data_suffix(file.name) not in _BY_LINE or least == 1)
+            return None if found and f"field={quoted(self.field, 1000)}" in found[0] else found
+        return None

@@ -1,5 +1,6 @@
 """JSON records to columns, and finding the type of each field."""
 
+import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,10 +17,12 @@ from feedline.columns.ragged import Spans, offsets_of
 from feedline.errors import DataError, Place, quoted
 from feedline.formats.cells import NULL, CellTally, Schema, add_misfits, is_numeric, to_dates, with_nulls
 from feedline.formats.jsonl.fields import Fields, Keys, SplitObjects, fixed_keys
+from feedline.formats.jsonl.wrapped import ToField
 from feedline.formats.records.parser import (
     MOST_CELLS,
     ColumnType,
     Faults,
+    Gap,
     Parser,
     Records,
     Tally,
@@ -31,6 +34,7 @@ from feedline.kernels.parse import kinds as k
 from feedline.storage.file import File
 
 MAX_KEYS = 4096
+_LIST_END = re.compile(rb"[\s,]*+\]")
 _FIRST_ROWS = 256  # that are searched for keys: a few tell most of them, and a new key means splitting again
 
 
@@ -145,6 +149,11 @@ class JsonTally(CellTally):
             types[name] = kind._replace(width=high or None) if even else kind
         return types
 
+    def valueless(self) -> list[str]:
+        # A key that has only been null stays JSON, which holds any value.
+        empty = [name for name, (_, longest) in self._lengths.items() if not longest]
+        return [name for name in empty if self.infer(name).listed and not self.schema.type_of(name)]
+
     def infer(self, name: str) -> ColumnType:
         kinds = self.seen[name].kinds & ~NULL
         if kinds == k.TEXT:
@@ -158,19 +167,24 @@ class JsonTally(CellTally):
 class JsonParser(Parser):
     """`layout` is "lines", "list" (objects in brackets) or "objects" (indented, one after another).
 
-    `selective`: keys that are not columns are ignored, and not refused.
+    `selective`: keys that are not columns are ignored, and not refused. `field`: the key that a "list" lies under.
     """
 
     layout: str
     selective: bool
+    field: str | None = None
 
     def scan(self, data: Array, final: bool, found: Array) -> tuple[int, int, int]:
         from feedline.kernels.parse.delimited import scan_lines
         from feedline.kernels.parse.json_text import scan_objects
 
         if self.layout == "lines":
-            return scan_lines(data, final, k.NO_BYTE, k.NO_BYTE, False, False, found)  # type: ignore[no-any-return]
+            rules = None, None, k.ANY_END, 0
+            return scan_lines(data, final, k.NO_BYTE, k.NO_BYTE, False, False, found, *rules)  # type: ignore[no-any-return]
         return scan_objects(data, found)  # type: ignore[no-any-return]
+
+    def gap(self, rest: Array) -> Gap | None:
+        return ToField(self.field, True) if self.field is not None and _LIST_END.match(rest.data) else None
 
     def unfinished(self, rest: bytes) -> str | None:
         rest = rest.strip().removeprefix(b",").strip()
@@ -178,7 +192,10 @@ class JsonParser(Parser):
             return None
         if not rest or rest.startswith(b"{"):
             return f"this {'object' if rest else 'list'} is never closed. The file may have been cut short."
-        return f"expected a JSON object, found {quoted(rest[:200].decode(errors='replace'))}. Each row must be one."
+        problem = f"expected a JSON object, found {quoted(rest[:200].decode(errors='replace'))}. Each row must be one."
+        if re.match(rb"\]\s*\[", rest):
+            return f"{problem} If each line is a list, read the file with Lines(), and map json.loads over the text."
+        return problem
 
     def survey(self, records: Records, tally: Tally, place: Callable[[int], Place]) -> Faults:
         assert isinstance(tally, JsonTally)

@@ -34,7 +34,7 @@ from feedline.formats.records.parser import (
     rows_at_once,
 )
 from feedline.formats.records.reader import CHUNK_RECORDS, RecordReader, chunk_bytes
-from feedline.formats.records.survey import Findings, survey
+from feedline.formats.records.survey import Findings, survey, type_late_columns
 from feedline.formats.records.undecoded import (
     ENTRY,
     Index,
@@ -81,7 +81,10 @@ class RecordFormat(Format):
 
     def _survey(self, files: Sequence[File], each: Callable[[Records, int], None] | None = None) -> Findings:
         whole = each is not None
-        return survey(files, self._encoding, self._first_parser(files, whole), self._start, self._tally(whole), each)
+        run = partial(survey, files, self._encoding, self._first_parser(files, whole), self._start)
+        findings = run(self._tally(whole), each)
+        type_late_columns(findings, lambda: run(self._tally(whole), None, True), files[0])
+        return findings
 
     def _read(self, files: Sequence[File]) -> Dataset:
         fingerprint = Fingerprint.of(self, files)
@@ -254,7 +257,7 @@ class RecordOpener(Opener):
         rows = size * sum(findings.counts) // max(1, findings.size)
         self.stride = max(1, min(rows, CHUNK_RECORDS, rows_at_once(len(self._types))))
         self.stride_bytes = max(STRIDE_BYTES, self.stride * findings.size // sum(findings.counts))
-        self.warnings = findings.warnings
+        self.warnings, self._doubted = findings.warnings, findings.doubt is not None
         self.quick = not is_url(files[0].path) and format._seeks(files[0])
         self.row_bytes = findings.size / max(1, sum(findings.counts))
         self.most_bytes = sum(file.size for file in files) * (1 if self.quick else PACKING)
@@ -268,4 +271,8 @@ class RecordOpener(Opener):
 
     def join(self, pieces: Sequence[tuple[int, Records]], first: int) -> Chunk:
         parts = [(self._files[number], self._starts[number].parser, records) for number, records in pieces]
+        for file, parser, records in parts:
+            if not self._doubted and (warning := parser.warning(file, records)):
+                self._doubted = True
+                report([warning])
         return Chunk(Undecoded(parts, self._types), first)

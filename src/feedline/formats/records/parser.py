@@ -133,6 +133,10 @@ class Tally(ABC):
     @abstractmethod
     def types(self) -> Types: ...
 
+    def valueless(self) -> list[str]:
+        """The columns whose type is only a default, since no value of theirs has shown it."""
+        return []
+
     def warnings(self) -> list[str]:
         return []
 
@@ -140,11 +144,20 @@ class Tally(ABC):
         """Raise if the file just surveyed does not go with the earlier ones."""
 
 
+class Gap(ABC):
+    """Bytes between records that hold none, however many they are."""
+
+    @abstractmethod
+    def pass_over(self, data: Array, final: bool) -> tuple[int | None, int]:
+        """Take its next bytes. Returns where in `data` it ends, or None if not there, and the lines that it passed."""
+
+
 class Parser(ABC):
     """How to read one file. It is a frozen dataclass of JSON values; files with equal parsers are decoded together."""
 
     unit: ClassVar[str] = "line"
     text: ClassVar[bool] = True
+    guesses: tuple[str, ...] = ()  # warnings of what was taken from the first rows, and may be wrong
 
     @classmethod
     def place(cls, file: File, line: int, offset: int) -> Place:
@@ -173,6 +186,21 @@ class Parser(ABC):
     def unfinished(self, rest: bytes) -> str | None:
         """What is wrong, if anything, with a file that has `rest` after its last whole record."""
         return None
+
+    def gap(self, rest: Array) -> Gap | None:
+        """The gap, if any, that begins with `rest`, in which `scan` has found no record."""
+        return None
+
+    def doubt(self, records: Records) -> tuple[int, str] | None:
+        """A record that may not be one row, and why. They follow each other in a file. Every chunk is asked."""
+        return None
+
+    def warning(self, file: File, records: Records) -> str | None:
+        """The `doubt`, with its place."""
+        if (doubt := self.doubt(records)) is None:
+            return None
+        row, problem = doubt
+        return str(self.place(file, records.lines[row], records.offset + records.starts[row]).error(problem))
 
     @abstractmethod
     def survey(self, records: Records, tally: Tally, place: Callable[[int], Place]) -> Faults:

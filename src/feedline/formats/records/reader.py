@@ -7,7 +7,7 @@ import numpy as np
 from feedline.columns import memory
 from feedline.errors import DataError
 from feedline.formats.format import for_width
-from feedline.formats.records.parser import Records, Start
+from feedline.formats.records.parser import Gap, Records, Start
 from feedline.storage.compression import PlainBytes
 from feedline.storage.file import File
 
@@ -30,7 +30,7 @@ class RecordReader:
         self._source = PlainBytes(file, encoding, start.offset)
         self._unscanned = np.empty(0, np.uint8)
         self._step = min(chunk_bytes(columns), file.size + 1)
-        self._final = False
+        self._final = self._ended = False
         self._waiting: Records | None = None
 
     def read(self, count: int = CHUNK_RECORDS) -> Records | None:
@@ -50,6 +50,23 @@ class RecordReader:
             return [self._waiting.offset + int(self._waiting.starts[0]), int(self._waiting.lines[0])]
         return [self._offset, self._line]
 
+    def pass_over(self, gap: Gap) -> None:
+        """If the file ends in the gap, the state stays at its start, where a new reader can tell what it is."""
+        start = self._offset, self._line
+        while True:
+            try:
+                end, lines = gap.pass_over(self._unscanned, self._final)
+            except DataError as error:
+                raise DataError(error.args[0], path=self._file.name) from None
+            used = len(self._unscanned) if end is None else end
+            self._unscanned, self._offset, self._line = self._unscanned[used:], self._offset + used, self._line + lines
+            if end is not None:
+                return
+            if self._final:
+                (self._offset, self._line), self._ended = start, True
+                return
+            self._extend()
+
     def close(self) -> None:
         self._source.close()
 
@@ -60,19 +77,22 @@ class RecordReader:
         self.close()
 
     def _scan(self) -> Records | None:
-        while True:
+        while not self._ended:
             data, offset, line = self._unscanned, self._offset, self._line
             found = np.empty((3, min(CHUNK_RECORDS, len(data))), np.int64)
             count, used, lines = self._parser.scan(data, self._final, found) if len(data) else (0, 0, 0)
             self._unscanned, self._offset, self._line = data[used:], offset + used, line + lines
             if count:
                 return Records(data, found[0, :count], found[1, :count], found[2, :count] + line, offset)
-            if not self._final:
+            if (gap := self._parser.gap(self._unscanned)) is not None:
+                self.pass_over(gap)
+            elif not self._final:
                 self._extend()
             elif problem := self._parser.unfinished(self._unscanned.tobytes()):
                 raise self._error(problem)
             else:
-                return None
+                break
+        return None
 
     def _extend(self) -> None:
         kept = len(self._unscanned)

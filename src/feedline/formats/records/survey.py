@@ -1,24 +1,29 @@
 """A pass over the records, all or the first, that finds their types and their faults."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
-from feedline.errors import DataError, Place
+from feedline.errors import DataError, Place, quoted
 from feedline.formats.format import SAMPLE_BYTES, SAMPLE_FILES, SAMPLE_ROWS
 from feedline.formats.records.parser import Fault, Faults, Parser, Records, Start, Tally, Types
 from feedline.formats.records.reader import RecordReader
-from feedline.formats.records.text import encoding_faults
+from feedline.formats.records.text import encoding_faults, is_blank
 from feedline.storage.file import File
 
+_FURTHER = 8  # times a stream's sample is searched for the first values of a column
 _JUDGE_AFTER = 1000  # records, after which a file that is all bad is refused without reading to its end
 
 
 @dataclass
 class Findings:
-    """`starts` and `counts` have an entry for each file surveyed. `first` is the first file's parser."""
+    """`starts` and `counts` have an entry for each file surveyed. `first` is the first file's parser.
+
+    `doubt` is the warning of `Parser.doubt`, if there was one. `valueless` is as in `Tally`.
+    """
 
     first: Parser
     starts: list[Start] = field(default_factory=list)
@@ -27,6 +32,9 @@ class Findings:
     warnings: list[str] = field(default_factory=list)
     size: int = 0
     bad: int = 0
+    doubt: str | None = None
+    valueless: list[str] = field(default_factory=list)
+    complete: bool = False
 
 
 def survey(
@@ -36,26 +44,34 @@ def survey(
     start_of: Callable[[File, Parser], Start],
     tally: Tally,
     each: Callable[[Records, int], None] | None,
+    further: bool = False,
 ) -> Findings:
-    """Survey the first records, or with `each` all: it gets every chunk, and the count of the file's rows before it."""
+    """Survey the first records, or with `each` all: it gets every chunk, and the count of the file's rows before it.
+
+    With `further`, the first records are those of a larger sample.
+    """
     whole, findings = each is not None, Findings(first)
     parsers: dict[Parser, Parser] = {}
     first_error, rows = None, 0
+    most_files, most_bytes = (limit * (_FURTHER if further else 1) for limit in (SAMPLE_FILES, SAMPLE_BYTES))
+    most_rows = most_bytes if further else SAMPLE_ROWS
     for number, file in enumerate(files):
-        if not whole and rows and (number >= SAMPLE_FILES or rows >= SAMPLE_ROWS or findings.size >= SAMPLE_BYTES):
+        if not whole and rows and (number >= most_files or rows >= most_rows or findings.size >= most_bytes):
             break
         start = start_of(file, first)
         start = start._replace(parser=parsers.setdefault(start.parser, start.parser))
         check = _FileCheck(file, start.parser)
         with RecordReader(file, encoding, start) as reader:
-            while whole or (rows < SAMPLE_ROWS and findings.size < SAMPLE_BYTES):
-                records = reader.read() if whole else reader.read(SAMPLE_ROWS - rows)
+            while whole or (rows < most_rows and findings.size < most_bytes):
+                records = reader.read() if whole else reader.read(most_rows - rows)
                 if records is None:
                     check.finish(tally)
+                    findings.complete = number == len(files) - 1
                     break
                 if each:
                     each(records, check.rows)
                 check.add(records, tally)
+                findings.doubt = findings.doubt or start.parser.warning(file, records)
                 if whole:  # a stream's sample ends with a chunk, so other chunks could give it other types
                     reader.columns = tally.width
                 rows += len(records)
@@ -65,9 +81,13 @@ def survey(
         findings.bad += check.bad
         first_error = first_error or check.first_error
     if not rows:
-        raise DataError("found no rows." if len(files) == 1 else "found no rows in any file.", path=files[0].name)
+        problem = "found no rows." if len(files) == 1 else "found no rows in any file."
+        if len(files) == 1 and first.text and is_blank(files[0], encoding):
+            problem = "the file is empty. Fill it, or read another."
+        raise DataError(problem, path=files[0].name)
     try:
-        findings.types, findings.warnings = tally.types(), tally.warnings()
+        findings.types, findings.valueless = tally.types(), tally.valueless()
+        findings.warnings = [*first.guesses, *filter(None, [findings.doubt]), *tally.warnings()]
     except DataError as error:
         error.path = error.path or files[0].name
         raise
@@ -77,6 +97,24 @@ def survey(
             f'has on_error="skip". The first: {first_error}'
         )
     return findings
+
+
+def type_late_columns(findings: Findings, further: Callable[[], Findings], file: File) -> None:
+    """Give the columns that have no value in a stream's sample the types that a `further` survey finds."""
+    if findings.complete or not findings.valueless:
+        return
+    with suppress(DataError):  # the pass raises it, once the rows before it are out
+        more = further()
+        for name in findings.valueless:
+            if more.complete or findings.types[name].listed:
+                findings.types[name] = more.types[name]
+            elif more.types[name] != findings.types[name]:  # text holds whatever may come after those
+                kind = more.types[name].kind.removesuffix("64")
+                problem = (
+                    "the column is read as text, since the first rows have no value in it. Give it the type of later "
+                    f"ones with schema={{{quoted(name)}: {kind}}}, or confirm it with schema={{{quoted(name)}: str}}."
+                )
+                findings.warnings.append(str(DataError(problem, path=file.name, column=name)))
 
 
 class _FileCheck:

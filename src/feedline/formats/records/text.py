@@ -36,12 +36,16 @@ def read_head(file: File, encoding: str, size: int, lines: int = 0) -> tuple[byt
             head += source.read(size)
             size *= 2
     offset = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
-    if len(head) < size and not head[offset:].strip():
-        raise DataError("the file is empty. Fill it, or leave it out.", path=file.name)
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in head[:4]:
         problem = f"expected {encoding} text, found the bytes {quoted(head[:12])}. {NAME_THE_ENCODING}"
         raise DataError(problem, path=file.name, record=1)
     return head[offset:], offset, len(head) < size
+
+
+def is_blank(file: File, encoding: str) -> bool:
+    """Whether the file has nothing but white space, as a shard may that a filter left no rows for."""
+    head, _, final = read_head(file, encoding, 4096)
+    return final and not head.strip()
 
 
 def encoding_fault(raw: bytes) -> Fault | None:
@@ -60,8 +64,22 @@ def encoding_faults(records: Records) -> Faults:
     return {row: fault for row in range(len(records)) if (fault := encoding_fault(records.raw(row)))}
 
 
+def stray_line_end(records: Records) -> tuple[int, str] | None:
+    """The first record that ends in the rarer way, if some end in a lone CR and some in LF; and the usual line end."""
+    data, ends = records.data, records.ends[records.ends + 1 < len(records.data)]
+    returns = data[ends] == ord("\r")
+    if not returns.any() or not (lone := returns & (data[ends + 1] != ord("\n"))).any():
+        return None
+    # By all the bytes at hand, since the records may be few of those that were read together.
+    feeds, all_returns = (np.flatnonzero(data == ord(byte)) for byte in "\n\r")
+    pairs = int((data[feeds[feeds > 0] - 1] == ord("\r")).sum())
+    if len(all_returns) - pairs > 2 * len(feeds):
+        return None if lone.all() else (int(lone.argmin()), "\r")
+    return int(lone.argmax()), "\r\n" if 2 * pairs > len(feeds) else "\n"
+
+
 def copy_spans(
-    data: Array, starts: Array, ends: Array, styles: Array | None = None, quote: int = NO_BYTE
+    data: Array, starts: Array, ends: Array, styles: Array | None = None, quote: int = NO_BYTE, escape: int = NO_BYTE
 ) -> tuple[Array, Array]:
     """The spans' bytes end to end, and their offsets."""
     from feedline.kernels.parse.delimited import copy_text
@@ -69,7 +87,7 @@ def copy_spans(
     starts, ends = np.ascontiguousarray(starts), np.ascontiguousarray(ends)
     styles = np.zeros(len(starts), np.uint8) if styles is None else np.ascontiguousarray(styles)
     out, offsets = memory.empty(int((ends - starts).sum()), np.uint8), np.empty(len(starts) + 1, np.int64)
-    copy_text(data, starts, ends, styles, quote, out, offsets)
+    copy_text(data, starts, ends, styles, quote, out, offsets, escape)
     return out, offsets
 
 

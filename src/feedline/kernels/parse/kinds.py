@@ -17,15 +17,21 @@ LIST_FLOAT = 1 << 12  # ... of which one is a FLOAT
 LIST_LONG = 1 << 13  # ... of which one is LONG
 NESTED = 1 << 14  # any other JSON
 
-# How a CSV cell is written. ESCAPED is quoted, with doubled quotes inside.
+# How a CSV cell is written. ESCAPED is quoted or not, with doubled quotes or escapes inside.
 PLAIN = 0
 QUOTED = 1
 ESCAPED = 2
+
+# What ends a line. ANY_END is any of the other three.
+ANY_END, LF_END, CR_END, CRLF_END = range(4)
 
 # Why a JSON record was not split.
 INVALID = 1
 TOO_DEEP = 2
 NEW_KEY = 3
+
+# Why a walk through JSON objects has stopped.
+USED_UP, MEMBER, CLOSED, NO_OBJECT = range(4)
 
 MAX_DEPTH = 200
 NO_BYTE = -1

@@ -1,0 +1,109 @@
+"""Signs that a CSV file's first row was taken wrongly: for names though it is data, or for data though it is names."""
+
+import re
+from collections.abc import Callable
+from itertools import pairwise
+
+from feedline.errors import quoted
+from feedline.formats.csv.dialect import SampleRow, is_missing, is_number
+
+_EITHER = "Pass header=False if it is data, or header=True if it holds the names."
+_SENTENCE_WORDS = 6
+_LONG_RUN = 8  # so many numbers are hardly in order by chance
+_SHOWN = 200  # characters of a cell that are looked at
+
+
+def header_doubt(rows: list[SampleRow], header: bool, delimiter: str) -> str | None:
+    """What speaks against the guess that `rows[0]` is, or is not, a `header`. None if nothing does."""
+    top = [cell.strip()[:_SHOWN] for cell in rows[0].cells]
+    below = [
+        [cell.strip()[:_SHOWN] for cell in row.cells[: len(top)]] for row in rows[1:] if len(row.cells) >= len(top)
+    ]
+    below = [cells for cells in below if cells != top]
+    columns = [[cell for cell in column if not is_missing(cell)] for column in zip(*below, strict=True)]
+    if not columns:
+        return None
+    if not header:
+        reason = _like_names(top, below, columns)
+        return reason and f"this row is read as data, though {reason}. {_EITHER}"
+    kinds = [(cell, _most(column, is_number)) for cell, column in zip(top, columns, strict=True)]
+    if words := sum(numeric and not is_missing(cell) and not is_number(cell) for cell, numeric in kinds):
+        numbers = [cell for cell, numeric in kinds if numeric and is_number(cell)]
+        reason = "it has numbers like those below" if len(numbers) > words and not _are_labels(numbers) else None
+    elif delimiter in "\t " and _in_groups(rows):
+        return (
+            "this row is read as the columns' names, and blank lines are passed over, though they may end sentences, "
+            f"as in CoNLL. Lines() gives every line, blank ones too. Otherwise, p{_EITHER[1:]}"
+        )
+    else:
+        reason = next(filter(None, map(_like_values, top, columns)), None)
+    return reason and f"this row is read as the columns' names, though {reason}. {_EITHER}"
+
+
+def _most(cells: list[str], test: Callable[[str], object]) -> bool:
+    return bool(cells) and 5 * sum(bool(test(cell)) for cell in cells) >= 4 * len(cells)
+
+
+def _in_groups(rows: list[SampleRow]) -> bool:
+    """Whether blank lines part the rows into groups."""
+    gaps = [after.line - row.line > 1 for row, after in pairwise(rows) if not any(row.in_quotes)]
+    return 2 <= sum(gaps) <= len(gaps) // 2
+
+
+def _like_values(cell: str, column: list[str]) -> str | None:
+    if is_missing(cell) or not column:
+        return None
+    if cell in column:
+        return f"{quoted(cell)} is also a value below"
+    if is_number(cell):
+        alike = _is_year(cell) and _most(column, _is_year)
+    elif len(cell.split()) >= _SENTENCE_WORDS or cell[-1] in ".!?":
+        # A survey has questions for names, but its answers are short, or are no questions.
+        alike = _most(column, lambda other: len(other.split()) >= _SENTENCE_WORDS // 2) and cell[-1] not in "?:)"
+        alike |= cell[-1] in ".!?" and _most(column, lambda other: other[-1] in ".!" + cell[-1]) and cell[-1] != "?"
+        alike |= cell[-1] == "?" and _most(column, lambda other: other[-1] == "?")
+    else:
+        alike = (form := _form(cell)) is not None and _most(column, lambda other: _form(other) == form)
+    return f"{quoted(cell)} looks like the values below" if alike else None
+
+
+def _form(cell: str) -> str | None:
+    """What links, addresses, files' names, hashes, dates or numbered ids of one kind share. None for a word."""
+    if found := re.search(r"^\w+://|(?<=\w)@(?=\w+\.)|(?<=[^.])\.(?i:jpe?g|png|wav|flac|mp[34]|txt|npy)$", cell):
+        return found[0]
+    if re.fullmatch(r"[0-9a-f-]{16,}", cell):
+        return f"{len(cell)} hexadecimal digits"
+    return form if (form := re.sub(r"\d+", "0", cell)) != cell or "0" in cell else None
+
+
+def _is_year(cell: str) -> bool:
+    return re.fullmatch(r"(18|19|20)\d\d", cell) is not None
+
+
+def _are_labels(numbers: list[str]) -> bool:
+    """Whether they rise or fall as the numbers of columns, years or wavelengths do."""
+    values = [float(number.replace(",", ".")) for number in numbers]
+    steps = {round(after - value, 6) for value, after in pairwise(values)}
+    if not steps or not (min(steps) > 0 or max(steps) < 0):
+        return False
+    return all(map(_is_year, numbers)) or len(values) >= _LONG_RUN or (len(values) > 2 and len(steps) == 1)
+
+
+def _like_names(top: list[str], below: list[list[str]], columns: list[list[str]]) -> str | None:
+    places = [place for place, cell in enumerate(top) if is_number(cell)]
+    numbers = [top[place] for place in places]
+    if len(set(numbers)) < len(numbers):
+        return None
+    others = ([cells[place] for place in places] for cells in below)
+    if _are_labels(numbers) and 2 * sum(all(map(is_number, row)) and _are_labels(row) for row in others) < len(below):
+        return "its numbers are in order, as those below are not"
+    if len(below) < 3:
+        return None
+    values = [value for place in places for value in columns[place]]
+    if all(map(_is_year, numbers)) and not any(map(_is_year, values)):
+        return "it has a year above each column of other numbers"
+    if all(map(str.isdigit, numbers)) and values and not any(value.lstrip("-").isdigit() for value in values):
+        return "it has only whole numbers, and the rows below have none"
+    if not top[0] and columns[0] == [str(row) for row in range(len(below))]:
+        return "it has an empty cell above the rows' numbers, as pandas writes a header"
+    return None
