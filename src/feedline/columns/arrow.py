@@ -113,7 +113,22 @@ def to_objects(array: pa.Array) -> list[Any]:
     if isinstance(array.type, pa.JsonType):
         return [None if text is None else json.loads(text) for text in array.storage.to_pylist()]
     objects: list[Any] = array.to_pylist()
-    return objects
+    return [_parsed(value, array.type) for value in objects] if _holds_json(array.type) else objects
+
+
+def _holds_json(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.JsonType) or any(_holds_json(kind.field(i).type) for i in range(kind.num_fields))
+
+
+def _parsed(value: Any, kind: pa.DataType) -> Any:
+    """With the JSON that lies in its lists and dicts as objects, which Arrow gives as text."""
+    if value is None:
+        return None
+    if isinstance(kind, pa.JsonType):
+        return json.loads(value)
+    if pa.types.is_struct(kind):
+        return {field.name: _parsed(value[field.name], field.type) for field in kind}
+    return [_parsed(item, kind.value_type) for item in value] if is_list(kind) else value
 
 
 def list_lengths(array: pa.Array) -> Array:

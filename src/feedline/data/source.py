@@ -72,6 +72,7 @@ class Traits:
     parts: int = 1  # how many joined sources a fetch may have to ask, each at a cost of its own
     deferred: bool = False  # a dataset beneath it computes its rows at first use: see `Dataset._pending`
     packed_length: int | None = None  # of the `pack` that made its rows
+    features: Mapping[Name, Any] | None = None  # Hugging Face's types, which the files gave these columns
 
     @property
     def user_code(self) -> bool:
@@ -79,6 +80,9 @@ class Traits:
 
     def then(self, transform: Transform) -> "Traits":
         effects = transform._effects
+        features = {
+            name: own for name, own in effects.carried(self.features or {}).items() if name not in effects.classes
+        }
         return Traits(
             self.functions or effects.user_code,
             self.objects,
@@ -90,6 +94,7 @@ class Traits:
             parts=self.parts,
             deferred=self.deferred,
             packed_length=self.packed_length,
+            features=features or None,
         )
 
     def repacked(self, length: int) -> "Traits":
@@ -98,14 +103,7 @@ class Traits:
 
     @classmethod
     def joined(cls, parts: Sequence["Traits"]) -> "Traits":
-        classes: dict[Name, list[Any]] = {}
-        for part in parts:
-            for name, labels in part.classes.items():
-                if classes.setdefault(name, labels) != labels:
-                    raise ValueError(
-                        f"the sources number the labels of {quoted(name)} differently: {quoted(classes[name], 200)} "
-                        f"and {quoted(labels, 200)}. Call encode_labels after joining, or give each the same classes."
-                    )
+        classes, features = _joined_labels(parts)
         functions, objects = any(part.functions for part in parts), any(part.objects for part in parts)
         pads = {name: pad for name, pad in parts[0].pads.items() if all(part.pads.get(name) == pad for part in parts)}
         bulky, sees_blocks = any(part.bulky for part in parts), any(part.sees_blocks for part in parts)
@@ -113,7 +111,25 @@ class Traits:
         deferred = any(part.deferred for part in parts)
         lengths = [part.packed_length or 0 for part in parts]
         traits = cls(functions, objects, random, classes, pads, bulky, sees_blocks, parts=count, deferred=deferred)
-        return replace(traits, packed_length=max(lengths) if all(lengths) else None)
+        return replace(traits, packed_length=max(lengths) if all(lengths) else None, features=features or None)
+
+
+def _joined_labels(parts: Sequence[Traits]) -> tuple[Classes, dict[Name, Any]]:
+    """Their classes and features. Names that only a file gave the labels do not stop a join, but are given up."""
+    features = {name: own for part in reversed(parts) for name, own in (part.features or {}).items()}
+    classes: dict[Name, list[Any]] = {}
+    differing: dict[Name, str] = {}
+    for part in parts:
+        for name, labels in part.classes.items():
+            if classes.setdefault(name, labels) != labels:
+                found = f"{quoted(classes[name], 200)} and {quoted(labels, 200)}"
+                differing[name] = f"the sources number the labels of {quoted(name)} differently: {found}."
+    for name, problem in differing.items():
+        if name not in features:
+            raise ValueError(f"{problem} Call encode_labels after joining, or give each the same classes.")
+        warn(f"{problem} They are joined as plain numbers. If one number means two things, renumber them in a map.")
+        del classes[name], features[name]
+    return classes, features
 
 
 class Source(Picklable, ABC):

@@ -18,6 +18,7 @@ from feedline.data.identity import Identity, digest, label
 from feedline.data.origins import Origins
 from feedline.data.pickling import cached_property
 from feedline.data.request import Request
+from feedline.data.source import Traits
 from feedline.errors import blame
 from feedline.formats.format import Format
 from feedline.formats.records.parser import Faults
@@ -91,8 +92,7 @@ def in_memory(files: Sequence[File], fingerprint: Fingerprint, decode: Callable[
         return None
     if size < SHARED_BYTES:
         return attempt()
-    # Warnings hold the names. A file that is rewritten with its size and time kept still gets a new ctime.
-    stamps = [(file.name, Path(file.path).stat().st_ctime_ns) for file in files]
+    stamps = [(file.name, file.touched()) for file in files]  # warnings hold the names
     return build_shared((fingerprint.exact, stamps), attempt)
 
 
@@ -104,6 +104,7 @@ class Decoded(Dataset):
     _origins_of: Callable[[Array], Origins]
     _faults: Faults
     _fingerprint: Fingerprint
+    _traits: Traits = Traits()  # noqa: RUF009 (it is frozen)
 
     def __len__(self) -> int:
         return len(self._rows)

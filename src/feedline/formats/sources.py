@@ -1,32 +1,38 @@
 """`read` and `stream`: from paths to rows."""
 
-import os
+import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, Literal
 
 from feedline import arguments
 from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity
-from feedline.data.progress import progress
 from feedline.data.scanning import without_bad_records
+from feedline.data.source import Traits
 from feedline.data.stream import Cursor, Run, Stream
 from feedline.data.streams.pieces import Pieces
 from feedline.data.streams.sources import DatasetStream
 from feedline.data.wanted import Wanted
 from feedline.errors import DataError, quoted
 from feedline.executors.cores import default_threads
+from feedline.formats.columnar.format import ColumnarFormat
+from feedline.formats.columnar.parquet import Parquet
 from feedline.formats.decoded import Decoded, Fingerprint
 from feedline.formats.detect import BY_SUFFIX, detect
 from feedline.formats.folders.format import FolderFormat, ImageFolder, holds_images
 from feedline.formats.format import Format, Opener, report, skipping
 from feedline.formats.interleave import MOST_OPEN, Interleave
+from feedline.formats.layouts.choose import data_files, warn_of_page, without_empty
+from feedline.formats.layouts.local import local_files, local_folders, zips_images
+from feedline.formats.layouts.partitions import warn_of_lost_partitions
 from feedline.formats.pieces import FilePieces
-from feedline.formats.splits import checked_split, in_split
+from feedline.formats.splits import checked_split
 from feedline.plan.permutation import Purpose, derive, permutation
-from feedline.storage.file import File, sampled
-from feedline.storage.paths import PathSpec, find_files, items_of
-from feedline.storage.remote.address import Address, checked_options, is_url
+from feedline.storage.file import File, data_suffix, sampled
+from feedline.storage.paths import PathSpec, items_of
+from feedline.storage.remote.address import checked_options
 
 
 def read(
@@ -44,7 +50,7 @@ def read(
     compressed ones are converted into the cache folder. Remote files are downloaded there first.
 
     Args:
-        source: A path, a glob, a folder, a URL, or a list of them.
+        source: A path, a glob, a folder, a zip, a URL, or a list of them. Braces are expanded, as in "a-{00..15}.tar".
         format: Such as `CSV(delimiter=";")`. By default the suffix chooses it, or else the content.
         split: Such as "train": the files or folders that are named for it. "validation", "valid", "val" and "dev" are
             one, and an exact name wins. Without it, a folder's splits are joined, with a warning.
@@ -69,12 +75,18 @@ def read(
 def _read(
     source: PathSpec, format: Format | FolderFormat | None, split: str | None, options: Mapping[str, Any]
 ) -> Dataset:
-    if format is None and holds_images(source, BY_SUFFIX, options):
+    if format is None and _holds_images(source, options):
         format = ImageFolder()
     if isinstance(format, FolderFormat):
-        return format._dataset([path for item in items_of(source) for path in _local_folders(item, options)], split)
-    files = _listed(source, format, split, options)
-    return (format or detect(files))._read(_local_files(files))
+        return format._dataset([path for item in items_of(source) for path in local_folders(item, options)], split)
+    files, format = _listed(source, format, split, options)
+    files = local_files(files)
+    if format is None:
+        warn_of_page(files[0])
+    format = format or detect(files)
+    dataset = format._read(files)
+    warn_of_lost_partitions(files, format, lambda: dataset.columns)
+    return dataset
 
 
 def stream(
@@ -89,7 +101,7 @@ def stream(
     The files are listed now, and opened when the stream is iterated. The types come from the first rows.
 
     Args:
-        source: A path, a glob, a folder, a URL, or a list of them.
+        source: A path, a glob, a folder, a zip, a URL, or a list of them. Braces are expanded, as in "a-{00..15}.tar".
         format: Such as `JSONL(columns=["text"])`. By default the suffix chooses it, or else the content.
         split: Such as "train", as for `read`.
         storage_options: For the fsspec driver of a URL, such as `{"anon": True}`.
@@ -100,14 +112,26 @@ def stream(
     [{'x': 1.0}, {'x': 2.5}]
     """
     options, split = checked_options(storage_options), checked_split(split)
-    if isinstance(format, FolderFormat) or (format is None and holds_images(source, BY_SUFFIX, options)):
+    if isinstance(format, FolderFormat) or (format is None and _holds_images(source, options)):
         return DatasetStream(read(source, format, split=split, storage_options=options))
-    return FileStream(_listed(source, format, split, options), format)
+    files, format = _listed(source, format, split, options)
+    rows = FileStream(files, format)
+    with suppress(DataError, OSError):  # the pass that reads that file will raise it
+        warn_of_lost_partitions(files, format, lambda: rows.columns)
+    return rows
 
 
-def chosen_format(source: PathSpec) -> Format | FolderFormat:
+def chosen_format(source: PathSpec, split: str | None = None) -> Format | FolderFormat:
     """What `read` and `stream` take the source for, when they are given no format."""
-    return ImageFolder() if holds_images(source, BY_SUFFIX, {}) else detect(_listed(source, None, None, {}))
+    if _holds_images(source, {}):
+        return ImageFolder()
+    with warnings.catch_warnings():  # reading the source gives them
+        warnings.simplefilter("ignore")
+        return detect(_listed(source, None, split, {})[0])
+
+
+def _holds_images(source: PathSpec, options: Mapping[str, Any]) -> bool:
+    return zips_images(source, BY_SUFFIX, options) or holds_images(source, BY_SUFFIX, options)
 
 
 class FileStream(Stream):
@@ -126,9 +150,19 @@ class FileStream(Stream):
         except (DataError, OSError):  # the pass that reads that file will raise it
             return False
 
+    @cached_property
+    def _traits(self) -> Traits:  # type: ignore[override]
+        """Only Parquet's and Arrow's files say anything, and so only the first of those is opened."""
+        if format := _columnar(self._files, self._format):
+            with suppress(DataError, OSError):  # the pass that reads that file will raise it
+                return format._traits([self._files[0].refreshed()])
+        return Traits()
+
     def _open(self, run: Run, state: Any | None) -> Cursor:
         files, known = self._current(), self._sampled
         if known is None or known[0] != files:
+            if self._format is None:
+                warn_of_page(files[0])
             known = self._sampled = files, (self._format or detect(files))._opener(files)
             report(known[1].warnings)
         opener = known[1].narrowed(run.wanted)
@@ -158,30 +192,23 @@ class FileStream(Stream):
         return [file.refreshed() for file in self._files]
 
 
-def _listed(source: PathSpec, format: object, split: str | None, options: Mapping[str, Any]) -> list[File]:
+def _listed(
+    source: PathSpec, format: object, split: str | None, options: Mapping[str, Any]
+) -> tuple[list[File], Format | None]:
+    """The data files, and the format with what their folders tell of it."""
     if format is not None and not isinstance(format, Format):
         known = isinstance(format, type) and issubclass(format, Format | FolderFormat)
         hint = f"{format.__name__}()" if known else "CSV() or JSONL()"  # type: ignore[attr-defined]
         raise TypeError(f"format must be a format object such as {hint}, not {quoted(format)}")
-    files = find_files(source, list(BY_SUFFIX) if format is None else format._suffixes, options)
-    if split is None:
-        return files
-    paths = [file.name.replace(os.sep, "/") for file in files]
-    root = os.path.commonprefix(paths).rpartition("/")[0]  # noqa: RUF071
-    return [files[place] for place in in_split(split, [path[len(root) :].lstrip("/") for path in paths], root)]
+    formats = BY_SUFFIX if format is None else dict.fromkeys(format._suffixes, type(format))
+    chosen = data_files(source, formats, format is None, split, options)
+    if _columnar(chosen.files, format):
+        chosen = without_empty(chosen)
+    return chosen.files, format._for(chosen.files, chosen.below) if isinstance(format, Parquet) else format
 
 
-def _local_files(files: list[File]) -> list[File]:
-    if not any(is_url(file.path) for file in files):
-        return files
-    from feedline.storage.remote.file import download
-
-    return download(files, progress)
-
-
-def _local_folders(item: str, options: Mapping[str, Any]) -> list[str]:
-    if not is_url(item):
-        return [item]
-    from feedline.storage.remote.listing import download_folders
-
-    return download_folders(Address.parse(item, options), progress)
+def _columnar(files: Sequence[File], format: Format | None) -> ColumnarFormat | None:
+    """Their format, if it is given or named as Parquet or Arrow. No file is opened."""
+    kind = BY_SUFFIX.get(data_suffix(files[0].name))
+    format = format or (kind() if kind else None)
+    return format if isinstance(format, ColumnarFormat) else None

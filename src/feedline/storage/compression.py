@@ -17,6 +17,7 @@ import pyarrow as pa
 from feedline.errors import DataError
 from feedline.storage.concatenated import ERRORS, Concatenated
 from feedline.storage.file import File
+from feedline.storage.placeholders import refuse_placeholder
 
 _MAGIC = {
     "gzip": rb"\x1f\x8b\x08",
@@ -34,9 +35,12 @@ UNPACKED_BYTES = 1 << 27  # the most of a file that is unpacked into memory
 
 
 def compression_of(file: File) -> str | None:
-    """Told by its first bytes, since a download is often decompressed on the way but keeps its suffix."""
+    """Told by its first bytes, since a download is often decompressed on the way but keeps its suffix.
+
+    It is "zip" for a plain file in a zip.
+    """
     with file.open() as handle:
-        return _compression(handle)
+        return _compression(file, handle) or ("zip" if file.archived else None)
 
 
 def is_packed(file: File) -> bool:
@@ -93,7 +97,7 @@ class PlainBytes:
         self._encoding = encoding
         self._recoded = b""
         try:
-            self._compression = _compression(self._handle)
+            self._compression = _compression(file, self._handle)
             self._source = _UNPACKERS[self._compression](self._handle) if self._compression else self._handle
             # Bytes that the encoding does not have come out as invalid UTF-8, and so get an error with their line.
             self._decoder = None if is_utf8(encoding) else codecs.getincrementaldecoder(encoding)("surrogateescape")
@@ -155,8 +159,10 @@ class PlainBytes:
         return count
 
 
-def _compression(handle: io.RawIOBase) -> str | None:
+def _compression(file: File, handle: io.RawIOBase) -> str | None:
+    """Every format looks at these bytes first, so this is also where a placeholder is found at no cost."""
     head = handle.read(1024)
+    refuse_placeholder(file.name, head)
     handle.seek(0)
     return compression_of_head(head)
 

@@ -5,11 +5,11 @@ import io
 import os
 import re
 import stat
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from operator import methodcaller
 from pathlib import Path
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +25,7 @@ SHARD = r"-\d+-of-\d+"
 COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zlib": "zlib", ".zz": "zlib", ".zst": "zstd", ".zstd": "zstd"}
 COMPRESSIONS |= {".bz2": "bz2", ".xz": "xz"}
 COMPRESSION = "|".join(map(re.escape, COMPRESSIONS))
+_ENDING = re.compile(rf"{SHARD}({COMPRESSION})?$|({COMPRESSION})$")
 _SAMPLED_FILES = 32
 _SAMPLE_BYTES = 4096
 HEAD_BYTES = 4096  # tell a file's compression, and how its text begins
@@ -37,7 +38,8 @@ _NOT_DATA = re.compile(r"(readme|licen[cs]e)(\.\w+)?|thumbs\.db|desktop\.ini|~\$
 
 def data_suffix(name: str) -> str:
     """The suffix in lower case, ignoring a compression's suffix and a shard's number: ".csv" for "A.CSV.gz"."""
-    return Path(re.sub(rf"({SHARD})?({COMPRESSION})?$", "", name.lower())).suffix
+    stem = _ENDING.sub("", os.path.basename(name.rstrip("/")).lower())  # noqa: PTH119 (a Path for each file is slow)
+    return stem[dot:] if 0 < (dot := stem.rfind(".")) < len(stem) - 1 else ""
 
 
 def named_compression(name: str) -> str | None:
@@ -49,15 +51,15 @@ def is_data_name(name: str) -> bool:
     return not name.startswith((".", "_")) and not _NOT_DATA.fullmatch(name)
 
 
-def is_clutter(name: str, pattern: str) -> bool:
+def is_clutter(path: str, pattern: str) -> bool:
     """Whether this is a README or the like, which the glob matched only because it ends in a bare "*"."""
-    return Path(pattern).name in ("*", "**", "*.*") and _NOT_DATA.fullmatch(name) is not None
+    return bool(_NOT_DATA.fullmatch(os.path.basename(path))) and Path(pattern).name in ("*", "**", "*.*")  # noqa: PTH119
 
 
-def of_format(names: list[str], suffixes: Sequence[str]) -> list[str]:
-    """Of a folder's files, those that have one of `suffixes`, or else all."""
-    shards = {name for name in names if re.search(SHARD, Path(name).name) and not data_suffix(name)}
-    return [name for name in names if data_suffix(name) in suffixes or name in shards] or names
+def of_format(names: list[str], suffixes: Collection[str]) -> list[str]:
+    """Of a folder's files, those that have one of `suffixes`, and the numbered shards that have no suffix."""
+    found = zip(names, map(data_suffix, names), strict=True)
+    return [name for name, own in found if own in suffixes or (not own and re.search(SHARD, name.rpartition("/")[2]))]
 
 
 @dataclass(frozen=True)
@@ -69,15 +71,18 @@ class File:
     size: int
     modified: int
 
+    archived: ClassVar[bool] = False  # it lies in a zip, and so can be read only from its start
+
     _spelling = "File(name, path, size, modified)"
 
     @classmethod
     def at(cls, name: str, path: str | None = None) -> "File":
-        where = Path(path or name).absolute()
-        status = where.stat()
+        """`path`, if it is given, is absolute."""
+        path = path or str(Path(name).absolute())
+        status = os.stat(path)  # noqa: PTH116 (making a Path costs more than the call)
         if not stat.S_ISREG(status.st_mode):
             raise ValueError(f"{name} is a pipe or a device, which cannot be read twice. Save it to a file first.")
-        return cls(name, str(where), status.st_size, status.st_mtime_ns)
+        return cls(name, path, status.st_size, status.st_mtime_ns)
 
     def refreshed(self) -> "File":
         try:
@@ -148,6 +153,10 @@ class File:
                 handle.seek(offset)
                 parts.append(handle.read(_SAMPLE_BYTES))
         return b"".join(parts)
+
+    def touched(self) -> int:
+        """When a local file was last changed in any way: rewriting it with its size and time kept moves this too."""
+        return Path(self.path).stat().st_ctime_ns
 
     def sibling(self, rename: Callable[[str], str]) -> "File | None":
         """The file in the same folder that is called `rename(name)`, if there is one."""

@@ -4,35 +4,62 @@ import errno
 import glob
 import io
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from feedline.storage.file import File, is_clutter, is_data_name, of_format
+from feedline.storage.braces import expanded
+from feedline.storage.file import File, is_clutter, of_format
+from feedline.storage.placeholders import not_found
 from feedline.storage.remote.address import Address, is_url
 from feedline.storage.remote.retries import map_concurrently
+from feedline.storage.tree import Tree, below_fixed_part, is_listed
+from feedline.storage.zip import zip_tree
 
 PathSpec = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
-def find_files(source: PathSpec, suffixes: Sequence[str] = (), options: Mapping[str, Any] | None = None) -> list[File]:
-    """The files of a path, URL, glob or folder, each sorted by name, or of a list of those, in its order.
-
-    If any file in a folder has one of `suffixes`, its other files are left out. `options` are fsspec's.
-    """
+def find_trees(source: PathSpec, options: Mapping[str, Any] | None = None) -> list[Tree]:
+    """What each path, URL, glob or folder holds, sorted by name. `options` are fsspec's."""
     items = items_of(source)
     if remote := any(map(is_url, items)):
         from feedline.storage.remote.drivers.hub import forget_listings
-        from feedline.storage.remote.listing import data_files
+        from feedline.storage.remote.listing import remote_trees
 
         forget_listings()
 
-    def files(item: str) -> Sequence[File]:
-        if is_url(item):
-            return data_files(Address.parse(item, options), suffixes)
-        return [File.at(name) for name in _expand(item, suffixes)]
+    def plain(item: str) -> list[Tree]:
+        return remote_trees(Address.parse(item, options)) if is_url(item) else _local_trees(item)
 
-    return [file for found in (map_concurrently if remote else map)(files, items) for file in found]
+    def trees(item: str) -> list[Tree]:
+        archive, inside = inside_zip(item)
+        if inside and (zips := [tree for tree in plain(archive) if tree.pattern]):  # else a folder has that name
+            return [_opened(file, inside) for tree in zips for file in tree.files(tree.paths)]
+        return plain(item)
+
+    return [tree for found in (map_concurrently if remote else map)(trees, items) for tree in found]
+
+
+def inside_zip(item: str) -> tuple[str, str]:
+    """For "a.zip/b/*.csv", the archive and the path in it. For other paths the second is empty."""
+    found = re.fullmatch(r"(?is)([^?#]*?\.zip)/([^?#]+)(.*)" if is_url(item) else r"(?is)(.*?\.zip)[/\\](.+)()", item)
+    return (found[1] + found[3], found[2].replace(os.sep, "/")) if found else (item, "")
+
+
+def _opened(archive: File, inside: str) -> Tree:
+    if (tree := zip_tree(archive, inside)) is None:
+        raise NotADirectoryError(errno.ENOTDIR, "This is neither a folder nor a zip archive", archive.name)
+    return tree
+
+
+def find_files(source: PathSpec, suffixes: Sequence[str] = (), options: Mapping[str, Any] | None = None) -> list[File]:
+    """The files of its trees, whatever they are for. Of a folder, those with one of `suffixes`, or else all."""
+    trees = find_trees(source, options)
+    chosen = [tree.paths if tree.pattern else of_format(tree.paths, suffixes) or tree.paths for tree in trees]
+    return [file for tree, paths in zip(trees, chosen, strict=True) for file in tree.files(paths)]
 
 
 def find_paths(source: PathSpec) -> list[str]:
@@ -65,16 +92,29 @@ def _without_file_scheme(name: str) -> str:
 
 
 def _matches(name: str) -> list[str]:
-    name = str(Path(name).expanduser()) if name.startswith("~") else name
+    """Braces are expanded only where they are not part of a name."""
+    try:
+        return _globbed(_at_home(name))
+    except FileNotFoundError:
+        if not (names := expanded(name)):
+            raise
+    return [match for name in names for match in _globbed(_at_home(name))]
+
+
+def _at_home(name: str) -> str:
+    return str(Path(name).expanduser()) if name.startswith("~") else name
+
+
+def _globbed(name: str) -> list[str]:
     if Path(name).exists():
         return [name]
     if not glob.has_magic(name):
-        raise FileNotFoundError(errno.ENOENT, "No such file or folder", name)
+        raise not_found(name)
     # Brackets are more often part of a folder's name than a pattern.
     found = glob.glob(name.replace("[", "[[]"), recursive=True) or glob.glob(name, recursive=True)  # noqa: PTH207
-    folders = {match for match in found if Path(match).is_dir()}
+    folders = set(filter(os.path.isdir, found))
     # Files or folders, never both: ** matches a folder and also its files, which would be read twice.
-    matches = [match for match in found if match not in folders and not is_clutter(Path(match).name, name)] or folders
+    matches = [match for match in found if match not in folders and not is_clutter(match, name)] or folders
     if not matches:
         raise FileNotFoundError(errno.ENOENT, "No file matches", name)
     return sorted(matches, key=_with_slashes)
@@ -85,16 +125,43 @@ def _with_slashes(path: object) -> str:
     return str(path).replace(os.sep, "/")
 
 
-def _expand(name: str, suffixes: Sequence[str]) -> list[str]:
-    names = []
-    for match in _matches(name):
-        names += of_format(list(_walk(Path(match))), suffixes) if Path(match).is_dir() else [match]
-    if not names:
+def _local_trees(name: str) -> list[Tree]:
+    trees: list[Tree] = []
+    for is_folder, matches in groupby(_matches(name), os.path.isdir):
+        if is_folder:
+            trees += [tree for tree in map(_folder_tree, matches) if tree.paths]
+        else:
+            trees.append(_matched_tree(name, list(matches)))
+    if not trees:
         raise FileNotFoundError(errno.ENOENT, "No data files in", name)
-    return names
+    return trees
 
 
-def _walk(folder: Path) -> Iterator[str]:
-    for path in sorted(folder.iterdir(), key=lambda path: path.name):
-        if is_data_name(path.name):
-            yield from _walk(path) if path.is_dir() else [str(path)]
+def _folder_tree(folder: str) -> Tree:
+    root = str(Path(folder))
+    shown, whole = "" if root == "." else os.path.join(root, ""), os.path.join(Path(root).absolute(), "")  # noqa: PTH118
+
+    def files(paths: Sequence[str]) -> list[File]:
+        return [_file(shown + path, whole + path) for path in (path.replace("/", os.sep) for path in paths)]
+
+    return Tree(root, list(_walk(root, "")), files)
+
+
+def _matched_tree(name: str, matches: list[str]) -> Tree:
+    root, pattern, paths = below_fixed_part(_with_slashes(_at_home(name)), list(map(_with_slashes, matches)))
+    named = dict(zip(paths, matches, strict=True))
+    return Tree(root, paths, lambda paths: [_file(named[path]) for path in paths], pattern)
+
+
+def _file(name: str, path: str | None = None) -> File:
+    try:
+        return File.at(name, path)
+    except FileNotFoundError:
+        raise not_found(name) from None
+
+
+def _walk(folder: str, above: str) -> Iterator[str]:
+    with os.scandir(folder) as found:
+        entries = sorted((entry for entry in found if is_listed(entry.name)), key=attrgetter("name"))
+    for entry in entries:
+        yield from _walk(entry.path, f"{above}{entry.name}/") if entry.is_dir() else [above + entry.name]

@@ -1,5 +1,6 @@
 """Files that feedline writes for itself: whole or not at all, and once when several processes race."""
 
+import errno
 import glob
 import hashlib
 import os
@@ -8,6 +9,8 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+_SPARE_BYTES = 1 << 26  # left free for the index, and for the job's checkpoints
 
 
 def cache_folder() -> Path:
@@ -20,6 +23,17 @@ def cache_folder() -> Path:
 def cache_name(value: object) -> str:
     """A name for an entry of the cache folder. `feedline cache` lists and clears only names of this form."""
     return hashlib.blake2b(ascii(value).encode(), digest_size=12).hexdigest()
+
+
+def check_space(folder: Path, needed: int, job: str, way_out: str = "") -> None:
+    """Before `job` writes that many bytes into a part of the cache folder."""
+    free = shutil.disk_usage(folder).free
+    if needed + _SPARE_BYTES > free:
+        problem = (
+            f"{job} needs {(needed + _SPARE_BYTES) / 1e6:,.0f} MB, but only {free / 1e6:,.0f} MB are free. Point "
+            f"FEEDLINE_CACHE at a larger disk{way_out}. The cache folder is"
+        )
+        raise OSError(errno.ENOSPC, problem, str(folder))
 
 
 def build_once(path: Path, build: Callable[[Path], object], is_valid: Callable[[Path], bool] = Path.exists) -> None:

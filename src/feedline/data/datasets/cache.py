@@ -46,7 +46,11 @@ class Cached(Dataset):
         self._saved_as = signature
         known = source._traits
         self._traits = Traits(
-            classes=known.classes, pads=known.pads, bulky=known.bulky, packed_length=known.packed_length
+            classes=known.classes,
+            pads=known.pads,
+            bulky=known.bulky,
+            packed_length=known.packed_length,
+            features=known.features,
         )
 
     def __len__(self) -> int:

@@ -37,7 +37,7 @@ class Arrow(ColumnarFormat):
         with closing(self._reader(file, None)) as reader:
             return not isinstance(reader.opened, _IpcStream) or reader.opened.seeks
 
-    def _batch_file(self, source: pa.NativeFile, extent: Extent) -> BatchFile:
+    def _batch_file(self, file: File, source: pa.NativeFile, extent: Extent) -> BatchFile:
         is_file = source.read(6) == b"ARROW1"
         source.seek(0)
         return _IpcFile(source, extent.stop) if is_file else _IpcStream(source, extent.stop)

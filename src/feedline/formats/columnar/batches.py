@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
@@ -13,6 +13,7 @@ from feedline.columns.block import no_such_column
 from feedline.data.wanted import Wanted
 from feedline.errors import DataError, quoted
 from feedline.formats.columnar.footers import Footer
+from feedline.formats.columnar.hf_types import features_of, unwrapped, unwrapped_type
 from feedline.formats.format import for_width
 from feedline.storage.compression import open_seekable
 from feedline.storage.file import File
@@ -82,14 +83,28 @@ class BatchReader:
         try:
             with self._explained():
                 self.opened = parse(self._source, extent)
-                self.schema = _selected(self.opened.schema, columns, file)
-            self.schema = self.schema if like is None else common_schema(like, self.schema, file)
+                self.schema, fits = self._fitting(columns, like)
             self._given = _narrowed(self.schema, extent.wanted)
-            own = self.opened.batches(self._given.names, mark)
+            own = self.opened.batches(self._given.names, mark) if fits else iter(())
         except BaseException:
             self._source.close()
             raise
         self._batches = merged(self._checked_batches(own), SMALL_BATCH_BYTES)
+
+    def _fitting(self, columns: Sequence[str] | None, like: pa.Schema | None) -> tuple[pa.Schema, bool]:
+        """The types to read in, and whether the file has them. One with no rows need not, as pandas writes it."""
+        try:
+            schema = _selected(self.opened.schema, columns, self._file)
+            return schema if like is None else common_schema(like, schema, self._file), True
+        except DataError:
+            if like is None or has_rows(self.opened):
+                raise
+            return like, False
+
+    @property
+    def features(self) -> dict[str, Any]:
+        """Hugging Face's, of the columns that are read."""
+        return {name: found for name, found in features_of(self.opened.schema).items() if name in self.schema.names}
 
     def read(self, count: int) -> BatchSlice | None:
         with self._explained():
@@ -143,9 +158,13 @@ class BatchReader:
             raise DataError(problem, path=self._file.name) from None
 
 
+def has_rows(opened: BatchFile) -> bool:
+    return any(len(batch) for _, batch in opened.batches([], 0))
+
+
 def conformed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     """In the types of `schema`, which has the same columns in the same order."""
-    arrays = zip(map(arrow.plain, batch.columns), schema.types, strict=True)
+    arrays = zip((arrow.plain(unwrapped(array)) for array in batch.columns), schema.types, strict=True)
     return pa.RecordBatch.from_arrays([a if a.type == kind else a.cast(kind) for a, kind in arrays], schema=schema)
 
 
@@ -230,4 +249,4 @@ def _selected(schema: pa.Schema, columns: Sequence[str] | None, file: File) -> p
             raise DataError("two columns have this name. Leave it out with columns=.", path=file.name, column=name)
     if not names:
         raise DataError("it has no columns.", path=file.name)
-    return pa.schema([(name, arrow.plain_type(types[name])) for name in columns or names])
+    return pa.schema([(name, arrow.plain_type(unwrapped_type(types[name]))) for name in columns or names])

@@ -3,9 +3,9 @@
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,11 +19,13 @@ from feedline.columns.memory import Array
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.stored import Stored, is_whole, write_blocks
 from feedline.data.datasets.table import Table
+from feedline.data.identity import label
 from feedline.data.origins import Origins
 from feedline.data.progress import progress
+from feedline.data.source import Traits
 from feedline.data.streams.chunks import TableChunk
 from feedline.data.wanted import Wanted
-from feedline.errors import Place
+from feedline.errors import DataError, Place
 from feedline.formats import decoded
 from feedline.formats.cells import checked_names
 from feedline.formats.columnar.batches import (
@@ -33,11 +35,12 @@ from feedline.formats.columnar.batches import (
     BatchReader,
     BatchSlice,
     Extent,
-    common_schema,
     conformed,
+    has_rows,
     merged,
 )
 from feedline.formats.columnar.footers import Footer
+from feedline.formats.columnar.hf_types import traits_of
 from feedline.formats.decoded import Decoded, FileOffsets, Fingerprint, TooLarge, in_memory
 from feedline.formats.format import (
     PACKING,
@@ -50,6 +53,7 @@ from feedline.formats.format import (
     for_width,
 )
 from feedline.formats.records.undecoded import IndexWriter, read_notes
+from feedline.storage.compression import open_seekable
 from feedline.storage.file import File
 from feedline.storage.publish import build_once
 
@@ -93,9 +97,12 @@ _MOST_ROWS = 1 << 15
 class BatchOpener(Opener):
     _extent = WHOLE
 
-    def __init__(self, files: Sequence[File], reader: Callable[..., BatchReader]) -> None:
+    def __init__(
+        self, files: Sequence[File], reader: Callable[..., BatchReader], like: pa.Schema | None = None
+    ) -> None:
         self._files, self._reader = files, reader
-        self._schema: pa.Schema | None = None
+        self._schema: pa.Schema | None = like
+        self._features: list[tuple[str, dict[str, Any]]] = []  # the first file's name and features
         sample: list[pa.RecordBatch] = []
         rows = size = 0
         for file in files[:SAMPLE_FILES]:
@@ -103,6 +110,7 @@ class BatchOpener(Opener):
                 break
             with closing(reader(file, self._schema)) as opened:
                 self._schema = opened.schema
+                self._features = self._features or [(file.name, opened.features)]
                 while rows < SAMPLE_ROWS and size < SAMPLE_BYTES and (piece := opened.read(SAMPLE_ROWS - rows)):
                     sample.append(piece.batch)
                     rows, size = rows + len(piece), size + piece.batch.nbytes
@@ -117,7 +125,10 @@ class BatchOpener(Opener):
         return opener
 
     def open(self, number: int, state: list[int] | None) -> BatchReader:
-        return self._reader(self._files[number], self._schema, state, self._extent)
+        reader = self._reader(self._files[number], self._schema, state, self._extent)
+        if self._features[0][1]:
+            traits_of([*self._features, (self._files[number].name, reader.features)])  # which warns if they differ
+        return reader
 
     def join(self, pieces: Sequence[tuple[int, BatchSlice]], first: int) -> TableChunk:
         batches = [piece.batch for _, piece in pieces]
@@ -140,7 +151,7 @@ class ColumnarFormat(Format):
         object.__setattr__(self, "columns", checked_names("columns", self.columns))
 
     @abstractmethod
-    def _batch_file(self, source: pa.NativeFile, extent: Extent) -> BatchFile: ...
+    def _batch_file(self, file: File, source: pa.NativeFile, extent: Extent) -> BatchFile: ...
 
     @abstractmethod
     def _footer(self, file: File, likely: int | None) -> Footer | None: ...
@@ -148,12 +159,44 @@ class ColumnarFormat(Format):
     def _reader(
         self, file: File, like: pa.Schema | None, state: list[int] | None = None, extent: Extent = WHOLE
     ) -> BatchReader:
-        return BatchReader(file, type(self).__name__, self._batch_file, self.columns, like, state, extent)
+        return BatchReader(file, label(self), partial(self._batch_file, file), self.columns, like, state, extent)
 
     def _opener(self, files: Sequence[File]) -> Opener:
-        return BatchOpener(files, self._reader)
+        try:
+            return BatchOpener(files, self._reader)
+        except DataError:
+            if not (first := self._first_with_rows(files)):
+                raise
+        return BatchOpener(files, self._reader, self._schema([files[first]]))
 
     def _read(self, files: Sequence[File]) -> Dataset:
+        try:
+            return replace(self._decoded(files), _traits=self._traits(files))
+        except DataError:
+            if not (first := self._first_with_rows(files)):
+                raise
+        return self._read(files[first:])
+
+    def _first_with_rows(self, files: Sequence[File]) -> int | None:
+        """After an error, for which shards without rows before that one may be the cause, by their other columns."""
+        with suppress(DataError, pa.ArrowException, OSError):
+            for number, file in enumerate(files):
+                with open_seekable(file) as source:
+                    if has_rows(self._batch_file(file, source, WHOLE)):
+                        return number
+        return None
+
+    def _traits(self, files: Sequence[File]) -> Traits:
+        """What Hugging Face's metadata says. If the first file has none, the others are not asked."""
+        features: list[tuple[str, dict[str, Any]]] = []
+        for file in files:
+            with suppress(DataError), closing(self._reader(file, None)) as reader:  # a shard without rows or columns
+                features.append((file.name, reader.features))
+            if not features or not features[0][1]:
+                return Traits()
+        return traits_of(features)
+
+    def _decoded(self, files: Sequence[File]) -> Decoded:
         fingerprint = Fingerprint.of(self, files)
         if not fingerprint.is_cached() and (found := in_memory(files, fingerprint, partial(self._decode_whole, files))):
             block, counts = found
@@ -176,7 +219,7 @@ class ColumnarFormat(Format):
         folder.mkdir()
         schema, counts = self._schema(files), list[int]()
         lists = pa.schema([field for field in schema if arrow.is_list(field.type)])
-        shapes = list_shapes(type(self)(lists.names)._batches(files, lists, [])) if len(lists) else {}
+        shapes = list_shapes(replace(self, columns=lists.names)._batches(files, lists, [])) if len(lists) else {}
         batches = merged(self._batches(files, schema, counts), BATCH_BYTES // 4)
         write_blocks(folder / "rows", (as_columns(batch, shapes) for batch in batches))
         with (folder / "index").open("wb") as handle:
@@ -185,8 +228,8 @@ class ColumnarFormat(Format):
     def _schema(self, files: Sequence[File]) -> pa.Schema:
         schema = None
         for file in files:
-            with closing(self._reader(file, None)) as reader:
-                schema = reader.schema if schema is None else common_schema(schema, reader.schema, file)
+            with closing(self._reader(file, schema)) as reader:
+                schema = reader.schema
         return schema
 
     def _batches(self, files: Sequence[File], given: pa.Schema | None, counts: list[int]) -> Iterator[pa.RecordBatch]:

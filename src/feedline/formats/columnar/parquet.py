@@ -1,16 +1,21 @@
 """Parquet."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from typing import Any, ClassVar
 
 import pyarrow as pa
 
+from feedline.data.dataset import Dataset
+from feedline.errors import DataError, quoted
 from feedline.formats.columnar.batches import BATCH_BYTES, SMALL_BATCH_BYTES, BatchFile, Extent, Marks
 from feedline.formats.columnar.footers import Footer, parquet_footer
 from feedline.formats.columnar.format import ColumnarFormat
-from feedline.formats.format import for_width
+from feedline.formats.columnar.int96 import BeyondNanoseconds, Int96Columns, int96_columns
+from feedline.formats.format import Opener, for_width
+from feedline.formats.layouts import partitions
 from feedline.storage.file import File, Ranges, announcer
 
 _BATCH_ROWS = 1 << 14
@@ -24,8 +29,12 @@ _AHEAD_BYTES = 1 << 22  # small row groups are requested from a store together, 
 class Parquet(ColumnarFormat):
     """Parquet files. The columns have the types that the files give them.
 
+    Spark's INT96 times are read in nanoseconds, or in microseconds if a column has any outside the years 1677 to 2262.
+
     Args:
-        columns: The columns to read, in this order.
+        columns: The columns to read, in this order. They may name partitions.
+        partitions: Whether folders such as `year=2024` become columns, after the files' own. A column is int64 if all
+            its values are plain integers, and else text; a dict such as `{"year": str}` chooses the keys and types.
 
     >>> import pyarrow as pa, pyarrow.parquet as pq, feedline as fl
     >>> pq.write_table(pa.table({"text": ["good", "bad"], "label": [1, 0]}), "train.parquet")
@@ -33,30 +42,107 @@ class Parquet(ColumnarFormat):
     {'label': array([1, 0])}
     """
 
+    _: KW_ONLY
+    partitions: bool | Mapping[str, type] = False
+
+    _wide: ClassVar[Collection[str]] = ()  # the INT96 columns that are read in microseconds
     _suffixes: ClassVar[tuple[str, ...]] = (".parquet", ".pq", ".parq")
     _spelling = "Parquet(columns)"
 
-    def _batch_file(self, source: pa.NativeFile, extent: Extent) -> BatchFile:
-        return _ParquetFile(source, extent)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        given = self.partitions
+        if not (
+            isinstance(given, bool) or (isinstance(given, Mapping) and all(t in (int, str) for t in given.values()))
+        ):
+            raise TypeError(
+                f'partitions must be True, False or a dict such as {{"year": int, "city": str}}, not {quoted(given)}. '
+                "To choose among them, name them in columns=."
+            )
+
+    def __hash__(self) -> int:
+        return hash(self.columns)
+
+    def _for(self, files: Sequence[File], below: Sequence[str]) -> "Parquet":
+        """With the keys and types of these files' partitions. `below` is as for `keys_below`."""
+        if not isinstance(self.partitions, bool) or not (self.partitions or self.columns):
+            return self
+        named = [name for name in self.columns or () if name in partitions.values_of(files[0])]
+        keys = dict.fromkeys([*(partitions.keys_below(files, below) if self.partitions else ()), *named])
+        if not self.partitions and keys:  # where the files have these columns too, nothing changes
+            with closing(Parquet()._reader(files[0], None)) as reader:
+                keys = dict.fromkeys(key for key in keys if key not in reader.schema.names)
+        return replace(self, partitions=partitions.types_of(files, keys)) if keys else self
+
+    def _read(self, files: Sequence[File]) -> Dataset:
+        try:
+            return super()._read(files)
+        except BeyondNanoseconds as error:
+            wider = self._wider(error)
+        return wider._read(files)
+
+    def _opener(self, files: Sequence[File]) -> Opener:
+        try:
+            return super()._opener(files)
+        except BeyondNanoseconds as error:
+            wider = self._wider(error)
+        return wider._opener(files)
+
+    def _wider(self, error: DataError) -> "Parquet":
+        return _WithWideTimes(self.columns, partitions=self.partitions, wide=(*self._wide, str(error.column)))
+
+    def _batch_file(self, file: File, source: pa.NativeFile, extent: Extent) -> BatchFile:
+        opened = _ParquetFile(source, extent, self._wide, file.name)
+        return opened if isinstance(self.partitions, bool) else _Partitioned(opened, file, self.partitions)
 
     def _footer(self, file: File, likely: int | None) -> Footer | None:
         return parquet_footer(file, likely)
 
 
+@dataclass(frozen=True, kw_only=True)
+class _WithWideTimes(Parquet):
+    """`wide` is a field here, so that it is part of a cache's name."""
+
+    wide: tuple[str, ...] = ()
+
+    @property
+    def _wide(self) -> Collection[str]:  # type: ignore[override]
+        return self.wide
+
+
+class _Partitioned:
+    """A file with a column more for each of its folders' keys, unless it has that column itself."""
+
+    def __init__(self, opened: BatchFile, file: File, types: Mapping[str, type]) -> None:
+        self._opened, own = opened, opened.schema
+        values = partitions.typed_values(file, {key: kind for key, kind in types.items() if key not in own.names})
+        self._values = {key: pa.scalar(values[key], pa.int64() if types[key] is int else pa.string()) for key in values}
+        self.schema = pa.schema([*own, *((key, value.type) for key, value in self._values.items())], own.metadata)
+
+    def batches(self, names: list[str], mark: int) -> Iterator[tuple[Marks, pa.RecordBatch]]:
+        batches = self._opened.batches([name for name in names if name not in self._values], mark)
+        return ((marks, self._with_values(batch, names)) for marks, batch in batches)
+
+    def _with_values(self, batch: pa.RecordBatch, names: list[str]) -> pa.RecordBatch:
+        arrays = [pa.repeat(self._values[name], len(batch)) if name in self._values else batch[name] for name in names]
+        return pa.RecordBatch.from_arrays(arrays, names)
+
+
 class _ParquetFile:
     """A mark is the number of a row group."""
 
-    def __init__(self, source: pa.NativeFile, extent: Extent) -> None:
+    def __init__(self, source: pa.NativeFile, extent: Extent, wide: Collection[str], path: str) -> None:
         from pyarrow.parquet import ParquetFile
 
         # Buffered, so that a large row group is not held whole.
         known = extent.footer and extent.footer.parsed
-        self._file = ParquetFile(
-            source, metadata=known, buffer_size=1 << 18, pre_buffer=False, page_checksum_verification=True
-        )
+        opened = partial(ParquetFile, source, buffer_size=1 << 18, pre_buffer=False, page_checksum_verification=True)
+        self._file = opened(metadata=known)
+        old = int96_columns(self._file)
+        self._int96 = Int96Columns(partial(opened, metadata=self._file.metadata), old, wide, path) if old else None
         self._stop = min(extent.stop, self._file.num_row_groups)
         self._announce, self._is_piece = announcer(source), known is not None
-        self.schema = self._file.schema_arrow
+        self.schema = self._int96.schema(self._file.schema_arrow) if self._int96 else self._file.schema_arrow
         self._small_bytes = for_width(SMALL_BATCH_BYTES, len(self.schema))
         self._flat = all(map(pa.types.is_primitive, self.schema.types))
         self._nested = any(map(pa.types.is_nested, self.schema.types))
@@ -79,7 +165,7 @@ class _ParquetFile:
             reach(max(marks))
             batches = self._at_once(names, marks, rows) or self._one_by_one(names, marks)
             size = 0
-            for within, batch in batches:
+            for within, batch in self._int96.mended(batches, list(marks), names) if self._int96 else batches:
                 size += batch.get_total_buffer_size()
                 yield within, batch.select(names)  # for the name "a.b", Arrow also reads the field b of a column a
             mark += len(marks)

@@ -1,8 +1,6 @@
 """A remote file, read where it lies or from a copy, which is downloaded whole and once into the cache folder."""
 
-import errno
 import io
-import shutil
 import threading
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
@@ -18,7 +16,7 @@ from numpy.typing import NDArray
 from feedline.errors import DataError
 from feedline.executors.threads import once
 from feedline.storage.file import File, Ranges, content_digest, sampled
-from feedline.storage.publish import build_once, cache_folder, cache_name
+from feedline.storage.publish import build_once, cache_folder, cache_name, check_space
 from feedline.storage.remote.address import Address
 from feedline.storage.remote.drivers import driver
 from feedline.storage.remote.drivers.generic import Info
@@ -150,8 +148,6 @@ def _head(file: RemoteFile) -> bytes:
 Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
 Publish = Callable[[Path, Callable[[Path], None], int], None]
 
-_SPARE_BYTES = 1 << 26  # left free for the index, and for the job's checkpoints
-
 
 def _no_progress(label: str, total: int) -> AbstractContextManager[Callable[[int], None]]:
     return nullcontext(lambda amount: None)
@@ -227,7 +223,8 @@ def _fetch(files: Mapping[Path, RemoteFile], publish: Publish, progress: Progres
 
 def _save_all(files: Mapping[Path, RemoteFile], publish: Publish, progress: Progress) -> None:
     first, total = next(iter(files.values())).name, sum(file.size for file in files.values())
-    _check_space(total, first)
+    way_out = ", or use fl.stream, which writes nothing unless the format is Tokens, ImageFolder or TextFolder"
+    check_space(_folder(), total, f"Downloading {first} and the files with it", way_out)
     stop, counting = threading.Event(), threading.Lock()
     with progress(f"downloading {first}", total) as advance:
 
@@ -255,14 +252,3 @@ def _save_unlocked(path: Path, save: Callable[[Path], None], size: int) -> None:
         unfinished.replace(path)
     finally:
         unfinished.unlink(missing_ok=True)
-
-
-def _check_space(needed: int, name: str) -> None:
-    free = shutil.disk_usage(_folder()).free
-    if needed + _SPARE_BYTES > free:
-        problem = (
-            f"Downloading {name} and the files with it needs {(needed + _SPARE_BYTES) / 1e6:,.0f} MB, but only "
-            f"{free / 1e6:,.0f} MB are free. Point FEEDLINE_CACHE at a larger disk, or use fl.stream, which writes "
-            "nothing unless the format is Tokens, ImageFolder or TextFolder. The cache folder is"
-        )
-        raise OSError(errno.ENOSPC, problem, str(_folder()))

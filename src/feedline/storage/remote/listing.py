@@ -2,23 +2,28 @@
 
 import errno
 import glob
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from itertools import groupby
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from feedline.errors import DataError, warn
-from feedline.storage.file import is_clutter, is_data_name, of_format
+from feedline.storage.braces import expanded
+from feedline.storage.file import is_clutter
 from feedline.storage.remote.address import Address
 from feedline.storage.remote.drivers import driver
 from feedline.storage.remote.drivers.generic import Info
 from feedline.storage.remote.drivers.hub import forget_listings
 from feedline.storage.remote.file import Progress, RemoteFile, describe, download_tree
 from feedline.storage.remote.retries import map_concurrently, retried
+from feedline.storage.tree import Tree, below_fixed_part, is_listed
 
 _MAX_DEPTH = 64  # links on index pages may lead in a circle
+_FEW = 16  # files, which are quicker asked for one by one
 
 
 class Entry(NamedTuple):
@@ -43,6 +48,30 @@ class Entry(NamedTuple):
 def _matches(address: Address) -> list[Entry]:
     """The files or folders that it names, by the rules for local paths."""
     address.require_driver()
+    if paths := expanded("/".join(address.parts)):
+        try:
+            return _each([replace(address, parts=tuple(path.split("/"))) for path in paths])
+        except FileNotFoundError:
+            with suppress(OSError):  # the braces may be part of a name
+                return _globbed(address)
+            raise
+    return _globbed(address)
+
+
+def _each(addresses: list[Address]) -> list[Entry]:
+    """What they name. Many in one folder of a store are looked up in its listing, to save a request for each."""
+    listed: dict[tuple[str, ...], Entry] = {}
+    first = addresses[0]
+    for parts, count in Counter(address.parts[:-1] for address in addresses).items():
+        folder = replace(first, parts=(*parts, ""))
+        if count > _FEW and first.scheme not in ("http", "https") and _first_wildcard(folder) is None:
+            with suppress(PermissionError):  # one may have the right to read, but not to list
+                listed |= {entry.address.parts: entry for entry in _children([Entry(folder, Info(True))])}
+    asked = iter(map_concurrently(_globbed, [address for address in addresses if address.parts not in listed]))
+    return [entry for at in addresses for entry in ([listed[at.parts]] if at.parts in listed else next(asked))]
+
+
+def _globbed(address: Address) -> list[Entry]:
     wild = _first_wildcard(address)
     if wild is None:
         return [Entry(address, describe(address))]
@@ -73,15 +102,28 @@ def _first_wildcard(address: Address) -> int | None:
     return next((place for place, part in enumerate(address.parts) if glob.has_magic(part)), None)
 
 
-def data_files(address: Address, suffixes: Sequence[str]) -> list[RemoteFile]:
-    found = []
-    for match in _matches(address):
-        inside = _descendants([match], is_data_name) if match.info.folder else [match]
-        named = {entry.address.name: entry for entry in inside if not entry.info.folder}
-        found += [named[name] for name in of_format(list(named), suffixes)]
-    if not found:
+def remote_trees(address: Address) -> list[Tree]:
+    trees = []
+    for is_folder, matches in groupby(_matches(address), lambda entry: entry.info.folder):
+        if is_folder:
+            for folder in matches:
+                inside = [entry for entry in _descendants([folder], is_listed) if not entry.info.folder]
+                root = folder.address.child().name
+                trees.append(_tree(root, [entry.address.name[len(root) + 1 :] for entry in inside], inside, None))
+        else:
+            inside = list(matches)
+            root, pattern, paths = below_fixed_part(address.name, [entry.address.name for entry in inside])
+            trees.append(_tree(root, paths, inside, pattern))
+    if not any(tree.paths for tree in trees):
         raise _no_files(address)
-    return _files(found)
+    return [tree for tree in trees if tree.paths]
+
+
+def _tree(root: str, paths: list[str], entries: list[Entry], pattern: str | None) -> Tree:
+    named = dict(zip(paths, entries, strict=True))
+    return Tree(
+        root, paths if pattern else list(named), lambda paths: [*_files(map(named.__getitem__, paths))], pattern
+    )
 
 
 def _no_files(address: Address) -> FileNotFoundError:
@@ -104,7 +146,9 @@ def _files(entries: Iterable[Entry]) -> list[RemoteFile]:
         # An index page gives only names.
         return RemoteFile.of(entry.address, describe(entry.address) if entry.info == Info() else entry.info)
 
-    return map_concurrently(file, entries)
+    entries = list(entries)
+    known = all(entry.info.size is not None for entry in entries)  # then threads would only cost time
+    return list(map(file, entries)) if known else map_concurrently(file, entries)
 
 
 def _matching(entries: list[Entry], pattern: str) -> list[Entry]:

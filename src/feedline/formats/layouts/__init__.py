@@ -1,0 +1,1 @@
+"""Which of the files that a source names are its data."""
