@@ -285,14 +285,14 @@ X = {"x": [1, 2, 3]}
 
 @pytest.fixture
 def _small_blocks(monkeypatch):
-    monkeypatch.setattr(importlib.import_module("feedline.formats.writing.write"), "BLOCK_BYTES", 1)
+    monkeypatch.setattr(importlib.import_module("feedline.formats.writing.blocks"), "BLOCK_BYTES", 1)
 
 
 @pytest.mark.parametrize(
     ("wrong", "kind", "advice", "right"),
     [
         ((".", fl.Parquet()), IsADirectoryError, "Name a file in this folder", ("./a", fl.Parquet())),
-        (("a.csv",), ValueError, "must end in .tfrecord, .parquet, .arrow or .jsonl", ("a.arrow",)),
+        (("a.csv",), ValueError, "must end in .tfrecord, .parquet, .arrow, .jsonl or .bin", ("a.arrow",)),
         (("a",), ValueError, "or else give a format", ("a", fl.Parquet())),
         (("a", fl.CSV()), TypeError, "JSONL()", ("a", fl.JSONL())),
         (

@@ -15,8 +15,9 @@ from feedline.columns.layout import cells
 from feedline.data.dataset import Dataset
 from feedline.data.preview import shown
 from feedline.errors import DataError
-from feedline.formats.writing.write import shard_names, write
-from feedline.storage.destination import destination_of
+from feedline.executors.executor import KINDS
+from feedline.formats.writing.target import Target
+from feedline.formats.writing.write import write_to
 from feedline.storage.publish import cache_folder, discard
 
 SIDE_BY_SIDE = 100  # characters; in wider rows, each column gets a line of its own
@@ -86,23 +87,45 @@ def _decoding_images(dataset: Dataset) -> Dataset:
 @click.argument("target", type=click.Path(dir_okay=False))
 @click.option("--shards", type=click.IntRange(1), default=1, show_default=True, help="How many files to make.")
 @click.option("--overwrite", is_flag=True, help="Replace files that exist.")
-def convert(source: SourceOptions, target: str, shards: int, overwrite: bool, as_json: bool) -> None:
+@click.option("--workers", type=click.IntRange(0), help="How many workers decode the rows, or make the shards.")
+@click.option("--executor", type=click.Choice(KINDS), help="What the workers are. By default, threads.")
+@click.option(
+    "--shard-by",
+    type=click.Choice(["rows", "files"]),
+    default="rows",
+    show_default=True,
+    help="With files, each worker streams its own part of PATH into a shard, and a restart keeps the finished ones.",
+)
+def convert(
+    source: SourceOptions,
+    target: str,
+    shards: int,
+    overwrite: bool,
+    workers: int | None,
+    executor: str | None,
+    shard_by: str,
+    as_json: bool,
+) -> None:
     """Save the rows in another format.
 
     TARGET is a path or URL that ends in .parquet, .arrow, .jsonl or .tfrecord; a further .gz, .zst, .bz2 or .xz
-    compresses it. The format options describe PATH. Nothing is written unless every row is.
+    compresses it. One that ends in .bin takes a column of token ids, and gets Megatron's .idx beside it. The format
+    options describe PATH. Nothing is written unless every row is.
     """
-    destination = destination_of(target, {})
-    for name in shard_names(destination, shards):
+    wanted = Target.of(target, None, shards, {})
+    destination = wanted.destination
+    for name in wanted.files:
         if name in destination.entries and not overwrite:
             raise FileExistsError(f"{destination.shown(name)} exists. Give --overwrite to replace it.")
-    dataset = source.read()
-    files = write(dataset, target, shards=shards)
+    rows = write_to(
+        wanted, source.stream() if shard_by == "files" else source.read(), workers, executor or "auto", shard_by
+    )
+    files = [destination.shown(name) for name in wanted.files]
     if as_json:
-        show_json({"rows": len(dataset), "files": files})
+        show_json({"rows": rows, "files": files})
     else:
         others = f" and {len(files) - 1:,} more" if len(files) > 1 else ""
-        say(f"Wrote {count(len(dataset), 'row')} to {files[0]}{others}.")
+        say(f"Wrote {count(rows, 'row')} to {files[0]}{others}.")
 
 
 # FEEDLINE_CACHE may name a folder that holds other things, so only names of the kind that feedline gives are touched.

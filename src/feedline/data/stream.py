@@ -104,6 +104,10 @@ class Stream(Source):
         """How many random transforms a chunk may still have to apply. Those before a filter have been applied."""
         return 0
 
+    def _signature(self) -> str:
+        """For a stream that is made of no others: it changes whenever its rows visibly may have."""
+        return str(self._identity())
+
     @staticmethod
     def from_generator(make: Callable[[Any], Iterable[Any]], seeds: Iterable[Any] = (0,)) -> "Stream":
         """A stream of the rows that `make(seed)` yields.

@@ -5,7 +5,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
 from queue import Empty, SimpleQueue
@@ -35,6 +35,16 @@ def leave_if_stopped() -> None:
     stopped = getattr(_this_thread, "stopped", None)
     if stopped is not None and stopped():
         raise GeneratorExit
+
+
+@contextmanager
+def stoppable(stopped: Callable[[], bool]) -> Iterator[None]:
+    """Inside it, `leave_if_stopped` asks this function."""
+    before, _this_thread.stopped = getattr(_this_thread, "stopped", None), stopped
+    try:
+        yield
+    finally:
+        _this_thread.stopped = before
 
 
 @dataclass

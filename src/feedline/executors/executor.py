@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
+from feedline import arguments
+from feedline.executors.cores import default_threads
 from feedline.executors.threads import Pool
 
 T = TypeVar("T")
@@ -40,6 +42,23 @@ class Workers:
     def fitting(cls, count: int, user_code: bool) -> "Workers":
         """Threads for built-in work, which releases the GIL, and processes for a user's Python, which does not."""
         return cls(count, "processes" if user_code else "threads")
+
+    @classmethod
+    def chosen(cls, num_workers: Any, executor: Any, user_code: bool, objects: bool) -> "Workers":
+        """From a user's arguments. `objects` says that the work calls a user's own dataset object."""
+        arguments.one_of("executor", executor, "auto", *KINDS)
+        count = arguments.whole_or_none("num_workers", num_workers)
+        if executor == "ray":
+            from feedline.executors.ray import cluster
+
+            return cls(cluster.cores() if count is None else count, executor)
+        if executor not in ("auto", "threads"):
+            return cls(default_threads() if count is None else count, executor)
+        if count is not None:
+            return cls.fitting(count, user_code and executor == "auto")
+        if objects and executor == "auto":
+            return cls(0)  # it may hold a connection or a handle that belongs to its thread
+        return cls(1 if user_code else default_threads())
 
     @property
     def remote(self) -> bool:

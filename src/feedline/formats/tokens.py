@@ -34,8 +34,8 @@ from feedline.storage.publish import build_once, cache_folder
 MEGATRON = b"MMIDIDX\0\0"
 NUMPY = b"\x93NUMPY"
 
-_HEADER = struct.Struct("<9sQBQQ")
-_CODES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2"}  # Megatron's forks disagree on the other codes
+HEADER = struct.Struct("<9sQBQQ")
+CODES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2"}  # Megatron's forks disagree on the other codes
 _LLM_C = struct.Struct("<iii1012x")  # a magic number, a version and the count of tokens
 _LLM_C_TYPES = {(20240520, 1): "<u2", (20240801, 7): "<u4"}
 
@@ -57,19 +57,19 @@ def _megatron_layout(index: Array, name: str, size: int) -> TokenLayout:
             path=name,
         )
     damaged = DataError("this index is damaged or cut short. Fetch or build it again.", path=name)
-    if len(index) < _HEADER.size:
+    if len(index) < HEADER.size:
         raise damaged
-    _, version, code, sequences, documents = _HEADER.unpack(bytes(index[: _HEADER.size]))
-    if version != 1 or code not in _CODES:
+    _, version, code, sequences, documents = HEADER.unpack(bytes(index[: HEADER.size]))
+    if version != 1 or code not in CODES:
         raise DataError(
             f"this index has version {version} and the type code {code}, but only version 1 with integer tokens (the "
-            f"codes {', '.join(map(str, _CODES))}) can be read. Preprocess the data again with such a type.",
+            f"codes {', '.join(map(str, CODES))}) can be read. Preprocess the data again with such a type.",
             path=name,
         )
-    edges = np.cumsum([_HEADER.size, 4 * sequences, 8 * sequences, 8 * documents], dtype=object)
+    edges = np.cumsum([HEADER.size, 4 * sequences, 8 * sequences, 8 * documents], dtype=object)
     if len(index) not in (edges[-1], edges[-1] + sequences):  # multimodal data has a byte more for each sequence
         raise damaged
-    dtype = np.dtype(_CODES[code])
+    dtype = np.dtype(CODES[code])
     sizes, pointers, firsts = (
         index[edges[i] : edges[i + 1]].view(kind) for i, kind in enumerate(["<i4", "<i8", "<i8"])
     )

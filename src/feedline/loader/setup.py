@@ -19,8 +19,7 @@ from feedline.data.source import Source
 from feedline.data.stream import Stream
 from feedline.data.streams.mixed import refuse_stages
 from feedline.errors import quoted, warn
-from feedline.executors.cores import default_threads
-from feedline.executors.executor import KINDS, Workers
+from feedline.executors.executor import Workers
 from feedline.formats.sources import FileStream
 from feedline.loader.batch_functions import BatchFunction
 from feedline.loader.lengths import RowLengths, given_lengths
@@ -113,20 +112,8 @@ def _check_batch_fn(function: Any) -> None:
 
 
 def workers(source: Source, builder: BatchBuilder, num_workers: Any, executor: Any) -> Workers:
-    arguments.one_of("executor", executor, "auto", *KINDS)
-    count = arguments.whole_or_none("num_workers", num_workers)
-    user_code = source._traits.user_code or builder.user_code
-    if executor == "ray":
-        from feedline.executors.ray import cluster
-
-        return Workers(cluster.cores() if count is None else count, executor)
-    if executor not in ("auto", "threads"):
-        return Workers(default_threads() if count is None else count, executor)
-    if count is not None:
-        return Workers.fitting(count, user_code and executor == "auto")
-    if source._traits.objects and executor == "auto":
-        return Workers(0)  # it may hold a connection or a handle that belongs to its thread
-    return Workers(1 if user_code else default_threads())
+    traits = source._traits
+    return Workers.chosen(num_workers, executor, traits.user_code or builder.user_code, traits.objects)
 
 
 def task_sizer(source: Source, builder: BatchBuilder, workers: Workers, prefetch: Any) -> TaskSizer:

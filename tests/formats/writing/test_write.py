@@ -11,7 +11,7 @@ import pyarrow.parquet
 import pytest
 
 import feedline as fl
-from feedline.formats.writing import write
+from feedline.formats.writing import blocks
 from tests.examples import listed, random_features, unframed, values_of
 
 SUFFIXES = ["tfrecord", "parquet", "arrow", "jsonl"]
@@ -19,8 +19,8 @@ SUFFIXES = ["tfrecord", "parquet", "arrow", "jsonl"]
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(write, "PIECE_BYTES", 100)
-    monkeypatch.setattr(write, "BLOCK_BYTES", 300)
+    monkeypatch.setattr(blocks, "PIECE_BYTES", 100)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 300)
 
 
 def as_lists(rows):
@@ -223,8 +223,8 @@ def test_no_file_is_left_empty(tmp_path):
 
 @pytest.mark.parametrize("suffix", ["tfrecord", "parquet"])
 def test_memory_does_not_grow_with_the_rows(tmp_path, monkeypatch, suffix):
-    monkeypatch.setattr(write, "PIECE_BYTES", 100_000)
-    monkeypatch.setattr(write, "BLOCK_BYTES", 300_000)
+    monkeypatch.setattr(blocks, "PIECE_BYTES", 100_000)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 300_000)
     rng = np.random.default_rng(0)
 
     def peak(count):
@@ -241,7 +241,7 @@ def test_memory_does_not_grow_with_the_rows(tmp_path, monkeypatch, suffix):
 @pytest.mark.parametrize("opener", [fl.read, fl.stream])
 @pytest.mark.parametrize("block_bytes", [1, 1 << 25])
 def test_a_row_that_cannot_be_written_is_named_by_its_file_and_line(opener, block_bytes, write, tmp_path, monkeypatch):
-    monkeypatch.setattr("feedline.formats.writing.write.BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr("feedline.formats.writing.blocks.BLOCK_BYTES", block_bytes)
     files = [write("a.csv", "v\n" + "0.5\n1.5\n" * 20), write("b.csv", "v\n" + "1.5\n" * 7 + "0.1\n0.5\n")]
     rows = opener(files).filter(lambda row: row["v"] < 1)
     with pytest.raises(fl.DataError, match=r'b\.csv, line 9, column "v": a TFRecord holds float32'):

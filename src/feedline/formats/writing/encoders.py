@@ -26,8 +26,6 @@ from feedline.formats.jsonl.format import JSONL
 from feedline.formats.records.parser import MOST_CELLS
 from feedline.formats.tfrecord.format import TFRecord
 
-Writable = TFRecord | JSONL | ColumnarFormat
-
 # With these, each block is compressed on its own, so that no shard keeps a compressor of many MB. gzip and zlib files
 # are one stream instead, which TensorFlow needs.
 _BLOCKWISE: dict[str | None, Callable[[Any], Any]] = {
@@ -42,7 +40,7 @@ class OutputFile(io.RawIOBase):
 
     def __init__(self, path: Path, compression: str | None) -> None:
         path.touch()
-        self._path, self._compression = path, compression
+        self.path, self._compression = path, compression
         self._deflater: Any = None
         self._waiting: list[Any] = []
 
@@ -60,7 +58,7 @@ class OutputFile(io.RawIOBase):
         elif self._compression:
             self._deflater = self._deflater or zlib.compressobj(wbits=31 if self._compression == "gzip" else 15)
             pieces = [self._deflater.compress(piece) for piece in pieces] + ([self._deflater.flush()] if last else [])
-        with self._path.open("r+b") as handle:  # with "ab", a deleted file would be made again, without its start
+        with self.path.open("r+b") as handle:  # with "ab", a deleted file would be made again, without its start
             handle.seek(0, os.SEEK_END)
             handle.writelines(pieces)
             if last:
@@ -80,6 +78,10 @@ class Encoder(ABC):
 
     def finish(self, output: OutputFile) -> None:  # noqa: B027
         """Write what ends the file."""
+
+    def types(self) -> dict[str, str]:
+        """The type that the files give each column, where the first block has settled one."""
+        return {}
 
     def close(self) -> None:  # noqa: B027
         """Release what is held for files that were not finished."""
@@ -145,6 +147,9 @@ class BatchEncoder(Encoder):
         self._writer(output).close()
         del self._writers[output]
 
+    def types(self) -> dict[str, str]:
+        return {field.name: describe(pa.nulls(0, field.type)) for field in self._schema or ()}
+
     def close(self) -> None:
         for writer in self._writers.values():
             writer.close()
@@ -157,12 +162,6 @@ class BatchEncoder(Encoder):
         elif output not in self._writers:
             self._writers[output] = pa.ipc.new_file(output, self._schema)
         return self._writers[output]
-
-
-def encoder_for(format: Writable, varying: bool) -> Encoder:
-    if isinstance(format, ColumnarFormat):
-        return BatchEncoder(format, varying)
-    return ExampleEncoder(format) if isinstance(format, TFRecord) else JsonEncoder(format)
 
 
 @contextmanager
