@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from feedline import arguments
 from feedline.data.dataset import Dataset
-from feedline.data.identity import Identity
+from feedline.data.identity import Identity, digest, spelled
 from feedline.data.scanning import without_bad_records
 from feedline.data.source import Traits
 from feedline.data.stream import Cursor, Run, Stream
@@ -178,6 +178,10 @@ class FileStream(Stream):
     def _identity(self) -> Identity:
         files = self._current()
         return Identity(Fingerprint.of(self._format or detect(files), files).content)
+
+    def _signature(self) -> str:
+        files = self._current()
+        return digest(Fingerprint.of(self._format or detect(files), files).exact, *map(spelled, files))
 
     def _amount(self) -> str:
         files = self._files
