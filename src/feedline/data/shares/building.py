@@ -64,11 +64,6 @@ def _is_plain(stream: Stream) -> bool:
     return not any(isinstance(node, Derived | MixedStream) and not isinstance(node, Transformed) for node in nodes)
 
 
-def _asked(stream: Derived, run: Run) -> Run:
-    """The run as the stream's parent gets it."""
-    return run
-
-
 def _part_run(run: Run, name: SourceName, *purpose: int) -> Run:
     """A source that has a name keeps its order when others are added or removed."""
     return run.of_source(name, derive(run.seed, *purpose, name if isinstance(name, int) else int(digest(name), 16)))
@@ -82,7 +77,7 @@ def records_of(stream: Stream, run: Run, counted: bool) -> Records:
         node, own, later = waiting.pop()
         chain = node._chain(Transformed) if isinstance(node, Transformed) else []
         for link in reversed(chain):
-            node, own = link._parent, _asked(link, own)
+            node, own = link._parent, link._parent_run(own)
         if isinstance(node, ConcatStream):
             parts = enumerate(node._parts)
             waiting += [(part, _part_run(own, number, Purpose.PART), chain + later) for number, part in parts][::-1]
@@ -109,7 +104,7 @@ class Builder:
             stream = stream._parent
         own = run
         for link in reversed(chain):
-            own, endless = _asked(link, own), endless or isinstance(link, Repeated)
+            own, endless = link._parent_run(own), endless or isinstance(link, Repeated)
         share = self._source(stream, own, endless)
 
         steps: list[Step] = []
@@ -127,9 +122,7 @@ class Builder:
                 waiting, last = [], link
         if last is not None:
             kind = Packs if isinstance(last, PackedStream) else Computing
-            share = kind(share, steps, _block_rows(steps, last), run, expansions, _row_check(last, run))
-            if isinstance(share, Packs) and isinstance(last, PackedStream):
-                share.stream = last
+            share = kind(last, share, steps, _block_rows(steps, last), run, expansions, _row_check(last, run))
         return _Transforming(share, seeded(waiting, run.seed)) if waiting else share
 
     def _source(self, stream: Stream, run: Run, endless: bool) -> Share:

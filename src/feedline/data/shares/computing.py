@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from feedline.data.request import Request
 from feedline.data.shares.blocks import Blocks, DoneBlock, Step
 from feedline.data.shares.cursor import Reading, Share, State, Taken, Window, WindowCursor, Windowed
 from feedline.data.shares.keys import hashed, keys_of
-from feedline.data.stream import Run
+from feedline.data.stream import Run, Stream
 from feedline.data.streams import packed
 from feedline.data.streams.chunks import Chunk, joined
 from feedline.data.streams.expanding import Growth
@@ -30,22 +31,17 @@ from feedline.plan.permutation import Purpose, derive, permutation
 MOST_BLOCKS = 256  # in a window of sequences, so that making it again is bounded after a filter that passes few rows
 
 
+@dataclass(eq=False)
 class Computing(Windowed):
     """A run of steps, done in one call for each block of `size` rows. A window is a block, and its recipe a state."""
 
-    def __init__(
-        self,
-        parent: Share,
-        steps: Sequence[Step],
-        size: int,
-        run: Run,
-        expansions: dict[int, FlatMappedStream],
-        require_rows: Callable[[Reading], None],
-    ) -> None:
-        self.parent, self.run = parent, run
-        self._steps, self._size = steps, size
-        self.expansions = expansions  # by the number of their step
-        self._require_rows = require_rows
+    stream: Stream  # the last step's
+    parent: Share
+    steps: Sequence[Step]
+    size: int
+    run: Run
+    expansions: dict[int, FlatMappedStream]  # by the number of their step
+    row_check: Callable[[Reading], None]
 
     def first_frontier(self, shard: Shard) -> State:
         return self.parent.start(shard)
@@ -57,13 +53,13 @@ class Computing(Windowed):
         return self.parent.lap(frontier)
 
     def require_rows(self, reading: Reading) -> None:
-        self._require_rows(reading)
+        self.row_check(reading)
 
     def open(self, reading: Reading, state: State, ahead: bool) -> WindowCursor:
         return _BlockCursor(self, reading, state, state[1], ahead)
 
     def blocks(self, reading: Reading, state: State, ahead: bool) -> Blocks:
-        return Blocks(self.parent, reading, state, self._steps, self._size, ahead)
+        return Blocks(self.parent, reading, state, self.steps, self.size, ahead)
 
     def again(self, reading: Reading, state: State, count: int) -> Iterator[DoneBlock]:
         """So many blocks from this state on."""

@@ -77,7 +77,7 @@ class Records:
         self._pieces: list[Pieces | _RowRanges] = [
             _RowRanges(len(stream._dataset))
             if isinstance(stream, DatasetStream)
-            else stream._pieces(counted, getattr(run, "wanted", None))  # type: ignore[attr-defined]
+            else stream._pieces(counted, run.wanted)  # type: ignore[attr-defined]
             for stream, run, _ in leaves
         ]
         self._offsets = offsets_of([len(pieces.sizes) for pieces in self._pieces])
