@@ -8,6 +8,7 @@ import json
 import os
 import pickle
 import shutil
+import warnings
 from collections import deque
 from contextlib import chdir, contextmanager
 from functools import reduce
@@ -75,6 +76,15 @@ def no_w3(row):
     return True
 
 
+def twice(row):
+    return [row, row]
+
+
+def long_documents(too_long):
+    with warnings.catch_warnings(action="ignore"):
+        return fl.as_dataset(ROWS).keep("ids").pack("ids", 2, split=False, too_long=too_long)
+
+
 def packed_and_skipping():
     """The source of the cache folder in samples/cache-v2."""
     rows = fl.concat([fl.as_dataset({"ids": [[1, 2], [3]]}), fl.as_dataset({"ids": [[4, 500, 6], [7], [8, 9]]})])
@@ -107,6 +117,10 @@ SOURCES = {
     "skipping-cache": lambda: (
         fl.read(*FILES["csv"]).cast({"n": "bool"}).cache("saved", on_error="skip").select([0, 1] * 3)
     ),
+    "flat-map": lambda: fl.as_dataset(ROWS).flat_map(twice),
+    "flat-map-cache": lambda: fl.as_dataset(ROWS).flat_map(twice).cache("saved", key="twice"),
+    "flat-map-stream": lambda: documents().flat_map(twice),
+    "packed-long": lambda: long_documents("split"),
     "long-chain": lambda: reduce(lambda rows, n: fl.concat([rows, [n]]), range(20), fl.as_dataset([-1])),
 }
 

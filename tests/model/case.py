@@ -34,7 +34,8 @@ SCALES = {
 }
 # Any other warning fails the case.
 WARNINGS = (
-    ".*(bad record|records (is|are) bad|its parts may share rows|selection of a mix with a length|select repeats)"
+    ".*(bad record|records (is|are) bad|its parts may share rows|selection of a mix with a length|select repeats"
+    "|for having more than)"
 )
 FIRST_ROWS = 36  # that are read of an endless stream
 

@@ -69,6 +69,15 @@ class Expected:
         dropped = [*self.dropped, *(row for row in self.rows if row.bad)]
         return Expected(rows, self.ordered, None if maybe else len(rows), maybe, self.unbounded, dropped=dropped)
 
+    def flat_mapped(self, function):
+        """For rows that are not packed. `function` gives a list of values."""
+        kept = self.filtered(lambda values: True)
+        rows, maybe = (
+            [Row(values, row.origins) for row in rows for values in function(row.values)]
+            for rows in (kept.rows, kept.maybe)
+        )
+        return replace(kept, rows=rows, maybe=maybe, count=None if kept.maybe else len(rows))
+
     def some(self, count, unbounded=False):
         """That many of the rows, and it is not known which."""
         return Expected([], False, count, self.possible, self.unbounded or unbounded, self.repacked)

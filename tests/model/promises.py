@@ -212,6 +212,22 @@ def workers_change_no_batch_and_no_state(case, rng):
     assert passes_of(case.but(**workers), *run) == passes_of(case, *run)
 
 
+@check(lambda case: case.first_pass and case.first_pass.steps and not case.model.faults, chance=0.4)
+def batch_fn_gets_each_batch_with_random_numbers_of_its_own(case, rng):
+    """They are the same on any workers, and after resuming."""
+    drawing = case.but(batch_fn=lambda batch, rng: {"batch": batch, "draw": int(rng.integers(1 << 62))})
+    run, step = drawing.run(), rng.randrange(len(case.first_pass.steps))
+    assert plain([made["batch"] for made in run.batches]) == plain(case.first_pass.batches)
+    assert run.states == case.first_pass.states
+    assert plain(drawing.but(**other_workers(rng)).run().steps) == plain(run.steps)
+    if step + 1 < len(run.steps):
+        assert plain(drawing.run(run.states[step]).steps) == plain(run.steps[step + 1 :])
+    with suppress(Refused):
+        both = run.batches + drawing.run(run.states[-1]).batches
+        draws = [made["draw"] for made in both if "real" not in made["batch"] or any(made["batch"]["real"])]
+        assert len(set(draws)) == len(draws)
+
+
 def resume(case, run, step, rng, again):
     """From the state after a step: on the same ranks, on others, and then from a state of those."""
     state = run.states[step]

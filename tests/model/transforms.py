@@ -167,10 +167,29 @@ def filter_rows(recipe, source):
     return computed(recipe, source, code, lambda values: number(values) % 3 != rest)
 
 
-def computed(recipe, source, code, keep=lambda values: True):
+def expandable(source):
+    return (source.stream or settled(source)) and not (source.endless or source.packed) and source.size < MOST_ROWS
+
+
+@transform(expandable, weight=3)
+def flat_map(recipe, source):
+    name, rest = recipe.fresh("c"), recipe.rng.randrange(4)
+    made = f"{{**row, {name!r}: copy}} for copy in range((number(row) + {rest}) % 4)"
+    code = f"flat_map(lambda row: {recipe.rng.choice([f'[{made}]', f'({made})'])}"
+
+    def change(rows):
+        return rows.flat_mapped(lambda values: [{**values, name: n} for n in range((number(values) + rest) % 4)])
+
+    columns = {**source.columns, name: "int64"}
+    if source.stream:  # the new rows share what was drawn for their row
+        return recipe.call(source, f"{code})", change, columns=columns, twins=source.twins or source.random)
+    return replace(computed(recipe, source, code, change=change), columns=columns)
+
+
+def computed(recipe, source, code, keep=lambda values: True, change=lambda rows: rows):
     """A call that reads a whole Dataset. `code` lacks its closing bracket."""
     code += f"{'' if code.endswith('(') else ', '}on_error='skip')" if source.faults else ")"
-    result = recipe.call(source, code, lambda rows: Expected.of(rows.filtered(keep).rows), faults=frozenset())
+    result = recipe.call(source, code, lambda rows: Expected.of(change(rows.filtered(keep)).rows), faults=frozenset())
     return skipping(recipe, result, source.vaguest.rows) if source.faults else result
 
 
@@ -258,17 +277,25 @@ def packable(source):
     return not source.packed and (source.stream or (settled(source) and not source.faults))
 
 
-def packing(recipe, source, split):
+def packing(recipe, source, split, too_long=None):
     source = source if "input_ids" in source.columns else with_tokens(recipe, source)
     source = source if len(source.columns) == 1 else keeping(recipe, source, ["input_ids"])
     length = recipe.rng.randint(2, 9) if split else recipe.rng.randint(LONGEST, 12)
     overlap = recipe.rng.choice([0, 0, 1]) if split else 0
     windows = source.stream and (source.endless or "small_reads" in recipe.used)
     code = f"pack('input_ids', {length}, split={split}{f', overlap={overlap}' if overlap else ''})"
+    if too_long:
+        length = recipe.rng.randint(2, LONGEST - 1)
+        code = f"pack('input_ids', {length}, split=False, too_long={too_long!r})"
     columns = {**source.columns, "position_ids": "int64", "segment_ids": "int64"}
 
+    def parts(values):
+        ids = values["input_ids"]
+        cut = [{"input_ids": ids[start : start + length]} for start in range(0, len(ids), length)]
+        return {"split": cut, "truncate": cut[:1], "skip": cut if len(cut) == 1 else []}[too_long]
+
     def change(rows):
-        sequences = model.packed(rows, length, split, overlap, windows)
+        sequences = model.packed(rows.flat_mapped(parts) if too_long else rows, length, split, overlap, windows)
         if not source.endless:
             return sequences
         # The model's last sequence is short, and the stream's is not.
@@ -287,6 +314,11 @@ def pack_whole(recipe, source):
 @transform(lambda source: packable(source) and not source.endless, weight=2)
 def pack_split(recipe, source):
     return packing(recipe, source, split=True)
+
+
+@transform(lambda source: packable(source) and not source.endless, weight=2)
+def pack_with_long_documents(recipe, source):
+    return packing(recipe, source, split=False, too_long=recipe.rng.choice(["truncate", "skip", "split"]))
 
 
 @transform()

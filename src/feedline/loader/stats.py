@@ -44,7 +44,7 @@ def _advice(stage: str, traits: Traits) -> str:
         return "Compute it once with cache(), vectorise it with map_batches, or try num_workers."
     if stage == "map_batches":
         return "Compute it once with cache(), or try num_workers."
-    if stage == "random_map" or (stage == "read" and traits.objects):
+    if stage in ("random_map", "batch_fn") or (stage == "read" and traits.objects):
         return "Try num_workers."
     if stage == "read":
         return "If the rows fit in memory, cache() decodes them only once."

@@ -132,6 +132,7 @@ def _rows(make: Callable[[Any], Iterable[Any]], seed: Any, skipped: int) -> Gene
 
 class DatasetStream(Stream):
     def __init__(self, dataset: Dataset) -> None:
+        len(dataset)  # a flat_map then computes its rows here, and not once in each worker
         self._dataset = dataset
         self._traits = dataset._traits
         self._measure_depth()
