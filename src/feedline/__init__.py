@@ -11,7 +11,7 @@ from feedline.errors import DataError, FeedlineError, StateError
 from feedline.formats.columnar.arrow import Arrow
 from feedline.formats.columnar.parquet import Parquet
 from feedline.formats.csv.format import CSV
-from feedline.formats.folders.format import ImageFolder, TextFolder
+from feedline.formats.folders.format import Files, ImageFolder, TextFolder
 from feedline.formats.jsonl.format import JSONL
 from feedline.formats.lines import Lines
 from feedline.formats.sources import read, stream
@@ -30,6 +30,7 @@ __all__ = [
     "DataLoader",
     "Dataset",
     "FeedlineError",
+    "Files",
     "FixedLenFeature",
     "ImageFolder",
     "Lines",

@@ -154,3 +154,46 @@ def test_real_files(shared, source):
         with tarfile.open(shared / "webdataset" / name) as tar:
             files = {member.name: tar.extractfile(member).read() for member in tar}
         assert {f"{row['key']}.{s}": row[s] for row in rows for s in facts["extensions"]} == files
+
+
+TYPED = {"image": "jpg;.PNG", "label": ("cls", int), "caption": ("txt", str), "meta": ("json", object)}
+
+
+def sample(n, suffix="jpg", **changes):
+    files = {suffix: b"image", "cls": b"%d\r\n" % n, "txt": "\ufeffé".encode(), "json": b'{"a": [%d]}' % n} | changes
+    return [(f"{n}.{suffix}", content) for suffix, content in files.items() if content is not None]
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_columns_choose_name_and_type_the_files_and_others_do_not_matter(write, source):
+    files = [*sample(0, png=b"second"), *sample(1, "png", key=b""), *sample(2), ("2.npy", b""), ("2.npy", b"")]
+    rows = source(write("a.tar", archive(files)), fl.Tar(columns=TYPED))
+    assert list(rows) == [
+        {"key": str(n), "image": b"image", "label": n, "caption": "é", "meta": {"a": [n]}} for n in range(3)
+    ]
+    assert next(iter(fl.DataLoader(rows, 3)))["label"].dtype == np.int64
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_file_that_is_not_of_its_columns_type_is_a_bad_record_and_a_missing_one_is_none(write, source):
+    files = [*sample(0, cls=None, txt=None, json=None), *sample(1, cls=b"1.5"), *sample(2, txt=b"\xe9")]
+    rows = source(write("a.tar", archive([*files, *sample(3, json=b"{"), *sample(4)])), fl.Tar(columns=TYPED))
+    loader = fl.DataLoader(rows.fill_missing({"label": -1}), 9, on_error="skip")
+    (batch,) = loader
+    assert (batch["label"].tolist(), batch["caption"], batch["meta"]) == ([-1, 4], [None, "é"], [None, {"a": [4]}])
+    assert sorted((error.record, error.column) for error in loader.skipped) == [
+        (1, "label"),
+        (2, "caption"),
+        (3, "meta"),
+    ]
+
+
+def test_a_suffix_that_no_sample_has_is_refused_with_those_that_they_have(write):
+    with pytest.raises(fl.DataError, match=r"a.tar, column \"image\".*\['cls', 'jpg'\]"):
+        fl.read(write("a.tar", archive(pairs([0]))), fl.Tar(columns={"image": "jpeg"}))
+
+
+@pytest.mark.parametrize("columns", [["jpg"], {}, {"a": ""}, {"a": ("cls", complex)}, {"a": ("cls", None)}, {1: "a"}])
+def test_wrong_columns_are_refused_at_once(columns):
+    with pytest.raises((TypeError, ValueError), match="columns"):
+        fl.Tar(columns=columns)

@@ -28,14 +28,14 @@ class Columns:
     layout: Layout | None = None
 
     @classmethod
-    def adopt(cls, batch: Any) -> "Columns":
-        """From a user's dict, tuple or dataclass of columns, or table."""
+    def adopt(cls, batch: Any, each: Callable[[Name, Any], Column] | None = None) -> "Columns":
+        """From a user's dict, tuple or dataclass of columns, or table. `each` adopts one column in another way."""
         batch = _by_name(batch)
         layout = Layout.of(batch)
         data = {}
         for name, (value,) in layout.split([batch]):
             with naming(name):
-                data[name] = columns.adopt(value)
+                data[name] = columns.adopt(value) if each is None else each(name, value)
         sizes = {name: len(column) for name, column in data.items()}
         if len(set(sizes.values())) != 1:
             raise ValueError(f"expected one or more columns of one length, but their lengths are {quoted(sizes, 200)}")

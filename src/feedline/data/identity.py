@@ -8,7 +8,7 @@ import dataclasses
 import hashlib
 import io
 import pickle
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import islice
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -77,13 +77,24 @@ def digest(*parts: Any) -> str:
     """A short hash of arrays, bytes, and values with a stable `str`."""
     total = hashlib.blake2b(digest_size=12)
     for part in parts:
-        if isinstance(part, np.ndarray):
-            data = np.ascontiguousarray(part, part.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
-        else:
-            data = memoryview(part if isinstance(part, bytes) else str(part).encode(errors="backslashreplace"))
+        data = _bytes_of(part)
         total.update(len(data).to_bytes(8, "little"))
         total.update(data)
     return total.hexdigest()
+
+
+def digest_of_parts(size: int, parts: Iterable[Array]) -> str:
+    """The `digest` of one array of `size` bytes, which comes in parts."""
+    total = hashlib.blake2b(size.to_bytes(8, "little"), digest_size=12)
+    for part in parts:
+        total.update(_bytes_of(part))
+    return total.hexdigest()
+
+
+def _bytes_of(part: Any) -> memoryview:
+    if isinstance(part, np.ndarray):
+        return np.ascontiguousarray(part, part.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
+    return memoryview(part if isinstance(part, bytes) else str(part).encode(errors="backslashreplace"))
 
 
 def exact(value: Any) -> bytes | str:

@@ -17,6 +17,7 @@ from feedline.columns.ragged import Ragged
 from feedline.data import scanning
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.concat import ChunkedTable
+from feedline.data.datasets.on_disk import is_on_disk, portable, table_of
 from feedline.data.datasets.table import Range, RowList, Table
 from feedline.data.identity import Identity, digest, exact
 from feedline.data.request import Request
@@ -33,6 +34,7 @@ def as_dataset(x: Any) -> Dataset:
     Args:
         x: A dict or tuple of columns; a list of rows; an array or a range; a pandas, polars, Arrow or Hugging Face
             table; or anything with `__len__` and `__getitem__`. Arrays are not copied, so leave them unchanged.
+            Columns of HDF5, Zarr and memory-mapped files stay in those files, and are pickled as their paths.
 
     For keyed data, map over the keys:
 
@@ -57,9 +59,11 @@ def as_dataset(x: Any) -> Dataset:
     if isinstance(x, pa.Table | pa.RecordBatch):
         return _arrow(pa.table(x))
     if isinstance(x, np.ndarray) and x.dtype.names:
-        return Table.compact(Columns.adopt({name: x[name] for name in x.dtype.names}))
-    if isinstance(x, Mapping) or _is_column(x) or _are_columns(x):
-        return Table.compact(Columns.adopt(x))
+        return table_of({name: x[name] for name in x.dtype.names})
+    if is_instance(x, "zarr", "Group") and not isinstance(x, Mapping):
+        return table_of(dict(sorted(x.arrays())))
+    if isinstance(x, Mapping) or _is_column(x) or _are_columns(x) or (is_on_disk(x) and not hasattr(x, "__len__")):
+        return table_of(x)
     if type(x) in (list, tuple):
         return _rows(list(x))
     if isinstance(x, Source):
@@ -72,7 +76,7 @@ def as_dataset(x: Any) -> Dataset:
             f"cannot make a Dataset of a {type(x).__name__}, which gives no rows by index. For rows that only arrive "
             "in order, use fl.Stream.from_generator."
         )
-    return UserObject(x)
+    return UserObject(portable(x) if is_on_disk(x) else x)
 
 
 class UserObject(Dataset):
@@ -118,8 +122,8 @@ def _is_column(value: Any) -> bool:
 
 def _are_columns(x: Any) -> bool:
     """A tuple of nothing but lists is taken for rows."""
-    arrays = isinstance(x, tuple) and any(map(_is_column, x))
-    return arrays and all(_is_column(part) or isinstance(part, list) for part in x)
+    arrays = isinstance(x, tuple) and any(_is_column(part) or is_on_disk(part) for part in x)
+    return arrays and all(_is_column(part) or is_on_disk(part) or isinstance(part, list) for part in x)
 
 
 def _rows(rows: list[Any]) -> Dataset:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from feedline.columns.block import Block, Columns, Rows
-from feedline.columns.column import copied, row_values, take, text_in_arrow
+from feedline.columns.column import Column, copied, row_values, take, text_in_arrow
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.columns.ragged import Spans
@@ -48,19 +48,22 @@ class Table(Dataset):
 
     def _identity(self) -> Identity:
         rows = spread(len(self))
-        sample = {name: row_values(take(column, rows)) for name, column in self._block.data.items()}
+        sample = {name: row_values(self._rows_of(name, rows)) for name in self._block.data}
         return Identity(digest(len(self), *(sketch([name, values]) for name, values in sample.items())))
 
+    def _rows_of(self, name: Name, rows: Array) -> Column:
+        return take(self._block[name], rows)
+
     def _signature(self) -> str:
-        parts: list[Any] = []
-        for name, column in self._block.data.items():
-            if isinstance(column, Spans):
-                parts += [name, column.dtype, column.values.shape[1:], digest(column.lengths, column.gathered().values)]
-            elif isinstance(column, np.ndarray):
-                parts += [name, column.dtype, column.shape, digest(column)]
-            else:
-                parts += [name, digest(*map(exact, row_values(column)))]
+        parts = (part for name, column in self._block.data.items() for part in self._signed(name, column))
         return digest(spelled(self._block.layout), *parts)
+
+    def _signed(self, name: Name, column: Column) -> list[Any]:
+        if isinstance(column, Spans):
+            return [name, column.dtype, column.values.shape[1:], digest(column.lengths, column.gathered().values)]
+        if isinstance(column, np.ndarray):
+            return [name, column.dtype, column.shape, digest(column)]
+        return [name, digest(*map(exact, row_values(column)))]
 
 
 class RowList(Dataset):

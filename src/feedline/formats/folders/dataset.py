@@ -3,10 +3,11 @@
 import errno
 import io
 import os
+import posixpath
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedline.columns import memory
+from feedline.columns.arrow import to_arrow
 from feedline.columns.block import Columns, naming
 from feedline.columns.column import Column
 from feedline.columns.layout import Name
@@ -36,9 +38,11 @@ Wanted = Callable[[str], bool]  # takes a file's path
 
 # A leading "_" does not hide a file here, since cameras give photos names such as _DSC0001.jpg.
 _HIDDEN = re.compile(r"\.|__MACOSX$|@eaDir$")
+_NO_NAME = re.compile(r"^[A-Za-z]:|[\0\ud800-\udfff]")
 _NAMES_AT_ONCE = 1 << 14
 _PACKED_STARTS = (b"\x1f\x8b\x08", b"\x28\xb5\x2f")  # gzip's and zstd's
 _SAMPLE_BYTES = 4096
+_UNREADABLE = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError)
 
 
 class Folder(NamedTuple):
@@ -65,27 +69,45 @@ class Listing:
         for index, owner in zip(indices.tolist(), owners_of(self.firsts, indices).tolist(), strict=True):
             yield self.folders[owner], os.fsdecode(self.names[index].as_py())
 
+    def only(self, rows: Array) -> "Listing":
+        """These rows, which are in order. The classes keep their numbers."""
+        return replace(self, firsts=np.searchsorted(rows, self.firsts), names=self.names.take(to_arrow(rows)))
 
-def list_classes(paths: Sequence[str], classes: Sequence[str] | None, wanted: Wanted, what: str) -> Listing:
-    """`paths` are folders of class folders, or else files, whose class is the folder that they lie in."""
-    groups = [group for path in paths if Path(path).is_dir() for group in _groups(path, wanted)]
-    groups += _by_parent(path for path in paths if not Path(path).is_dir() and wanted(path))
-    found = sorted({label for label, _, _ in groups if label is not None})
+
+class Group(NamedTuple):
+    """Some files of one class, or of none, by their paths in a folder."""
+
+    label: str | None
+    folder: Folder
+    files: Iterable[str]
+
+    @classmethod
+    def whole(cls, label: str | None, folder: Path, wanted: Wanted) -> "Group":
+        above = () if label is None else (os.path.realpath(folder.parent),)
+        return cls(label, folder_at(str(folder)), walk(str(folder), wanted, above))
+
+
+def list_classes(
+    groups: Sequence[Group], classes: Sequence[str] | None, more: Collection[str], root: str, what: str
+) -> Listing:
+    """`more` are classes that are numbered too, though no group may have them. `root` and `what` are for messages."""
+    own = {label for label, _, _ in groups if label is not None}
+    found = sorted({*own, *more})
     flat = [folder.name for label, folder, _ in groups if label is None]
-    if flat and (found or classes is not None):
+    if flat and (own or classes is not None):
         raise DataError("expected a folder for each class in it, found none.", path=flat[0])
     if classes is not None and (absent := [name for name in classes if name not in found]):
         problem = f"classes lists {quoted(absent, 200)}, but the class folders are {quoted(found, 200)}."
         if len(absent) == len(classes):
-            raise DataError(problem, path=paths[0])
-        warn(f"{paths[0]}: {problem}")
+            raise DataError(problem, path=root)
+        warn(f"{root}: {problem}")
     order = found if classes is None else list(classes)
     numbers = {name: number for number, name in enumerate([None] if flat else order)}
     groups = [group for group in groups if group[0] in numbers]
-    with progress(f"listing {paths[0]}", None) as advance:
+    with progress(f"listing {root}", None) as advance:
         names = [_sorted(files, advance) for _, _, files in groups]
     if not any(map(len, names)):
-        raise FileNotFoundError(errno.ENOENT, f"No {what} in", paths[0])
+        raise FileNotFoundError(errno.ENOENT, f"No {what} in", root)
     return Listing(
         [folder for _, folder, _ in groups],
         offsets_of([len(part) for part in names]),
@@ -93,6 +115,21 @@ def list_classes(paths: Sequence[str], classes: Sequence[str] | None, wanted: Wa
         pa.concat_arrays(names),
         None if flat else order,
     )
+
+
+def named_listing(runs: Sequence[tuple[str, int]], names: Sequence[str]) -> Listing:
+    """The files that a record names, in its order. `runs` has each folder, and how many of the names are in it."""
+    folders, firsts = [folder_at(folder) for folder, _ in runs], offsets_of([count for _, count in runs])
+    encoded = string_array(list(map(os.fsencode, names)), binary=True)
+    return Listing(folders, firsts, np.zeros(len(runs), np.int64), encoded, None)
+
+
+def name_within(value: object) -> str:
+    """A record's name for a file, with "/". Empty if it is none, or leads out of its folder to the user's own files."""
+    if not isinstance(value, str) or _NO_NAME.search(value):
+        return ""
+    name = posixpath.normpath(value.replace("\\", "/"))
+    return "" if name.partition("/")[0] in ("", ".", "..") else name
 
 
 def visible(folder: str) -> Iterator[os.DirEntry[str]]:
@@ -112,21 +149,7 @@ def walk(folder: str, wanted: Wanted, above: tuple[str, ...] = ()) -> Iterator[s
             yield entry.name
 
 
-def _groups(root: str, wanted: Wanted) -> list[tuple[str | None, Folder, Iterable[str]]]:
-    classes = sorted((entry.name, entry.path) for entry in visible(root) if entry.is_dir())
-    if not classes:
-        return [(None, _folder(root), walk(root, wanted))]
-    return [(name, _folder(path), walk(path, wanted, (os.path.realpath(root),))) for name, path in classes]
-
-
-def _by_parent(files: Iterable[str]) -> list[tuple[str | None, Folder, Iterable[str]]]:
-    parents: dict[Path, list[str]] = {}
-    for file in map(Path, files):
-        parents.setdefault(file.parent, []).append(file.name)
-    return [(parent.absolute().name, _folder(str(parent)), names) for parent, names in parents.items()]
-
-
-def _folder(name: str) -> Folder:
+def folder_at(name: str) -> Folder:
     return Folder(f"{Path(name)}{os.sep}", f"{Path(name).absolute()}{os.sep}")
 
 
@@ -159,7 +182,7 @@ class FolderDataset(Dataset):
         data: dict[Name, Column] = {}
         if self._name is not None:
             with naming(self._name):
-                data[self._name] = self._convert(_contents(self._paths(request.indices)))
+                data[self._name] = self._convert(contents_of(self._paths(request.indices)))
         if self._listing.classes is not None:
             data["label"] = self._listing.labels[owners_of(self._listing.firsts, request.indices)]
         return Columns(data, len(request.indices))
@@ -191,7 +214,7 @@ class FolderDataset(Dataset):
         return [folder.path + name for folder, name in self._listing.files(indices)]
 
 
-def _contents(paths: list[str]) -> pa.Array:
+def contents_of(paths: list[str]) -> pa.Array:
     """Each file is read straight to its place in the column."""
     stamps: list[tuple[int, int]] = []
     with _unreadable(lambda: len(stamps)):
@@ -239,7 +262,7 @@ def _unreadable(row: Callable[[], int]) -> Iterator[None]:
     """Turn a missing or forbidden file into a bad record. Other errors, such as a failing disk's, pass through."""
     try:
         yield
-    except (FileNotFoundError, PermissionError) as error:
+    except _UNREADABLE as error:
         problem = f"the file cannot be read ({error.strerror}). Restore it, or remove it and call read again."
         raise blame(DataError(problem), row()) from None
 
@@ -248,7 +271,7 @@ def _head(path: str) -> bytes:
     try:
         with io.FileIO(path) as handle:
             return handle.read(_SAMPLE_BYTES)
-    except (FileNotFoundError, PermissionError):
+    except _UNREADABLE:
         return b""
 
 
@@ -260,5 +283,5 @@ def _stamp(file: str | int) -> tuple[int, int]:
 def _stamp_if_any(path: str) -> tuple[int, int] | None:
     try:
         return _stamp(path)
-    except (FileNotFoundError, PermissionError):
+    except _UNREADABLE:
         return None
