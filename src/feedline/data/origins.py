@@ -22,12 +22,14 @@ class Origins:
     A *site* is a place without its record and offset: usually a file. Each column of `runs` stands for some places that
     follow each other in one site: it has the number of the first, the site's number, and the first's record and offset.
     Row `i` has the places from `bounds[i]` up to `bounds[i + 1]`, or without `bounds` just place `i`.
+    Where a loader follows a Stream's mix, `turns` has the turn of each place in it: see `streams/meter.py`.
     """
 
     sites: Sequence[Place]
     runs: Array
     size: int
     bounds: Array | None = None
+    turns: Array | None = None
 
     @classmethod
     def of(
@@ -61,7 +63,10 @@ class Origins:
             size += part.size
         packed = any(part.bounds is not None for part in parts)
         bounds = offsets_of(np.concatenate([part._counts for part in parts])) if packed else None
-        return cls(list(sites), np.concatenate(runs, axis=1), size, bounds)
+        turns = None
+        if any(part.turns is not None for part in parts):
+            turns = np.concatenate([np.full(part.size, NONE) if part.turns is None else part.turns for part in parts])
+        return cls(list(sites), np.concatenate(runs, axis=1), size, bounds, turns)
 
     def take(self, rows: Array) -> "Origins":
         if self.bounds is None:
@@ -81,6 +86,10 @@ class Origins:
     def within(self, sources: Sequence[SourceName]) -> "Origins":
         """See `Place.within`."""
         return replace(self, sites=[site.within(sources) for site in self.sites]) if sources else self
+
+    def in_turns(self, turns: Array) -> "Origins":
+        """With a turn for each row."""
+        return replace(self, turns=np.repeat(turns, self._counts))
 
     def compact(self) -> "Origins":
         """With as few runs as possible: the rows of a text file, in their order, need only one."""
@@ -112,4 +121,5 @@ class Origins:
         """These places, each as a row."""
         firsts = self.runs[FIRST]
         first, site, record, offset = self.runs[:, owners_of(firsts, places.astype(firsts.dtype))]
-        return Origins.of(self.sites.__getitem__, site, np.where(record < 0, NONE, record + (places - first)), offset)
+        found = Origins.of(self.sites.__getitem__, site, np.where(record < 0, NONE, record + (places - first)), offset)
+        return found if self.turns is None else replace(found, turns=self.turns[places])

@@ -1,16 +1,15 @@
 """A short account of a source, which a loader's state keeps so that a refusal can say what differs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from feedline.data.datasets.concat import Concat, Mixed
-from feedline.data.identity import Identity, digest
+from feedline.data.identity import digest
 from feedline.data.source import Source
 from feedline.data.streams.mixed import ConcatStream, MixedStream
 from feedline.errors import SourceName, quoted
 
 Mix = Mixed | MixedStream
-Identify = Callable[[Source], Identity]
 
 MOST_LISTED = 5  # sources, in one message
 
@@ -26,6 +25,10 @@ def chain_of(source: Source) -> list[Source]:
 def outermost_mix(source: Source) -> Mix | None:
     root = chain_of(source)[-1]
     return root if isinstance(root, Mix) else None
+
+
+def names_of(mix: Mix) -> Sequence[SourceName]:
+    return mix._names or range(len(mix._parts))
 
 
 def listed(steps: Sequence[str]) -> str:
@@ -62,15 +65,17 @@ class MixOutline(NamedTuple):
     stages: list[Any]  # each [start, shares]
     length: int | None
     seed: int | None
+    random: list[int]  # as in `History`
 
     @classmethod
-    def of(cls, mix: Mix, identify: Identify) -> "MixOutline":
+    def of(cls, mix: Mix) -> "MixOutline":
         parts = []
-        for name, part in zip(mix._names or range(len(mix._parts)), mix._parts, strict=True):
-            content, kinds = identify(part)
+        for name, part in zip(names_of(mix), mix._parts, strict=True):
+            content, kinds = part._identity()
             parts.append(Part(name, content[:12], listed(kinds), _steps(part), chain_of(part)[-1]._amount()))
         stages = [[start, list(blend.shares)] for start, blend in mix._blend.stages]
-        return cls(parts, stages, mix._length, mix._seed)
+        random = [mix._traits.random, mix._lazy_random if isinstance(mix, MixedStream) else 0]
+        return cls(parts, stages, mix._length, mix._seed, random)
 
     @property
     def names(self) -> list[SourceName]:
@@ -128,10 +133,10 @@ class Outline(NamedTuple):
     mix: MixOutline | None
 
     @classmethod
-    def of(cls, source: Source, identify: Identify = lambda part: part._identity()) -> "Outline":
+    def of(cls, source: Source) -> "Outline":
         if (mix := outermost_mix(source)) is None:
             return cls(_steps(source), chain_of(source)[-1]._amount(), None)
-        return cls(_steps(source), "", MixOutline.of(mix, identify))
+        return cls(_steps(source), "", MixOutline.of(mix))
 
     @classmethod
     def from_json(cls, fields: Any) -> "Outline":
@@ -142,9 +147,8 @@ class Outline(NamedTuple):
         """Why the two digests of the data differ, as far as that can be told."""
         if self.mix is None or here.mix is None:
             return [_other_rows(self.size, here.size, self.steps, here.steps)]
-        return [*self.mix.conflicts(here.mix), *self.mix.changes(here.mix)] or [
-            _other_rows("", "", self.steps, here.steps)
-        ]
+        found = [*self.mix.conflicts(here.mix), *self.mix.changes(here.mix)]
+        return found if found and self.steps == here.steps else [*found, _other_rows("", "", self.steps, here.steps)]
 
 
 def _other_rows(size: str, new_size: str, steps: str, new_steps: str) -> str:

@@ -12,6 +12,7 @@ from feedline.data import blaming
 from feedline.data.dataset import Dataset
 from feedline.data.pickling import cached_property
 from feedline.data.source import Source
+from feedline.data.streams.meter import Meter
 from feedline.data.transforms import expansion
 from feedline.data.transforms.packing import Packing
 from feedline.data.transforms.transform import Transform
@@ -34,6 +35,8 @@ class Run:
     watcher: Callable[[float, bool], None] | None = None  # gets the size from `expect`, and `filtered`
     filtered: bool = False  # the rows go to a filter, and so are held only until it has tested them
     wanted: Wanted | None = None  # the columns that will be used, if not all
+    meter: Meter | None = None  # follows the outermost mix
+    rounds: tuple[int, ...] = ()  # under `repeat`, where `epoch` is a hash: the real epoch, and each repeat's round
 
     def expect(self, size: float) -> None:
         """A source calls this before a read, with about how many bytes that will take."""
@@ -41,7 +44,7 @@ class Run:
             self.watcher(size, self.filtered)
 
     def of_source(self, name: SourceName, seed: int) -> "Run":
-        return replace(self, seed=seed, sources=(*self.sources, name))
+        return replace(self, seed=seed, sources=(*self.sources, name), meter=None)
 
 
 class Cursor(Protocol):

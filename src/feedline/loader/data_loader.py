@@ -15,24 +15,29 @@ from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.columns.padding import Pad
 from feedline.data.blaming import SkippedRecords
+from feedline.data.dataset import Dataset
 from feedline.data.datasets.adapters import as_dataset
-from feedline.data.identity import digest
+from feedline.data.history import History
 from feedline.data.origins import Origin
+from feedline.data.outline import Outline
 from feedline.data.pickling import Picklable
 from feedline.data.stream import Stream
-from feedline.errors import DataError, warn
+from feedline.errors import DataError, SourceName, StateError, warn
 from feedline.executors.executor import Workers
 from feedline.loader import ranks, setup, state
+from feedline.loader.consumed import Planner, consumed, placed, planned_source
 from feedline.loader.output import converter, is_global, require_one_shape, staged
 from feedline.loader.own_states import Gather
 from feedline.loader.passes import EpochTracker
 from feedline.loader.planners.dataset import DatasetPlanner
 from feedline.loader.planners.files import FilesPlanner
-from feedline.loader.planners.stream import StreamPlanner
 from feedline.loader.prefetch import Delivery, Prefetcher, TaskRunner
+from feedline.loader.remix import remixed
 from feedline.loader.sizing import TaskSizer
 from feedline.loader.state import Position
 from feedline.loader.stats import Stats
+from feedline.loader.steps import advanced, prepared
+from feedline.loader.tally import without_tally
 from feedline.loader.task import Task
 from feedline.plan.batching import Shard
 
@@ -84,6 +89,7 @@ class DataLoader(Picklable):
 
     batch_sampler = None  # Lightning reads it from any validation loader that has a `sampler`
     _shard_by, _gather_state, _group = "rows", None, None
+    _changes: list[Any] | None = None  # the fields of a `History`
 
     def __init__(
         self,
@@ -158,6 +164,25 @@ class DataLoader(Picklable):
         return list(self._skipped.errors.values())
 
     @property
+    def consumed(self) -> dict[SourceName, int]:
+        """`{name: rows}` that each source of the outermost `mix` has given, over the whole run and all ranks.
+
+        A source without a name has its position. With `shard_by="files"` it is this rank's count. It includes advanced
+        steps and removed sources, and is empty if there is no mix.
+
+        It counts the rows of the mix, not what later steps make of them: documents under `pack`, and on a Stream also
+        those that a `filter` has dropped. With "files", those steps count a block of rows when they begin it. Where the
+        epoch tells where the sources stand, as for a Dataset or a mix with a `length`, earlier epochs count as whole.
+
+        >>> import feedline as fl
+        >>> loader = fl.DataLoader(fl.mix({"web": range(90), "code": range(30)}, [3, 1]), 8)
+        >>> loader.advance(2)
+        >>> loader.consumed
+        {'web': 12, 'code': 4}
+        """
+        return consumed(self._planner, self._history, self._passes.resumption, self._shard)
+
+    @property
     def sampler(self) -> Any:
         """Has `set_epoch`, for trainers that call `loader.sampler.set_epoch`."""
 
@@ -196,17 +221,21 @@ class DataLoader(Picklable):
         >>> list(resumed)
         [array([2, 3]), array([4, 5])]
         """
-        position = self._passes.resumption
+        position = placed(self._planner, self._passes.resumption)
         if isinstance(self._planner, FilesPlanner):
             position = self._planner.stored(position, self._shard, Gather(self._gather_state, self._group))
-        return state.dump(position, self._settings)
+        return state.dump(position, self._settings, self._outline, self._history)
 
-    def load_state_dict(self, state_dict: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
+    def load_state_dict(self, state_dict: Mapping[str, Any] | Sequence[Mapping[str, Any]], strict: bool = True) -> None:
         """Make the next pass continue with the very next row, on any number of workers and ranks.
 
         Args:
             state_dict: What `state_dict()` gave. One that is damaged, or from other data or another order, is a
                 `StateError`, and changes nothing. With `shard_by="files"` it may be a list of all ranks' states.
+            strict: With False, the outermost `mix` may have other weights, and named sources may have been added or
+                removed. Each that remains must be unchanged, and goes on where it stopped; a warning lists what has
+                changed. Later states remember it, and load with `strict=True`. The state must have the sources' names,
+                and a Dataset must be taken in the mix's order.
 
         >>> alone = DataLoader(range(6), 2)
         >>> _ = next(iter(alone))
@@ -215,12 +244,66 @@ class DataLoader(Picklable):
         >>> list(second_of_two)
         [array([4, 5])]
         """
-        if not isinstance(self._planner, FilesPlanner):
-            self._passes.move(state.load(state_dict, self._settings))
-            return
-        states = state_dict if isinstance(state_dict, list | tuple) and state_dict else [state_dict]
-        positions = [state.load(each, self._settings) for each in states]
-        self._passes.move(self._planner.restored(positions, lambda: self._shard))
+        several = isinstance(self._planner, FilesPlanner) and isinstance(state_dict, list | tuple) and state_dict
+        states = [state.read(each) for each in (state_dict if several else [state_dict])]
+        changes = [
+            state.compare(each, self._settings, self._outline, arguments.flag("strict", strict)) for each in states
+        ]
+        history, planner, note = states[0].history, self._planner, ""
+        if any((each.history, each.outline) != (history, states[0].outline) for each in states):
+            raise StateError("these states are from different mixes. Give those of one checkpoint.")
+        if changes[0]:
+            history, planner, position, note = remixed(states, self._source, planner, self._planner_of, self._shard)
+            found = "; ".join(changes[0])
+            warn(f"the mix has changed, and each source goes on where it stopped: {found}. {note}".strip())
+        else:
+            if history != self._history:
+                planner = self._planner_of(self._source if history is None else history.applied_to(self._source))
+            position = states[0].position
+            if isinstance(planner, FilesPlanner):
+                position = planner.restored([each.position for each in states], lambda: self._shard)
+        self._passes.move(position)
+        self._changes, self._planner = history and list(history), planner
+
+    def advance(self, steps: int) -> None:
+        """Pass over some steps, without preparing their batches. Every rank must call it, in a pass or before one.
+
+        They count as handed out. A Stream is read up to there, but only what its order depends on is computed. After a
+        `break`, the next pass goes on from there, and not with the next epoch.
+
+        Args:
+            steps: How many. It stops at the end of the pass.
+
+        >>> loader = DataLoader(range(10), 2)
+        >>> for batch in loader:
+        ...     print(batch)
+        ...     loader.advance(1)
+        [0 1]
+        [4 5]
+        [8 9]
+        """
+        position, count = self._passes.position, arguments.whole("steps", steps)
+        count = count if self._batching.steps is None else min(count, self._batching.steps - position.step)
+        if count > 0 and not self._passes.complete:
+            self._passes.advance(*advanced(self._planner, position, count, self._shard))
+
+    def peek(self, step: int, epoch: int | None = None) -> Any:
+        """This rank's batch at a step, as a pass gives it. The loader does not move. A Stream is read up to that step.
+
+        Args:
+            step: The batch's number in its epoch, from 0. In a pass, that of the latest batch is `loader.step - 1`.
+            epoch: By default, the current one.
+
+        >>> DataLoader(range(10), 2).peek(3)
+        array([6, 7])
+        """
+        task = self._task_at(step, epoch)
+        # A worker process seeds the global generators for each batch, which must not be done to this one's.
+        workers = Workers(1, "processes") if self._workers.remote else Workers(0)
+        output = staged(*self._output, self._shard.world)
+        return prepared(
+            task, TaskRunner(workers, self._served, self._builder, task.key, output.ahead, True), output.convert
+        )
 
     def indices(self, step: int, epoch: int | None = None) -> Array:
         """The rows of a Dataset that this rank gets at a step. Nothing is read.
@@ -310,7 +393,11 @@ class DataLoader(Picklable):
     def __getstate__(self) -> tuple[int, dict[str, Any]]:
         """A copy is where this loader is, and settles its own shard, workers and plan."""
         version, attributes = super().__getstate__()
-        own = {"_first_position": self._passes.resumption, "_skipped": self._skipped.copy(), "_group": None}
+        own = {
+            "_first_position": without_tally(self._passes.resumption),
+            "_skipped": self._skipped.copy(),
+            "_group": None,
+        }
         return version, attributes | own
 
     @cached_property
@@ -322,9 +409,8 @@ class DataLoader(Picklable):
         return setup.task_sizer(self._source, self._builder, self._workers, self._prefetch)
 
     @cached_property
-    def _planner(self) -> DatasetPlanner | StreamPlanner | FilesPlanner:
-        by_files = self._shard_by == "files"
-        return setup.planner(self._source, self._batching, self._builder, self._workers, *self._asked_order, by_files)
+    def _planner(self) -> Planner:
+        return self._planner_of(self._source if self._history is None else self._history.applied_to(self._source))
 
     @cached_property
     def _passes(self) -> EpochTracker:
@@ -346,24 +432,24 @@ class DataLoader(Picklable):
 
     @cached_property
     def _settings(self) -> dict[str, Any]:
-        """All that a saved position depends on."""
-        how, order = self._batching, self._planner.order()
-        content, kinds = self._source._identity()
-        chain = ", ".join(kinds)
-        stream = isinstance(self._source, Stream)
-        settings = {
-            "source": "Stream" if stream else "Dataset",
-            "rows": None if isinstance(self._source, Stream) else len(self._source),
-            "transforms": f"[{chain}]" if len(chain) <= 200 else f"[{chain[:180]}... {digest(chain)[:12]}]",
-            "content": content,
-            "shuffle": how.shuffle,
-            "seed": how.seed,
-            "steps": True if how.steps else None,
-            "max_tokens": how.max_tokens,
-            "batch_size": how.batch_size if order["bucket_by"] else None,
-            **order,
-        }
-        return {key: value for key, value in settings.items() if value is not None}
+        return state.settings_of(self._source, self._batching, self._planner.order())
+
+    @cached_property
+    def _outline(self) -> Outline:
+        return Outline.of(self._source)
+
+    @property
+    def _history(self) -> History | None:
+        return None if self._changes is None else History(*self._changes)
+
+    @property
+    def _served(self) -> Dataset | Stream:
+        """The source, with the changes that this run has made to its mix."""
+        return planned_source(self._planner)
+
+    def _planner_of(self, source: Any) -> Planner:
+        by_files = self._shard_by == "files"
+        return setup.planner(source, self._batching, self._builder, self._workers, *self._asked_order, by_files)
 
     def _start(self, epoch: int) -> Position:
         return Position(epoch) if self._batching.steps is None else self._planner.start(epoch, self._shard)
@@ -372,23 +458,31 @@ class DataLoader(Picklable):
         """The task of that one batch."""
         step = arguments.whole("step", step)
         epoch = self.epoch if epoch is None else arguments.whole("epoch", epoch)
-        start = self._passes.start
-        if epoch != start.epoch or step < start.step:
-            start = self._start(epoch)
+        if self._history is not None and [epoch, step] < self._history.step:
+            raise ValueError(
+                "the mix was changed at step {1} of epoch {0}. For an earlier step, ask a loader that is built as it "
+                "was then.".format(*self._history.step)
+            )
+        now, steps = self._passes.position, self._batching.steps
+        if steps is not None and epoch > now.epoch and self._history is not None:
+            start = now._replace(epoch=epoch, step=now.step - (epoch - now.epoch) * steps)  # the passes run on
+        else:
+            known = (each for each in (now, self._passes.start) if each.epoch == epoch and each.step <= step)
+            start = next(known, None) or self._start(epoch)
         return self._planner.task_at(start, step, self._shard)
 
     def _prefetcher(self, start: Position) -> Prefetcher:
         background = self._workers.count > 0 and isinstance(self._source, Stream)
         world = self._shard.world
         if is_global(self._output[1], world):
-            divides = not isinstance(self._source, Stream) and (len(self._source) - start.row) % world == 0
+            divides = not isinstance(self._served, Stream) and (len(self._served) - start.row) % world == 0
             require_one_shape(self._batching, self._builder, divides)
         output = staged(*self._output, world)
         delivery = Delivery(output.convert, self._skipped.report, self._shard.world > 1)
         planner = self._planner
         key = self._batching.key(start.epoch)
         key = planner.key(start.epoch, self._shard) if isinstance(planner, FilesPlanner) else key
-        runner = TaskRunner(self._workers, self._source, self._builder, key, output.ahead, self._shard_by == "files")
+        runner = TaskRunner(self._workers, self._served, self._builder, key, output.ahead, self._shard_by == "files")
         if isinstance(planner, FilesPlanner):
             tasks = planner.tasks(start, self._shard, self._sizer, self._workers, runner.call)
         else:

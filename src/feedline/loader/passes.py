@@ -9,6 +9,7 @@ from typing import Any
 from feedline.loader.prefetch import Prefetcher
 from feedline.loader.state import Position
 from feedline.loader.stats import Stats
+from feedline.loader.tally import carried
 
 
 class EpochTracker:
@@ -22,6 +23,7 @@ class EpochTracker:
         self._steps, self._keep_open = steps, keep_open
         self._abandoned: Position | None = None  # where a pass was abandoned
         self._prefetcher: Prefetcher | None = None  # of the running pass, or kept from the last one
+        self._advanced: tuple[Position, bool] | None = None  # where the running pass goes on, and if that is its end
         self._kept_by: int | None = None  # the process that has kept it, and in which alone it can go on
         self._token: object | None = None  # identifies the running pass, so that an older iterator can tell it is over
         self._stats, self._began = Stats(), 0.0
@@ -32,12 +34,14 @@ class EpochTracker:
 
     @property
     def position(self) -> Position:
+        if self.running and self._advanced is not None:
+            return self._advanced[0]
         return self._prefetcher.position if self.running and self._prefetcher else self._abandoned or self.start
 
     @property
     def resumption(self) -> Position:
         """The position to save: after a pass's last batch, that is the start of the next pass."""
-        return self._after(self.position) if self._complete else self.position
+        return self._after(self.position) if self.complete else self.position
 
     @property
     def stats(self) -> Stats:
@@ -49,15 +53,20 @@ class EpochTracker:
         """One pass, which begins at its first `next`."""
         token = object()
         try:
-            prefetcher = self._begin(open_prefetcher, sharded())
+            batches = self._begin(open_prefetcher, sharded()).batches(self._steps, self._stats)
             self._token = token
-            for batch in prefetcher.batches(self._steps, self._stats):
+            while (batch := next(batches, token)) is not token:
                 yield batch
                 if self._token is not token:
                     raise RuntimeError(
                         "this pass is over: the loader was closed, moved, or began another. A loader has one position, "
                         "so use two loaders for two passes at once. To resume a Stream under Lightning, give it steps."
                     )
+                if self._advanced is not None:
+                    if self.complete:
+                        return
+                    self._prefetcher, self._advanced = open_prefetcher(self._advanced[0]), None
+                    batches = self._prefetcher.batches(self._steps, self._stats)
         finally:
             if self._token is token:
                 self._end()
@@ -65,12 +74,24 @@ class EpochTracker:
                 self.stop()
 
     def set_epoch(self, epoch: int, start_of: Callable[[int], Position]) -> None:
-        if self._complete and epoch == self.start.epoch + 1:
+        if self.complete and epoch == self.start.epoch + 1:
             self._end()  # a trainer has taken len(loader) batches, and has not run the iterator to its end
         if epoch != self.start.epoch:
-            self.move(start_of(epoch))
+            block = carried(self.position) if epoch > self.start.epoch and not self._steps else None
+            self.move(start_of(epoch) if block is None else Position(epoch, block=block))
         elif self.running or self._abandoned is not None:
             self.move(self.start)
+
+    def advance(self, position: Position, ends: bool) -> None:
+        """Go on at a later position in this pass. `ends` says that it is the end of the epoch's rows."""
+        ends = ends or (self._steps is not None and position.step >= self._steps)
+        if not self.running:
+            self.move(self._after(position) if ends else position)
+            return
+        self._advanced = position, ends
+        prefetcher, self._prefetcher = self._prefetcher, None
+        if prefetcher is not None:
+            prefetcher.close()
 
     def move(self, position: Position) -> None:
         self.stop()
@@ -84,15 +105,19 @@ class EpochTracker:
             prefetcher.close()
 
     @property
-    def _complete(self) -> bool:
+    def complete(self) -> bool:
         """Whether a pass is running, and has handed out its last batch."""
+        if self.running and self._advanced is not None:
+            return self._advanced[1]
         if not self.running or self._prefetcher is None:
             return False
         return self._prefetcher.at_end or (self._steps is not None and self._prefetcher.step >= self._steps)
 
     def _after(self, position: Position) -> Position:
         """The start of the next pass: with `steps`, at the very next row."""
-        return position._replace(epoch=position.epoch + 1, step=0) if self._steps else Position(position.epoch + 1)
+        if self._steps:
+            return position._replace(epoch=position.epoch + 1, step=0)
+        return Position(position.epoch + 1, block=carried(position))
 
     def _begin(self, open_prefetcher: Callable[[Position], Prefetcher], sharded: bool) -> Prefetcher:
         if self.running:
@@ -108,13 +133,13 @@ class EpochTracker:
             self.start, self._abandoned = self._after(left), None
         if self._kept_by != os.getpid():
             self.stop()
-        self._stats, self._began, self._kept_by = Stats(), perf_counter(), None
+        self._stats, self._began, self._kept_by, self._advanced = Stats(), perf_counter(), None, None
         self._prefetcher = self._prefetcher or open_prefetcher(self.start)
         self._prefetcher.epoch, self._prefetcher.step = self.start.epoch, self.start.step
         return self._prefetcher
 
     def _end(self) -> None:
-        position, complete = self.position, self._complete
+        position, complete = self.position, self.complete
         if complete:
             self.start = self._after(position)
         else:

@@ -4,8 +4,13 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from feedline.data.dataset import Dataset
+from feedline.data.history import History
 from feedline.data.identity import digest
+from feedline.data.outline import Outline, listed
+from feedline.data.source import Source
 from feedline.errors import StateError, quoted
+from feedline.plan.batching import Batching
 
 
 class Position(NamedTuple):
@@ -21,14 +26,14 @@ class Position(NamedTuple):
     block: dict[str, Any] | None = None
 
 
-VERSION = 1
+VERSION = 2  # which added the outline and the history
 MARK = "feedline_state"
 
 DIFFERENCES = {
     "source": "it was saved from a {saved}, and this loader has a {here}",
     "rows": "it was saved from {saved} rows, and this dataset has {here}",
     "transforms": "its transforms were {saved}, and these are {here}",
-    "content": "the data differs: other files, values or choice of rows",
+    "content": "the data differs: {details}",
     "steps": "steps must be given to both loaders, or to neither",
     "bucket_by": "bucket_by differs, or the lengths that it finds",
     "weights": "the weights differ",
@@ -36,13 +41,48 @@ DIFFERENCES = {
 }
 
 
-def dump(position: Position, settings: Mapping[str, Any]) -> dict[str, Any]:
-    body = {MARK: VERSION, **position._asdict(), "settings": settings}
+class Saved(NamedTuple):
+    """A state that is sound. One of version 1 has no outline."""
+
+    position: Position
+    settings: dict[str, Any]
+    outline: Outline | None
+    history: History | None
+
+
+def settings_of(source: Source, how: Batching, order: Mapping[str, Any]) -> dict[str, Any]:
+    """All that a saved position depends on. `order` is the planner's part."""
+    content, kinds = source._identity()
+    settings = {
+        "source": source._kind_name,
+        "rows": len(source) if isinstance(source, Dataset) else None,
+        "transforms": listed(kinds),
+        "content": content,
+        "shuffle": how.shuffle,
+        "seed": how.seed,
+        "steps": True if how.steps else None,
+        "max_tokens": how.max_tokens,
+        "batch_size": how.batch_size if order["bucket_by"] else None,
+        **order,
+    }
+    return {key: value for key, value in settings.items() if value is not None}
+
+
+def dump(
+    position: Position, settings: Mapping[str, Any], outline: Outline | None = None, history: History | None = None
+) -> dict[str, Any]:
+    body = {MARK: VERSION, **position._asdict(), "settings": settings, "outline": outline, "history": history}
     state: dict[str, Any] = json.loads(json.dumps(body))  # a copy that the user may keep, as JSON gives it back
     return {**state, "checksum": _checksum(state)}
 
 
 def load(state: Any, settings: Mapping[str, Any]) -> Position:
+    saved = read(state)
+    compare(saved, settings)
+    return saved.position
+
+
+def read(state: Any) -> Saved:
     if not isinstance(state, Mapping) or MARK not in state:
         raise StateError(
             f"this is no state of a feedline loader: {quoted(state, 120)}. Give what state_dict() returned."
@@ -54,7 +94,8 @@ def load(state: Any, settings: Mapping[str, Any]) -> Position:
             "Upgrade feedline."
         )
     body = {key: value for key, value in state.items() if key != "checksum"}
-    missing = [key for key in (*Position._fields, "settings", "checksum") if key not in state]
+    added = () if version == 1 else ("outline", "history")
+    missing = [key for key in (*Position._fields, "settings", *added, "checksum") if key not in state]
     if missing:
         raise StateError(f"this state is damaged: it lacks {quoted(missing, 200)}. Load an earlier checkpoint.")
     try:
@@ -64,23 +105,51 @@ def load(state: Any, settings: Mapping[str, Any]) -> Position:
     if not sound:
         raise StateError("this state is damaged: its values do not match its checksum. Load an earlier checkpoint.")
     body = json.loads(json.dumps(body, default=dict))
-    _compare(body["settings"], settings)
-    return Position(*(body[field] for field in Position._fields))
+    position = Position(*(body[field] for field in Position._fields))
+    outline, history = body.get("outline"), body.get("history")
+    return Saved(position, body["settings"], outline and Outline.from_json(outline), history and History(*history))
 
 
-def _compare(saved: Mapping[str, Any], here: Mapping[str, Any]) -> None:
-    keys = [key for key in {**here, **saved} if saved.get(key) != here.get(key)]
+def compare(saved: Saved, here: Mapping[str, Any], outline: Outline | None = None, strict: bool = True) -> list[str]:
+    """Raise if the state belongs to another loader. Unless `strict`, its mix may have changed: this lists how."""
+    keys = [key for key in {**here, **saved.settings} if saved.settings.get(key) != here.get(key)]
+    old, new = saved.outline and saved.outline.mix, outline and outline.mix
+    changes = old.changes(new) if old and new else []
+    named = bool(old and new and old.named and new.named)
+    if saved.history is not None and not named and "source" not in keys:
+        raise StateError("this state's run has changed its mix, and knows the sources by name. Give them their names.")
+    data = []  # what differs in the data
+    if saved.outline and outline and (changes or "content" in keys):
+        data = saved.outline.differences(outline)
+    by_row = {"rows", "bucket_by", "weights"} & here.keys() & saved.settings.keys() if "rows" in here else set()
+    only_the_mix = bool(changes) and data == changes and not {*keys} - {"content", *by_row}
+    if only_the_mix and named and not strict:
+        return changes
+
     if "source" in keys:
         keys = ["source"]
+    elif old and new and data:
+        keys = [*(key for key in keys if key not in ("rows", "content")), "content"]
     elif "rows" in keys:  # then the digests differ too, which says nothing more
         keys = [key for key in keys if key not in ("content", "bucket_by", "weights")]
-    if keys:
-        texts = (DIFFERENCES.get(key, key + " was {saved} and is now {here}") for key in keys)
-        found = (text.format(saved=saved.get(key), here=here.get(key)) for key, text in zip(keys, texts, strict=True))
-        raise StateError(
-            f"this state belongs to another loader: {'; '.join(found)}. Build the loader as it was, or leave the "
-            "state out and begin a fresh epoch."
+    if not keys:
+        return []
+    details = "; ".join(data) or "other files, values, choice of rows or weights of a mix"
+    found = (
+        DIFFERENCES.get(key, key + " was {saved} and is now {here}").format(
+            saved=saved.settings.get(key), here=here.get(key), details=details
         )
+        for key in keys
+    )
+    advice = "Build the loader as it was, or leave the state out and begin a fresh epoch."
+    if only_the_mix and named:
+        advice = "To go on with the new mix, give load_state_dict strict=False."
+    elif new and not named and (only_the_mix or (not strict and not old)):
+        advice += (
+            ' A mix can change only if the state has the names of its sources, as from fl.mix({"web": web, ...}): name '
+            "them, load the state with the old weights, take a step, and save a state there."
+        )
+    raise StateError(f"this state belongs to another loader: {'; '.join(found)}. {advice}")
 
 
 def _checksum(body: Mapping[str, Any]) -> str:

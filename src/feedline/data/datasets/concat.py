@@ -1,6 +1,7 @@
 """Datasets that are joined: one after another, or taking turns."""
 
 from collections.abc import Callable, Collection, Sequence
+from copy import copy
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -296,10 +297,7 @@ class Mixed(Dataset):
             return request.at(self._sources._offsets[owners] + turns)
         if request.pinned:  # the same rows in each epoch, with new random numbers
             request = replace(request.salted(request.epochs), epochs=0, pinned=False)
-        # In Python's integers, since the epochs of a repeated stream are hashes.
-        epochs, places = np.unique(request.epochs, return_inverse=True)
-        starts = np.array([epoch * self._size % POSITIONS for epoch in epochs.tolist()], np.int64)
-        owners, turns = self._blend.turns(starts[places] + request.indices)
+        owners, turns = self._turns(request)
         sizes = np.diff(self._sources._offsets)
         rows = self._sources._offsets[owners]
         for owner, own in grouped(owners):
@@ -307,9 +305,31 @@ class Mixed(Dataset):
         # Each lap is an epoch to its source, so a row that repeats gets new random numbers.
         return replace(request, indices=rows, epochs=turns // sizes[owners])
 
+    def _turns(self, request: Request) -> tuple[Array, Array]:
+        """With a length: each row's source, and how many rows that has given before it."""
+        # In Python's integers, since the epochs of a repeated stream are hashes.
+        epochs, places = np.unique(request.epochs, return_inverse=True)
+        starts = np.array([epoch * self._size % POSITIONS for epoch in epochs.tolist()], np.int64)
+        return self._blend.turns(starts[places] + request.indices)
+
+    def _taken(self, epoch: int, row: int) -> Sequence[int]:
+        """Where each source stands at this row. Without a length, they begin again in each epoch."""
+        return self._blend.counts(epoch * (self._length or 0) + row)
+
+    def _given(self, epoch: int, row: int) -> Sequence[int]:
+        """Each source's rows in all epochs, up to this row."""
+        if self._length is not None:
+            return self._blend.counts(epoch * self._length + row)
+        whole, begun = self._blend.counts(self._size), self._blend.counts(row)
+        return [epoch * earlier + own for earlier, own in zip(whole, begun, strict=True)]
+
     def _only(self, names: Collection[Name], whole: bool = False) -> Dataset:
         sources = self._sources._part_by_part(names, whole)
-        return self if sources is self._sources else Mixed(sources, self._blend, self._length, self._seed or 0)
+        if sources is self._sources:
+            return self
+        narrowed = copy(self)
+        Mixed.__init__(narrowed, sources, self._blend, self._length, self._seed or 0)
+        return narrowed
 
     def _lengths(self, indices: Array) -> Array | None:
         return self._sources._lengths(self._translated(Request(indices)).indices) if self._length is None else None

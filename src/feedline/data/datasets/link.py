@@ -27,6 +27,7 @@ class Link(Dataset):
 
     _parent: Dataset
     _sources: Sequence[SourceName] = ()  # for `Place.within`
+    _first_turn: int | None = None  # that of its first row, if it is a read of a Stream's mix that a loader follows
 
     def __init__(self, parent: Dataset) -> None:
         self._parent = parent
@@ -73,7 +74,11 @@ class Link(Dataset):
 
     def _origins(self, request: Request) -> Origins:
         steps, root, request = descend(self, request)
-        return root._origins(request).within([number for link, _ in steps for number in link._sources])
+        origins = root._origins(request).within([number for link, _ in steps for number in link._sources])
+        for link, asked in steps:
+            if link._first_turn is not None:
+                return origins.in_turns(link._first_turn + asked.indices)
+        return origins
 
     def _lengths(self, indices: Array) -> Array | None:
         steps, root, request = descend(self, Request(indices, again=True))  # with `again`, no column is left out

@@ -106,6 +106,15 @@ class Packed(Dataset):
         content, kinds = self._documents._identity()
         return Identity(digest(content, self._how.settings, len(self), *samples), kinds)
 
+    def _begun_in(self, sequences: Array) -> Array:
+        """The documents whose first token is in one of these sequences, and not as an overlap with the one before."""
+        documents, counts, row_slices = self._index.pieces(sequences)
+        begins = np.ones(len(documents), bool) if row_slices is None else row_slices[:, 0] == 0
+        if isinstance(self._index, SplitIndex):
+            new_tokens = np.where(sequences > 0, sequences * self._index.step + self._how.overlap, 0)
+            begins &= self._index.offsets[documents] >= np.repeat(new_tokens, counts)
+        return documents.compress(begins)
+
     def _setting(self) -> str:
         return f"pack{self._how.settings}"
 

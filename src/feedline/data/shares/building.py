@@ -131,10 +131,13 @@ class Builder:
         if isinstance(stream, MixedStream):
             walked = stream._length is not None
             run = replace(run, shuffle=True) if walked else run
-            parts = [
-                self.share(part, _part_run(run, stream._name(number), Purpose.MIX, stream._seed), endless or walked)
+            parts = {
+                number: self.share(
+                    part, _part_run(run, stream._name(number), Purpose.MIX, stream._seed), endless or walked
+                )
                 for number, part in enumerate(stream._parts)
-            ]
+                if number not in stream._removed
+            }
             return Mixing(stream, parts, endless)
         self.records.append(records := records_of(stream, run, False))
         rows = self.shuffled_rows if run.shuffle else cursors.FIXED_READ_ROWS

@@ -280,7 +280,11 @@ class _RepeatCursor:
 
     def _open(self, state: Any | None) -> Cursor:
         # Each round is an epoch of its own: another order of files, and other random numbers.
-        return self._stream._open(replace(self._run, epoch=derive(self._run.epoch, Purpose.REPEAT, self._round)), state)
+        run = self._run
+        rounds = (*(run.rounds or [run.epoch]), self._round)
+        return self._stream._open(
+            replace(run, epoch=derive(run.epoch, Purpose.REPEAT, self._round), rounds=rounds), state
+        )
 
     @property
     def stride(self) -> int | None:

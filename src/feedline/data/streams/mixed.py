@@ -1,7 +1,7 @@
 """Streams that are joined: by `concat`, or by `mix`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import islice
@@ -20,8 +20,9 @@ from feedline.data.streams import cursors
 from feedline.data.streams.chunks import Picked, joined
 from feedline.data.streams.cursors import FixedReadCursor
 from feedline.data.streams.derived import Repeated
-from feedline.errors import DataError, HeldError, SourceName, quoted
-from feedline.plan.blend import SCALE, Blend, Stages
+from feedline.data.streams.meter import MixLap
+from feedline.errors import DataError, HeldError, SourceName, StateError, quoted
+from feedline.plan.blend import SCALE, Blend, Stages, stages_from
 from feedline.plan.permutation import Purpose, derive
 
 
@@ -162,6 +163,7 @@ COUNTED_EPOCHS = 1 << 32  # a later epoch is a hash, from `repeat`, and has no e
 class MixedStream(_JoinedStream):
     _kind = "mix"
     _names: Sequence[str] | None = None
+    _removed: Mapping[int, int | None] = {}  # sources that a run has removed, each with its size if that is known
 
     def __init__(
         self, parts: Sequence[Stream], blend: Blend | Stages, length: int | None, seed: int, names: Sequence[str] | None
@@ -179,8 +181,17 @@ class MixedStream(_JoinedStream):
     def _name(self, part: int) -> SourceName:
         return part if self._names is None else self._names[part]
 
+    def _blend_in(self, lap: list[int]) -> Blend | Stages:
+        """That of one `MixLap`. It differs from `_blend` only where a run has changed its mix."""
+        return self._blend
+
+    @property
+    def _eras(self) -> Sequence[Blend | Stages]:
+        """The weights that a run has had, up to `_blend`."""
+        return [self._blend]
+
     def _open(self, run: Run, state: Any | None) -> Cursor:
-        return _MixCursor(self, run, state)
+        return _MixCursor(self, run, state or (run.meter and run.meter.restart))
 
     @property
     def _settings(self) -> tuple[object, ...]:
@@ -188,17 +199,30 @@ class MixedStream(_JoinedStream):
 
 
 class _MixCursor(_JoinedCursor):
-    """Its state is the count of rows in this epoch, whether a source has run out, and each source's state."""
+    """Its state is the count of rows in this epoch, whether a source has run out, and each source's state.
+
+    Where a loader follows it, and its sources begin again in each lap, the rows that they gave in earlier ones follow.
+    """
 
     def __init__(self, mix: MixedStream, run: Run, state: Any | None) -> None:
-        super().__init__(dict(enumerate([None] * len(mix._parts) if state is None else state[2])))
+        super().__init__(dict.fromkeys(range(len(mix._parts))) | dict(enumerate(state[2] if state else ())))
         self._mix = mix
         self._run = run
-        self._blend = mix._blend
-        self._first = run.epoch * (mix._length or 0) if run.epoch < COUNTED_EPOCHS else 0
+        goes_on = mix._length is not None and run.epoch < COUNTED_EPOCHS
+        key = [] if goes_on else list(run.rounds or [run.epoch])
+        self._blend = mix._blend_in(key)
+        self._first = run.epoch * (mix._length or 0) if goes_on else 0
         self._count: int = 0 if state is None else state[0]
-        self._ended: bool = state is not None and state[1]
+        self.ended: bool = state is not None and state[1]
         self._held = HeldError()
+        before = run.meter.given if run.meter and not state and not goes_on else (state or [])[3:]
+        self.lap = MixLap(key, [*before, *[0] * (len(mix._parts) - len(before))], self._blend)
+        if run.meter is not None:
+            run.meter.follow(self)
+
+    @property
+    def turn(self) -> int:
+        return self.lap.first + self._first + self._count
 
     @cached_property
     def stride(self) -> int | None:
@@ -206,7 +230,8 @@ class _MixCursor(_JoinedCursor):
         if self._mix._filters:  # rows that are read together get common types, which filtered ones need not have
             return None
         rates = []  # the part of its stride that a source gives for each row of the mix
-        for part, weight in enumerate(self._blend.shares):
+        shares = Stages(tuple(stages_from(self._blend, self._first))).shares
+        for part, weight in ((part, share) for part, share in enumerate(shares) if part not in self._mix._removed):
             with suppress(DataError, OSError):  # opening the source raises it again, once the rows before it are out
                 if weight and (stride := self._cursor(part).stride) is None:
                     return None
@@ -217,28 +242,51 @@ class _MixCursor(_JoinedCursor):
         self._held.raise_if_any()
         if self._mix._length is not None:
             count = min(count, self._mix._length - self._count)
-        if self._ended or not count:
+        if self.ended or not count:
             return None
         owners, _ = self._blend.turns(self._first + self._count + np.arange(count))
         chunks: list[Dataset] = []
-        rows = np.empty(count, np.int64)
+        rows = np.zeros(count, np.int64)
         total = 0
         for owner, places in grouped(owners):
             places = places[: np.searchsorted(places, count)]
-            taken, held = self._take(owner, len(places))
-            found = sum(map(len, taken))
-            rows[places[:found]] = total + np.arange(found)
-            total += found
-            chunks += taken
+            if owner in self._mix._removed:
+                found, held = self._standing_in(owner, len(places)), HeldError()
+            else:
+                taken, held = self._take(owner, len(places))
+                found = sum(map(len, taken))
+                rows[places[:found]] = total + np.arange(found)
+                total += found
+                chunks += taken
             if found < len(places):
-                count, self._held, self._ended = int(places[found]), held, not held
+                count, self._held, self.ended = int(places[found]), held, not held
+                if self.ended and self._run.meter is not None:
+                    self._run.meter.sizes[owner] = self._blend.counts(self._count)[owner] + found
+        first = self.turn
         self._count += count
         if not count:
             return self.read(0)
-        mixed = Picked(joined(chunks), rows[:count])
+        mixed = Picked(joined(chunks) if total else self._any_row(), rows[:count])
+        mixed._first_turn = None if self._run.meter is None else first
         # A later random transform's seed depends on this count, and must not depend on which sources gave rows.
         mixed._traits = replace(mixed._traits, random=self._mix._lazy_random)
         return mixed
+
+    def _standing_in(self, owner: int, count: int) -> int:
+        """How many of these turns a removed source had rows for. Another source's first row stands in for each."""
+        if self._run.meter is None or not self._run.meter.stand_ins:
+            raise removed_error(self._mix._name(owner))
+        size = self._mix._removed[owner]
+        return count if size is None else max(0, min(count, size - self._blend.counts(self._count)[owner]))
+
+    def _any_row(self) -> Dataset:
+        """To stand in, in a read that has no turns but those of removed sources."""
+        for number, share in enumerate(self._mix._blend.shares):
+            if share:
+                with closing(self._mix._parts[number]._open(self._run.of_source(number, 0), None)) as cursor:
+                    if (chunk := next(filter(len, iter(lambda: cursor.read(1), None)), None)) is not None:
+                        return chunk
+        raise DataError("no source that remains in the mix has a row.")
 
     def _take(self, owner: int, count: int) -> tuple[list[Dataset], HeldError]:
         """As many of a source's rows as there are, up to `count`, and the error that comes after them."""
@@ -267,7 +315,14 @@ class _MixCursor(_JoinedCursor):
         return FixedReadCursor(Repeated(stream, None)._open(run, FixedReadCursor.inner_state(state)), state)
 
     def state(self) -> Any:
-        return [self._count, self._ended, list(self._states().values())]
+        return [self._count, self.ended, list(self._states().values()), *(self.lap.before if self.lap.first else ())]
+
+
+def removed_error(name: SourceName) -> StateError:
+    return StateError(
+        f"these steps have rows of the source {quoted(name)}, which was removed from the mix later. To go back to "
+        "them, build the loader as it was then."
+    )
 
 
 def refuse_stages(source: Source, by: str, advice: str) -> None:

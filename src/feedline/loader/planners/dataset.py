@@ -1,13 +1,14 @@
 """Tasks for a Dataset."""
 
+from collections import Counter
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from feedline.data.dataset import Dataset
 from feedline.data.identity import digest
 from feedline.data.request import Request
-from feedline.errors import DataError
+from feedline.errors import DataError, SourceName
 from feedline.loader.sizing import TaskSizer
 from feedline.loader.state import Position
 from feedline.loader.task import PlannedTask, Task
@@ -20,6 +21,7 @@ from feedline.plan.schedule import Schedule
 class DatasetPlanner:
     dataset: Dataset
     epochs: Epochs
+    counted: dict[int, tuple[int, Counter[SourceName]]] = field(default_factory=dict)  # for `consumed`, by epoch
 
     def steps(self, shard: Shard) -> int:
         return self.epochs.steps(shard.world)

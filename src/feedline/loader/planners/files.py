@@ -16,6 +16,7 @@ from feedline.columns.ragged import offsets_of
 from feedline.data.dataset import Dataset
 from feedline.data.pickling import cached_property
 from feedline.data.request import Request
+from feedline.data.shares import remixing
 from feedline.data.shares.building import Builder, records_of
 from feedline.data.shares.cursor import Reading, Share, ShareCursor, State, Taken, Window, picked
 from feedline.data.shares.epochs import EpochCursor
@@ -235,13 +236,28 @@ class LapPlanner(FilesPlanner):
 
     def stored(self, position: Position, shard: Shard, gather: own_states.Gather) -> Position:
         gather.require(shard)
-        row, state = self._place(position, shard, Reading(skip=(lambda error: None) if self.skip else None))
+        row, state = self._place(position, shard, self._quiet_reading())
         return own_states.stored(position._replace(row=row), state, shard, gather)
 
     def restored(self, positions: Sequence[Position], shard: Callable[[], Shard]) -> Position:
-        position, states = own_states.restored(positions, shard())
-        state = states[0] if isinstance(states, tuple) else self._built[0].dealt(states, shard())
-        return position._replace(block=_block(shard(), state))
+        return self._continued(*own_states.restored(positions, shard()), shard())
+
+    def remixed(self, positions: Sequence[Position], shard: Shard) -> tuple[Position, bool]:
+        """As `restored`, from states whose mix was another. Also tells whether any open window was left out."""
+        position, states = own_states.restored(positions, shard)
+        changed, lost = zip(*(remixing.remixed(self._built[0], state) for state in states), strict=True)
+        return self._continued(position, changed if isinstance(states, tuple) else list(changed), shard), any(lost)
+
+    def given(self, position: Position, shard: Shard) -> list[int]:
+        """Each source's rows that the outermost mix has given to this rank."""
+        return remixing.given(self._built[0], self._place(position, shard, self._quiet_reading())[1])
+
+    def _continued(self, position: Position, states: tuple[State, ...] | list[State], shard: Shard) -> Position:
+        state = states[0] if isinstance(states, tuple) else self._built[0].dealt(states, shard)
+        return position._replace(block=_block(shard, state))
+
+    def _quiet_reading(self) -> Reading:
+        return Reading(skip=(lambda error: None) if self.skip else None)
 
     def _place(self, position: Position, shard: Shard, reading: Reading) -> tuple[int, State]:
         """The rank's count of rows, and its cursor's state."""

@@ -1,8 +1,8 @@
 """Tasks for a Stream. Every rank reads the same windows and follows the same plan, and fetches only its own rows."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Generator
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from time import perf_counter
@@ -13,14 +13,19 @@ import numpy as np
 from feedline.columns.batches import Padding
 from feedline.columns.memory import Array
 from feedline.data.dataset import Dataset
+from feedline.data.history import ChangedMixStream
+from feedline.data.outline import outermost_mix
 from feedline.data.request import Request
 from feedline.data.stream import Cursor, Run, Stream
 from feedline.data.streams.chunks import computed, converts, joined
+from feedline.data.streams.meter import Meter
+from feedline.data.streams.mixed import MixedStream
 from feedline.errors import DataError, StateError, warn
 from feedline.executors.executor import Workers
 from feedline.loader.lengths import RowLengths
 from feedline.loader.sizing import MOST_BATCHES, TaskSizer
 from feedline.loader.state import Position
+from feedline.loader.tally import Above, Tallier, after_window
 from feedline.loader.task import PlannedTask, Task, warn_of_unpadded
 from feedline.plan import schedule as schedules
 from feedline.plan.batching import Batching, Shard, Tail
@@ -79,27 +84,41 @@ class WindowReader:
 
     def read(self, run: Run, bookmark: dict[str, Any] | None, world: int) -> Generator[ShuffleWindow, None, None]:
         """The windows from `bookmark`, or from the start of the run's epoch, to its end; with `steps`, without end."""
-        bookmark = bookmark or {"epoch": run.epoch, "number": 0, "start": 0, "cursor": None}
+        bookmark = {"epoch": run.epoch, "number": 0, "start": 0, "cursor": None} | (bookmark or {})
+        bookmark.pop("mix", None)  # it tells of one position, and not of the window
+        mix = outermost_mix(self.stream)
+        tallier = Tallier(mix, self.above, bookmark) if isinstance(mix, MixedStream) else None
+        run = replace(run, meter=None if tallier is None else tallier.meter)
         size = WindowSize(self.shuffle_buffer)
         run = replace(run, watcher=size.add) if self._buffered else replace(run, any_count=True)
         while True:
             run = replace(run, epoch=bookmark["epoch"])
-            first = None if bookmark["number"] else bookmark["start"]
+            any_rows = bookmark["number"] > 0
             with closing(self.stream._open(run, bookmark["cursor"])) as cursor:
                 while (rows := self._next_rows(cursor, bookmark["number"], run.batch_rows * world, size)) is not None:
                     window = self._arranged(rows, run, bookmark)
+                    any_rows = any_rows or len(window.order) > 0
+                    if tallier is not None:
+                        order, marked = tallier.tallied(window.rows, window.order, bookmark)
+                        window = replace(window, order=order, bookmark=marked)
                     yield window
                     bookmark = {
                         **bookmark,
+                        **after_window(window.bookmark),
                         "number": bookmark["number"] + 1,
                         "start": window.stop,
                         "cursor": cursor.state(),
                     }
             if self.batching.steps is None:
                 return
-            if bookmark["start"] == first:
+            if not any_rows:
                 raise DataError(f"the stream has no rows, so it cannot fill steps={self.batching.steps}.")
             bookmark = {"epoch": bookmark["epoch"] + 1, "number": 0, "start": bookmark["start"], "cursor": None}
+            bookmark |= {} if tallier is None else {"given": tallier.meter.given}
+
+    @property
+    def above(self) -> Above:
+        return Above.of(self.stream, self.batching.shuffle, self.row_lengths is not None)
 
     @property
     def _buffered(self) -> bool:
@@ -166,9 +185,7 @@ class StreamPlanner:
         """To the end of the pass, or with `steps` beyond it. Returns the skipped records that no task carried."""
         batching = self.windows.batching
         backlog = _Backlog(self.windows, shard, sizer, position)
-        epoch = position.epoch if batching.steps is None else 0
-        skip = backlog.skipped.append if self.skip else None
-        run = Run(batching.seed, epoch, batching.shuffle, self.threads, skip, batching.batch_size or USER_ROWS)
+        run = self._run(position, backlog.skipped.append)
         with closing(self.windows.read(run, backlog.bookmark, shard.world)) as windows:
             while True:
                 started = perf_counter()
@@ -185,12 +202,28 @@ class StreamPlanner:
                 backlog.add(window)
                 # The last whole step waits, with the rows after it: if the stream ends there, they are the tail.
                 yield from backlog.plan(backlog.schedule("drop"), hold=1)
-        if backlog.stop < backlog.row:
+        # Other weights may end a mix where the state's next window would have begun.
+        changed = isinstance(outermost_mix(self.windows.stream), ChangedMixStream)
+        if backlog.stop < backlog.row and not (changed and backlog.row == (position.block or {}).get("start")):
             raise StateError(
                 f"the state is at row {backlog.row}, but the stream ends after {backlog.stop}. It has changed."
             )
         yield from backlog.plan(backlog.schedule(batching.tail), last=True)
         return backlog.skipped
+
+    @contextmanager
+    def opened(self, position: Position, meter: Meter | None = None) -> Iterator[tuple[Cursor, Meter]]:
+        """A cursor at the start of the position's window, and what follows its mix. Opening a mix reads nothing."""
+        block, run = position.block or {}, self._run(position, lambda error: None)
+        meter = meter or Meter(block.get("given", []))
+        run = replace(run, epoch=block.get("epoch", run.epoch), threads=False, meter=meter)
+        with closing(self.windows.stream._open(run, block.get("cursor"))) as cursor:
+            yield cursor, meter
+
+    def _run(self, position: Position, skip: Callable[[DataError], None]) -> Run:
+        how = self.windows.batching
+        epoch = position.epoch if how.steps is None else 0
+        return Run(how.seed, epoch, how.shuffle, self.threads, skip if self.skip else None, how.batch_size or USER_ROWS)
 
 
 def task_at(
