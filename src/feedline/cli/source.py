@@ -31,6 +31,10 @@ PARAMETERS = (
     click.option("--decimal", help="The decimal mark of a CSV file."),
     click.option("--skip-rows", type=click.IntRange(0), help="Lines to pass over at the top of a CSV file."),
     click.option("--header/--no-header", default=None, help="Whether the first row of a CSV file holds the names."),
+    click.option("--escape", help="What makes a quote plain text in a CSV file, such as a backslash."),
+    click.option("--extra-cells", type=click.Choice(["raise", "ignore"]), help="For CSV rows longer than the header."),
+    click.option("--field", help="The key of a JSON file that holds its list of records."),
+    click.option("--newline", help="What ends a line of plain text: \\n, \\r\\n or \\r; '' for any."),
 )
 
 
@@ -71,6 +75,8 @@ def with_source(run: Callable[..., None]) -> Callable[..., None]:
         options = {name: value for name in FORMAT_OPTIONS if (value := arguments.pop(name)) is not None}
         if options.get("delimiter") == "\\t":
             options["delimiter"] = "\t"
+        if "newline" in options:
+            options["newline"] = options["newline"].replace("\\n", "\n").replace("\\r", "\r")
         run(source=_source(paths[0] if len(paths) == 1 else list(paths), format, options), **arguments)
 
     for parameter in reversed(PARAMETERS):

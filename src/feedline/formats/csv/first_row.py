@@ -40,6 +40,18 @@ def header_doubt(rows: list[SampleRow], header: bool, delimiter: str) -> str | N
     return reason and f"this row is read as the columns' names, though {reason}. {_EITHER}"
 
 
+def title_doubt(above: list[SampleRow], rows: list[SampleRow]) -> str | None:
+    """What speaks against passing over the rows `above` a table of text: the last could be one of its rows."""
+    if not above or above[-1].line + 1 < rows[0].line or len(above[-1].cells) != len(rows[0].cells):
+        return None
+    if above[-1].cells[0].startswith("#") or any(is_number(cell) for row in rows for cell in row.cells):
+        return None
+    return (
+        f"this row is read as the columns' names, and {quoted(above[-1].cells[0])} above it as a title. Pass "
+        "header=False if both are data, or header=True to confirm it."
+    )
+
+
 def _most(cells: list[str], test: Callable[[str], object]) -> bool:
     return bool(cells) and 5 * sum(bool(test(cell)) for cell in cells) >= 4 * len(cells)
 

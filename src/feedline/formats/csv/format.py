@@ -12,7 +12,7 @@ from feedline.formats.cells import CellTally, Schema, checked_names
 from feedline.formats.csv import dialect
 from feedline.formats.csv.dates import pattern_of
 from feedline.formats.csv.dialect import MAX_COLUMNS, SampleRow, column_names, count_titles, sample_rows
-from feedline.formats.csv.first_row import header_doubt
+from feedline.formats.csv.first_row import header_doubt, title_doubt
 from feedline.formats.csv.parser import CsvParser
 from feedline.formats.format import SAMPLE_BYTES
 from feedline.formats.records.format import RecordFormat
@@ -165,7 +165,7 @@ class CSV(RecordFormat):
         parser = replace(parser, names=self._names(file, head, rows[0], parser))
         if self.quote is None and parser.delimiter not in ("\t", ",", ";", " ") and width > 1:
             parser = dialect.settle_pipe_quoting(parser, files[number:], self.encoding, SAMPLE_BYTES)
-        if problem := self._doubt(rows, parser):
+        if problem := self._doubt(head, rows, parser):
             warning = str(Place(file.name, "line", head.line + rows[0].line).error(problem))
             parser = replace(parser, guesses=(warning, *parser.guesses))
         return parser
@@ -199,7 +199,7 @@ class CSV(RecordFormat):
             return len(schema.declared)
         return max(int(place[1]) for place in places if place) if schema.selected and any(places) else None
 
-    def _doubt(self, rows: list[SampleRow], parser: CsvParser) -> str | None:
+    def _doubt(self, head: _Head, rows: list[SampleRow], parser: CsvParser) -> str | None:
         """What speaks against the guesses about the first row."""
         if len(parser.names) == 1 and self.delimiter is None and (mark := dialect.unusual_delimiter(rows)):
             return (
@@ -207,7 +207,8 @@ class CSV(RecordFormat):
                 f"to split there, or delimiter={quoted(parser.delimiter)} for one column."
             )
         if self.header is None and not self._schema.declared and not self._schema.selected:
-            return header_doubt(rows, parser.header, parser.delimiter)
+            above = sample_rows(head.text[: rows[0].start], True, parser, dialect.ROWS)
+            return title_doubt(above, rows) or header_doubt(rows, parser.header, parser.delimiter)
         return None  # names that the user gave have been found in the header, or given to columns that have none
 
     def _start(self, file: File, first: Parser) -> Start:

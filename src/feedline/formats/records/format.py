@@ -20,6 +20,7 @@ from feedline.data.streams.chunks import Chunk
 from feedline.errors import DataError
 from feedline.formats import decoded
 from feedline.formats.decoded import Decoded, FileOffsets, Fingerprint, TooLarge
+from feedline.formats.first_bytes import mistaken
 from feedline.formats.format import PACKING, STRIDE_BYTES, Format, Opener, report
 from feedline.formats.records.parser import (
     ColumnType,
@@ -81,8 +82,14 @@ class RecordFormat(Format):
 
     def _survey(self, files: Sequence[File], each: Callable[[Records, int], None] | None = None) -> Findings:
         whole = each is not None
-        run = partial(survey, files, self._encoding, self._first_parser(files, whole), self._start)
-        findings = run(self._tally(whole), each)
+        try:
+            run = partial(survey, files, self._encoding, self._first_parser(files, whole), self._start)
+            findings = run(self._tally(whole), each)
+        except DataError as error:
+            file = next((file for file in files if file.name == error.path), None)
+            if file and self._parser_type.text and (problem := mistaken(file, type(self).__name__, self._encoding)):
+                raise DataError(problem, path=file.name, record=1) from None
+            raise
         type_late_columns(findings, lambda: run(self._tally(whole), None, True), files[0])
         return findings
 
