@@ -33,6 +33,7 @@ PARAMETERS = (
     click.option("--header/--no-header", default=None, help="Whether the first row of a CSV file holds the names."),
     click.option("--escape", help="What makes a quote plain text in a CSV file, such as a backslash."),
     click.option("--extra-cells", type=click.Choice(["raise", "ignore"]), help="For CSV rows longer than the header."),
+    click.option("--date-format", help="How the dates of a CSV file are written, such as %d/%m/%Y."),
     click.option("--field", help="The key of a JSON file that holds its list of records."),
     click.option("--newline", help="What ends a line of plain text: \\n, \\r\\n or \\r; '' for any."),
 )

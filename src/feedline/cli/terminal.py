@@ -16,18 +16,8 @@ from rich.text import Text
 
 from feedline.errors import FeedlineError, printable
 
-FORMAT_OPTIONS = (
-    "encoding",
-    "delimiter",
-    "quote",
-    "decimal",
-    "skip_rows",
-    "header",
-    "escape",
-    "extra_cells",
-    "field",
-    "newline",
-)
+_CSV_OPTIONS = ("delimiter", "quote", "decimal", "skip_rows", "header", "escape", "extra_cells", "date_format")
+FORMAT_OPTIONS = ("encoding", *_CSV_OPTIONS, "field", "newline")
 
 
 def command(run: Callable[..., None]) -> click.Command:
@@ -90,7 +80,7 @@ def _message(problem: object) -> str:
     text = " ".join([str(problem), *getattr(problem, "__notes__", ())])
     flags = dict.fromkeys(map(flag, re.findall(rf"\b(format|{'|'.join(FORMAT_OPTIONS)})=", text)))
     text += f" (On the command line: {', '.join(flags)}.)" if flags else ""
-    others = dict.fromkeys(re.findall(r"\b(?:columns|date_format|dtype|features|schema|storage_options)=", text))
+    others = dict.fromkeys(re.findall(r"\b(?:columns|dtype|features|schema|storage_options)=", text))
     return printable(text + (f" (Only in Python: {', '.join(others)}.)" if others else ""))
 
 

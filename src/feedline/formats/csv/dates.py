@@ -3,7 +3,9 @@
 Arrow's own `strptime` reads 31 February as a day in March, and knows no fractions of a second.
 """
 
+import datetime
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -61,6 +63,14 @@ def pattern_of(date_format: str) -> str:
     if not parts:
         raise ValueError(f'date_format must be as for strptime, such as "%d/%m/%Y", not {quoted(date_format)}')
     return rf"(?i)^\s*{pattern}\s*$"
+
+
+def type_of_dates(cells: Sequence[str], date_format: str) -> type | None:
+    """`date` or `datetime`, as the format has it, if most of the cells are written in it."""
+    _, misfit = parse_dates(pa.array(cells, pa.large_string()), "datetime64[us]", date_format)
+    if 2 * misfit.sum() >= len(cells):
+        return None
+    return datetime.datetime if re.search("<[HIMSfz]>", pattern_of(date_format)) else datetime.date
 
 
 def parse_dates(text: pa.Array, dtype: str, date_format: str) -> tuple[Array, Array]:

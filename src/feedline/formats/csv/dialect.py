@@ -86,6 +86,11 @@ def _values(rows: list[list[str]], column: int) -> list[str]:
     return [cells[column] for cells in rows if not is_missing(cells[column])]
 
 
+def texts_of(rows: list[SampleRow], column: int) -> list[str]:
+    """The values of a column that are valid text."""
+    return [cell for cell in _values([row.cells for row in rows if row.cells[column:]], column) if cell.isprintable()]
+
+
 _ROWS_COMPARED = 30
 
 

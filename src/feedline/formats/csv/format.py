@@ -1,7 +1,7 @@
 """The CSV format: its options, and where each file's rows begin."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
@@ -10,13 +10,14 @@ from feedline.columns.block import no_such_column
 from feedline.errors import DataError, Place, quoted
 from feedline.formats.cells import CellTally, Schema, checked_names
 from feedline.formats.csv import dialect
-from feedline.formats.csv.dates import pattern_of
+from feedline.formats.csv.dates import pattern_of, type_of_dates
 from feedline.formats.csv.dialect import MAX_COLUMNS, SampleRow, column_names, count_titles, sample_rows
 from feedline.formats.csv.first_row import header_doubt, title_doubt
 from feedline.formats.csv.parser import CsvParser
 from feedline.formats.format import SAMPLE_BYTES
 from feedline.formats.records.format import RecordFormat
-from feedline.formats.records.parser import Parser, Start, Tally
+from feedline.formats.records.parser import Parser, Records, Start, Tally
+from feedline.formats.records.survey import Findings
 from feedline.formats.records.text import MAX_HEAD_BYTES, check_encoding, encoding_fault, read_head
 from feedline.storage.file import File, data_suffix
 
@@ -63,9 +64,10 @@ class CSV(RecordFormat):
             letter or a digit, delimiters and line ends included.
         extra_cells: With "raise", a row that has more cells than the header is a bad record; "ignore" drops those
             cells. With no header, a row needs as many as the first, or as `schema` or `columns` asks for.
-        date_format: How the columns that `schema` gives as `date` or `datetime` are written, as for `strptime`; by
-            default ISO 8601. It may have %Y, %y, %m, %b, %B, %d, %j, %a, %A, %H, %I, %p, %M, %S, %f and %z. Names are
-            English, and %z gives the time in UTC.
+        date_format: How dates are written, as for `strptime`: with %Y, %y, %m, %b, %B, %d, %j, %a, %A, %H, %I, %p, %M,
+            %S, %f and %z. Names are English, and %z gives the time in UTC. It is for the columns that `schema` gives
+            as `date` or `datetime`, which are otherwise ISO 8601. If there are none, it is for those whose first
+            values are written so.
 
     >>> import pathlib, feedline as fl
     >>> _ = pathlib.Path("towns.csv").write_text("code;area\n12;3,5\n")
@@ -107,11 +109,8 @@ class CSV(RecordFormat):
         arguments.one_of("extra_cells", self.extra_cells, "raise", "ignore")
         if self.date_format is not None:
             pattern_of(self.date_format)
-            if not any(kind.kind.startswith("datetime") for kind in self._schema.declared.values()):
-                raise ValueError(
-                    'date_format needs a schema that says which columns hold dates, such as {"day": datetime.date} or '
-                    '{"at": datetime.datetime}. Other columns stay text.'
-                )
+            if self._schema.record and not self._has_dates:
+                raise ValueError("date_format is for dates, but no field of the schema is a date or a datetime.")
 
     def _check_marks(self) -> None:
         for name in "delimiter", "quote", "escape", "date_format":
@@ -138,6 +137,10 @@ class CSV(RecordFormat):
     def _quote(self) -> str:
         return '"' if self.quote is None else self.quote
 
+    @property
+    def _has_dates(self) -> bool:
+        return any(kind.kind.startswith("datetime") for kind in self._schema.declared.values())
+
     def _parser(self, delimiter: str) -> CsvParser:
         """With the options that were given, and nothing found from a file."""
         escape = "" if self.escape == self._quote else self.escape or ""  # a quote always escapes a quote
@@ -147,11 +150,37 @@ class CSV(RecordFormat):
     def _tally(self, whole: bool) -> Tally:
         return CellTally(self._schema)
 
-    def _first_parser(self, files: Sequence[File], whole: bool) -> Parser:
+    def _survey(self, files: Sequence[File], each: Callable[[Records, int], None] | None = None) -> Findings:
+        if self.date_format is None or self._has_dates or (first := self._first_head(files)) is None:
+            return super()._survey(files, each)
+        file, head, parser = files[first[0]], first[1], self._first_parser(files, each is not None)
+        assert isinstance(parser, CsvParser)
+        rows = self._table(file, head, parser)[parser.header :]
+        dates = {
+            name: kind
+            for column, name in enumerate(parser.names)
+            if name in (self._schema.selected or [name]) and name not in self._schema.declared
+            if (kind := type_of_dates(dialect.texts_of(rows, column), self.date_format))
+        }
+        if not dates:
+            problem = (
+                f"no column of the first rows is written as {quoted(self.date_format)}. Check date_format=, or name "
+                'the columns of dates, as with schema={"day": datetime.date}.'
+            )
+            raise DataError(problem, path=file.name)
+        findings = replace(self, schema={**(self.schema or {}), **dates}, header=parser.header)._survey(files, each)
+        findings.warnings[:0] = [guess for guess in parser.guesses if guess not in findings.warnings]
+        return findings
+
+    def _first_head(self, files: Sequence[File]) -> tuple[int, _Head] | None:
+        """The number and the head of the first file that is not empty."""
         heads = ((number, self._head(file)) for number, file in enumerate(files))
-        number, head = next(((number, head) for number, head in heads if not head.is_empty), (0, None))
-        if head is None:
+        return next(((number, head) for number, head in heads if not head.is_empty), None)
+
+    def _first_parser(self, files: Sequence[File], whole: bool) -> Parser:
+        if (first := self._first_head(files)) is None:
             return self._parser(",")  # the survey says that there are no rows
+        number, head = first
         file = files[number]
         parser = self._syntax(files[number:], head, whole)
         rows = self._table(file, head, parser)
