@@ -89,7 +89,7 @@ class Summary:
         if self.extremes and classes is None:
             report["range"] = self.extremes
         if self.labels and (classes is not None or 2 * len(self.labels) <= self.rows - self.missing):
-            report["labels"] = {classes[label] if classes else label: n for label, n in self.labels.most_common()}
+            report["labels"] = {_named(label, classes): n for label, n in self.labels.most_common()}
         elif self.lengths and (lengths := np.concatenate(self.lengths)).size and lengths.min() < lengths.max():
             report["lengths"] = _lengths(lengths, self.unit, batch_size)
         return report
@@ -155,6 +155,11 @@ def _plot_histograms(columns: dict[Any, dict[str, Any]], path: str) -> None:
     figure.savefig(path)
 
 
+def _named(label: Any, classes: list[Any] | None) -> Any:
+    """A label that has no class stays a number: Hugging Face gives -1 to the rows of a test set."""
+    return classes[label] if classes and isinstance(label, int) and 0 <= label < len(classes) else label
+
+
 def _plot_images(dataset: Dataset, column: Name, label: Name | None, path: str) -> None:
     """A grid of images from all over the dataset."""
     from feedline.image import Decode, Pipeline, show
@@ -165,7 +170,7 @@ def _plot_images(dataset: Dataset, column: Name, label: Name | None, path: str) 
     captions = None
     if label is not None:
         classes = dataset.classes.get(label)
-        captions = [shown(classes[row[label]] if classes else row[label], 24) for row in rows]
+        captions = [shown(_named(row[label], classes), 24) for row in rows]
     show([row[column] for row in rows], captions, path)
 
 

@@ -45,7 +45,8 @@ class FlatMapped(Dataset):
         self._workers = workers
         self._skip = skip
         self._hides_code = isinstance(how, FlatMap) or needs_key(parent)
-        self._traits = Traits(classes=parent._traits.classes, bulky=parent._traits.bulky, deferred=True)
+        known = parent._traits
+        self._traits = Traits(classes=known.classes, bulky=known.bulky, deferred=True, features=known.features)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """Once it has its rows, a worker or a file gets only those."""

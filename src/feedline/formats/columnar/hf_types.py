@@ -144,9 +144,7 @@ def described(schema: pa.Schema, traits: Traits) -> pa.Schema:
     known = {str(name): feature for name, feature in (traits.features or {}).items()}
     for name, labels in traits.classes.items():
         if str(name) in schema.names and str(name) not in known and all(isinstance(label, str) for label in labels):
-            known[str(name)] = {"names": list(labels), "_type": "ClassLabel"}
-            for _ in arrow.shape_of(schema.field(str(name)).type):
-                known[str(name)] = {"feature": known[str(name)], "_type": "Sequence"}
+            known[str(name)] = _class_label(schema.field(str(name)).type, labels)
     features, fields = {}, []
     for field in schema:
         feature = known.get(field.name)
@@ -156,6 +154,16 @@ def described(schema: pa.Schema, traits: Traits) -> pa.Schema:
             features[field.name], field = feature, fitted.with_name(field.name)
         fields.append(field)
     return pa.schema(fields, {_KEY: json.dumps({"info": {"features": features}})}) if features else schema
+
+
+def _class_label(kind: pa.DataType, labels: list[str]) -> dict[str, Any]:
+    """The feature for labels, or lists of them, in the type that they have."""
+    if not arrow.is_list(kind):
+        return {"names": list(labels), "_type": "ClassLabel"}
+    item = _class_label(kind.value_type, labels)
+    if pa.types.is_large_list(kind):
+        return {"feature": item, "_type": "LargeList"}
+    return {"feature": item, "length": getattr(kind, "list_size", -1), "_type": "Sequence"}
 
 
 def converted(array: pa.Array, kind: pa.DataType) -> pa.Array:

@@ -22,10 +22,11 @@ _NESTED_ZIPS = 2  # Kaggle puts train.csv.zip into a zip, and a zip may be made 
 
 
 class Chosen(NamedTuple):
-    """`below` has each file's path below the folder that was named."""
+    """`below` has each file's path below the folder that was given, and `named` the files that were given by name."""
 
     files: list[File]
     below: list[str]
+    named: set[str]
 
 
 class _Data(NamedTuple):
@@ -48,12 +49,14 @@ def data_files(
     for data in found:
         if data.tree.pattern is None and split is None:
             splits.warn_of_joining(_splits(data), data.tree.root)
-    chosen = Chosen([], [])
+    chosen = Chosen([], [], set())
     for data, paths in zip(found, _in_split(found, split), strict=True):
         if data.tree.pattern is None and paths:
             _check_folder(data, paths, formats, guessed)
         chosen.files.extend(data.tree.files(paths))
         chosen.below.extend(paths)
+        if paths == [data.tree.pattern]:
+            chosen.named.add(chosen.files[-1].name)
     return chosen
 
 
@@ -154,14 +157,20 @@ def _check_folder(data: _Data, paths: list[str], formats: Mapping[str, type], gu
 
 
 def without_empty(chosen: Chosen) -> Chosen:
-    """For formats whose files are never empty, even if they have no rows. A writer that fails leaves such a file."""
-    kept = [place for place, file in enumerate(chosen.files) if file.size]
+    """For formats whose files are never empty, even if they have no rows. A writer that fails leaves such a file.
+
+    One that was asked for by name stays, and is refused when it is read.
+    """
+    kept = [place for place, file in enumerate(chosen.files) if file.size or file.name in chosen.named]
     if not kept or len(kept) == len(chosen.files):
         return chosen
-    first, count = next(file for file in chosen.files if not file.size), len(chosen.files) - len(kept)
+    first, count = (
+        next(file for file in chosen.files if not file.size and file.name not in chosen.named),
+        len(chosen.files) - len(kept),
+    )
     more = f", and so are {count - 1:,} more" if count > 1 else ""
     warn(f"{first.name} is left out, since it is empty{more}. If it should have rows, write or fetch it again.")
-    return Chosen([chosen.files[place] for place in kept], [chosen.below[place] for place in kept])
+    return Chosen([chosen.files[place] for place in kept], [chosen.below[place] for place in kept], chosen.named)
 
 
 def warn_of_page(file: File) -> None:

@@ -18,8 +18,10 @@ import pyarrow as pa
 from feedline.columns import arrow
 from feedline.columns.block import Columns, naming
 from feedline.columns.column import describe, storable
+from feedline.data.source import Traits
 from feedline.errors import DataError, at_row, blame, blamed, quoted
 from feedline.formats.columnar.format import ColumnarFormat
+from feedline.formats.columnar.hf_types import converted, described
 from feedline.formats.columnar.parquet import Parquet
 from feedline.formats.format import for_width
 from feedline.formats.jsonl.format import JSONL
@@ -126,22 +128,26 @@ class JsonEncoder(Encoder):
 
 
 class BatchEncoder(Encoder):
-    """Parquet or Arrow, in the first block's types. With `varying`, later lists may have other lengths than its."""
+    """Parquet or Arrow, in the first block's types. After a user's code, later lists may have other lengths."""
 
-    def __init__(self, format: ColumnarFormat, varying: bool) -> None:
-        self._parquet, self._varying = isinstance(format, Parquet), varying
+    def __init__(self, format: ColumnarFormat, traits: Traits) -> None:
+        self._parquet, self._traits = isinstance(format, Parquet), traits
         self._schema: pa.Schema | None = None
+        self._written = pa.schema([])  # the same, with Hugging Face's types where columns have them
         self._writers: dict[OutputFile, Any] = {}
 
     def prepare(self, block: Columns) -> None:
         if self._schema is None:
             types = {name: array.type for name, array in _arrays(block).items()}
-            self._schema = pa.schema({str(name): _ragged(t) if self._varying else t for name, t in types.items()})
+            varying = self._traits.user_code
+            self._schema = pa.schema({str(name): _ragged(t) if varying else t for name, t in types.items()})
+            self._written = described(self._schema, self._traits)
 
     def add(self, block: Columns, output: OutputFile) -> None:
         assert self._schema is not None
         arrays = [_cast(array, self._schema.field(str(name)).type, name) for name, array in _arrays(block).items()]
-        self._writer(output).write_batch(pa.RecordBatch.from_arrays(arrays, schema=self._schema))
+        arrays = list(map(converted, arrays, self._written.types))
+        self._writer(output).write_batch(pa.RecordBatch.from_arrays(arrays, schema=self._written))
 
     def finish(self, output: OutputFile) -> None:
         self._writer(output).close()
@@ -158,9 +164,9 @@ class BatchEncoder(Encoder):
         if output not in self._writers and self._parquet:
             import pyarrow.parquet
 
-            self._writers[output] = pyarrow.parquet.ParquetWriter(output, self._schema)
+            self._writers[output] = pyarrow.parquet.ParquetWriter(output, self._written)
         elif output not in self._writers:
-            self._writers[output] = pa.ipc.new_file(output, self._schema)
+            self._writers[output] = pa.ipc.new_file(output, self._written)
         return self._writers[output]
 
 

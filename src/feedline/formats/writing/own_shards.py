@@ -127,7 +127,7 @@ class ShardWriter:
         names, sizes = self.target.files_of(shard), dict[str, int]()
         with (
             self.kept.at(shard).staged(names) as folder,
-            closing(self.target.encoder(self.rows._traits.user_code)) as encoder,
+            closing(self.target.encoder(self.rows._traits)) as encoder,
         ):
             yield encoder, self.target.output(folder, shard), sizes
             sizes.update({name: (folder / name).stat().st_size for name in names})

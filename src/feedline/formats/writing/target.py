@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from feedline.data.source import Traits
 from feedline.errors import quoted
 from feedline.formats.columnar.format import ColumnarFormat
+from feedline.formats.columnar.parquet import Parquet
 from feedline.formats.detect import BY_SUFFIX
 from feedline.formats.format import Format
 from feedline.formats.jsonl.format import JSONL
@@ -53,10 +55,10 @@ class Target:
     def files_of(self, shard: str) -> list[str]:
         return [shard, index_name(shard)] if isinstance(self.format, Tokens) else [shard]
 
-    def encoder(self, varying: bool) -> Encoder:
+    def encoder(self, traits: Traits) -> Encoder:
         format = self.format
         if isinstance(format, ColumnarFormat):
-            return BatchEncoder(format, varying)
+            return BatchEncoder(format, traits)
         if isinstance(format, Tokens):
             return TokenEncoder(format)
         return ExampleEncoder(format) if isinstance(format, TFRecord) else JsonEncoder(format)
@@ -95,6 +97,8 @@ def _format(path: str, format: object) -> Writable:
         format = kind()
     if not isinstance(format, Writable):
         raise TypeError(f"format must be TFRecord(), Parquet(), Arrow(), JSONL() or Tokens(), not {quoted(format)}")
+    if isinstance(format, Parquet) and format.partitions:
+        raise ValueError("partitions= is for reading: write makes no folders. Leave it out, and they stay columns.")
     return format
 
 

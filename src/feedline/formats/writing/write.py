@@ -109,7 +109,7 @@ def _write_dealt(rows: Dataset | Stream, target: Target, workers: Workers) -> in
     pieces = computed_by_workers(rows, workers) if workers.count else computed_here(rows, len(target.shards))
     with (
         target.destination.staged(target.files) as folder,
-        closing(target.encoder(rows._traits.user_code)) as encoder,
+        closing(target.encoder(rows._traits)) as encoder,
         progress(f"writing {target.shown}", len(rows) if isinstance(rows, Dataset) else None) as advance,
     ):
         outputs = [target.output(folder, shard) for shard in target.shards]
