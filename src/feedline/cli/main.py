@@ -3,10 +3,13 @@
 import click
 
 from feedline.cli.commands import cache, convert, head, verify
+from feedline.cli.index import index
 from feedline.cli.inspect import inspect
 
 
-@click.group(commands=[inspect, head, verify, convert, cache], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[inspect, head, verify, convert, index, cache], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(package_name="feedline")
 def feedline() -> None:
     """Look at training data, check it and convert it.

@@ -21,6 +21,10 @@ _ENDS = {None: ANY_END, "": ANY_END, "\n": LF_END, "\r": CR_END, "\r\n": CRLF_EN
 class LineParser(Parser):
     newline: str | None = None
 
+    @property
+    def by_lines(self) -> bool:
+        return True
+
     def scan(self, data: Array, final: bool, found: Array) -> tuple[int, int, int]:
         from feedline.kernels.parse.delimited import scan_lines
 

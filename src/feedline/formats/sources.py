@@ -1,5 +1,6 @@
 """`read` and `stream`: from paths to rows."""
 
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -27,7 +28,9 @@ from feedline.formats.interleave import MOST_OPEN, Interleave
 from feedline.formats.layouts.choose import data_files, warn_of_page, without_empty
 from feedline.formats.layouts.local import local_files, local_folders, zips_images
 from feedline.formats.layouts.partitions import warn_of_lost_partitions
-from feedline.formats.pieces import FilePieces
+from feedline.formats.pieces.cutter import Cutter
+from feedline.formats.pieces.files import FilePieces, cutter_of
+from feedline.formats.pieces.manifest import Location, located
 from feedline.formats.splits import checked_split
 from feedline.plan.permutation import Purpose, derive, permutation
 from feedline.storage.file import File, data_suffix, sampled
@@ -94,6 +97,7 @@ def stream(
     format: Format | FolderFormat | None = None,
     *,
     split: str | None = None,
+    index: str | os.PathLike[str] | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Stream:
     r"""The rows of some files, as they arrive: in constant memory, with nothing written.
@@ -104,6 +108,8 @@ def stream(
         source: A path, a glob, a folder, a zip, a URL, or a list of them. Braces are expanded, as in "a-{00..15}.tar".
         format: Such as `JSONL(columns=["text"])`. By default the suffix chooses it, or else the content.
         split: Such as "train", as for `read`.
+        index: The path or URL of the manifest that `feedline index --output` wrote, if it is not `_feedline` beside the
+            files. Only a loader with `shard_by="files"` reads it.
         storage_options: For the fsspec driver of a URL, such as `{"anon": True}`.
 
     >>> import pathlib, feedline as fl
@@ -113,9 +119,11 @@ def stream(
     """
     options, split = checked_options(storage_options), checked_split(split)
     if isinstance(format, FolderFormat) or (format is None and _holds_images(source, options)):
+        if index is not None:
+            raise ValueError("a folder of files has no manifest, since listing it counts its rows. Leave index out.")
         return DatasetStream(read(source, format, split=split, storage_options=options))
     files, format = _listed(source, format, split, options)
-    rows = FileStream(files, format)
+    rows = FileStream(files, format, None if index is None else located(index, options))
     with suppress(DataError, OSError):  # the pass that reads that file will raise it
         warn_of_lost_partitions(files, format, lambda: rows.columns)
     return rows
@@ -135,12 +143,12 @@ def _holds_images(source: PathSpec, options: Mapping[str, Any]) -> bool:
 
 
 class FileStream(Stream):
-    def __init__(self, files: Sequence[File], format: Format | None) -> None:
-        self._files, self._format = files, format
+    def __init__(self, files: Sequence[File], format: Format | None, index: Location | None = None) -> None:
+        self._files, self._format, self._index = files, format, index
         self._sampled: tuple[list[File], Opener] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._made_again(self._files, self._format)
+        return self._made_again(self._files, self._format, *filter(None, [self._index]))
 
     @cached_property
     def _seeks(self) -> bool:
@@ -173,7 +181,12 @@ class FileStream(Stream):
 
     def _pieces(self, counted: bool, wanted: Wanted | None) -> Pieces:
         """The files as they were listed, cut for `shard_by="files"`. `wanted` is as in `Run`."""
-        return FilePieces(self._format or detect(self._files), self._files, counted)
+        if self._format is None:
+            warn_of_page(self._files[0])
+        return FilePieces(self._cutter(wanted), counted, self._index)
+
+    def _cutter(self, wanted: Wanted | None = None) -> Cutter:
+        return cutter_of(self._format or detect(self._files), self._files, wanted)
 
     def _identity(self) -> Identity:
         files = self._current()

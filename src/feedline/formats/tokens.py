@@ -33,6 +33,7 @@ from feedline.storage.publish import build_once, cache_folder
 
 MEGATRON = b"MMIDIDX\0\0"
 NUMPY = b"\x93NUMPY"
+HEADER_BYTES = 1 << 14  # hold any header of a flat array
 
 HEADER = struct.Struct("<9sQBQQ")
 CODES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2"}  # Megatron's forks disagree on the other codes
@@ -89,10 +90,10 @@ def _megatron_layout(index: Array, name: str, size: int) -> TokenLayout:
     return TokenLayout(dtype, 0, np.concatenate([offsets[firsts], rest]))
 
 
-def _flat_layout(data: Array, name: str, dtype: np.dtype[Any] | None) -> TokenLayout:
+def _flat_layout(data: Array, size: int, name: str, dtype: np.dtype[Any] | None) -> TokenLayout:
     """One document, or one for each row of a NumPy matrix. `dtype` is for a file that has no header."""
     if bytes(data[: len(NUMPY)]) == NUMPY:
-        return _numpy_layout(data, name)
+        return _numpy_layout(data, size, name)
     start, count = 0, None
     if len(data) >= _LLM_C.size:
         magic, version, listed = _LLM_C.unpack(bytes(data[: _LLM_C.size]))
@@ -104,16 +105,16 @@ def _flat_layout(data: Array, name: str, dtype: np.dtype[Any] | None) -> TokenLa
             'name it, as in Tokens(dtype="uint16").',
             path=name,
         )
-    found, rest = divmod(len(data) - start, dtype.itemsize)
+    found, rest = divmod(size - start, dtype.itemsize)
     if rest or count not in (None, found):
         expected = "a whole number of" if count is None else f"a header and {count:,}"
-        problem = f"its {len(data):,} bytes are not {expected} {dtype} tokens. It is cut short, or of another type."
+        problem = f"its {size:,} bytes are not {expected} {dtype} tokens. It is cut short, or of another type."
         raise DataError(problem, path=name)
     return TokenLayout(dtype, start, np.array([0, found], np.int64))
 
 
-def _numpy_layout(data: Array, name: str) -> TokenLayout:
-    head = io.BytesIO(bytes(data[: 1 << 14]))
+def _numpy_layout(data: Array, size: int, name: str) -> TokenLayout:
+    head = io.BytesIO(bytes(data[:HEADER_BYTES]))
     try:
         version_1 = np.lib.format.read_magic(head) == (1, 0)
         read = np.lib.format.read_array_header_1_0 if version_1 else np.lib.format.read_array_header_2_0
@@ -126,9 +127,23 @@ def _numpy_layout(data: Array, name: str) -> TokenLayout:
             f"{dtype}{list(shape)}{', in Fortran order' if by_column else ''}. Convert it, and save it again.",
             path=name,
         )
-    if head.tell() + math.prod(shape) * dtype.itemsize != len(data):
+    if head.tell() + math.prod(shape) * dtype.itemsize != size:
         raise DataError("this array is cut short, or has bytes after its end. Fetch or save it again.", path=name)
     return TokenLayout(dtype, head.tell(), np.arange(math.prod(shape[:-1]) + 1, dtype=np.int64) * shape[-1])
+
+
+def layout_of(
+    name: str, head: Array, size: int, index: tuple[str, Array] | None, dtype: np.dtype[Any] | None
+) -> TokenLayout:
+    """Of the file that has `size` bytes and begins with `head`. `index` is the name and the bytes of its .idx."""
+    layout = _flat_layout(head, size, name, dtype) if index is None else _megatron_layout(index[1], index[0], size)
+    if dtype is not None and dtype != layout.dtype:
+        raise DataError(
+            f"it says that its tokens are {layout.dtype}, not {dtype}. Leave dtype out; cast or Pad(dtype=...) "
+            "changes their type.",
+            path=name if index is None else index[0],
+        )
+    return layout
 
 
 COLUMN = "input_ids"
@@ -140,18 +155,10 @@ class TokenFile(Dataset):
     def __init__(self, data: File, index: File | None, dtype: np.dtype[Any] | None) -> None:
         data, index = data.local(), index and index.local()
         self._data, self._index, self._dtype = data, index, dtype
-        self._mapped = _unpacked(data)
+        self._mapped = unpacked(data)
         raw = _mapping(self._mapped)
-        if index is None:
-            layout = _flat_layout(raw, data.name, dtype)
-        else:
-            layout = _megatron_layout(_mapping(_unpacked(index)), index.name, len(raw))
-        if dtype is not None and dtype != layout.dtype:
-            raise DataError(
-                f"it says that its tokens are {layout.dtype}, not {dtype}. Leave dtype out; cast or Pad(dtype=...) "
-                "changes their type.",
-                path=(index or data).name,
-            )
+        listed = None if index is None else (index.name, _mapping(unpacked(index)))
+        layout = layout_of(data.name, raw, len(raw), listed, dtype)
         self._tokens = raw[layout.start :].view(layout.dtype)
         self._offsets = layout.offsets
 
@@ -198,7 +205,7 @@ def _mapping(file: File) -> Array:
         return np.frombuffer(mapped.read_buffer(), np.uint8)
 
 
-def _unpacked(file: File) -> File:
+def unpacked(file: File) -> File:
     """A compressed file is unpacked into the cache."""
     if not (named_compression(file.name) or is_packed(file)):
         return file
@@ -250,20 +257,27 @@ class Tokens(Format):
     def _opener(self, files: Sequence[File]) -> Opener:
         return _TokenOpener(self._parts(files))
 
+    @property
+    def _dtype(self) -> np.dtype[Any] | None:
+        return None if self.dtype is None else np.dtype(self.dtype)
+
     def _parts(self, files: Sequence[File]) -> dict[int, TokenFile]:
-        """A dataset for each file, by its place in `files`. A `.bin` and its `.idx` give only one."""
-        dtype = None if self.dtype is None else np.dtype(self.dtype)
+        pairs = self._pairs(files).items()
+        return {number: TokenFile(data, index or paired_file(data), self._dtype) for number, (data, index) in pairs}
+
+    def _pairs(self, files: Sequence[File]) -> dict[int, tuple[File, File | None]]:
+        """Each file of tokens, by its place in `files`, with its `.idx` if that is listed too."""
         listed = {file.name: file for file in files}
         parts = {}
         for number, file in enumerate(files):
             paired_name = _paired_name(file.name)
             other = listed.get(paired_name) if paired_name != file.name else None
             if data_suffix(file.name) != ".idx":
-                parts[number] = TokenFile(file, other or paired_file(file), dtype)
+                parts[number] = file, other
             elif other is None:
                 if (data := paired_file(file)) is None:
                     raise DataError("this index has no .bin beside it. Put the two in one folder.", path=file.name)
-                parts[number] = TokenFile(data, file, dtype)
+                parts[number] = data, file
         return parts
 
 

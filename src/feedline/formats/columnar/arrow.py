@@ -7,10 +7,10 @@ from typing import ClassVar
 
 import pyarrow as pa
 
-from feedline.formats.columnar.batches import BatchFile, Extent, Marks
+from feedline.formats.columnar.batches import WHOLE, BatchFile, Extent, Marks
 from feedline.formats.columnar.footers import Footer, arrow_footer
 from feedline.formats.columnar.format import ColumnarFormat
-from feedline.storage.file import File
+from feedline.storage.file import File, announcer
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Arrow(ColumnarFormat):
         source.seek(0)
         return _IpcFile(source, extent.stop) if is_file else _IpcStream(source, extent.stop)
 
-    def _footer(self, file: File, likely: int | None) -> Footer | None:
+    def _read_footer(self, file: File, likely: int | None) -> Footer | None:
         return arrow_footer(file, likely)
 
 
@@ -77,6 +77,8 @@ class _IpcStream:
     def batches(self, names: list[str], mark: int) -> Iterator[tuple[Marks, pa.RecordBatch]]:
         if mark:
             self._source.seek(mark)
+        if self._stop < WHOLE.stop and (announce := announcer(self._source)):
+            announce([(self._source.tell(), self._stop)])
         for batch in self._reader:
             yield {mark: 0} if self.seeks else {}, batch.select(names)
             if (mark := self._source.tell()) >= self._stop:

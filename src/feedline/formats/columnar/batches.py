@@ -85,11 +85,11 @@ class BatchReader:
                 self.opened = parse(self._source, extent)
                 self.schema, fits = self._fitting(columns, like)
             self._given = _narrowed(self.schema, extent.wanted)
-            own = self.opened.batches(self._given.names, mark) if fits else iter(())
+            self._own = self.opened.batches(self._given.names, mark) if fits else iter(())
         except BaseException:
             self._source.close()
             raise
-        self._batches = merged(self._checked_batches(own), SMALL_BATCH_BYTES)
+        self._batches = merged(self._checked_batches(), SMALL_BATCH_BYTES)
 
     def _fitting(self, columns: Sequence[str] | None, like: pa.Schema | None) -> tuple[pa.Schema, bool]:
         """The types to read in, and whether the file has them. One with no rows need not, as pandas writes it."""
@@ -125,14 +125,25 @@ class BatchReader:
         mark, row = self._marks[0]
         return [mark, self._row - row, self._row]
 
+    def marks(self) -> tuple[Marks, int]:
+        """Instead of reading: all the file's marks, each with its row, and its count of rows."""
+        marks, rows = Marks(), 0
+        with self._explained():
+            for within, batch in self._own:
+                marks |= {mark: rows + row for mark, row in within.items()}
+                rows += len(batch)
+        self._check_unchanged()
+        return marks, rows
+
     def close(self) -> None:
         self._batches.close()  # it refers to this reader, whose buffers would wait for the garbage collector
+        self._own = iter(())
         self._source.close()
 
-    def _checked_batches(self, own: Iterator[tuple[Marks, pa.RecordBatch]]) -> Iterator[pa.RecordBatch]:
+    def _checked_batches(self) -> Iterator[pa.RecordBatch]:
         """The file's own batches, from the state's row on. None is empty."""
         (_, row), start = self._marks[0], self._row
-        for marks, batch in own:
+        for marks, batch in self._own:
             self._check_unchanged()
             self._marks.extend((mark, row + within) for mark, within in marks.items())
             skipped, row = max(0, start - row), row + len(batch)

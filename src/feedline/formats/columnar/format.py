@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -54,8 +54,9 @@ from feedline.formats.format import (
 )
 from feedline.formats.records.undecoded import IndexWriter, read_notes
 from feedline.storage.compression import open_seekable
-from feedline.storage.file import File
+from feedline.storage.file import File, named_compression
 from feedline.storage.publish import build_once
+from feedline.storage.remote.address import is_url
 
 Shapes = dict[str, tuple[int | None, ...]]
 
@@ -98,24 +99,40 @@ class BatchOpener(Opener):
     _extent = WHOLE
 
     def __init__(
-        self, files: Sequence[File], reader: Callable[..., BatchReader], like: pa.Schema | None = None
+        self,
+        files: Sequence[File],
+        reader: Callable[..., BatchReader],
+        like: pa.Schema | None = None,
+        sampler: Callable[[int, pa.Schema | None], BatchReader | None] | None = None,
     ) -> None:
+        """`sampler(number, like)` opens a file for a smaller sample, and gives None where that ends."""
         self._files, self._reader = files, reader
         self._schema: pa.Schema | None = like
         self._features: list[tuple[str, dict[str, Any]]] = []  # the first file's name and features
         sample: list[pa.RecordBatch] = []
         rows = size = 0
-        for file in files[:SAMPLE_FILES]:
+        for number, file in enumerate(files[:SAMPLE_FILES]):
             if rows >= SAMPLE_ROWS or size >= SAMPLE_BYTES:
                 break
-            with closing(reader(file, self._schema)) as opened:
+            if (opened := sampler(number, self._schema) if sampler else reader(file, self._schema)) is None:
+                break
+            with closing(opened):
                 self._schema = opened.schema
                 self._features = self._features or [(file.name, opened.features)]
                 while rows < SAMPLE_ROWS and size < SAMPLE_BYTES and (piece := opened.read(SAMPLE_ROWS - rows)):
                     sample.append(piece.batch)
                     rows, size = rows + len(piece), size + piece.batch.nbytes
         self._shapes = list_shapes(sample)
-        self.row_bytes, self.most_bytes = size / max(1, rows), PACKING * sum(file.size for file in files)
+        self.most_bytes = PACKING * sum(file.size for file in files)
+        self.measure(rows, size)
+
+    @property
+    def names(self) -> list[str]:
+        return [] if self._schema is None else list(self._schema.names)
+
+    def measure(self, rows: int, size: int) -> None:
+        """Take `size` bytes for what so many rows have."""
+        self.row_bytes = size / max(1, rows)
         self.stride = max(1, min(_MOST_ROWS, for_width(STRIDE_BYTES, len(self._schema or ())) * rows // max(1, size)))
         self.stride_bytes = max(STRIDE_BYTES, self.stride * size // max(1, rows))
 
@@ -125,9 +142,12 @@ class BatchOpener(Opener):
         return opener
 
     def open(self, number: int, state: list[int] | None) -> BatchReader:
-        reader = self._reader(self._files[number], self._schema, state, self._extent)
+        return self.open_part(self._files[number], state, self._extent)
+
+    def open_part(self, file: File, state: list[int] | None, extent: Extent) -> BatchReader:
+        reader = self._reader(file, self._schema, state, extent)
         if self._features[0][1]:
-            traits_of([*self._features, (self._files[number].name, reader.features)])  # which warns if they differ
+            traits_of([*self._features, (file.name, reader.features)])  # which warns if they differ
         return reader
 
     def join(self, pieces: Sequence[tuple[int, BatchSlice]], first: int) -> TableChunk:
@@ -154,7 +174,24 @@ class ColumnarFormat(Format):
     def _batch_file(self, file: File, source: pa.NativeFile, extent: Extent) -> BatchFile: ...
 
     @abstractmethod
-    def _footer(self, file: File, likely: int | None) -> Footer | None: ...
+    def _read_footer(self, file: File, likely: int | None) -> Footer | None: ...
+
+    def _footer(self, file: File, likely: int | None = None) -> Footer | None:
+        """None if the file has none that can be read alone. `likely` is the length of another file's."""
+        if file.archived or named_compression(file.name):
+            return None
+        return (
+            _first_footer(type(self), file) if likely is None and is_url(file.path) else self._read_footer(file, likely)
+        )
+
+    def _described(self, file: File) -> BatchReader:
+        """A reader that is asked only for the schema. Of a remote file, it fetches no more than the footer."""
+        footer = self._footer(file) if is_url(file.path) else None
+        return (
+            self._reader(file, None)
+            if footer is None
+            else self._reader(footer.file, None, None, Extent(None, 0, footer))
+        )
 
     def _reader(
         self, file: File, like: pa.Schema | None, state: list[int] | None = None, extent: Extent = WHOLE
@@ -190,7 +227,7 @@ class ColumnarFormat(Format):
         """What Hugging Face's metadata says. If the first file has none, the others are not asked."""
         features: list[tuple[str, dict[str, Any]]] = []
         for file in files:
-            with suppress(DataError), closing(self._reader(file, None)) as reader:  # a shard without rows or columns
+            with suppress(DataError), closing(self._described(file)) as reader:  # a shard without rows or columns
                 features.append((file.name, reader.features))
             if not features or not features[0][1]:
                 return Traits()
@@ -250,6 +287,12 @@ class ColumnarFormat(Format):
                 advance(1)
         if not any(counts) or (given is None and not counts[-1]):
             yield pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)
+
+
+@lru_cache(8)
+def _first_footer(kind: type[ColumnarFormat], file: File) -> Footer | None:
+    """Cached, since a stream asks for it twice before its first row: for its classes, and to cut the file."""
+    return kind()._read_footer(file, None)
 
 
 def _within_memory(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

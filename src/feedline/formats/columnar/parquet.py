@@ -95,7 +95,7 @@ class Parquet(ColumnarFormat):
         opened = _ParquetFile(source, extent, self._wide, file.name)
         return opened if isinstance(self.partitions, bool) else _Partitioned(opened, file, self.partitions)
 
-    def _footer(self, file: File, likely: int | None) -> Footer | None:
+    def _read_footer(self, file: File, likely: int | None) -> Footer | None:
         return parquet_footer(file, likely)
 
 

@@ -174,6 +174,10 @@ class JsonParser(Parser):
     selective: bool
     field: str | None = None
 
+    @property
+    def by_lines(self) -> bool:
+        return self.layout == "lines"
+
     def scan(self, data: Array, final: bool, found: Array) -> tuple[int, int, int]:
         from feedline.kernels.parse.delimited import scan_lines
         from feedline.kernels.parse.json_text import scan_objects

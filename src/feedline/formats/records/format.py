@@ -269,11 +269,15 @@ class RecordOpener(Opener):
         self.row_bytes = findings.size / max(1, sum(findings.counts))
         self.most_bytes = sum(file.size for file in files) * (1 if self.quick else PACKING)
 
-    def open(self, number: int, state: list[int] | None) -> RecordReader:
+    def start(self, number: int, file: File) -> Start:
+        """Of the file with this number, which is read as `file` if it has to be."""
         if number not in self._starts:
-            start = self._format._start(self._files[number], self._first)
+            start = self._format._start(file, self._first)
             self._starts[number] = start._replace(parser=self._first) if start.parser == self._first else start
-        start = self._starts[number]
+        return self._starts[number]
+
+    def open(self, number: int, state: list[int] | None) -> RecordReader:
+        start = self.start(number, self._files[number])
         return RecordReader(self._files[number], self._format._encoding, Start(start.parser, *(state or start[1:])))
 
     def join(self, pieces: Sequence[tuple[int, Records]], first: int) -> Chunk:

@@ -159,6 +159,11 @@ class Parser(ABC):
     text: ClassVar[bool] = True
     guesses: tuple[str, ...] = ()  # warnings of what was taken from the first rows, and may be wrong
 
+    @property
+    def by_lines(self) -> bool:
+        """Whether every line end ends a record, so that reading can begin at any byte."""
+        return False
+
     @classmethod
     def place(cls, file: File, line: int, offset: int) -> Place:
         """Where a record is, for errors: its line in text, and otherwise its number and byte offset."""

@@ -22,14 +22,17 @@ def chunk_bytes(columns: int) -> int:
 
 
 class RecordReader:
-    """`columns` is how many the records are known to have. It sets the size of chunks, and may be raised later."""
+    """`columns` is how many the records are known to have. It sets the size of chunks, and may be raised later.
 
-    def __init__(self, file: File, encoding: str, start: Start, columns: int = 1) -> None:
-        self._file, self.columns = file, columns
+    A chunk has more than `most` bytes only if a record has.
+    """
+
+    def __init__(self, file: File, encoding: str, start: Start, columns: int = 1, most: int = MAX_RECORD_BYTES) -> None:
+        self._file, self.columns, self._most = file, columns, most
         self._parser, self._offset, self._line = start  # the offset and line at which `_unscanned` begins
         self._source = PlainBytes(file, encoding, start.offset)
         self._unscanned = np.empty(0, np.uint8)
-        self._step = min(chunk_bytes(columns), file.size + 1)
+        self._step = min(chunk_bytes(columns), most, file.size + 1)
         self._final = self._ended = False
         self._waiting: Records | None = None
 
@@ -107,7 +110,7 @@ class RecordReader:
         except DataError as error:
             raise self._error(f"reading stops here, since {error.args[0]}") from None
         self._unscanned, self._final = data[:size], size < len(data)
-        self._step = min(chunk_bytes(self.columns), 4 * self._step)
+        self._step = min(chunk_bytes(self.columns), self._most, 4 * self._step)
 
     def _error(self, problem: str) -> DataError:
         rest = self._unscanned[:1000].tobytes() if self._parser.text else b""

@@ -1,7 +1,8 @@
 """A pass over the records, all or the first, that finds their types and their faults."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -10,7 +11,7 @@ import numpy as np
 from feedline.errors import DataError, Place, quoted
 from feedline.formats.format import SAMPLE_BYTES, SAMPLE_FILES, SAMPLE_ROWS
 from feedline.formats.records.parser import Fault, Faults, Parser, Records, Start, Tally, Types
-from feedline.formats.records.reader import RecordReader
+from feedline.formats.records.reader import MAX_RECORD_BYTES, RecordReader
 from feedline.formats.records.text import encoding_faults, is_blank
 from feedline.storage.file import File
 
@@ -37,6 +38,19 @@ class Findings:
     complete: bool = False
 
 
+_least_bytes = ContextVar[int | None]("least_bytes", default=None)
+
+
+@contextmanager
+def smaller_sample(size: int) -> Iterator[None]:
+    """Within it, a stream's sample ends after `size` bytes if every column has a value. It reads a quarter more."""
+    token = _least_bytes.set(size if size < SAMPLE_BYTES else None)
+    try:
+        yield
+    finally:
+        _least_bytes.reset(token)
+
+
 def survey(
     files: Sequence[File],
     encoding: str,
@@ -55,14 +69,21 @@ def survey(
     first_error, rows = None, 0
     most_files, most_bytes = (limit * (_FURTHER if further else 1) for limit in (SAMPLE_FILES, SAMPLE_BYTES))
     most_rows = most_bytes if further else SAMPLE_ROWS
+    least = None if further else _least_bytes.get()
+
+    def enough() -> bool:
+        if least is not None and findings.size >= least and not tally.valueless():
+            return True
+        return not whole and (rows >= most_rows or findings.size >= most_bytes)
+
     for number, file in enumerate(files):
-        if not whole and rows and (number >= most_files or rows >= most_rows or findings.size >= most_bytes):
+        if not whole and rows and (number >= most_files or enough()):
             break
         start = start_of(file, first)
         start = start._replace(parser=parsers.setdefault(start.parser, start.parser))
         check = _FileCheck(file, start.parser)
-        with RecordReader(file, encoding, start) as reader:
-            while whole or (rows < most_rows and findings.size < most_bytes):
+        with RecordReader(file, encoding, start, most=MAX_RECORD_BYTES if least is None else least // 4) as reader:
+            while not enough():
                 records = reader.read() if whole else reader.read(most_rows - rows)
                 if records is None:
                     check.finish(tally)

@@ -1,0 +1,1 @@
+"""Files as pieces that can be read alone, for `shard_by="files"`."""
