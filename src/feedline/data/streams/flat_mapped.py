@@ -17,7 +17,7 @@ from feedline.data.streams.sources import UNMEASURED_ROWS
 from feedline.data.transforms.expansion import Expansion, FlatMap
 from feedline.executors.ahead import leave_if_stopped
 
-SLICE_BYTES = 1 << 24  # about the most that built-in work makes at once
+SLICE_BYTES = 1 << 24  # about what a slice of rows gives: built-in work holds it at once, and resuming makes it again
 USER_READ_ROWS = 64  # a user's generator is not asked for many rows ahead. States count on it, so it never changes
 
 
@@ -103,7 +103,7 @@ class _PartCursor:
             self._stream._report(growth)
 
     def _slice(self, rows: Dataset, growth: Growth) -> Generator[Dataset, None, int]:
-        """Its parts, after the rows that it has given. Returns their bytes, if they were all made at once."""
+        """Its parts, after the rows that it has given. Returns the bytes of all."""
         how = self._stream._how
         done = size = 0
         for part in expanded_parts(rows, self._run, how, growth, expanding.PART_BYTES):
@@ -111,4 +111,4 @@ class _PartCursor:
             if first < len(part):
                 self._given, self.row_bytes = done, part.nbytes / len(part)
                 yield Picked(part, range(first, len(part))) if first else part
-        return size if isinstance(how, Expansion) else 0
+        return size
