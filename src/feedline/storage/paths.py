@@ -37,15 +37,16 @@ def find_trees(source: PathSpec, options: Mapping[str, Any] | None = None) -> li
     def trees(item: str) -> list[Tree]:
         archive, inside = inside_zip(item)
         if inside and (zips := [tree for tree in plain(archive) if tree.pattern]):  # else a folder has that name
-            return [_opened(file, inside) for tree in zips for file in tree.files(tree.paths)]
-        return plain(item)
+            files = [file for tree in zips for file in tree.files(tree.paths)]
+            return [_opened(file, path) for file in files for path in expanded(inside) or [inside]]
+        return plain(item if inside else archive)
 
     return [tree for found in (map_concurrently if remote else map)(trees, items) for tree in found]
 
 
 def inside_zip(item: str) -> tuple[str, str]:
     """For "a.zip/b/*.csv", the archive and the path in it. For other paths the second is empty."""
-    found = re.fullmatch(r"(?is)([^?#]*?\.zip)/([^?#]+)(.*)" if is_url(item) else r"(?is)(.*?\.zip)[/\\](.+)()", item)
+    found = re.fullmatch(r"(?is)([^?#]*?\.zip)/([^?#]+)(.*)" if is_url(item) else r"(?is)(.*?\.zip)[/\\](.*)()", item)
     return (found[1] + found[3], found[2].replace(os.sep, "/")) if found else (item, "")
 
 

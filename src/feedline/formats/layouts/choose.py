@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from feedline.errors import DataError, quoted, warn
 from feedline.formats import splits
 from feedline.formats.layouts import side_files
-from feedline.formats.layouts.records import checked_tables, saved_to_disk
+from feedline.formats.layouts.records import checked_tables, saved_to_disk, warn_of_stale_matches
 from feedline.formats.layouts.side_files import base, shown
 from feedline.storage.file import File, data_suffix
 from feedline.storage.paths import PathSpec, find_trees
@@ -92,6 +92,7 @@ def _data(tree: Tree, suffixes: Collection[str], split: str | None, depth: int =
         return _Data(tree, tree.paths, tree.paths, {})
     paths = side_files.without_stand_ins(tree, side_files.without_leftovers(tree), suffixes)
     if tree.pattern is not None:
+        warn_of_stale_matches(tree, paths)
         return _Data(tree, paths, side_files.without_notes(paths) if tree.pattern.endswith("*") else paths, {})
     paths, recorded = saved_to_disk(tree, paths) if ".arrow" in suffixes else (paths, {})
     paths = checked_tables(tree, paths)

@@ -1,9 +1,11 @@
 """What a folder says of its own files: Hugging Face's `save_to_disk`, Delta Lake's log, and Iceberg's metadata."""
 
 import json
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
@@ -11,6 +13,8 @@ from feedline.errors import DataError, quoted, warn
 from feedline.formats.layouts.side_files import base, shown
 from feedline.storage.compression import PlainBytes, open_seekable
 from feedline.storage.file import File
+from feedline.storage.paths import find_trees
+from feedline.storage.remote.address import is_url
 from feedline.storage.remote.retries import map_concurrently
 from feedline.storage.tree import DELTA_LOG, Tree
 
@@ -94,14 +98,11 @@ def _data_files(tree: Tree, state: str, present: set[str], content: dict[str, An
 
 def checked_tables(tree: Tree, paths: list[str]) -> list[str]:
     """`paths` without the metadata of Delta and Iceberg tables. One whose files are not its present rows is refused."""
-    logs: defaultdict[str, list[re.Match[str]]] = defaultdict(list)
     newest: dict[str, tuple[int, str]] = {}
     for path in tree.paths:
-        if DELTA_LOG in path and (found := _DELTA.fullmatch(path)):
-            logs[found[1] or ""].append(found)
-        elif path.endswith(".metadata.json") and (found := _ICEBERG.fullmatch(path)):
+        if path.endswith(".metadata.json") and (found := _ICEBERG.fullmatch(path)):
             newest[found[1] or ""] = max(newest.get(found[1] or "", (0, "")), (int(found[2]), path))
-    for folder, log in logs.items():
+    for folder, log in _delta_logs(tree.paths).items():
         table = shown(tree, folder).rstrip("/")
         inside = {path[len(folder) :] for path in paths if path.startswith(folder) and path.endswith(".parquet")}
         _judge("a Delta", table, _delta_fault(tree, log, inside), f"deltalake.DeltaTable({quoted(table, 300)})")
@@ -112,6 +113,27 @@ def checked_tables(tree: Tree, paths: list[str]) -> list[str]:
             opened = f"pyiceberg.table.StaticTable.from_metadata({quoted(shown(tree, path), 300)})"
             _judge("an Iceberg", shown(tree, folder).rstrip("/"), fault, opened)
     return paths
+
+
+def warn_of_stale_matches(tree: Tree, paths: list[str]) -> None:
+    """For a glob in a local Delta table. A store is not asked for a log, which would cost every glob a request."""
+    if is_url(tree.root) or not os.path.isdir(folder := shown(tree, DELTA_LOG)):  # noqa: PTH112
+        return
+    with suppress(FileNotFoundError):
+        (inner,) = find_trees(folder)
+        for log in _delta_logs([f"{DELTA_LOG}/{path}" for path in inner.paths]).values():
+            table = inner._replace(files=lambda paths: inner.files(list(map(base, paths))))
+            if fault := _delta_fault(table, log, {path for path in paths if path.endswith(".parquet")}):
+                warn(f"{tree.root or '.'} is a Delta table, and {fault}, so these files are not its present rows.")
+
+
+def _delta_logs(paths: list[str]) -> dict[str, list[re.Match[str]]]:
+    """For the folder of each table, its commits and checkpoints in order."""
+    logs = defaultdict(list)
+    for path in paths:
+        if DELTA_LOG in path and (found := _DELTA.fullmatch(path)):
+            logs[found[1] or ""].append(found)
+    return logs
 
 
 def _judge(kind: str, table: str, fault: str, opened: str) -> None:

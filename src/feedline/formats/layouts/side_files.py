@@ -1,5 +1,6 @@
 """Telling the data from what lies beside it, by the files' names: notes, a tool's leftovers, and pictures or sounds."""
 
+import posixpath
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -12,7 +13,7 @@ from feedline.storage.zip import is_zip_name
 
 _TOOLS_FOLDER = re.compile(r"(^|/)(_delta_log|_temporary|_spark_metadata|__MACOSX|__pycache__)/")
 _LEFTOVER = re.compile(
-    r"cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow|.*(\.(crc|lock|md5|sha1|sha256)|~|_\$folder\$|:Zone\.Identifier)"
+    r"cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow|.*(\.(crc|md5|sha1|sha256)|~|_\$folder\$|:Zone\.Identifier)"
     r"|dataset_(infos?|dict)\.json|dataset-metadata\.json|(MD5|SHA\d+)SUMS|.*\.labels\.txt"
 )
 # Data may have such a name too.
@@ -59,7 +60,7 @@ def without_stand_ins(tree: Tree, paths: list[str], suffixes: Collection[str]) -
         wanted = path.removesuffix(base(path)) + name
         if wanted in present and not path.endswith(".aria2"):  # aria2 writes into the file itself
             continue
-        if not any(data_suffix(path) in suffixes or not _NOTE.fullmatch(base(path)) for path in paths):
+        if all(_is_note(path) or path.endswith(_DOCUMENTS) for path in paths):
             raise DataError(problem, path=shown(tree, wanted))
         if data_suffix(name) in (*suffixes, "", ".zip") or not suffixes:
             warn(f"{shown(tree, wanted)}: its rows may be missing, since {problem}")
@@ -142,9 +143,10 @@ def media_call(tree: Tree, left: Sequence[str], chosen: Sequence[str]) -> tuple[
         return None
     format = "ImageFolder" if _PICTURES.fullmatch(ending.lower()) else "Files"
     options = 'beside={"text": ".txt"}' if paired else ""
-    first = next(path for path in left if path.endswith(f".{ending}"))
-    pattern = glob_for(tree, [path for path in left if path.endswith(f".{ending}")], f".{ending}")
-    source = tree.root if format == "ImageFolder" and "/" not in first else pattern
+    paths = [path for path in left if path.rpartition(".")[2] in media and not _FIGURES.search(path)]
+    source = glob_for(tree, paths, f".{ending}")
+    if format == "ImageFolder":
+        source = shown(tree, posixpath.commonpath([path.rpartition("/")[0] for path in paths])).rstrip("/")
     return f"{count:,} .{ending} and like files", f"fl.read({quoted(source, 300)}, fl.{format}({options}))"
 
 

@@ -81,7 +81,7 @@ def write_to(
     if key is not None and not by_files:
         raise ValueError('key names the finished shards that a restart keeps. Give shard_by="files" too, or no key')
     format = target.format
-    target.encoder(False)  # which checks the format's options
+    target.encoder(rows._traits)  # which checks the format's options
     if not isinstance(format, Tokens) and (
         columns := format.features if isinstance(format, TFRecord) else format.columns
     ):
