@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import feedline as fl
-from feedline.formats.pieces import FilePieces
+from feedline.formats.pieces.files import FilePieces
 from feedline.loader import setup
 from tests.advice.advised import advised
 from tests.batches import plain, through_json

@@ -164,8 +164,9 @@ def parts_of(pieces, rng=None):
                     assert rows.nbytes >= 0
                     parts.append((piece, rows))
                 state = json.loads(json.dumps(reader.state()))
-        with closing(pieces.open(piece, state)) as reader:
-            assert rng is None or reader.read(1) is None
+        if rng is not None:
+            with closing(pieces.open(piece, state)) as reader:
+                assert reader.read(1) is None
     return parts
 
 

@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 from contextlib import closing
+from copy import copy
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,7 @@ from feedline.data.wanted import Wanted
 from feedline.formats.pieces import cutter
 from feedline.storage.remote import expected
 from tests.formats.pieces.cutting import KINDS, parts_of, plain, rows_of, saved
+from tests.storage.remote.web import _Handler
 
 pytestmark = pytest.mark.filterwarnings("ignore:whole epochs with shard_by")
 ROWS = 8000
@@ -60,7 +62,7 @@ def test_a_rank_fetches_its_share_with_about_a_request_for_each_piece(web, suffi
         web.seen.clear()
         pieces = stream._pieces(False, None)
         sampled = web.sent()
-        assert sampled < (300_000 if suffix == "jsonl" else 40_000)
+        assert sampled < (300_000 if suffix == "jsonl" else 50_000)
         web.seen.clear()
         own = np.random.default_rng(0).permutation(len(pieces.sizes))[rank::4].tolist()
         numbers += numbers_in(pieces, own)
@@ -135,11 +137,22 @@ def test_a_large_piece_comes_in_parts_that_are_let_go(web, monkeypatch):
 
 
 @pytest.mark.parametrize("counted", [False, True])
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "kind", ["plain.jsonl", "packed.jsonl.gz", "quoted.csv", "a.parquet", "file.arrow", "stream.arrow", "megatron.bin"]
+)
 def test_a_server_that_drops_connections_loses_and_repeats_no_row(web, monkeypatch, new_threads, kind, counted):
     monkeypatch.setattr(cutter, "MOST_BYTES", 3000)
     local = saved(web.folder, kind, [0, 150, 3])
-    web.drop_after = 1500
+    asked, serve = set(), _Handler._file
+
+    def cut_the_first_answer(handler, name, data):
+        if (request := (name, handler.headers["Range"])) not in asked:
+            asked.add(request)
+            handler.server = copy(web)
+            handler.server.drop_after = 500
+        serve(handler, name, data)
+
+    monkeypatch.setattr(_Handler, "_file", cut_the_first_answer)
     web.statuses.extend([None] * 6 + [503, None, 500])
     pieces = fl.stream(f"{web.url}/", KINDS[kind][1])._pieces(counted, None)
     assert rows_of(pieces) == plain(local)
@@ -165,7 +178,7 @@ def test_a_compressed_file_is_one_request_also_from_a_server_that_ignores_ranges
     pieces = fl.stream(f"{web.url}/a.txt.gz")._pieces(False, None)
     web.seen.clear()
     assert [row["text"] for row in rows_of(pieces)] == _CELLS[:6000]
-    assert len([seen for seen in web.seen if seen.path == "/a.txt.gz"]) <= 2  # `rows_of` opens it twice
+    assert len(web.seen) == 1
 
 
 def test_a_file_that_is_replaced_is_refused(web):

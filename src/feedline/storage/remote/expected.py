@@ -10,7 +10,7 @@ from feedline.executors.threads import Job, Pool
 
 MOST_BYTES = 1 << 22  # in one request
 _LEAST_BYTES = 1 << 18  # a range is split into parts of at least this size
-_GAP_BYTES = 1 << 10  # ranges this close share a request, as do those whose gap is a thirty-second of them
+_GAP_BYTES = 1 << 10  # ranges this close share a request, as do those whose gaps are a thirty-second of it
 _THREADS = 8
 _START = attrgetter("start")
 
@@ -85,4 +85,5 @@ def _part(start: int, end: int, size: int) -> _Part:
 
 def _joins(before: _Part, part: _Part) -> bool:
     gap, size = part.start - before.end, part.end - before.start
-    return before.following is None and size <= MOST_BYTES and 0 <= gap <= max(_GAP_BYTES, size // 32)
+    close = gap <= _GAP_BYTES or size - before.unread - part.unread <= size // 32
+    return before.following is None and size <= MOST_BYTES and gap >= 0 and close
