@@ -2,20 +2,21 @@
 
 import re
 import warnings
-from collections import deque
 from itertools import chain
 from pathlib import Path
 
 import click
 from rich.filesize import decimal
 
-from feedline.cli.source import SourceOptions, good_blocks, image_columns, with_source
+from feedline.cli.images import decode_images
+from feedline.cli.source import SourceOptions, with_source
 from feedline.cli.terminal import command, count, error_json, say, show_json, show_table
-from feedline.columns.layout import cells
+from feedline.columns.layout import Name, cells
 from feedline.data.dataset import Dataset
 from feedline.data.preview import shown
 from feedline.errors import DataError
 from feedline.executors.executor import KINDS
+from feedline.formats.folders.format import named_as_image
 from feedline.formats.writing.target import Target
 from feedline.formats.writing.write import write_to
 from feedline.storage.publish import cache_folder, discard
@@ -53,13 +54,14 @@ def head(source: SourceOptions, most: int, as_json: bool) -> None:
 def verify(source: SourceOptions, as_json: bool) -> None:
     """Read every record, and list the bad ones.
 
-    Images are decoded too. The exit status is 1 if any record is bad.
+    Images are decoded too, also from lists, Hugging Face's structs and columns of paths. The exit status is 1 if any
+    record is bad.
     """
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* records (is|are) bad")
-        dataset = _decoding_images(source.read())
+        dataset = source.read()
     bad: list[DataError] = []
-    deque(good_blocks(dataset, "verifying", bad.append), maxlen=0)
+    decode_images(dataset, _image_names(source, dataset), bad.append)
     if as_json:
         show_json({"rows": len(dataset), "errors": [error_json(error) for error in bad]})
     else:
@@ -70,16 +72,12 @@ def verify(source: SourceOptions, as_json: bool) -> None:
         raise click.exceptions.Exit(1)
 
 
-def _decoding_images(dataset: Dataset) -> Dataset:
-    for column in image_columns(dataset):
-        try:
-            from feedline.image import CropOrPad, Decode, Pipeline
-
-            # Cut down to one pixel, so that images of any sizes make a small block.
-            dataset = dataset.map(Pipeline(str(column), Decode(), CropOrPad(1, 1)))
-        except ImportError:
-            warnings.warn('images are not decoded, since the "image" extra of feedline is not installed.', stacklevel=1)
-    return dataset
+def _image_names(source: SourceOptions, dataset: Dataset) -> list[Name]:
+    """The columns that hold images by their format, even if no row of a sample does."""
+    if source.format_name == "Tar":
+        suffixes = source.format.columns or {name: name for name in dataset.columns}
+        return [name for name, own in suffixes.items() if isinstance(own, str) and named_as_image(own.split(";")[0])]
+    return ["image"] if source.format_name in ("ImageFolder", "COCO") and "image" in dataset.columns else []
 
 
 @command

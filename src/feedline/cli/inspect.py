@@ -12,7 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedline.cli.source import SourceOptions, good_blocks, image_columns, with_source
+from feedline.cli.images import image_columns
+from feedline.cli.source import SourceOptions, good_blocks, with_source
 from feedline.cli.terminal import command, count, say, show_json, show_table
 from feedline.columns import arrow
 from feedline.columns.column import Column, describe
@@ -212,7 +213,7 @@ def inspect(source: SourceOptions, batch_size: int, sample: int | None, picture:
 
 
 def _draw(dataset: Dataset, columns: dict[Any, dict[str, Any]], path: str) -> None:
-    if images := image_columns(dataset):
+    if images := image_columns(dataset, lists=False):
         labels = [name for name, column in columns.items() if "labels" in column]
         _plot_images(dataset, images[0], "label" if "label" in columns else next(iter(labels), None), path)
     else:

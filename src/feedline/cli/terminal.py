@@ -78,7 +78,7 @@ def flag(option: str) -> str:
 def _message(problem: object) -> str:
     """The text of an error or a warning, and the flags, if any, for the Python options that it names."""
     text = " ".join([str(problem), *getattr(problem, "__notes__", ())])
-    flags = dict.fromkeys(map(flag, re.findall(rf"\b(format|{'|'.join(FORMAT_OPTIONS)})=", text)))
+    flags = dict.fromkeys(map(flag, re.findall(rf"\b(format|split|beside|{'|'.join(FORMAT_OPTIONS)})=", text)))
     text += f" (On the command line: {', '.join(flags)}.)" if flags else ""
     others = dict.fromkeys(re.findall(r"\b(?:columns|dtype|features|schema|storage_options)=", text))
     return printable(text + (f" (Only in Python: {', '.join(others)}.)" if others else ""))

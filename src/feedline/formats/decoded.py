@@ -19,7 +19,7 @@ from feedline.data.origins import Origins
 from feedline.data.pickling import cached_property
 from feedline.data.request import Request
 from feedline.data.source import Traits
-from feedline.errors import blame
+from feedline.errors import Place, blame
 from feedline.formats.format import Format
 from feedline.formats.records.parser import Faults
 from feedline.storage.file import File, content_digest
@@ -51,6 +51,12 @@ class FileOffsets:
         """The number of each row's file, and its index there."""
         numbers = owners_of(self.firsts, indices)
         return numbers, indices - self.firsts[numbers]
+
+    def origins(self, indices: Array, first_rows: Array | None = None) -> Origins:
+        """`first_rows` says where in each file the rows begin, if not at its start."""
+        numbers, rows = self.find(indices)
+        rows = rows if first_rows is None else rows + first_rows[numbers]
+        return Origins.of(lambda number: Place(self.files[number].name, "row", None), numbers, rows)
 
 
 class TooLarge(Exception):

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 from feedline.errors import DataError, quoted
 from feedline.formats import first_bytes
+from feedline.formats.arrays.format import Arrays
+from feedline.formats.arrays.headers import holds_arrays
 from feedline.formats.columnar.arrow import Arrow
 from feedline.formats.columnar.parquet import Parquet
 from feedline.formats.csv.dialect import find_delimiter
@@ -16,7 +18,7 @@ from feedline.formats.jsonl.format import JSONL
 from feedline.formats.lines import Lines
 from feedline.formats.tar import Tar
 from feedline.formats.tfrecord.format import TFRecord
-from feedline.formats.tokens import NUMPY, Tokens, paired_file
+from feedline.formats.tokens import Tokens, paired_file
 from feedline.storage.compression import is_record_header
 from feedline.storage.file import SHARD, File, data_suffix
 
@@ -59,9 +61,8 @@ def _by_content(file: File, head: bytes) -> type[Format]:
     for format in Tar, Parquet, Arrow:
         if re.match(first_bytes.BINARY[format.__name__], head):
             return format
-    if head.startswith(NUMPY):
-        problem = "this is a NumPy array. If it holds token ids, give format=Tokens(); else load it for as_dataset."
-        raise DataError(problem, path=file.name)
+    if holds_arrays(file, head):
+        return Arrays
     final = len(head) < first_bytes.HEAD_BYTES
     if known := first_bytes.foreign(head):
         raise DataError(known, path=file.name)

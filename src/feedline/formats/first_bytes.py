@@ -20,6 +20,7 @@ JSON_LIST = rb'(\xef\xbb\xbf)?\s*+\[\s*+[\["\d-][^\r\n]*+\s*+\Z'  # of other thi
 
 _UNPACK = "which feedline does not unpack. Unpack it first, with"
 _SHEET = "a spreadsheet. Save the sheet as CSV, or give fl.as_dataset the result of pandas.read_excel."
+_MEDIA = "sound or video. For a row with each file's path, read it with format=Files()."
 _FOREIGN = {
     rb"(?s)PK\x03\x04.*?(xl/|opendocument\.spreadsheet)|\xd0\xcf\x11\xe0": _SHEET,
     rb"\x04\x22\x4d\x18": f"packed with LZ4, {_UNPACK} `lz4 -d`.",
@@ -28,6 +29,8 @@ _FOREIGN = {
     rb"7z\xbc\xaf": f"a 7z archive, {_UNPACK} `7z x`.",
     rb"Rar!\x1a": f"a RAR archive, {_UNPACK} `unrar x`.",
     rb"SQLite format 3\x00": "an SQLite database. Give fl.as_dataset the result of pandas.read_sql.",
+    rb"(?s)\xff\xd8\xff|\x89PNG|RIFF....WEBP|GIF8[79]a|II\*\0|MM\0\*": "an image. Read it with format=ImageFolder().",
+    rb"(?s)RIFF....(WAVE|AVI )|(fLaC|OggS|ID3)[\0-\4\x80]|\0...ftyp|\x1a\x45\xdf\xa3": _MEDIA,
     rb"\x89HDF": "HDF5. Open it with h5py, and give fl.as_dataset a dict of its arrays.",
     rb"(?s)ORC.{0,16}[\x00-\x08]": "ORC. Give fl.as_dataset the result of pyarrow.orc.read_table.",
     rb"Obj\x01": "Avro. Give fl.as_dataset the result of polars.read_avro.",

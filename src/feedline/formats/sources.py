@@ -22,6 +22,7 @@ from feedline.formats.columnar.format import ColumnarFormat
 from feedline.formats.columnar.parquet import Parquet
 from feedline.formats.decoded import Decoded, Fingerprint
 from feedline.formats.detect import BY_SUFFIX, detect
+from feedline.formats.folders.coco import COCO
 from feedline.formats.folders.format import FolderFormat, ImageFolder, holds_images
 from feedline.formats.format import Format, Opener, report, skipping
 from feedline.formats.interleave import MOST_OPEN, Interleave
@@ -31,16 +32,19 @@ from feedline.formats.layouts.partitions import warn_of_lost_partitions
 from feedline.formats.pieces.cutter import Cutter
 from feedline.formats.pieces.files import FilePieces, cutter_of
 from feedline.formats.pieces.manifest import Location, located
+from feedline.formats.reader import Reader
 from feedline.formats.splits import checked_split
 from feedline.plan.permutation import Purpose, derive, permutation
 from feedline.storage.file import File, data_suffix, sampled
 from feedline.storage.paths import PathSpec, items_of
 from feedline.storage.remote.address import checked_options
 
+_NEEDED: dict[Any, str] = {COCO: "images", Reader: "fn"}  # the formats that need an argument
+
 
 def read(
     source: PathSpec,
-    format: Format | FolderFormat | None = None,
+    format: Format | FolderFormat | COCO | None = None,
     *,
     split: str | None = None,
     on_error: Literal["raise", "skip"] = "raise",
@@ -76,12 +80,18 @@ def read(
 
 
 def _read(
-    source: PathSpec, format: Format | FolderFormat | None, split: str | None, options: Mapping[str, Any]
+    source: PathSpec, format: Format | FolderFormat | COCO | None, split: str | None, options: Mapping[str, Any]
 ) -> Dataset:
     if format is None and _holds_images(source, options):
         format = ImageFolder()
     if isinstance(format, FolderFormat):
-        return format._dataset([path for item in items_of(source) for path in local_folders(item, options)], split)
+        return format._dataset(
+            [path for item in items_of(source) for path in local_folders(item, options, format._side_folders, split)],
+            split,
+        )
+    if isinstance(format, COCO):
+        annotations = data_files(source, {".json": COCO}, False, split, options).files
+        return format._dataset(annotations, local_folders(items_of(format.images)[0], options, split=split))
     files, format = _listed(source, format, split, options)
     files = local_files(files)
     if format is None:
@@ -94,7 +104,7 @@ def _read(
 
 def stream(
     source: PathSpec,
-    format: Format | FolderFormat | None = None,
+    format: Format | FolderFormat | COCO | None = None,
     *,
     split: str | None = None,
     index: str | os.PathLike[str] | None = None,
@@ -118,7 +128,7 @@ def stream(
     [{'x': 1.0}, {'x': 2.5}]
     """
     options, split = checked_options(storage_options), checked_split(split)
-    if isinstance(format, FolderFormat) or (format is None and _holds_images(source, options)):
+    if isinstance(format, FolderFormat | COCO) or (format is None and _holds_images(source, options)):
         if index is not None:
             raise ValueError("a folder of files has no manifest, since listing it counts its rows. Leave index out.")
         return DatasetStream(read(source, format, split=split, storage_options=options))
@@ -214,8 +224,8 @@ def _listed(
 ) -> tuple[list[File], Format | None]:
     """The data files, and the format with what their folders tell of it."""
     if format is not None and not isinstance(format, Format):
-        known = isinstance(format, type) and issubclass(format, Format | FolderFormat)
-        hint = f"{format.__name__}()" if known else "CSV() or JSONL()"  # type: ignore[attr-defined]
+        known = isinstance(format, type) and issubclass(format, Format | FolderFormat | COCO)
+        hint = f"{format.__name__}({_NEEDED.get(format, '')})" if known else "CSV() or JSONL()"  # type: ignore[attr-defined]
         raise TypeError(f"format must be a format object such as {hint}, not {quoted(format)}")
     formats = BY_SUFFIX if format is None else dict.fromkeys(format._suffixes, type(format))
     chosen = data_files(source, formats, format is None, split, options)

@@ -10,7 +10,7 @@ from feedline.errors import DataError, quoted, warn
 _SPELLINGS = {
     "train": ("train", "training"),
     "validation": ("validation", "valid", "val", "dev"),
-    "test": ("test", "testing", "eval", "evaluation"),
+    "test": ("test", "testing", "eval", "evaluation", "t10k"),
 }
 _MEANING = {spelling: split for split, spellings in _SPELLINGS.items() for spelling in spellings}
 _GAP = r"-._ =0-9"  # what parts the words of a name
@@ -32,6 +32,12 @@ def split_named(name: str) -> str | None:
     """The split that one file's or folder's name holds as a word, as it is spelled there: "val" for "Val2017"."""
     words = _WORD.findall(name.lower())
     return words[0] if len({_MEANING[word] for word in words}) == 1 else None
+
+
+def is_of_another_split(folder: str, split: str) -> bool:
+    """Whether this relative path, with "/", evidently holds nothing of that split."""
+    meanings = {_MEANING[word] for word in map(split_named, folder.split("/")) if word}
+    return bool(meanings) and split.lower() in _MEANING and _MEANING[split.lower()] not in meanings
 
 
 def are_splits(folders: Collection[str]) -> bool:

@@ -1,17 +1,14 @@
 """Files of token ids, memory-mapped: Megatron's, and flat arrays."""
 
-import io
 import math
 import re
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import DTypeLike
 
 from feedline import arguments
@@ -26,13 +23,13 @@ from feedline.data.origins import Origins
 from feedline.data.request import Request
 from feedline.data.streams.chunks import Chunk
 from feedline.errors import DataError, quoted
+from feedline.formats.arrays.headers import NUMPY, numpy_header
 from feedline.formats.format import Format, Opener
-from feedline.storage.compression import PlainBytes, is_packed
+from feedline.storage.compression import is_packed
 from feedline.storage.file import COMPRESSION, File, content_digest, data_suffix, named_compression
-from feedline.storage.publish import build_once, cache_folder
+from feedline.storage.mapping import mapping, unpacked_copy
 
 MEGATRON = b"MMIDIDX\0\0"
-NUMPY = b"\x93NUMPY"
 HEADER_BYTES = 1 << 14  # hold any header of a flat array
 
 HEADER = struct.Struct("<9sQBQQ")
@@ -114,22 +111,16 @@ def _flat_layout(data: Array, size: int, name: str, dtype: np.dtype[Any] | None)
 
 
 def _numpy_layout(data: Array, size: int, name: str) -> TokenLayout:
-    head = io.BytesIO(bytes(data[:HEADER_BYTES]))
-    try:
-        version_1 = np.lib.format.read_magic(head) == (1, 0)
-        read = np.lib.format.read_array_header_1_0 if version_1 else np.lib.format.read_array_header_2_0
-        shape, by_column, dtype = read(head)
-    except Exception as error:  # NumPy lets the errors of Python's own parser through, of many types
-        raise DataError(f"its NumPy header is damaged ({error}). Save the array again.", path=name) from None
-    if dtype.kind not in "iu" or not dtype.isnative or len(shape) not in (1, 2) or by_column or min(shape) < 0:
+    start, dtype, shape, by_column = numpy_header(name, bytes(data[:HEADER_BYTES]))
+    if dtype.kind not in "iu" or not dtype.isnative or len(shape) not in (1, 2) or by_column:
         raise DataError(
             f"tokens are a vector or matrix of integers, in C order and this machine's byte order, but this array is "
-            f"{dtype}{list(shape)}{', in Fortran order' if by_column else ''}. Convert it, and save it again.",
+            f"{dtype}{list(shape)}{', in Fortran order' if by_column else ''}. To read it as it is, use Arrays().",
             path=name,
         )
-    if head.tell() + math.prod(shape) * dtype.itemsize != size:
+    if start + math.prod(shape) * dtype.itemsize != size:
         raise DataError("this array is cut short, or has bytes after its end. Fetch or save it again.", path=name)
-    return TokenLayout(dtype, head.tell(), np.arange(math.prod(shape[:-1]) + 1, dtype=np.int64) * shape[-1])
+    return TokenLayout(dtype, start, np.arange(math.prod(shape[:-1]) + 1, dtype=np.int64) * shape[-1])
 
 
 def layout_of(
@@ -156,8 +147,8 @@ class TokenFile(Dataset):
         data, index = data.local(), index and index.local()
         self._data, self._index, self._dtype = data, index, dtype
         self._mapped = unpacked(data)
-        raw = _mapping(self._mapped)
-        listed = None if index is None else (index.name, _mapping(unpacked(index)))
+        raw = mapping(self._mapped)
+        listed = None if index is None else (index.name, mapping(unpacked(index)))
         layout = layout_of(data.name, raw, len(raw), listed, dtype)
         self._tokens = raw[layout.start :].view(layout.dtype)
         self._offsets = layout.offsets
@@ -199,24 +190,12 @@ class TokenFile(Dataset):
         return digest(*self._identity(), spelled(self._data), spelled(self._index))
 
 
-def _mapping(file: File) -> Array:
-    file.open().close()
-    with pa.memory_map(file.path) as mapped:  # unlike Python's, Arrow's map outlives its file handle
-        return np.frombuffer(mapped.read_buffer(), np.uint8)
-
-
 def unpacked(file: File) -> File:
     """A compressed file is unpacked into the cache."""
     if not (named_compression(file.name) or is_packed(file)):
         return file
 
-    def unpack(path: Path) -> None:
-        with PlainBytes(file) as source, path.open("wb") as target:
-            source.copy_to(target)
-
-    path = cache_folder() / f"{digest(file.path, file.size, file.modified)}.tokens"
-    build_once(path, unpack)
-    return File.at(file.name, str(path))
+    return unpacked_copy(file, f"{digest(file.path, file.size, file.modified)}.tokens")
 
 
 _PAIRED = re.compile(rf"\.(bin|idx)(?=({COMPRESSION})?$)", re.IGNORECASE)

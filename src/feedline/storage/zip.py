@@ -67,6 +67,11 @@ class ZipMember(File):
     def check(self, handle: io.RawIOBase | pa.NativeFile) -> None:
         """Nothing to do: each read checks the archive."""
 
+    def data_offset(self) -> int:
+        """Where its packed bytes begin in the archive."""
+        with self.archive.open() as handle, _explained(self):
+            return _seek_data(handle, self)
+
     def sample(self) -> bytes:
         return self.crc.to_bytes(4, "little")
 
@@ -254,13 +259,17 @@ class _MemberReader(io.RawIOBase):
         file, entry = self._file, zipfile.ZipInfo(self._file.member)
         entry.compress_type, entry.compress_size, entry.file_size = file.method, file.packed_size, file.size
         entry.CRC = file.crc
-        self._handle.seek(file.offset)
-        signature, name, extra = _LOCAL_HEADER.unpack(self._handle.read(_LOCAL_HEADER.size))
-        if signature != b"PK\3\4":
-            raise zipfile.BadZipFile("its header is not where the archive lists it")
-        self._handle.seek(name + extra, os.SEEK_CUR)
+        _seek_data(self._handle, file)
         packed: Any = _Packed(self._handle, _MOST_PACKED.get(file.method, _FEW_BYTES))
         return zipfile.ZipExtFile(packed, "r", entry)
+
+
+def _seek_data(handle: io.RawIOBase, file: ZipMember) -> int:
+    handle.seek(file.offset)
+    signature, name, extra = _LOCAL_HEADER.unpack(handle.read(_LOCAL_HEADER.size))
+    if signature != b"PK\3\4":
+        raise zipfile.BadZipFile("its header is not where the archive lists it")
+    return handle.seek(name + extra, os.SEEK_CUR)
 
 
 @contextmanager

@@ -15,17 +15,15 @@ import pyarrow as pa
 
 from feedline.columns import arrow
 from feedline.columns.block import Columns, join
-from feedline.columns.memory import Array
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.stored import Stored, is_whole, write_blocks
 from feedline.data.datasets.table import Table
 from feedline.data.identity import label
-from feedline.data.origins import Origins
 from feedline.data.progress import progress
 from feedline.data.source import Traits
 from feedline.data.streams.chunks import TableChunk
 from feedline.data.wanted import Wanted
-from feedline.errors import DataError, Place
+from feedline.errors import DataError
 from feedline.formats import decoded
 from feedline.formats.cells import checked_names
 from feedline.formats.columnar.batches import (
@@ -305,8 +303,4 @@ def _within_memory(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch
             yield batch
 
 
-def _origins(offsets: FileOffsets, indices: Array, first_rows: Array | None = None) -> Origins:
-    """`first_rows` says where in each file the rows begin, if not at its start."""
-    numbers, rows = offsets.find(indices)
-    rows = rows if first_rows is None else rows + first_rows[numbers]
-    return Origins.of(lambda number: Place(offsets.files[number].name, "row", None), numbers, rows)
+_origins = FileOffsets.origins  # the name that pickles hold

@@ -2,10 +2,10 @@
 
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +22,6 @@ from feedline.formats.folders.dataset import name_within, named_listing, visible
 from feedline.formats.splits import split_named
 from feedline.storage.compression import PlainBytes
 from feedline.storage.file import File
-from feedline.storage.paths import items_of
 
 MAX_CATEGORY = 1 << 24  # `.classes` is a list with an entry for every id up to the largest
 
@@ -54,15 +53,12 @@ class COCO:
 
     images: str | os.PathLike[str]
 
-    _suffixes: ClassVar[tuple[str, ...]] = (".json",)
-
     def __post_init__(self) -> None:
         if not isinstance(self.images, str | os.PathLike):
             raise TypeError(f"images must be the path or URL of a folder, not {type(self.images).__name__}")
 
-    def _dataset(self, files: Sequence[File], on_disk: Callable[[str], list[str]]) -> Dataset:
-        """`on_disk` gives the local folders for a path or URL."""
-        roots = on_disk(items_of(self.images)[0])
+    def _dataset(self, files: Sequence[File], roots: Sequence[str]) -> Dataset:
+        """`roots` are the local folders for `images`."""
         blocks, runs, names, problems = [], [], list[str](), Problems()
         categories: dict[int, str] = {}
         for file in files:
@@ -131,7 +127,7 @@ def _whole(value: Any) -> int | None:
 
 
 def _rows(document: dict[str, list[dict[str, Any]]], file: File, problems: Problems) -> tuple[Columns, list[str]]:
-    """All columns but the images, and those's names. The bad records are added to `problems`."""
+    """All columns but the images, and their names. The bad records are added to `problems`."""
     images, rows = document["images"], dict[str, int]()
     names, sizes = [], np.zeros((2, len(images)), np.int64)
     for row, image in enumerate(images):

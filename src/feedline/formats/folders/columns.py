@@ -148,7 +148,7 @@ def side_files(patterns: Collection[str]) -> re.Pattern[str]:
 
 def side_folders(patterns: Collection[str]) -> list[str]:
     """The folders that the patterns lead to, from a file's own."""
-    return sorted({_whole(pattern).partition("{stem}")[0].rpartition("/")[0] for pattern in patterns} - {""})
+    return sorted({_whole(pattern).partition("{stem}")[0].rpartition("/")[0] for pattern in patterns})
 
 
 class Beside(FolderDataset):

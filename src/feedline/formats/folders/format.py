@@ -198,7 +198,7 @@ class _WithSideFiles(FolderFormat):
         for root in (root for root in roots.passed if root not in read):
             names = (entry.name for entry in visible(str(root)) if entry.is_file() and roots.wanted(entry.path))
             like_rows = (
-                _named_as_image if self._column == "image" else lambda name: Path(name).suffix.lower() in suffixes
+                named_as_image if self._column == "image" else lambda name: Path(name).suffix.lower() in suffixes
             )
             if loose := sorted(filter(like_rows, names)):
                 what = "images" if self._column == "image" else "files"
@@ -259,7 +259,7 @@ class ImageFolder(_WithSideFiles):
         return [bytes_of(listing, name), *paths, *sizes]
 
     def _wanted(self, path: str) -> bool:
-        if _named_as_image(path):
+        if named_as_image(path):
             return True
         if not Path(path).is_file():
             return False
@@ -366,15 +366,15 @@ def holds_images(source: PathSpec, others: Iterable[str], options: Mapping[str, 
     else:
         return False
     sample = list(islice((name for name in names if not name.endswith(_METADATA)), 100))
-    if 2 * sum(map(_named_as_image, sample)) <= len(sample):
+    if 2 * sum(map(named_as_image, sample)) <= len(sample):
         return False
     tables = set(others) - {".txt"}
     return not any(data_suffix(name) in tables and is_data_name(name) for name in top)
 
 
 def _names_images(item: str) -> bool:
-    return _named_as_image(item) and not os.path.isdir(item)  # noqa: PTH112
+    return named_as_image(item) and not os.path.isdir(item)  # noqa: PTH112
 
 
-def _named_as_image(path: str) -> bool:
+def named_as_image(path: str) -> bool:
     return path.rpartition(".")[2].lower() in _IMAGE_SUFFIXES

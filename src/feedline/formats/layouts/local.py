@@ -3,6 +3,7 @@
 import errno
 import os
 from collections.abc import Collection, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from feedline.data.progress import progress
 from feedline.errors import DataError
 from feedline.formats.layouts.side_files import mostly_pictures
 from feedline.formats.records import reader
+from feedline.formats.splits import is_of_another_split
 from feedline.storage.file import File, data_suffix
 from feedline.storage.paths import PathSpec, find_trees, inside_zip, items_of
 from feedline.storage.remote.address import Address, is_url
@@ -26,16 +28,23 @@ def local_files(files: list[File]) -> list[File]:
     return [file.downloaded(copies.__getitem__) if isinstance(file, ZipMember) else copies[file] for file in files]
 
 
-def local_folders(item: str, options: Mapping[str, Any]) -> list[str]:
-    """What a folder format reads for one path or URL."""
+def local_folders(
+    item: str, options: Mapping[str, Any], sides: Collection[str] = (), split: str | None = None
+) -> list[str]:
+    """What a folder format reads for one path or URL. `sides` are the folders, from a file's own, that it needs too.
+
+    Of the splits other than `split`, just enough is downloaded to tell their classes.
+    """
     archives, inside = _archives(item, options)
     if found := [listed for archive in local_files(archives) if (listed := members(archive))]:
-        return [_unpacked_folder(listed, inside) for listed in found]
+        return [_unpacked_folder(listed, inside, bool(sides)) for listed in found]
     if not is_url(item):
         return [item]
     from feedline.storage.remote.listing import download_folders
 
-    return download_folders(Address.parse(item, options), progress)
+    return download_folders(
+        Address.parse(item, options), progress, sides, partial(is_of_another_split, split=split) if split else None
+    )
 
 
 def _archives(item: str, options: Mapping[str, Any]) -> tuple[list[File], str]:
@@ -64,10 +73,11 @@ def _wrapper(paths: Collection[str], archive: str) -> str:
     return top if top == Path(archive).stem or any(path.count("/") > 1 for path in paths) else ""
 
 
-def _unpacked_folder(listed: dict[str, ZipMember], inside: str) -> str:
+def _unpacked_folder(listed: dict[str, ZipMember], inside: str, whole: bool) -> str:
     archive = next(iter(listed.values())).archive
     if not (chosen := _below(listed, inside)):
         raise FileNotFoundError(errno.ENOENT, "No data files in", f"{archive.name}/{inside}")
+    chosen = _below(listed, "") if whole else chosen
     largest = max(chosen.values(), key=lambda file: file.size)
     if largest.size > reader.MAX_RECORD_BYTES:
         problem = (

@@ -9,8 +9,10 @@ from feedline.data.dataset import Dataset
 from feedline.data.identity import digest, label
 from feedline.data.wanted import Wanted
 from feedline.errors import DataError, quoted
+from feedline.formats.arrays.format import Arrays
 from feedline.formats.columnar.format import ColumnarFormat
 from feedline.formats.format import FileReader, Format, report
+from feedline.formats.pieces.arrays import ArrayCutter
 from feedline.formats.pieces.columnar import ColumnarCutter
 from feedline.formats.pieces.counting import counts_of, from_manifest
 from feedline.formats.pieces.cutter import FILE, ROWS, SIZE, Cutter, Piece
@@ -27,6 +29,8 @@ def cutter_of(format: Format, files: Sequence[File], wanted: Wanted | None = Non
         return RecordCutter(format, files, wanted)
     if isinstance(format, ColumnarFormat):
         return ColumnarCutter(format, files, wanted)
+    if isinstance(format, Arrays):
+        return ArrayCutter(format, files, wanted)
     return TokenCutter(format, files, wanted) if isinstance(format, Tokens) else Cutter(format, files, wanted)
 
 

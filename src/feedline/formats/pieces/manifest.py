@@ -19,6 +19,7 @@ from feedline.data.identity import label, spelled
 from feedline.errors import DataError, printable, quoted
 from feedline.formats.format import Format
 from feedline.formats.pieces.cutter import FILE, ROWS, SIZE, START, Piece
+from feedline.formats.reader import Reader
 from feedline.storage.file import HEAD_BYTES, File
 from feedline.storage.paths import items_of
 from feedline.storage.remote.address import Address, is_url
@@ -115,14 +116,16 @@ def cutting_options(format: Any) -> dict[str, Any]:
 
 
 def format_text(format: Format) -> str:
+    if isinstance(format, Reader):
+        return f"Reader{format._options}"
     options = ", ".join(f"{name}={spelled(value)}" for name, value in sorted(cutting_options(format).items()))
     return f"{label(format)}({options})"
 
 
 def command(format: Format, files: Sequence[File], index: Location | None = None) -> str:
     """What writes the manifest of these files."""
-    words = ["--format", label(format)]
-    for name, value in cutting_options(format).items():
+    words = ["--reader", format._function_name] if isinstance(format, Reader) else ["--format", label(format)]
+    for name, value in () if isinstance(format, Reader) else cutting_options(format).items():
         flag = name.replace("_", "-")
         words += [f"--{'' if value else 'no-'}{flag}"] if isinstance(value, bool) else [f"--{flag}", _escaped(value)]
     words += [] if index is None else ["--output", shown(index)]

@@ -2,8 +2,9 @@
 
 import errno
 import glob
+import posixpath
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -167,11 +168,20 @@ def _children(folders: Sequence[Entry]) -> list[Entry]:
     return [entry for entries in map_concurrently(of, folders) for entry in entries]
 
 
-def download_folders(address: Address, progress: Progress) -> list[str]:
-    """Download the folders or files that it names, and give their local paths."""
+def download_folders(
+    address: Address, progress: Progress, sides: Collection[str] = (), sampled: Callable[[str], bool] | None = None
+) -> list[str]:
+    """Download the folders or files that it names, and give their local paths.
+
+    The files in the folders `sides`, which are relative to each file's own, come too. Of a subfolder for whose relative
+    path `sampled` is true, only one file of each suffix does.
+    """
     forget_listings()
     named = _matches(address)
     inside = _descendants([entry for entry in named if entry.info.folder], lambda name: not name.startswith("."))
+    if sampled and len(named) == 1:
+        inside = _thinned(inside, len(named[0].parts), sampled)
+    inside += _beside(named + inside, sides)
     folders = {entry.parts for entry in named + inside if entry.info.folder}
     entries: dict[tuple[str, ...], Entry] = {}
     for entry in named + inside:
@@ -182,6 +192,35 @@ def download_folders(address: Address, progress: Progress) -> list[str]:
         raise _no_files(address)
     folder = download_tree(dict(zip(entries, _files(entries.values()), strict=True)), progress)
     return [str(path) for entry in named if (path := folder.joinpath(*entry.parts)).exists()]
+
+
+def _thinned(entries: list[Entry], depth: int, sampled: Callable[[str], bool]) -> list[Entry]:
+    kept: dict[object, Entry] = {}
+    for place, entry in enumerate(entries):
+        folder = "/".join(entry.parts[depth:-1])
+        kept.setdefault(
+            (folder, entry.base.rpartition(".")[2]) if not entry.info.folder and sampled(folder) else place, entry
+        )
+    return list(kept.values())
+
+
+def _beside(entries: list[Entry], sides: Collection[str]) -> list[Entry]:
+    """The files in those of the folders that are not among the entries."""
+    listed = {posixpath.normpath("/".join(entry.address.parts)) for entry in entries if entry.info.folder}
+    own = {"/".join(entry.address.parts[:-1]) for entry in entries if not entry.info.folder}
+    paths = {posixpath.normpath(posixpath.join(folder, side)) for folder in own for side in sides} - listed
+
+    def files(path: str) -> list[Entry]:
+        folder = Entry(replace(entries[0].address, parts=tuple(path.split("/")) if path != "." else ()), Info(True))
+        with suppress(FileNotFoundError):
+            return [entry for entry in _children([folder]) if not entry.info.folder]
+        return []
+
+    return [
+        entry
+        for found in map_concurrently(files, sorted(path for path in paths if path[:2] != ".."))
+        for entry in found
+    ]
 
 
 def file_names(address: Address) -> tuple[list[str], Iterator[str]]:

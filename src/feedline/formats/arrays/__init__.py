@@ -1,0 +1,1 @@
+"""Arrays in files: NumPy's and MNIST's."""
