@@ -113,7 +113,8 @@ def _in_stream(
     planner: StreamPlanner, position: Position, place: MixPlace, history: History, removed: Sequence[int]
 ) -> tuple[Position, str]:
     block: dict[str, Any] = position.block or {}
-    waiting = sum(place.read) - sum(place.given)
+    read, given = _padded(place.read, history.names), _padded(place.given, history.names)
+    waiting = sum(read[number] - given[number] for number in history.numbers.values())
     note = f"The {waiting:,} rows that the old mix had read ahead come first." if waiting else ""
     if not removed or (block.get("cursor") is None and "start" not in block):
         return position, note
@@ -122,7 +123,6 @@ def _in_stream(
         served = _padded(place.served, history.names)
         return position._replace(block=block | {"start": block["start"] + sum(served[n] for n in removed)}), note
 
-    read = _padded(place.read, history.names)
     with planner.opened(position) as (_, meter):
         mix, before = meter.cursor, _padded(meter.given, history.names)
         # Where a lap has ended, a source with no row in the window may still have been the one that ran out.

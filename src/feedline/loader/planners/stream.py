@@ -12,6 +12,7 @@ import numpy as np
 
 from feedline.columns.batches import Padding
 from feedline.columns.memory import Array
+from feedline.columns.ragged import offsets_of
 from feedline.data.dataset import Dataset
 from feedline.data.history import ChangedMixStream
 from feedline.data.outline import outermost_mix
@@ -307,10 +308,9 @@ class _Backlog:
         positions = share.positions
         windows = [window for window in self._windows if window.start <= positions[-1] and window.stop > positions[0]]
         parts = np.split(positions, np.searchsorted(positions, [window.stop for window in windows[:-1]]))
-        first = windows[0].start
+        firsts = offsets_of([len(window.rows) for window in windows])[:-1]  # an order may leave some rows out
         indices = [
-            window.order[part - window.start] + (window.start - first)
-            for window, part in zip(windows, parts, strict=True)
+            window.order[part - window.start] + first for window, part, first in zip(windows, parts, firsts, strict=True)
         ]
         rows = joined([window.rows for window in windows])
         return Task(rows, Request(np.concatenate(indices)), share.sizes, share.real, positions, self._key)
