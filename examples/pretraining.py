@@ -1,55 +1,71 @@
-"""Serve pre-training batches from two token files mixed 70/30, stop on two ranks, and resume on three.
+"""Pretrain on two corpora, straight from their files. Each rank fetches, tokenises and packs only its own share.
 
-python examples/pretraining.py web.bin code.bin
+torchrun --nproc-per-node 3 examples/pretraining.py WEB CODE tokenizer.json checkpoint.pt --steps 10000
 
-Each file is Megatron's, with its .idx beside it. The ranks run in this one process, to be compared; in a real job each
-process builds one loader, with shard="auto".
+WEB and CODE are paths, globs or URLs such as "s3://corpus/web/*.parquet", with a column "text". The tokenizer needs the
+token <|endoftext|>. Kill the job at any time, and run it again on any number of ranks: no token is lost or repeated.
 """
 
-import json
-import sys
-from itertools import islice
+import argparse
+from pathlib import Path
 
-import numpy as np
+import torch
+import torch.distributed as dist
+import torch.distributed.nn  # if first imported after the group is made, it keeps gloo's threads alive into the exit
+from tokenizers import Tokenizer
+from torch.nn.functional import cross_entropy
 
 import feedline as fl
+from feedline.lm import Causal, Tokenize
 
-CONTEXT, BATCH_SIZE, STEPS = 128, 5, 20
-
-
-def sequences(path, number):
-    """One token longer than the context, and overlapping by one, so that every token but the first is a target."""
-    packed = fl.read(path).pack("input_ids", CONTEXT + 1, split=True, overlap=1)
-    return packed.map_batches(lambda batch: {**batch, "source": np.full(len(batch["input_ids"]), number)})
+CONTEXT, BATCH_SIZE, STEPS_A_CHECKPOINT = 128, 5, 20
 
 
-# Weights count rows, so packing first makes them count tokens. With a length, the smaller file repeats.
-mixed = fl.mix([sequences(sys.argv[1], 0), sequences(sys.argv[2], 1)], [0.7, 0.3], length=100_000, seed=0)
-pad = fl.Pad(0, length=CONTEXT + 1, dtype="int64")  # a file's last sequence is short: its padding has segment 0
+def sequences(source: str, tokenizer: Tokenizer) -> fl.Stream:
+    documents = fl.stream(source).keep("text")  # of Parquet files, no other column is fetched
+    tokens = documents.map(Tokenize("text", tokenizer, eos=tokenizer.token_to_id("<|endoftext|>")))
+    return tokens.pack("input_ids", CONTEXT, split=True)
 
 
-def job(world, state=None, stop=None):
-    """The batches of every rank, step by step, and the state after them."""
-    ranks = [fl.DataLoader(mixed, BATCH_SIZE, steps=STEPS, pad=pad, shard=(rank, world)) for rank in range(world)]
-    if state is not None:
-        for loader in ranks:
-            loader.load_state_dict(json.loads(state))
-    batches = [batch for step in islice(zip(*ranks, strict=True), stop) for batch in step]
-    return batches, json.dumps(ranks[0].state_dict())
+def train(web: str, code: str, tokenizer: Tokenizer, checkpoint: Path, steps: int) -> None:
+    # Weights count rows, so packing first makes them count tokens. Each corpus goes on lap after lap.
+    mixed = fl.mix({"web": sequences(web, tokenizer), "code": sequences(code, tokenizer)}, {"web": 7, "code": 3})
+    sharing = {"shard": "auto", "shard_by": "files", "gather_state": True}
+    loader = fl.DataLoader(mixed, BATCH_SIZE, shuffle=True, steps=steps, batch_fn=Causal(), output="torch", **sharing)
+
+    torch.manual_seed(0)
+    words = tokenizer.get_vocab_size()
+    model = torch.nn.Sequential(torch.nn.Embedding(words, 32), torch.nn.Linear(32, words))  # yours goes here
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
+    parts = {"model": model, "optimizer": optimizer, "loader": loader}
+    if checkpoint.exists():
+        for name, state in torch.load(checkpoint).items():
+            parts[name].load_state_dict(state)
+
+    replica = torch.nn.parallel.DistributedDataParallel(model)
+    with loader:
+        for batch in loader:
+            logits = replica(batch["input_ids"][:, :-1])
+            loss = cross_entropy(logits.flatten(0, 1), batch["labels"][:, 1:].flatten())
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            if loader.step % STEPS_A_CHECKPOINT == 0:
+                states = {name: part.state_dict() for name, part in parts.items()}  # on every rank, since it gathers
+                consumed = torch.tensor([loader.consumed[name] for name in ("web", "code")])
+                dist.all_reduce(consumed)
+                if dist.get_rank() == 0:
+                    torch.save(states, draft := checkpoint.with_suffix(".draft"))
+                    draft.replace(checkpoint)  # a kill while writing leaves the last checkpoint whole
+                    print(f"step {loader.step}: loss {loss.item():.2f}, sequences of web and code {consumed.tolist()}")
 
 
-def joined(batches, name):
-    return np.concatenate([batch[name] for batch in batches])
-
-
-before, state = job(world=2, stop=8)
-after, _ = job(world=3, state=state)
-print(f"{len(before) // 2} steps on 2 ranks, a state of {len(state)} bytes, then {len(after) // 3} steps on 3 ranks")
-
-tokens = joined(before + after, "input_ids")
-inputs, targets = tokens[:, :-1], tokens[:, 1:]
-counts = np.bincount(joined(before + after, "source"))
-print(f"inputs {inputs.shape}, targets {targets.shape}; sequences by file: {counts}")
-
-unbroken = joined(job(world=3)[0], "input_ids")[: len(tokens)]
-print(f"the same sequences as a job that never stopped: {np.array_equal(tokens, unbroken)}")
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    for name in "web", "code", "tokenizer", "checkpoint":
+        parser.add_argument(name)
+    parser.add_argument("--steps", type=int, default=10_000)
+    given = parser.parse_args()
+    dist.init_process_group("gloo")
+    train(given.web, given.code, Tokenizer.from_file(given.tokenizer), Path(given.checkpoint), given.steps)
+    dist.destroy_process_group()

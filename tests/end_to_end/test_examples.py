@@ -64,11 +64,3 @@ def test_streamed_line_fit_finds_the_line_from_12_full_batches_an_epoch(run):
     sizes, line = run(EXAMPLES / "line_fit.py").splitlines()
     assert sizes == f"batch sizes: {[16] * 12}"
     assert [float(number) for number in re.findall(r"-?[\d.]+", line)] == pytest.approx([3, 1], abs=0.02)
-
-
-def test_pretraining_mixes_70_30_and_resumes_on_another_number_of_ranks(run, shared):
-    files = ["meg-gpt2-openwebtext_text_document.bin", "ag_news_prompt_inputs_document.bin"]
-    steps, shapes, same = run(EXAMPLES / "pretraining.py", *(shared / "megatron" / name for name in files)).splitlines()
-    assert re.fullmatch(r"8 steps on 2 ranks, a state of \d{3} bytes, then 12 steps on 3 ranks", steps)
-    assert shapes == "inputs (260, 128), targets (260, 128); sequences by file: [182  78]"
-    assert same.endswith("never stopped: True")
