@@ -1,6 +1,6 @@
 """From a Stream to what reads a rank's share of it, refusing the streams that cannot be read so."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -201,7 +201,7 @@ class _TransformCursor(ShareCursor):
         self._inner.close()
 
 
-def own_chunks(stream: Stream, rank: int, ranks: int) -> Iterator[Dataset]:
+def own_chunks(stream: Stream, rank: int, ranks: int) -> Generator[Dataset, None, None]:
     """One unshuffled lap of a rank's share. Over all ranks, that is each row once."""
     if problem := refusal(stream, endless=True):
         raise ValueError(f'shard_by="files" cannot read this stream: {problem}')

@@ -17,7 +17,9 @@ from typing import Any, TypeVar
 from feedline.data.dataset import Dataset
 from feedline.data.identity import digest, spelled
 from feedline.data.progress import progress
+from feedline.data.shares.building import own_chunks, refusal
 from feedline.data.stream import Stream
+from feedline.data.streams.derived import Repeated
 from feedline.data.streams.signature import signature_of
 from feedline.errors import DataError, WorkerError, quoted, warn
 from feedline.executors.ahead import ahead, stoppable
@@ -115,8 +117,6 @@ class ShardWriter:
     def _share(self, number: int) -> tuple[Dataset | Stream, Blocks]:
         rows, shards = self.rows, len(self.target.shards)
         if isinstance(rows, Stream):
-            from feedline.data.streams.shares import own_chunks  # type: ignore
-
             return rows, blocks_of(computed_from_chunks(own_chunks(rows, number, shards), rows))
         own = rows[number * len(rows) // shards : (number + 1) * len(rows) // shards]
         return own, blocks_of(computed_here(own, 1))
@@ -144,6 +144,8 @@ def _put(kept: Destination, name: str, text: str) -> None:
 
 def write_own_shards(rows: Dataset | Stream, target: Target, workers: Workers, key: str | None) -> int:
     """Returns the count of rows."""
+    if isinstance(rows, Stream):
+        _refuse_unshared(rows)
     destination, name = target.destination, target.destination.name
     signature, needs_key = signature_of(rows)
     lasts = key is not None or not needs_key
@@ -161,16 +163,23 @@ def write_own_shards(rows: Dataset | Stream, target: Target, workers: Workers, k
             _write_missing(ShardWriter(rows, target, kept.at(NOTE)), workers, receipts)
             destination.take(kept, target.files)
         except BaseException as error:
-            if lasts and any(receipt.rows for receipt in receipts.values()):
-                error.add_note(
-                    f"The finished shards are kept in {destination.shown(folder)}, for the same call to find."
-                )
-            else:
-                with suppress(OSError):
-                    kept.remove_folder()
+            with suppress(OSError):
+                now = kept.at(NOTE)
+                if lasts and not now.sizes.keys().isdisjoint(target.files):
+                    error.add_note(f"The finished shards are kept in {destination.shown(folder)}, for the same call.")
+                else:
+                    now.remove_folder()
             raise
         kept.remove_folder()
     return sum(receipt.rows for receipt in receipts.values())
+
+
+def _refuse_unshared(stream: Stream) -> None:
+    problem = refusal(stream, endless=True)
+    if any(isinstance(node, Repeated) for node in stream._walk(lambda node: isinstance(node, Stream))):
+        problem = 'a shard is one pass over its pieces. Leave repeat out, or use shard_by="rows".'
+    if problem:
+        raise ValueError(f'shard_by="files" cannot write this stream: {problem}')
 
 
 def _write_missing(writer: ShardWriter, workers: Workers, receipts: dict[int, Receipt]) -> None:

@@ -41,8 +41,8 @@ class Target:
         name = destination.name
         if name in ("", "..") or destination.entries.get(name):
             raise IsADirectoryError(errno.EISDIR, "Name a file in this folder", shown)
-        name = _tokens_name(name, shown) if isinstance(format, Tokens) else name
-        return cls(destination, format, compression, _shard_names(destination, name, shards))
+        stem, ending = _split_tokens(name, shown) if isinstance(format, Tokens) else _split(name)
+        return cls(destination, format, compression, _shard_names(destination, stem, ending, shards))
 
     @property
     def shown(self) -> str:
@@ -67,23 +67,26 @@ class Target:
         return OutputFile(folder / shard, self.compression)
 
 
-def _tokens_name(name: str, shown: str) -> str:
-    """That of the .bin. Megatron itself names a pair by what comes before the suffixes."""
+def _split_tokens(name: str, shown: str) -> tuple[str, str]:
+    """Megatron itself names a pair by what comes before the suffixes, so they may be left out."""
     suffix = data_suffix(name)
-    if named_compression(name) or (suffix in BY_SUFFIX and suffix not in (".bin", ".idx")):
+    if named_compression(name) or suffix in (*BY_SUFFIX, ".npy"):
         raise ValueError(f"tokens are written as Megatron's .bin and .idx, uncompressed. End {shown} in .bin instead.")
-    return name if name.endswith((".bin", ".BIN")) else re.sub(r"\.(bin|idx)$", "", name, flags=re.IGNORECASE) + ".bin"
+    return re.sub(r"\.(bin|idx)$", "", name, flags=re.IGNORECASE), ".BIN" if name.endswith(".BIN") else ".bin"
 
 
-def _shard_names(destination: Destination, name: str, shards: int) -> list[str]:
-    entries = destination.entries
+def _split(name: str) -> tuple[str, str]:
+    """What comes before a shard's number, and what after."""
     stem = Path(name).stem if named_compression(name) else name
     if (suffix := data_suffix(name)) in BY_SUFFIX:
         stem = name[: name.lower().rfind(suffix)]
-    ending = name.removeprefix(stem)
-    names = [name] if shards == 1 else [f"{stem}-{number:05}-of-{shards:05}{ending}" for number in range(shards)]
+    return stem, name.removeprefix(stem)
+
+
+def _shard_names(destination: Destination, stem: str, ending: str, shards: int) -> list[str]:
+    names = [stem + ending] if shards == 1 else [f"{stem}-{n:05}-of-{shards:05}{ending}" for n in range(shards)]
     pattern = re.compile(re.escape(stem) + SHARD + re.escape(ending))
-    if stale := set(filter(pattern.fullmatch, entries)) - set(names):
+    if stale := set(filter(pattern.fullmatch, destination.entries)) - set(names):
         problem = "Shards of another count are there, and would be read with the new files. Delete those like"
         raise FileExistsError(errno.EEXIST, problem, destination.shown(min(stale)))
     return names
@@ -91,8 +94,8 @@ def _shard_names(destination: Destination, name: str, shards: int) -> list[str]:
 
 def _format(path: str, format: object) -> Writable:
     if format is None:
-        kind = BY_SUFFIX.get(data_suffix(path))
-        if kind is None or not issubclass(kind, Writable) or data_suffix(path) == ".npy":
+        kind = Tokens if data_suffix(path) in (".bin", ".idx") else BY_SUFFIX.get(data_suffix(path))
+        if kind is None or not issubclass(kind, Writable):
             raise ValueError(f"{path} must end in .tfrecord, .parquet, .arrow, .jsonl or .bin, or else give a format")
         format = kind()
     if not isinstance(format, Writable):
