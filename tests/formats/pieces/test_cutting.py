@@ -118,7 +118,7 @@ def test_a_member_of_a_zip_is_one_piece(tmp_path, small, kind, counted):
 
 
 @pytest.mark.parametrize(
-    ("total", "size", "count"), [(1 << 16, 1 << 14, 4), (1 << 30, 1 << 20, 1024), (1 << 50, 1 << 34, 1 << 16)]
+    ("total", "size", "count"), [(1 << 17, 1 << 11, 64), (1 << 30, 1 << 20, 1024), (1 << 50, 1 << 34, 1 << 16)]
 )
 def test_the_size_of_pieces_never_changes_and_bounds_their_count(total, size, count):
     assert cutter.piece_bytes(total) == size

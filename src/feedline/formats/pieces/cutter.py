@@ -19,7 +19,8 @@ from feedline.storage.file import File, named_compression
 
 T = TypeVar("T")
 
-LEAST_BYTES, MOST_BYTES = 1 << 14, 1 << 26
+LEAST_BYTES, MOST_BYTES = 1 << 10, 1 << 26
+LEAST_PIECES = 64  # so that a small file is mixed and shared out as well as a large one
 MOST_PIECES = 1 << 16  # beyond one for each file, so that the plan does not grow with the bytes
 FEW_FILES = 32  # whose footers are worth a request each before the first row
 KEPT_FILES = 256  # whose footer or header a rank remembers
@@ -48,7 +49,8 @@ def table_of(pieces: Iterable[Piece]) -> Array:
 
 def piece_bytes(total: int) -> int:
     """As many KiB as there are pieces: more pieces mix and share out better, and larger ones take fewer requests."""
-    return max(1, total // MOST_PIECES, min(MOST_BYTES, max(LEAST_BYTES, math.isqrt(1024 * total))))
+    size = min(math.isqrt(1024 * total), total // LEAST_PIECES)
+    return max(total // MOST_PIECES, min(MOST_BYTES, max(LEAST_BYTES, size)))
 
 
 def even_ranges(sizes: Array, step: int, cut: Array | bool = True) -> Array:
