@@ -8,6 +8,7 @@ import json
 import os
 import pickle
 import shutil
+import tempfile
 import warnings
 from collections import deque
 from contextlib import chdir, contextmanager
@@ -91,10 +92,23 @@ def packed_and_skipping():
     return rows.pack("ids", 3, split=True).cast({"ids": "int8"})
 
 
+def published():
+    """A zip of Parquet that is partitioned, and has the names of its labels."""
+    if not Path("files/published.zip").exists():
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "year=2024").mkdir()
+            fl.write(fl.as_dataset(ROWS).encode_labels("word"), Path(folder, "year=2024", "train.parquet"))
+            shutil.make_archive("files/published", "zip", folder)
+        os.utime("files/published.zip", ns=(MODIFIED, MODIFIED))
+    return "files/published.zip", fl.Parquet(partitions=True)
+
+
 SOURCES = {
     **{f"read-{name}": lambda name=name: fl.read(*FILES[name]) for name in FILES},
     **{f"read-large-{name}": lambda name=name: read_as_large(name) for name in LARGE},
     **{f"stream-{name}": lambda name=name: fl.stream(*FILES[name]) for name in FILES},
+    "read-published": lambda: fl.read(*published(), split="train"),
+    "stream-published": lambda: fl.stream(*published(), split="train"),
     "stream-url": lambda: fl.stream("file://files/rows.jsonl"),
     "text-hooks": hooked_text,
     "text-sst": lambda: text.datasets.SST("files/trees.txt"),

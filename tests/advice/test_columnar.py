@@ -255,11 +255,11 @@ def test_files_of_one_format_are_chosen_with_a_glob(opener):
 
 
 def test_an_archive_is_unpacked(opener):
-    with zipfile.ZipFile("data.zip", "w") as archive:
+    with zipfile.ZipFile("download", "w") as archive:
         archive.writestr("a.csv", "x\n1\n")
     with advised(fl.DataError, "Unpack it if it is an archive"):
-        list(opener("data.zip"))
-    shutil.unpack_archive("data.zip", "data")
+        list(opener("download"))
+    shutil.unpack_archive("download", "data", "zip")
     assert values(opener("data")) == [1]
 
 

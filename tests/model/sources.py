@@ -120,6 +120,21 @@ in_folders("TextFolder", ".txt", "text", "str", str)
 in_folders("ImageFolder", ".png", "image", "bytes", lambda n: str(n).encode())
 
 
+@entry(SOURCES, weight=0.5)
+def as_published(recipe, stream):
+    root = recipe.fresh("root") + recipe.rng.choice(["", ".zip"])
+    shards = {f"part={part}/train.parquet": numbers for part, numbers in enumerate(cut(recipe, new_numbers(recipe)))}
+    rows = [
+        Row({**values_of(n), "part": part}, ((0, f"{root}/{name}", record),))
+        for part, (name, numbers) in enumerate(shards.items())
+        for record, n in enumerate(numbers)
+    ]
+    arguments = f"published({root!r}, {shards}), fl.Parquet(partitions=True), split='train'"
+    return defined(
+        recipe, f"fl.{'stream' if stream else 'read'}({arguments})", rows, {**DOCUMENT, "part": "int64"}, stream
+    )
+
+
 @entry(SOURCES, lambda stream: stream, weight=4)
 def generators(recipe, stream):
     numbers = new_numbers(recipe, least=0)

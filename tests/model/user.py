@@ -7,6 +7,7 @@ import gzip
 import io
 import json
 import random
+import shutil
 import struct
 import tarfile
 from functools import cache
@@ -127,6 +128,18 @@ def lines(path, numbers):
 def parquet(path, numbers):
     pq.write_table(table(numbers), path, row_group_size=3)
     return path
+
+
+def published(root, shards):
+    """A folder, or a zip, with these shards of a training set among files that are not its data."""
+    folder = Path(root.removesuffix(".zip"))
+    for name, numbers in {**shards, "part=0/test.parquet": range(3)}.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        pq.write_table(table(numbers), folder / name, row_group_size=3)
+    (folder / "stats.json").write_text("{}")
+    if root.endswith(".zip") and not Path(root).exists():
+        shutil.make_archive(str(folder), "zip", folder)
+    return root
 
 
 def arrow(path, numbers):

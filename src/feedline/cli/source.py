@@ -53,6 +53,7 @@ PARAMETERS = (
     click.option("--date-format", help="How the dates of a CSV file are written, such as %d/%m/%Y."),
     click.option("--field", help="The key of a JSON file that holds its list of records."),
     click.option("--newline", help="What ends a line of plain text: \\n, \\r\\n or \\r; '' for any."),
+    click.option("--partitions", is_flag=True, default=None, help="Make Parquet's folders such as year=2024 columns."),
     click.option("--images", help="The folder of the images that a COCO file describes."),
     click.option("--beside", multiple=True, metavar="NAME=PATTERN", help="A column from side files: caption=.txt."),
     click.option("--path", is_flag=True, default=None, help="Add the paths of an ImageFolder's files."),

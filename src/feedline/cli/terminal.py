@@ -17,7 +17,7 @@ from rich.text import Text
 from feedline.errors import FeedlineError, printable
 
 _CSV_OPTIONS = ("delimiter", "quote", "decimal", "skip_rows", "header", "escape", "extra_cells", "date_format")
-FORMAT_OPTIONS = ("encoding", *_CSV_OPTIONS, "field", "newline")
+FORMAT_OPTIONS = ("encoding", *_CSV_OPTIONS, "field", "newline", "partitions")
 
 
 def command(run: Callable[..., None]) -> click.Command:

@@ -112,13 +112,13 @@ def in_split(split: str, paths: Sequence[str], root: str) -> list[int]:
     if (name := _meant(split, found, root)) is not None:
         return found[name]
     if split.lower() not in _MEANING:
-        word = re.compile(rf"(?<![^/{_GAP}]){re.escape(split)}(?![^/{_GAP}])", re.IGNORECASE)
+        word = re.compile(rf"(?<![^{_GAP}/]){re.escape(split)}(?![^{_GAP}/])", re.IGNORECASE)
         exact = [place for place, path in enumerate(paths) if split in re.split(r"[/.]", path)]
         if places := exact or [place for place, path in enumerate(paths) if word.search(path)]:
             return places
     if not found:
         own = re.split(r"[/\\]", root.rstrip("/\\"))[-1].lower()
-        if split.lower() == own or _MEANING.get(split.lower()) == _MEANING.get(own, "train"):
+        if split.lower() == own or _MEANING.get(split.lower()) == _MEANING.get(own.rstrip("-_0123456789"), "train"):
             return list(range(len(paths)))
     raise _no_such_split(split, found, root)
 

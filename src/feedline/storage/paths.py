@@ -107,7 +107,7 @@ def _at_home(name: str) -> str:
 
 
 def _globbed(name: str) -> list[str]:
-    if Path(name).exists():
+    if os.path.isfile(name) or Path(name).exists():  # noqa: PTH113 (a Path for each of many files is slow)
         return [name]
     if not glob.has_magic(name):
         raise not_found(name)

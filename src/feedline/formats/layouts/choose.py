@@ -162,15 +162,12 @@ def without_empty(chosen: Chosen) -> Chosen:
 
     One that was asked for by name stays, and is refused when it is read.
     """
-    kept = [place for place, file in enumerate(chosen.files) if file.size or file.name in chosen.named]
-    if not kept or len(kept) == len(chosen.files):
+    empty = [file.name for file in chosen.files if not file.size and file.name not in chosen.named]
+    if len(empty) in (0, len(chosen.files)):
         return chosen
-    first, count = (
-        next(file for file in chosen.files if not file.size and file.name not in chosen.named),
-        len(chosen.files) - len(kept),
-    )
-    more = f", and so are {count - 1:,} more" if count > 1 else ""
-    warn(f"{first.name} is left out, since it is empty{more}. If it should have rows, write or fetch it again.")
+    more = f", and so are {len(empty) - 1:,} more" if empty[1:] else ""
+    warn(f"{empty[0]} is left out, since it is empty{more}. If it should have rows, write or fetch it again.")
+    kept = [place for place, file in enumerate(chosen.files) if file.size or file.name in chosen.named]
     return Chosen([chosen.files[place] for place in kept], [chosen.below[place] for place in kept], chosen.named)
 
 

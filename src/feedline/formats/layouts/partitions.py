@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import takewhile
 from typing import Any
 from urllib.parse import unquote
 
@@ -13,14 +14,18 @@ _MISSING = "__HIVE_DEFAULT_PARTITION__"
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")  # "007" stays text
 
 
-def values_in(path: str, over_http: bool = False) -> dict[str, str | None]:
-    """What the folders above a file say. A URL of a web server is escaped once more than the names on its disk."""
-    folder = path[: max(path.rfind("/"), path.rfind("\\"), 0)]
-    return _values(unquote(folder) if over_http else folder)
-
-
 def values_of(file: File) -> dict[str, str | None]:
-    return values_in(file.name, file.name.startswith(("http://", "https://")))
+    """What the folders above it say."""
+    return _values_in(_path_of(file))
+
+
+def _path_of(file: File) -> str:
+    """A URL of a web server is escaped once more than the names on its disk."""
+    return unquote(file.name) if file.name.startswith(("http://", "https://")) else file.name
+
+
+def _values_in(path: str) -> dict[str, str | None]:
+    return _values(path[: max(path.rfind("/"), path.rfind("\\"), 0)])
 
 
 @lru_cache(1 << 10)
@@ -34,11 +39,10 @@ def keys_below(files: Sequence[File], paths: Sequence[str]) -> list[str]:
 
     For files that were named one by one, they are those of the folders that lie straight above them.
     """
-    over_http = files[0].name.startswith(("http://", "https://"))
-    if keys := list({key: None for path in paths for key in values_in(path, over_http)}):
+    if keys := list({key: None for path in paths for key in _values_in(path)}):
         return keys
-    runs = (re.search(r"((^|[/\\])[^/\\=]+(=|%3D)[^/\\]*)*[/\\][^/\\]*$", file.name) for file in files[:1])
-    return [key for run in runs if run for key in values_in(run[0], over_http)]
+    above = list(takewhile(lambda part: "=" in part, re.split(r"[/\\]", _path_of(files[0]))[-2::-1]))
+    return list(_values("/".join(reversed(above))))
 
 
 def types_of(files: Sequence[File], keys: Iterable[str]) -> dict[str, type]:

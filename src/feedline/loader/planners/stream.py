@@ -310,7 +310,8 @@ class _Backlog:
         parts = np.split(positions, np.searchsorted(positions, [window.stop for window in windows[:-1]]))
         firsts = offsets_of([len(window.rows) for window in windows])[:-1]  # an order may leave some rows out
         indices = [
-            window.order[part - window.start] + first for window, part, first in zip(windows, parts, firsts, strict=True)
+            window.order[part - window.start] + first
+            for window, part, first in zip(windows, parts, firsts, strict=True)
         ]
         rows = joined([window.rows for window in windows])
         return Task(rows, Request(np.concatenate(indices)), share.sizes, share.real, positions, self._key)

@@ -121,6 +121,8 @@ def remote_trees(address: Address) -> list[Tree]:
 
 
 def _tree(root: str, paths: list[str], entries: list[Entry], pattern: str | None) -> Tree:
+    if root.startswith(("http://", "https://")):  # so that they compare with the names in a folder's own records
+        paths, pattern = list(map(unquote, paths)), pattern and unquote(pattern)
     named = dict(zip(paths, entries, strict=True))
     return Tree(
         root, paths if pattern else list(named), lambda paths: [*_files(map(named.__getitem__, paths))], pattern
