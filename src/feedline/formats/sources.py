@@ -13,7 +13,7 @@ from feedline.data.identity import Identity, digest, spelled
 from feedline.data.scanning import without_bad_records
 from feedline.data.source import Traits
 from feedline.data.stream import Cursor, Run, Stream
-from feedline.data.streams.pieces import Pieces
+from feedline.data.streams.pieces import Pieces, counted_pieces
 from feedline.data.streams.sources import DatasetStream
 from feedline.data.wanted import Wanted
 from feedline.errors import DataError, quoted
@@ -38,6 +38,7 @@ from feedline.plan.permutation import Purpose, derive, permutation
 from feedline.storage.file import File, data_suffix, sampled
 from feedline.storage.paths import PathSpec, items_of
 from feedline.storage.remote.address import checked_options
+from feedline.storage.remote.remembering import remembering
 
 _NEEDED: dict[Any, str] = {COCO: "images", Reader: "fn"}  # the formats that need an argument
 
@@ -79,6 +80,7 @@ def read(
     return dataset if known_sound else without_bad_records(dataset)
 
 
+@remembering()
 def _read(
     source: PathSpec, format: Format | FolderFormat | COCO | None, split: str | None, options: Mapping[str, Any]
 ) -> Dataset:
@@ -128,11 +130,12 @@ def stream(
     [{'x': 1.0}, {'x': 2.5}]
     """
     options, split = checked_options(storage_options), checked_split(split)
-    if isinstance(format, FolderFormat | COCO) or (format is None and _holds_images(source, options)):
-        if index is not None:
-            raise ValueError("a folder of files has no manifest, since listing it counts its rows. Leave index out.")
-        return DatasetStream(read(source, format, split=split, storage_options=options))
-    files, format = _listed(source, format, split, options)
+    with remembering():
+        if isinstance(format, FolderFormat | COCO) or (format is None and _holds_images(source, options)):
+            if index is not None:
+                raise ValueError("a folder's rows are counted by listing it, so it has no manifest. Leave index out.")
+            return DatasetStream(read(source, format, split=split, storage_options=options))
+        files, format = _listed(source, format, split, options)
     rows = FileStream(files, format, None if index is None else located(index, options))
     with suppress(DataError, OSError):  # the pass that reads that file will raise it
         warn_of_lost_partitions(files, format, lambda: rows.columns)
@@ -156,6 +159,7 @@ class FileStream(Stream):
     def __init__(self, files: Sequence[File], format: Format | None, index: Location | None = None) -> None:
         self._files, self._format, self._index = files, format, index
         self._sampled: tuple[list[File], Opener] | None = None
+        self._digests: dict[bool, str] = {}  # of its pieces, counted or not
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._made_again(self._files, self._format, *filter(None, [self._index]))
@@ -193,12 +197,16 @@ class FileStream(Stream):
         """The files as they were listed, cut for `shard_by="files"`. `wanted` is as in `Run`."""
         if self._format is None:
             warn_of_page(self._files[0])
-        return FilePieces(self._cutter(wanted), counted, self._index)
+        pieces = FilePieces(self._cutter(wanted), counted, self._index)
+        self._digests[counted] = pieces.digest
+        return pieces
 
     def _cutter(self, wanted: Wanted | None = None) -> Cutter:
         return cutter_of(self._format or detect(self._files), self._files, wanted)
 
     def _identity(self) -> Identity:
+        if (counted := counted_pieces.get()) is not None:
+            return Identity(self._digests.get(counted) or self._pieces(counted, None).digest)
         files = self._current()
         return Identity(Fingerprint.of(self._format or detect(files), files).content)
 

@@ -1,6 +1,8 @@
 """A source as pieces that can be read alone, for `shard_by="files"`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Protocol
 
 from feedline.columns.memory import Array
@@ -36,3 +38,16 @@ class Pieces(Protocol):
 
     def join(self, parts: Sequence[tuple[int, Any]]) -> Dataset:
         """One lazy chunk from what readers returned, each with its piece's number."""
+
+
+counted_pieces = ContextVar[bool | None]("counted_pieces", default=None)
+
+
+@contextmanager
+def known_by_pieces(counted: bool) -> Iterator[None]:
+    """Within it, the identity of files is the `digest` of their pieces, which asks for no other rank's file."""
+    token = counted_pieces.set(counted)
+    try:
+        yield
+    finally:
+        counted_pieces.reset(token)

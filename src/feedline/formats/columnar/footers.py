@@ -65,7 +65,7 @@ def arrow_footer(file: File, likely: int | None) -> Footer | None:
 
 def _keeping_ends(file: File, likely: int | None) -> File:
     """Every rank fetches the tail, so it is small; one that proves too small costs another request."""
-    tail = min(_MOST_TAIL, file.size // 256) if likely is None else likely + likely // 4
+    tail = min(_MOST_TAIL, file.size // 64) if likely is None else likely + likely // 8
     return file.keeping((max(0, file.size - max(_LEAST_TAIL, tail)), file.size), (0, HEAD_BYTES))
 
 

@@ -10,6 +10,7 @@ import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
+from contextvars import copy_context
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -118,10 +119,10 @@ def _retry_after(error: BaseException) -> float:
 def map_concurrently(
     call: Callable[[T], R], items: Iterable[T], stop: threading.Event | None = None, threads: int = THREADS
 ) -> list[R]:
-    """Like `map`, on threads. At the end `stop` is set, so that after an error the other calls give up."""
+    """Like `map`, on threads and in this context. At the end `stop` is set, so that after an error the other calls give up."""
     with closing(Pool(threads)) as pool:
         try:
-            jobs = (pool.submit(partial(call, item)) for item in items)
+            jobs = (pool.submit(partial(copy_context().run, call, item)) for item in items)
             return [job.result() for job in ahead(jobs, lambda: 32 * threads)]
         finally:
             if stop is not None:
