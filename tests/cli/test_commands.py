@@ -59,6 +59,16 @@ def test_convert_writes_shards_and_overwrites_only_when_told(suffix, rows, run, 
     assert "Wrote 200 rows" in run("convert", rows, f"out/a{suffix}", "--shards", 2, "--overwrite").stdout
 
 
+@pytest.mark.parametrize("how", [["--workers", 2], ["--shard-by", "files", "--executor", "processes", "--workers", 2]])
+def test_convert_writes_tokens_on_workers(how, rows, run, report):
+    fl.write(fl.read(rows).keep("ids"), "in/a.parquet", shards=6)
+    found = report("convert", "in", "out/a.bin", "--shards", 3, *how)
+    assert (found["rows"], len(found["files"])) == (200, 6)
+    assert sorted(fl.read(found["files"]).column("input_ids").lengths) == sorted(LENGTHS)
+    Path(found["files"][0]).unlink()
+    assert "a-00000-of-00003.idx exists" in run("convert", "in", "out/a.bin", "--shards", 3, status=1).stderr
+
+
 def test_convert_writes_to_a_url(rows, run, report, tmp_path):
     url = f"memory://{tmp_path.name}/a.parquet"
     assert report("convert", rows, url) == {"rows": 200, "files": [url]}

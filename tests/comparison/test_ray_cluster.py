@@ -1,8 +1,10 @@
 """Two Ray nodes on loopback, which the test has joined as a user would."""
 
 import dataclasses
+import json
 import os
 import random
+import subprocess
 import sys
 import tempfile
 import threading
@@ -18,6 +20,8 @@ from feedline.executors.ray import head
 from feedline.formats import decoded
 from tests.batches import plain
 from tests.launch import in_fork
+from tests.leftovers import wait_for_end
+from tests.lm import tokenizing
 
 
 @pytest.fixture(scope="module")
@@ -184,6 +188,75 @@ def test_a_file_that_a_node_cannot_see(tmp_path, monkeypatch, kind):
     for sent in (source.cache(), fl.stream(here / "class/a.txt")):  # the two ways out that need no shared files
         expected = [plain(batch) for batch in fl.DataLoader(sent, 100)]
         assert [plain(batch) for batch in fl.DataLoader(sent, 100, executor="ray")] == expected
+
+
+def test_flat_map_and_batch_fn_give_the_local_batches(tmp_path):
+    paths = fl.write(documents(), tmp_path / "a.jsonl", shards=4)
+    for opened, options in (fl.read, {}), (fl.stream, {}), (fl.stream, {"shard_by": "files", "steps": 20}):
+        source = opened(paths).flat_map(lambda row: [row] * (row["n"] % 3))
+        options = {**options, "batch_fn": lambda batch, rng: (batch, rng.random())}
+        assert epochs(source, executor="ray", **options) == epochs(source, num_workers=0, **options)
+
+
+@pytest.mark.parametrize("shard_by", ["rows", "files"])
+def test_written_files_equal_the_local_ones(tmp_path, monkeypatch, shard_by):
+    monkeypatch.chdir(tmp_path)  # which is not the nodes' folder
+    rows = noisy(fl.stream(fl.write(documents(), "in/a.jsonl", shards=6)))
+    there, local = (
+        [Path(path).read_bytes() for path in fl.write(rows, "a.parquet", shards=3, shard_by=shard_by, executor=kind)]
+        for kind in ("ray", "auto")
+    )
+    assert there == local
+
+
+TOKENISING = """
+import os, pathlib, sys, time
+import feedline as fl, tokenizers
+from feedline.lm import Tokenize
+
+here, run = pathlib.Path.cwd(), sys.argv[1]
+
+def noted(row):
+    number = int(row["text"].split()[-1])
+    (here / "seen" / f"{run} {number // 100}").touch()
+    if (run, number) == ("first", 1350):
+        while len(list(here.glob("out/.*/*.receipt"))) < 3:
+            time.sleep(0.05)
+        (here / "stuck.partial").write_text(str(os.getpid()))
+        (here / "stuck.partial").replace(here / "stuck")
+        time.sleep(600)
+    return row
+
+tokenize = Tokenize("text", tokenizers.Tokenizer.from_str((here / "tokenizer.json").read_text()))
+documents = fl.stream("in").map(noted).map(tokenize)
+fl.write(documents, "out/corpus.bin", shards=4, shard_by="files", executor="ray", num_workers=2, key="1")
+"""
+
+
+def test_a_corpus_is_tokenised_into_shards_across_a_kill(cluster, tmp_path):
+    texts = [f"Hello, this is the document {number}" for number in range(1000, 1400)]
+    fl.write({"text": texts}, tmp_path / "in/a.jsonl", shards=4)
+    (tmp_path / "tokenizer.json").write_text(json.dumps(tokenizing.spec(["</s>"])))
+    (tmp_path / "seen").mkdir()
+    command, options = (
+        [sys.executable, "-c", TOKENISING],
+        {"cwd": tmp_path, "env": os.environ | {"RAY_ADDRESS": cluster.address}},
+    )
+    with subprocess.Popen([*command, "first"], **options) as job:
+        while job.poll() is None and not (tmp_path / "stuck").exists():
+            time.sleep(0.1)
+        job.kill()
+    assert not wait_for_end([int((tmp_path / "stuck").read_text())])
+    assert all(path.name.startswith(".") for path in (tmp_path / "out").iterdir())
+
+    subprocess.run([*command, "second"], check=True, timeout=300, **options)
+    assert [path.name for path in (tmp_path / "seen").glob("second*")] == ["second 13"]
+    paths = sorted((tmp_path / "out").iterdir())
+    assert [path.name for path in paths] == [
+        f"corpus-0000{n}-of-00004.{end}" for n in range(4) for end in ("bin", "idx")
+    ]
+    tokenizer = tokenizing.tokenizer(["</s>"])
+    assert fl.read(paths).column("input_ids").tolist() == [tokenizing.encode(tokenizer, text) for text in texts]
 
 
 def test_a_node_is_removed_in_mid_epoch(cluster, tmp_path):
