@@ -1,9 +1,9 @@
 """Pretrain on two corpora, straight from their files. Each rank fetches, tokenises and packs only its own share.
 
-torchrun --nproc-per-node 3 examples/pretraining.py WEB CODE tokenizer.json checkpoint.pt --steps 10000
+torchrun --nproc-per-node 3 examples/pretraining.py WEB CODE tokenizer.json checkpoint.pt --eos 0
 
-WEB and CODE are paths, globs or URLs such as "s3://corpus/web/*.parquet", with a column "text". The tokenizer needs the
-token <|endoftext|>. Kill the job at any time, and run it again on any number of ranks: no token is lost or repeated.
+WEB and CODE are paths, globs or URLs such as "s3://corpus/web/*.parquet", with a column "text". --eos is the id that
+ends a document. Kill the job at any time, and run it again on any number of ranks: no token is lost or repeated.
 """
 
 import argparse
@@ -21,20 +21,18 @@ from feedline.lm import Causal, Tokenize
 CONTEXT, BATCH_SIZE, STEPS_A_CHECKPOINT = 128, 5, 20
 
 
-def sequences(source: str, tokenizer: Tokenizer) -> fl.Stream:
+def sequences(source: str, tokenize: Tokenize) -> fl.Stream:
     documents = fl.stream(source).keep("text")  # of Parquet files, no other column is fetched
-    tokens = documents.map(Tokenize("text", tokenizer, eos=tokenizer.token_to_id("<|endoftext|>")))
-    return tokens.pack("input_ids", CONTEXT, split=True)
+    return documents.map(tokenize).pack("input_ids", CONTEXT, split=True)
 
 
-def train(web: str, code: str, tokenizer: Tokenizer, checkpoint: Path, steps: int) -> None:
+def train(web: str, code: str, tokenize: Tokenize, words: int, checkpoint: Path, steps: int) -> None:
     # Weights count rows, so packing first makes them count tokens. Each corpus goes on lap after lap.
-    mixed = fl.mix({"web": sequences(web, tokenizer), "code": sequences(code, tokenizer)}, {"web": 7, "code": 3})
+    mixed = fl.mix({"web": sequences(web, tokenize), "code": sequences(code, tokenize)}, {"web": 7, "code": 3})
     sharing = {"shard": "auto", "shard_by": "files", "gather_state": True}
     loader = fl.DataLoader(mixed, BATCH_SIZE, shuffle=True, steps=steps, batch_fn=Causal(), output="torch", **sharing)
 
     torch.manual_seed(0)
-    words = tokenizer.get_vocab_size()
     model = torch.nn.Sequential(torch.nn.Embedding(words, 32), torch.nn.Linear(32, words))  # yours goes here
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
     parts = {"model": model, "optimizer": optimizer, "loader": loader}
@@ -65,7 +63,10 @@ if __name__ == "__main__":
     for name in "web", "code", "tokenizer", "checkpoint":
         parser.add_argument(name)
     parser.add_argument("--steps", type=int, default=10_000)
+    parser.add_argument("--eos", type=int, required=True)
+    parser.add_argument("--words", type=int, default=50_304, help="the size of the model's vocabulary")
     given = parser.parse_args()
     dist.init_process_group("gloo")
-    train(given.web, given.code, Tokenizer.from_file(given.tokenizer), Path(given.checkpoint), given.steps)
+    tokenize = Tokenize("text", Tokenizer.from_file(given.tokenizer), eos=given.eos)
+    train(given.web, given.code, tokenize, given.words, Path(given.checkpoint), given.steps)
     dist.destroy_process_group()
