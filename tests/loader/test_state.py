@@ -144,3 +144,74 @@ def test_a_state_stays_small_behind_many_transforms():
     for _ in range(100):
         rows = rows.fill_missing({"x": 0})
     assert len(json.dumps(make(rows, bucket_by="ids", weights=np.ones(40)).state_dict())) < 1000
+
+
+NUMBERS = fl.Stream.from_generator(lambda _: ROWS).keep("ids")
+
+
+def mix(weights=(1, 1), length=None, seed=0, **sources):
+    return fl.mix(sources or {"a": ROWS, "b": ROWS[:9]}, weights, length=length, seed=seed)
+
+
+@pytest.mark.parametrize(
+    ("saved", "here", "words"),
+    [
+        (fl.mix([ROWS, ROWS], [7, 3]), fl.mix([ROWS, ROWS], [1, 1]), "weights were [0.7, 0.3], and are now [0.5, 0.5]"),
+        (fl.mix([ROWS, ROWS], [1, 1]), fl.mix([ROWS] * 3, [1] * 3), "the mix had 2 sources, and now has 3"),
+        (fl.mix([ROWS, ROWS], [1, 1]), fl.mix([ROWS, ROWS[::-1]], [1, 1]), "source 1 has changed (its transforms"),
+        (
+            mix(),
+            mix([1, 3]),
+            "now {'a': 0.25, 'b': 0.75}. To go on with the new mix, give load_state_dict strict=False",
+        ),
+        (mix(), mix(a=ROWS, c=ROWS[:9]), 'source "c" was added; source "b" was removed'),
+        (mix(), mix(b=ROWS[:9], a=ROWS), "the sources were in the order ['a', 'b']"),
+        (mix(), mix(a=ROWS, b=ROWS[:8]), 'source "b" has changed (its choice of rows was [select of 9 rows'),
+        (mix([1], a=range(5)), mix([1], a=range(6)), '"a" has changed (it was read from 5 rows, and now from 6 rows)'),
+        (mix(length=9), mix(length=9, seed=1), "the mix's seed was 0, and is now 1"),
+        (mix(length=9), mix([(0, [1, 1]), (2000, [1, 0])], 9), "then {'a': 1.0, 'b': 0.0} from row 2,000"),
+        (NUMBERS.limit(9), NUMBERS.limit(8), "was [limit(9)], and is now [limit(8)]"),
+        (NUMBERS.pack("ids", 8, split=True), NUMBERS.pack("ids", 9, split=True), "and is now [pack(9, True, 0)]"),
+    ],
+)
+def test_a_refusal_says_what_differs_in_the_data(saved, here, words):
+    with pytest.raises(fl.StateError) as caught:
+        make(here, shuffle=False).load_state_dict(make(saved, shuffle=False).state_dict())
+    assert words in str(caught.value)
+
+
+def test_a_refusal_counts_a_stream_s_files(tmp_path):
+    (tmp_path / "1.csv").write_text("x\n1\n")
+    state = make(fl.stream(tmp_path)).state_dict()
+    (tmp_path / "2.csv").write_text("x\n2\n")
+    with pytest.raises(fl.StateError, match="read from 1 file of 4 bytes, and now from 2 files of 8 bytes"):
+        make(fl.stream(tmp_path)).load_state_dict(state)
+
+
+def test_a_state_of_version_1_goes_on_and_then_saves_the_present_version():
+    """It is what release 0.1.0 gave after two steps."""
+    saved = {
+        "feedline_state": 1,
+        "epoch": 0,
+        "step": 2,
+        "row": 8,
+        "block": {"epoch": 0, "number": 1, "start": 6, "cursor": [6, False, [[5, [[0, 5]]], 1]]},
+        "settings": {
+            "source": "Stream",
+            "transforms": "[mix]",
+            "content": "26e4ac54955853243b956988",
+            "shuffle": True,
+            "seed": 0,
+            "shuffle_buffer": 3,
+        },
+        "checksum": "ec6b370af1de",
+    }
+    sources = {"a": fl.Stream.from_generator(range, [20]), "b": range(100, 120)}
+    loader, whole = (make(fl.mix(sources, [3, 1]), shuffle_buffer=3) for _ in range(2))
+    with pytest.raises(fl.StateError, match="the state has the names of its sources"):
+        make(fl.mix([*sources.values()], [1, 1]), shuffle_buffer=3).load_state_dict(saved, strict=False)
+    loader.load_state_dict(saved)
+    whole.advance(2)
+    assert loader.consumed == whole.consumed
+    assert loader.state_dict()["feedline_state"] == 2
+    assert plain(list(loader)) == plain(list(whole))

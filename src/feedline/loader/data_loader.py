@@ -22,7 +22,7 @@ from feedline.data.origins import Origin
 from feedline.data.outline import Outline
 from feedline.data.pickling import Picklable
 from feedline.data.stream import Stream
-from feedline.errors import DataError, SourceName, StateError, warn
+from feedline.errors import DataError, SourceName, warn
 from feedline.executors.executor import Workers
 from feedline.loader import ranks, setup, state
 from feedline.loader.consumed import Planner, consumed, placed, planned_source
@@ -32,11 +32,11 @@ from feedline.loader.passes import EpochTracker
 from feedline.loader.planners.dataset import DatasetPlanner
 from feedline.loader.planners.files import FilesPlanner
 from feedline.loader.prefetch import Delivery, Prefetcher, TaskRunner
-from feedline.loader.remix import remixed
+from feedline.loader.resuming import Resumer
 from feedline.loader.sizing import TaskSizer
 from feedline.loader.state import Position
 from feedline.loader.stats import Stats
-from feedline.loader.steps import advanced, prepared
+from feedline.loader.steps import advanced, known_start, prepared
 from feedline.loader.tally import without_tally
 from feedline.loader.task import Task
 from feedline.plan.batching import Shard
@@ -244,24 +244,9 @@ class DataLoader(Picklable):
         >>> list(second_of_two)
         [array([4, 5])]
         """
-        several = isinstance(self._planner, FilesPlanner) and isinstance(state_dict, list | tuple) and state_dict
-        states = [state.read(each) for each in (state_dict if several else [state_dict])]
-        changes = [
-            state.compare(each, self._settings, self._outline, arguments.flag("strict", strict)) for each in states
-        ]
-        history, planner, note = states[0].history, self._planner, ""
-        if any((each.history, each.outline) != (history, states[0].outline) for each in states):
-            raise StateError("these states are from different mixes. Give those of one checkpoint.")
-        if changes[0]:
-            history, planner, position, note = remixed(states, self._source, planner, self._planner_of, self._shard)
-            found = "; ".join(changes[0])
-            warn(f"the mix has changed, and each source goes on where it stopped: {found}. {note}".strip())
-        else:
-            if history != self._history:
-                planner = self._planner_of(self._source if history is None else history.applied_to(self._source))
-            position = states[0].position
-            if isinstance(planner, FilesPlanner):
-                position = planner.restored([each.position for each in states], lambda: self._shard)
+        known = self._source, self._settings, self._outline, self._history, self._planner, self._planner_of
+        resumer = Resumer(*known, lambda: self._shard)
+        history, planner, position = resumer.resumed(state_dict, arguments.flag("strict", strict))
         self._passes.move(position)
         self._changes, self._planner = history and list(history), planner
 
@@ -297,13 +282,8 @@ class DataLoader(Picklable):
         >>> DataLoader(range(10), 2).peek(3)
         array([6, 7])
         """
-        task = self._task_at(step, epoch)
-        # A worker process seeds the global generators for each batch, which must not be done to this one's.
-        workers = Workers(1, "processes") if self._workers.remote else Workers(0)
         output = staged(*self._output, self._shard.world)
-        return prepared(
-            task, TaskRunner(workers, self._served, self._builder, task.key, output.ahead, True), output.convert
-        )
+        return prepared(self._task_at(step, epoch), self._served, self._builder, self._workers, output)
 
     def indices(self, step: int, epoch: int | None = None) -> Array:
         """The rows of a Dataset that this rank gets at a step. Nothing is read.
@@ -458,17 +438,7 @@ class DataLoader(Picklable):
         """The task of that one batch."""
         step = arguments.whole("step", step)
         epoch = self.epoch if epoch is None else arguments.whole("epoch", epoch)
-        if self._history is not None and [epoch, step] < self._history.step:
-            raise ValueError(
-                "the mix was changed at step {1} of epoch {0}. For an earlier step, ask a loader that is built as it "
-                "was then.".format(*self._history.step)
-            )
-        now, steps = self._passes.position, self._batching.steps
-        if steps is not None and epoch > now.epoch and self._history is not None:
-            start = now._replace(epoch=epoch, step=now.step - (epoch - now.epoch) * steps)  # the passes run on
-        else:
-            known = (each for each in (now, self._passes.start) if each.epoch == epoch and each.step <= step)
-            start = next(known, None) or self._start(epoch)
+        start = known_start(self._passes, self._batching.steps, self._history, epoch, step) or self._start(epoch)
         return self._planner.task_at(start, step, self._shard)
 
     def _prefetcher(self, start: Position) -> Prefetcher:

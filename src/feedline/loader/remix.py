@@ -15,7 +15,7 @@ from feedline.data.streams.derived import Filtered, Limited, Repeated, Transform
 from feedline.data.streams.meter import Meter
 from feedline.data.streams.mixed import MixedStream
 from feedline.errors import StateError, quoted
-from feedline.loader.consumed import Planner, unchangeable
+from feedline.loader.consumed import Planner
 from feedline.loader.planners.dataset import DatasetPlanner
 from feedline.loader.planners.files import LapPlanner
 from feedline.loader.planners.stream import StreamPlanner
@@ -49,12 +49,6 @@ def remixed(
         assert isinstance(planner, LapPlanner)
         position, lost = planner.remixed([each.position for each in states], shard)
         return Remixed(history, planner, position, LOST if lost else "")
-    if isinstance(planner, DatasetPlanner) and (cause := unchangeable(planner)):
-        raise StateError(
-            f"the mix has changed, and after {cause} no count tells which rows of each source have come. Build the "
-            "loader as it was. A Dataset's mix can change if the loader takes it in order: shuffle it with a length, "
-            "and select, filter or pack each source before it."
-        )
     if (place := place_of(saved.position)) is None:
         raise StateError(
             "the mix has changed, and this state was saved before its loader had read anything, so it does not tell "
@@ -69,7 +63,8 @@ def remixed(
         return Remixed(history, planner, *_in_stream(planner, saved.position, place, history, removed))
     mix, position = outermost_mix(changed), saved.position._replace(block=None)
     assert isinstance(mix, ChangedMix)
-    if mix._length is None and planner.steps(shard) and isinstance(planner, DatasetPlanner):
+    assert isinstance(planner, DatasetPlanner)
+    if mix._length is None:
         if planner.epochs.batching.steps is not None:
             position = position._replace(row=place.lap[0] * len(mix) + mix._first)
         else:
@@ -116,7 +111,7 @@ def _in_stream(
     read, given = _padded(place.read, history.names), _padded(place.given, history.names)
     waiting = sum(read[number] - given[number] for number in history.numbers.values())
     note = f"The {waiting:,} rows that the old mix had read ahead come first." if waiting else ""
-    if not removed or (block.get("cursor") is None and "start" not in block):
+    if not removed or "start" not in block:
         return position, note
     if planner.windows.above.one_to_one:
         # The window is read again without the removed sources' rows, so it begins later by those that it has served.

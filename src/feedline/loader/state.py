@@ -29,6 +29,7 @@ class Position(NamedTuple):
 VERSION = 2  # which added the outline and the history
 MARK = "feedline_state"
 
+AS_IT_WAS = "Build the loader as it was, or leave the state out and begin a fresh epoch."
 DIFFERENCES = {
     "source": "it was saved from a {saved}, and this loader has a {here}",
     "rows": "it was saved from {saved} rows, and this dataset has {here}",
@@ -110,30 +111,50 @@ def read(state: Any) -> Saved:
     return Saved(position, body["settings"], outline and Outline.from_json(outline), history and History(*history))
 
 
-def compare(saved: Saved, here: Mapping[str, Any], outline: Outline | None = None, strict: bool = True) -> list[str]:
-    """Raise if the state belongs to another loader. Unless `strict`, its mix may have changed: this lists how."""
+def compare(
+    saved: Saved, here: Mapping[str, Any], outline: Outline | None = None, strict: bool = True, fixed: str | None = None
+) -> list[str]:
+    """Raise if the state belongs to another loader. Unless `strict`, its mix may have changed, and this lists how.
+
+    `fixed` is what keeps this loader's mix from changing, if anything does.
+    """
     keys = [key for key in {**here, **saved.settings} if saved.settings.get(key) != here.get(key)]
+    if "source" in keys:
+        raise _refusal(saved, here, ["source"], [], AS_IT_WAS)
     old, new = saved.outline and saved.outline.mix, outline and outline.mix
     changes = old.changes(new) if old and new else []
     named = bool(old and new and old.named and new.named)
-    if saved.history is not None and not named and "source" not in keys:
+    if saved.history is not None and not named:
         raise StateError("this state's run has changed its mix, and knows the sources by name. Give them their names.")
-    data = []  # what differs in the data
-    if saved.outline and outline and (changes or "content" in keys):
-        data = saved.outline.differences(outline)
-    by_row = {"rows", "bucket_by", "weights"} & here.keys() & saved.settings.keys() if "rows" in here else set()
-    only_the_mix = bool(changes) and data == changes and not {*keys} - {"content", *by_row}
-    if only_the_mix and named and not strict:
-        return changes
-
-    if "source" in keys:
-        keys = ["source"]
-    elif old and new and data:
+    data = saved.outline.differences(outline) if saved.outline and outline and (changes or "content" in keys) else []
+    if old and new and data:  # which tells more than a count of rows
         keys = [*(key for key in keys if key not in ("rows", "content")), "content"]
     elif "rows" in keys:  # then the digests differ too, which says nothing more
         keys = [key for key in keys if key not in ("content", "bucket_by", "weights")]
     if not keys:
         return []
+
+    only_the_mix = keys == ["content"] and data == changes
+    advice = AS_IT_WAS
+    if changes and fixed:
+        advice += (
+            f" After {fixed}, no count tells which rows of each source have come, so strict=False cannot help. A "
+            "Dataset's mix can change if the loader takes it in order: shuffle it by giving it a length, and select, "
+            "filter or pack each source before it."
+        )
+    elif changes and only_the_mix and named:
+        if not strict:
+            return changes
+        advice = "To go on with the new mix, give load_state_dict strict=False."
+    elif new and not named and keys == ["content"] and (only_the_mix or not strict):
+        advice += (
+            ' A mix can change only if the state has the names of its sources, as from fl.mix({"web": web, ...}): name '
+            "them, load the state with the old weights, take a step, and save a state there."
+        )
+    raise _refusal(saved, here, keys, data, advice)
+
+
+def _refusal(saved: Saved, here: Mapping[str, Any], keys: list[str], data: list[str], advice: str) -> StateError:
     details = "; ".join(data) or "other files, values, choice of rows or weights of a mix"
     found = (
         DIFFERENCES.get(key, key + " was {saved} and is now {here}").format(
@@ -141,15 +162,7 @@ def compare(saved: Saved, here: Mapping[str, Any], outline: Outline | None = Non
         )
         for key in keys
     )
-    advice = "Build the loader as it was, or leave the state out and begin a fresh epoch."
-    if only_the_mix and named:
-        advice = "To go on with the new mix, give load_state_dict strict=False."
-    elif new and not named and (only_the_mix or (not strict and not old)):
-        advice += (
-            ' A mix can change only if the state has the names of its sources, as from fl.mix({"web": web, ...}): name '
-            "them, load the state with the old weights, take a step, and save a state there."
-        )
-    raise StateError(f"this state belongs to another loader: {'; '.join(found)}. {advice}")
+    return StateError(f"this state belongs to another loader: {'; '.join(found)}. {advice}")
 
 
 def _checksum(body: Mapping[str, Any]) -> str:

@@ -1,17 +1,21 @@
 """Going over a pass's steps without preparing them, and preparing one step outside any pass. Any planner will do."""
 
-from collections.abc import Callable, Generator
 from contextlib import closing
 from typing import Any, Protocol
 
 import numpy as np
 
+from feedline.data.history import History
+from feedline.data.source import Source
 from feedline.errors import DataError
+from feedline.executors.executor import Workers
+from feedline.loader.output import OutputStages
+from feedline.loader.passes import EpochTracker
 from feedline.loader.prefetch import Delivery, Prefetcher, TaskRunner, Tasks
 from feedline.loader.sizing import MOST_BATCHES, TaskSizer
 from feedline.loader.state import Position
 from feedline.loader.stats import Stats
-from feedline.loader.task import PlannedTask, Task
+from feedline.loader.task import BatchBuilder, PlannedTask, Task
 from feedline.plan.batching import Shard
 
 
@@ -31,17 +35,34 @@ def advanced(planner: Planner, position: Position, count: int, shard: Shard) -> 
     return position, True
 
 
-def prepared(task: Task, runner: TaskRunner, convert: Callable[[Any], Any] | None) -> Any:
-    """The one batch of a task, as a pass would hand it out."""
+def known_start(
+    passes: EpochTracker, steps: int | None, history: History | None, epoch: int, step: int
+) -> Position | None:
+    """The latest position that the loader knows on the way to this step, if it knows any."""
+    now = passes.position
+    if history is not None and [epoch, step] < history.step:
+        raise ValueError(
+            "the mix was changed at step {1} of epoch {0}. For an earlier step, ask a loader that is built as it was "
+            "then.".format(*history.step)
+        )
+    if history is not None and steps is not None and epoch > now.epoch:
+        return now._replace(epoch=epoch, step=now.step - (epoch - now.epoch) * steps)  # the passes run on
+    return next((each for each in (now, passes.start) if each.epoch == epoch and each.step <= step), None)
+
+
+def prepared(task: Task, source: Source, builder: BatchBuilder, workers: Workers, output: OutputStages) -> Any:
+    """The one batch of a task, as a pass on these workers would hand it out."""
     skipped: list[DataError] = []
 
-    def tasks() -> Generator[PlannedTask, None, list[DataError]]:
+    def tasks() -> Tasks:
         yield PlannedTask(task, np.zeros(1, np.int64))
         return []
 
-    prefetcher = Prefetcher(
-        Position(), tasks(), runner, TaskSizer(0, 1), False, Delivery(convert, skipped.extend, False)
-    )
+    # A worker process seeds the global generators for each batch, which must not be done to this one's.
+    own = Workers(1, "processes") if workers.remote else Workers(0)
+    runner = TaskRunner(own, source, builder, task.key, output.ahead, False)
+    delivery = Delivery(output.convert, skipped.extend, False)
+    prefetcher = Prefetcher(Position(), tasks(), runner, TaskSizer(0, 1), False, delivery)
     with closing(prefetcher):
         for batch in prefetcher.batches(None, Stats()):
             return batch
