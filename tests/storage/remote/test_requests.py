@@ -186,3 +186,10 @@ def test_a_file_that_is_replaced_is_refused(web):
     pq.write_table(TABLE.slice(1), web.folder / "000.parquet")
     with pytest.raises(fl.DataError, match="changed since it was listed"):
         numbers_in(pieces, [3])
+
+
+def test_a_folder_is_listed_once_for_each_call(web):
+    publish(web, "jsonl", 2)
+    for calls in 1, 2:
+        fl.stream(f"{web.url}/")
+        assert web.targets.count("/") == 2 * calls  # whether it is a folder, and what it holds

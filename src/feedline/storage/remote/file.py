@@ -21,6 +21,7 @@ from feedline.storage.remote.address import Address
 from feedline.storage.remote.drivers import driver
 from feedline.storage.remote.drivers.generic import Info
 from feedline.storage.remote.reader import FIRST_BYTES, Kept, RemoteReader, Transfer
+from feedline.storage.remote.remembering import remembered
 from feedline.storage.remote.retries import map_concurrently, retried
 
 
@@ -136,7 +137,7 @@ class LocalCopy(File):
 
 
 def describe(address: Address) -> Info:
-    return retried(address.name, lambda: driver(address).describe())
+    return remembered("describe", address, lambda: retried(address.name, lambda: driver(address).describe()))
 
 
 @lru_cache(64)

@@ -20,6 +20,7 @@ from feedline.storage.remote.drivers import driver
 from feedline.storage.remote.drivers.generic import Info
 from feedline.storage.remote.drivers.hub import forget_listings
 from feedline.storage.remote.file import Progress, RemoteFile, describe, download_tree
+from feedline.storage.remote.remembering import remembered
 from feedline.storage.remote.retries import map_concurrently, retried
 from feedline.storage.tree import Tree, below_fixed_part, is_listed
 
@@ -164,7 +165,7 @@ def _matching(entries: list[Entry], pattern: str) -> list[Entry]:
 def _children(folders: Sequence[Entry]) -> list[Entry]:
     def of(folder: Entry) -> list[Entry]:
         address = folder.address.child("")
-        listed = retried(address.name, lambda: driver(address).children())
+        listed = remembered("children", address, lambda: retried(address.name, lambda: driver(address).children()))
         return [Entry(address.child(name) if name else address.child("", ""), info) for name, info in listed]
 
     return [entry for entries in map_concurrently(of, folders) for entry in entries]

@@ -119,7 +119,7 @@ def _retry_after(error: BaseException) -> float:
 def map_concurrently(
     call: Callable[[T], R], items: Iterable[T], stop: threading.Event | None = None, threads: int = THREADS
 ) -> list[R]:
-    """Like `map`, on threads and in this context. At the end `stop` is set, so that after an error the other calls give up."""
+    """Like `map`, on threads and in this context. At the end `stop` is set, so that after an error the others end."""
     with closing(Pool(threads)) as pool:
         try:
             jobs = (pool.submit(partial(copy_context().run, call, item)) for item in items)
