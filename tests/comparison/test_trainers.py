@@ -2,6 +2,7 @@
 
 import json
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 
 import accelerate
@@ -64,6 +65,72 @@ def test_evaluation_counts_each_row_once(notes, trainer):
     assert [rank["mean_id"] for rank in notes(trainer, "unbroken")] == pytest.approx([(VALID_ROWS - 1) / 2] * 2)
 
 
+@pytest.mark.parametrize("kind", ["uneven", "filled", "mostly-filled", "unsharded", "stream", "by-batch"])
+def test_hugging_face_counts_each_row_of_a_loader_once(notes, kind):
+    for rank in notes("transformers", "evaluated"):
+        assert rank[kind]["ids"] == list(range(VALID_ROWS))
+        assert rank[kind]["loss"] == pytest.approx(rank[kind]["alone"], rel=1e-5)
+
+
+@pytest.mark.parametrize("trainer", ["Trainer", "SFTTrainer"])
+def test_the_loss_is_the_mean_over_labelled_tokens_across_accumulation_and_ranks(notes, trainer):
+    for rank in notes("language_model", "update"):
+        for name, expected in rank["by hand"].items():
+            assert rank[trainer][name] == pytest.approx(expected, abs=1e-4), name
+
+
+def test_hugging_face_resumes_on_another_number_of_ranks(notes, tmp_path):
+    """Two ranks have taken seven steps: an epoch, and 16 rows of the next."""
+    before = [row for rank in notes("transformers", "unbroken") for batch in rank["batches"][:7] for row in batch]
+    run = Run()
+    arguments = transformers.TrainingArguments(tmp_path, num_train_epochs=EPOCHS, use_cpu=True)
+    trainer = Trainer(Line(run), arguments, train_dataset=run.loader())
+    with pytest.warns(UserWarning, match="had 5 batches an epoch and 1 an update, and now there are 10 and 1.* 23,"):
+        trainer.train(notes("transformers", "evaluated")[0]["checkpoint"])
+    assert sorted(before + [row for batch in run.notes["batches"] for row in batch]) == sorted([*range(ROWS)] * EPOCHS)
+    assert (trainer.state.global_step, trainer.state.epoch, trainer.lr_scheduler.get_last_lr()) == (23, EPOCHS, [0])
+
+
+@pytest.mark.filterwarnings("ignore:this checkpoint had")
+@pytest.mark.parametrize("loader", [{}, {"steps": 7}], ids=str)
+@pytest.mark.parametrize("length", [{"num_train_epochs": 3}, {"max_steps": 14}], ids=str)
+@pytest.mark.parametrize("accumulations", [(1, 3, 2), (4, 1, 3), (3, 3, 12)], ids=str)
+def test_hugging_face_resumes_with_another_accumulation_again_and_again(tmp_path, accumulations, length, loader):
+    whole = Run().loader(**loader)
+    expected = [batch["ids"].tolist() for _ in range(30) for batch in whole]
+    seen, checkpoint = [], None
+
+    class Stop(transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, **_):
+            updates.append(len(run.notes["batches"]))
+            control.should_save = True
+            control.should_training_stop |= len(updates) == 2 and stops
+
+    for number, accumulation in enumerate(accumulations, 1):
+        run, updates, stops = Run(), [], number < len(accumulations)
+        options = {"gradient_accumulation_steps": accumulation, "use_cpu": True, "disable_tqdm": True, **length}
+        arguments = transformers.TrainingArguments(tmp_path, **options)
+        trainer = Trainer(Line(run), arguments, train_dataset=run.loader(**loader), callbacks=[Stop()])
+        trainer.train(checkpoint)
+        for start, stop in pairwise([0, *updates]):  # only an epoch's last update may be short
+            assert stop - start == accumulation or (len(seen) + stop) % len(whole) == 0
+        seen += run.notes["batches"]
+        checkpoint = str(tmp_path / f"checkpoint-{trainer.state.global_step}")
+    assert seen == expected[: len(seen)]
+    assert trainer.state.global_step == trainer.state.max_steps == length.get("max_steps", trainer.state.max_steps)
+    assert "max_steps" in length or len(seen) == 3 * len(whole)
+
+
+def test_hugging_face_evaluates_the_training_loader_without_moving_it(tmp_path):
+    run, plain = Run(), Run()
+    hugging_face(tmp_path, plain).train()
+    trainer = hugging_face(tmp_path, run)
+    trainer.eval_dataset, trainer.args.eval_strategy, trainer.args.eval_steps = trainer.train_dataset, "steps", 2
+    trainer.train()
+    assert sum("eval_loss" in entry for entry in trainer.state.log_history) == 2
+    assert run.notes["batches"] == plain.notes["batches"]
+
+
 def test_accelerate_replaces_the_drop_in_that_it_prepares():
     prepared = accelerate.Accelerator(cpu=True).prepare(DataLoader(range(4), 2))
     assert type(prepared.base_dataloader) is torch.utils.data.DataLoader
@@ -88,8 +155,6 @@ def hugging_face(folder, run, loader=None, **options):
 def test_hugging_face_refuses_a_checkpoint_that_it_would_resume_wrongly(tmp_path):
     first, checkpoint = Run(), tmp_path / "checkpoint-2"
     hugging_face(tmp_path, first).train()
-    with pytest.raises(fl.StateError, match="10 batches an epoch and 1 an update, and now there are 10 and 2"):
-        hugging_face(tmp_path, Run(), gradient_accumulation_steps=2).train(str(checkpoint))
     with pytest.raises(fl.StateError, match="seed was 0 and is now 1"):
         hugging_face(tmp_path, Run(), Run().loader(seed=1)).train(str(checkpoint))
 
