@@ -75,9 +75,7 @@ class Template(Picklable):
         ends = sorted({*(n + 1 for n in turns), len(messages)})
         prompts = self._render([messages[:n] for n in turns], True, options)
         chats = self._render([messages[:n] for n in ends], False, options)
-        listed = any(isinstance(message.get("content"), list) for message in messages)
-        own = {name: value for name, value in chat.options.items() if name not in ("tools", "documents")}
-        marks = self._marks(self._text(options), json.dumps(own, default=str) if own else "{}", listed)
+        marks = self._marks(chat)
         rows: list[list[Piece]] = []
         done = stop = rest = ""  # the row's text so far; the token that ends it; what follows that in its own chat
         for turn, prompt, rendered in zip(turns, prompts, chats, strict=False):
@@ -167,16 +165,29 @@ class Template(Picklable):
         render: Callable[..., Any] = import_module("transformers.utils.chat_template_utils").render_jinja_template
         return render
 
+    def _marks(self, chat: Conversation) -> Marks:
+        """Most chats share one trial. That gets this chat's tools and system prompt only if the template insists."""
+        text, first = self._text(self.options | chat.options), chat.messages[0]
+        listed = any(isinstance(message.get("content"), list) for message in chat.messages)
+        switches = {name: value for name, value in chat.options.items() if name not in ("tools", "documents")}
+        try:
+            return self._trials(text, listed, json.dumps([switches, []], default=str) if switches else "[{}, []]")
+        except DataError:
+            return self._trials(
+                text, listed, json.dumps([chat.options, [first] * (first["role"] == "system")], default=str)
+            )
+
     @cached_property
-    def _marks(self) -> Callable[[str, str, bool], Marks]:
+    def _trials(self) -> Callable[[str, bool, str], Marks]:
         return lru_cache(64)(self._tried)
 
-    def _tried(self, text: str, options: str, listed: bool) -> Marks:
-        """`options` are a row's own, as JSON. With `listed`, a message's content is a list of parts."""
+    def _tried(self, text: str, listed: bool, setting: str) -> Marks:
+        """`setting` is JSON: a row's own options, and messages to begin with. With `listed`, contents are lists."""
+        options, system = json.loads(setting)
 
         def rendered(prompt: bool, *turns: tuple[str, str]) -> str:
             chat = [{"role": role, "content": [{"type": "text", "text": t}] if listed else t} for role, t in turns]
-            return self._render([chat], prompt, self.options | json.loads(options), text)[0]
+            return self._render([system + chat], prompt, self.options | options, text)[0]
 
         def between(role: str) -> str:
             """From an answer to the text of a next message."""
