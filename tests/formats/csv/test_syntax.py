@@ -88,6 +88,13 @@ def test_movielens(write, rows):
     assert rows(ratings, fl.CSV(delimiter="::"))[1] == {"column_1": 1, "column_2": 31, "column_3": 3}
 
 
+def test_numbers_between_spaces_are_advised_of(write, rows):
+    path = write("a.csv", "5 2.5 1\n3 0.5 7\n")
+    with pytest.warns(UserWarning, match='Pass delimiter=" "'):
+        rows(path)
+    assert rows(path, fl.CSV(delimiter=" "))[1] == {"column_1": 3, "column_2": 0.5, "column_3": 7}
+
+
 def test_columns_that_are_aligned_with_spaces(write, rows):
     path = write("cars.data", ' 9.5   8  "a  b"\n18.0  12  c \n')
     assert [list(row.values()) for row in rows(path, fl.CSV(delimiter=" "))] == [[9.5, 8, "a  b"], [18.0, 12, "c"]]

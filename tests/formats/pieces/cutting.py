@@ -112,6 +112,18 @@ KINDS = {
         True,
         True,
     ),
+    "only-cr.txt": (
+        _saving(lambda ns: lines(ns, "\r").replace("éé", "\n").encode()),
+        fl.Lines(newline="\r"),
+        True,
+        True,
+    ),
+    "escaped.dat": (
+        _saving(lambda ns: csv(ns).replace(b",", b"::").replace(b'""', b'\\"')),
+        fl.CSV(delimiter="::", escape="\\"),
+        False,
+        True,
+    ),
     "wide.txt": (_saving(lambda ns: lines(ns).encode("utf-16")), fl.Lines("utf-16"), False, False),
     "quoted.csv": (_saving(csv), None, False, True),
     "a.tfrecord": (_tfrecord, None, False, True),

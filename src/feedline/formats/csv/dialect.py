@@ -233,7 +233,10 @@ def is_aligned(single: list[SampleRow], runs: list[SampleRow]) -> bool:
 
 
 def unusual_delimiter(rows: list[SampleRow]) -> str | None:
-    """MovieLens' or Hive's delimiter, if every row of a file that seems to have one column has it equally often."""
+    """For a file that seems to have one column: spaces between numbers, or MovieLens' or Hive's delimiter."""
+    words = [row.cells[0].split() for row in rows[1:]]
+    if words and all(len(some) == len(words[0]) > 2 and all(map(is_number, some)) for some in words):
+        return " "
     counts = {mark: {row.cells[0].count(mark) for row in rows} for mark in ("::", "\x01")}
     return next((mark for mark, found in counts.items() if len(found) == 1 and 0 not in found), None)
 
