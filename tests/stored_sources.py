@@ -20,9 +20,10 @@ import numpy as np
 import pyarrow as pa
 
 import feedline as fl
-from feedline import text
+from feedline import lm, text
 from feedline.data.datasets import adapters
 from feedline.formats import decoded
+from tests.lm import tokenizing
 
 SAMPLES = Path(__file__).resolve().parent / "samples"
 FOLDER = SAMPLES / "every-source-v1"
@@ -65,6 +66,18 @@ def hooked_text():
         posttokenize_hooks=[text.preproc.remove_stopwords(["c"])],
     )
     return text.TabularDataset("files/rows.csv", {"word": field}).with_index("row")
+
+
+def with_tokenizer(make):
+    """The transform holds the JSON that version 0 of `tokenizers` writes, since only that opens in both versions."""
+    transform = make(tokenizing.tokenizer())
+    transform._encoder._json = json.dumps(tokenizing.spec(["<s>", "</s>"]))
+    return transform
+
+
+def chats():
+    chat = with_tokenizer(lambda tokenizer: lm.Chat(tokenizer, template_kwargs={"eos_token": "</s>"}))
+    return fl.stream("files/rows.jsonl").cast({"n": str}).rename({"n": "prompt", "word": "completion"}).flat_map(chat)
 
 
 def documents():
@@ -135,6 +148,8 @@ SOURCES = {
     "flat-map-cache": lambda: fl.as_dataset(ROWS).flat_map(twice).cache("saved", key="twice"),
     "flat-map-stream": lambda: documents().flat_map(twice),
     "packed-long": lambda: long_documents("split"),
+    "tokenize": lambda: fl.as_dataset(ROWS).map(with_tokenizer(lambda own: lm.Tokenize("word", own, max_length=4))),
+    "chat": chats,
     "long-chain": lambda: reduce(lambda rows, n: fl.concat([rows, [n]]), range(20), fl.as_dataset([-1])),
 }
 

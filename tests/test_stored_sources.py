@@ -37,6 +37,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:skipped")
 NEVER_STORED = {"IndexedRows", "ParsedLines", "Picked", "Undecoded", "_Fetched", "_Part"}
 # A pickle of feedline.torch's loader is PyTorch's, and one of a Trainer is Hugging Face's. Their states are ours.
 NEVER_STORED |= {"DataLoader", "HuggingFaceTrainerMixin"}
+# These hold an object of transformers or tiktoken, which `make test` lacks. tests/comparison pickles them.
+NEVER_STORED |= {"PythonEncoder", "TiktokenEncoder"}
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +98,7 @@ def subclasses(cls):
 
 def test_every_class_that_can_be_in_a_stored_pickle_is_in_a_sample(copies):
     for module in pkgutil.walk_packages(fl.__path__, "feedline."):
-        if module.name.split(".")[1] in ("data", "formats", "loader", "image", "text", "torch"):
+        if module.name.split(".")[1] in ("data", "formats", "loader", "image", "lm", "text", "torch"):
             importlib.import_module(module.name)
     picklable = set(filter(public.is_ours, subclasses(Picklable)))
     picklable |= {value for path, value in public.names() if isinstance(value, type)}

@@ -71,6 +71,21 @@ def unless(bad, row):
     return row
 
 
+def spelled_out(ids):
+    return "".join(f"{token} " for token in ids)
+
+
+def word_tokenizer(documents):
+    """It takes each number for the token with that id."""
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    vocabulary = {str(token) if token else "<end>": token for token in range(STRIDE * (documents + 2))}
+    tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token="<end>"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.add_special_tokens(["<end>"])
+    return tokenizer
+
+
 def collate(rows):
     return {name: [row[name] for row in rows] for name in rows[0]}
 
