@@ -103,6 +103,18 @@ in_files("jsonl", ".jsonl", first=1, breaks=True, weight=3)
 in_files("jsonl", ".jsonl.gz", first=1, breaks=True)
 in_files("csv", ".csv", {"id": "int64", "kind": "str", "score": "float64"}, first=2, breaks=True, weight=2)
 in_files("lines", ".txt", {"text": "str"}, values=lambda n: {"text": str(n)}, first=1)
+in_files("wrapped", ".json", format="fl.JSONL(field='data')", first=2, weight=0.5)
+in_files(
+    "escaped",
+    ".dat",
+    {"id": "int64", "kind": "str"},
+    r"fl.CSV(delimiter='::', escape='\\', extra_cells='ignore')",
+    first=2,
+    weight=0.5,
+)
+in_files(
+    "stray", ".text", {"text": "str"}, r"fl.Lines(newline='\n')", lambda n: {"text": f"{n}\r."}, first=1, weight=0.3
+)
 in_files("parquet", ".parquet", weight=2)
 in_files("arrow", ".arrow", weight=0.5)
 in_files("arrow", ".arrows", weight=0.5)

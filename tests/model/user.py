@@ -136,6 +136,21 @@ def csv(path, numbers, broken=()):
     return _write_lines(path, ["id,kind,score", *(line(document(n)) for n in numbers)])
 
 
+def wrapped(path, numbers):
+    return _write_lines(
+        path, ['{"before": [{}], "data": [', ",\n".join(json.dumps(document(n)) for n in numbers), "]}"]
+    )
+
+
+def escaped(path, numbers):
+    rows = (f'{n}::"{document(n)["kind"]}"' + '::"a \\" to drop"' * (n % 2) for n in numbers)
+    return _write_lines(path, ["id::kind", *rows])
+
+
+def stray(path, numbers):
+    return _write_lines(path, [f"{n}\r." for n in numbers])
+
+
 def lines(path, numbers):
     return _write_lines(path, numbers)
 
