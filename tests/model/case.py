@@ -21,6 +21,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
+from feedline.lm import Chat, Tokenize
 from tests.model.case import places
 from tests.model.user import *
 """

@@ -186,6 +186,28 @@ def flat_map(recipe, source):
     return replace(computed(recipe, source, code, change=change), columns=columns)
 
 
+@transform(lambda source: not source.packed)
+def tokenize(recipe, source):
+    """The tokens become text, and then tokens again."""
+    source = with_tokens(recipe, source)
+    code = "map(lambda row: {**row, 'input_ids': spelled_out(row['input_ids'])})"
+    code += f".map(Tokenize('input_ids', word_tokenizer({recipe.documents}))).cast({{'input_ids': 'int64'}})"
+    return recipe.call(source, code, lambda rows: rows)
+
+
+@transform(lambda source: expandable(source) and not source.packed)
+def chat(recipe, source):
+    """The tokens become a prompt and its completion, and then tokens again, without the end token."""
+    source = keeping(recipe, with_tokens(recipe, source), ["input_ids"])
+    code = "map(lambda row: {'prompt': spelled_out(row['input_ids'][:1]), "
+    code += "'completion': spelled_out(row['input_ids'][1:])})"
+    code += f".flat_map(Chat(word_tokenizer({recipe.documents}), template_kwargs={{'eos_token': '<end>'}})"
+    source = recipe.call(source, f"{code})", lambda rows: rows) if source.stream else computed(recipe, source, code)
+    return recipe.call(
+        source, "map(lambda row: {'input_ids': row['input_ids'][:-1].astype(np.int64)})", lambda rows: rows
+    )
+
+
 def computed(recipe, source, code, keep=lambda values: True, change=lambda rows: rows):
     """A call that reads a whole Dataset. `code` lacks its closing bracket."""
     code += f"{'' if code.endswith('(') else ', '}on_error='skip')" if source.faults else ")"
