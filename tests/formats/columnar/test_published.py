@@ -52,6 +52,14 @@ def test_a_stream_refuses_a_later_time_that_its_type_cannot_hold():
     assert fl.read(paths).column("at")[-1] == np.datetime64(FAR)
 
 
+def test_ranks_that_read_their_own_pieces_get_the_same_times_and_pass_over_empty_shards():
+    pq.write_table(pa.table({}), "0.parquet")
+    spark("1.parquet", at=[NEAR, NEAR, OLD, FAR])
+    assert [batch["at"].tolist() for batch in fl.DataLoader(fl.stream("*.parquet"), 4, shard_by="files")] == [
+        [NEAR, NEAR, OLD, FAR]
+    ]
+
+
 def test_nanoseconds_are_kept_or_else_cut_off_aloud():
     fine = spark("0.parquet", at=pa.array([1001], pa.timestamp("ns")))
     assert fl.read(fine).column("at").astype("int64").tolist() == [1001]

@@ -49,6 +49,10 @@ def test_files_that_another_hides_get_a_warning(put, numbers):
     assert (numbers("d/part-00000"), numbers("d", fl.CSV())) == ([1], [7])
 
 
+def test_other_files_beside_sparks_parts_are_data_too(put, numbers):
+    assert numbers(put({"part-00000": [1], "rest": [2], "stats.json": STATS})) == [1, 2]
+
+
 def test_a_folder_of_source_code_is_read_whole(put, source):
     put({"a.c": "a", "b.md": "b", "c.py": "c", "yarn.lock": "d"})
     assert [row["text"] for row in source("d", fl.Lines())] == ["a", "b", "c", "d"]

@@ -12,7 +12,7 @@ import pyarrow as pa
 from feedline.columns import arrow
 from feedline.columns.layout import Name
 from feedline.data.source import Traits
-from feedline.errors import quoted, warn
+from feedline.errors import printable, quoted, warn
 
 _KEY = b"huggingface"
 _LISTS = ("List", "LargeList", "Sequence")
@@ -59,10 +59,9 @@ def traits_of(features: Sequence[tuple[str, Mapping[str, Any]]]) -> Traits:
     agreed = dict(agreed)
     for name, own in others:
         for column in [column for column in agreed if column in own and _names(own[column]) != _names(agreed[column])]:
-            warn(
-                f"{name} numbers the labels of {quoted(column)} as {quoted(_names(own[column]), 200)}, but {first} as "
-                f"{quoted(_names(agreed.pop(column)), 200)}. The numbers are read as they are, so read the files apart."
-            )
+            own_names, names = quoted(_names(own[column]), 200), quoted(_names(agreed.pop(column)), 200)
+            found = f"{name} numbers the labels of {quoted(column)} as {own_names}, but {first} as {names}."
+            warn(f"{printable(found)} The numbers are read as they are, so read the files apart.")
     classes: dict[Name, list[Any]] = {column: names for column in agreed if (names := _names(agreed[column]))}
     return Traits(classes=classes, features=dict(agreed.items()))
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedline.columns.memory import Array
-from feedline.errors import DataError, quoted, warn
+from feedline.errors import DataError, printable, quoted, warn
 from feedline.formats.columnar.batches import Marks
 
 _MOST_MICROSECONDS = np.iinfo(np.int64).max // 1000
@@ -66,7 +66,7 @@ class Int96Columns:
         if not self._warned and (fine != coarse * 1000).any():  # the product wraps round just as Arrow's did
             self._warned = True
             warn(
-                f"{self._path}: column {quoted(name)} has times outside the years 1677 to 2262, and so is read in "
+                f"{printable(self._path)}: column {quoted(name)} has times outside the years 1677 to 2262, and so is read in "
                 "microseconds. Its nanoseconds are cut off."
             )
 

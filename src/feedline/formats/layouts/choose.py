@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from feedline.errors import DataError, quoted, warn
+from feedline.errors import DataError, printable, quoted, warn
 from feedline.formats import splits
 from feedline.formats.layouts import side_files
 from feedline.formats.layouts.records import checked_tables, saved_to_disk, warn_of_stale_matches
@@ -166,7 +166,9 @@ def without_empty(chosen: Chosen) -> Chosen:
     if len(empty) in (0, len(chosen.files)):
         return chosen
     more = f", and so are {len(empty) - 1:,} more" if empty[1:] else ""
-    warn(f"{empty[0]} is left out, since it is empty{more}. If it should have rows, write or fetch it again.")
+    warn(
+        f"{printable(empty[0])} is left out, since it is empty{more}. If it should have rows, write or fetch it again."
+    )
     kept = [place for place, file in enumerate(chosen.files) if file.size or file.name in chosen.named]
     return Chosen([chosen.files[place] for place in kept], [chosen.below[place] for place in kept], chosen.named)
 
@@ -176,4 +178,4 @@ def warn_of_page(file: File) -> None:
     if data_suffix(file.name) in (".txt", ""):
         with file.open() as handle:
             if is_web_page(handle.read(1024)):
-                warn(f"{file.name}: {WEB_PAGE} If the page is the data, give format=fl.Lines().")
+                warn(f"{printable(file.name)}: {WEB_PAGE} If the page is the data, give format=fl.Lines().")

@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import Any
 from urllib.parse import unquote
 
-from feedline.errors import DataError, quoted, warn
+from feedline.errors import DataError, printable, quoted, warn
 from feedline.storage.file import File, data_suffix
 
 _MISSING = "__HIVE_DEFAULT_PARTITION__"
@@ -72,7 +72,8 @@ def warn_of_lost_partitions(files: Sequence[File], format: object, columns: Call
     seen = {key: {values_of(file).get(key, ...) for file in files} for key in ([] if chosen else values_of(files[0]))}
     keys = [key for key, values in seen.items() if len(values) > 1 and ... not in values]
     if keys and (keys := sorted(set(keys).difference(columns()), key=keys.index)):
-        way_out = "Read each folder on its own, add the value in a map, and concat them. To do without, give columns=."
+        way_out = "To have them, read each folder on its own, add its values in a map, and concat them."
         if type(format).__name__ == "Parquet" or (format is None and data_suffix(files[0].name) == ".parquet"):
             way_out = "To make columns of them, give format=fl.Parquet(partitions=True). To do without, give columns=."
-        warn(f"{files[0].name}: the values of {quoted(keys, 200)} are in folders' names, and are not read. {way_out}")
+        lost = f"the values of {quoted(keys, 200)} are in folders' names, and are not read."
+        warn(f"{printable(files[0].name)}: {lost} {way_out}")

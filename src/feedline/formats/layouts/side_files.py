@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from feedline.errors import DataError, quoted, warn
+from feedline.errors import DataError, printable, quoted, warn
 from feedline.storage.file import data_suffix, of_format
 from feedline.storage.placeholders import STAND_IN_ENDINGS, stands_for
 from feedline.storage.tree import Tree
@@ -14,13 +14,13 @@ from feedline.storage.zip import is_zip_name
 _TOOLS_FOLDER = re.compile(r"(^|/)(_delta_log|_temporary|_spark_metadata|__MACOSX|__pycache__)/")
 _LEFTOVER = re.compile(
     r"cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow|.*(\.(crc|md5|sha1|sha256)|~|_\$folder\$|:Zone\.Identifier)"
-    r"|dataset_(infos?|dict)\.json|dataset-metadata\.json|(MD5|SHA\d+)SUMS|.*\.labels\.txt"
+    r"|dataset_(infos?|dict)\.json|dataset-metadata\.json|(MD5|SHA\d+)SUMS"
 )
 # Data may have such a name too.
 _NOTE = re.compile(
     r"(.*[-_.])?(stats|statistics|summary|metadata|meta|info|config|manifest|schema|index|features|sizes)\.json"
     r"|(state|datapackage|croissant|args|params)\.json"
-    r"|((readme|licen[cs]e)[-_. ].*|citation|changelog|notice|copying|authors|requirements|notes|checksums?|md5sums?)"
+    r"|((readme|licen[cs]e)[-_. ].*|.*\.labels|citation|changelog|notice|copying|authors|requirements|notes|checksums?|md5sums?)"
     r"\.txt",
     re.IGNORECASE,
 )
@@ -60,7 +60,7 @@ def without_stand_ins(tree: Tree, paths: list[str], suffixes: Collection[str]) -
         wanted = path.removesuffix(base(path)) + name
         if wanted in present and not path.endswith(".aria2"):  # aria2 writes into the file itself
             continue
-        if all(_is_note(path) or path.endswith(_DOCUMENTS) for path in paths):
+        if all(path.endswith(_DOCUMENTS) for path in paths):
             raise DataError(problem, path=shown(tree, wanted))
         if data_suffix(name) in (*suffixes, "", ".zip") or not suffixes:
             warn(f"{shown(tree, wanted)}: its rows may be missing, since {problem}")
@@ -69,7 +69,7 @@ def without_stand_ins(tree: Tree, paths: list[str], suffixes: Collection[str]) -
 
 
 def shown(tree: Tree, path: str) -> str:
-    return f"{tree.root.rstrip('/')}/{path}" if tree.root else path
+    return printable(f"{tree.root.rstrip('/')}/{path}" if tree.root else path)
 
 
 def data_among(paths: list[str], suffixes: Collection[str]) -> list[str]:
@@ -78,14 +78,15 @@ def data_among(paths: list[str], suffixes: Collection[str]) -> list[str]:
     others = [path for path in paths if path not in notes]
     if chosen := of_format(others, suffixes):
         kinds = set(map(data_suffix, chosen)) if notes else ()
-        alike = {path for path in notes if data_suffix(path) in kinds and not _CHECKPOINT.search(path)}
+        alike = {path for path in notes if data_suffix(path) in kinds}
         kept = {*chosen, *alike}
         return [path for path in paths if path in kept]
     zips = [path for path in others if is_zip_name(path)]
     if zips and all(is_zip_name(path) or path.endswith(_DOCUMENTS) for path in others):
         return zips
-    parts = [path for path in others if _PART.fullmatch(base(path))]
-    return parts or of_format(paths, suffixes) or [path for path in paths if not is_zip_name(path)]
+    if any(_PART.fullmatch(base(path)) for path in others):
+        return [path for path in others if not (path.endswith(_DOCUMENTS) or is_zip_name(path) or _is_media(path))]
+    return of_format(paths, suffixes) or [path for path in paths if not is_zip_name(path)]
 
 
 def without_notes(paths: list[str]) -> list[str]:
@@ -115,7 +116,7 @@ def warn_of_doubts(tree: Tree, paths: list[str], chosen: list[str], suffixes: Co
             f"{shown(tree, notes[0])} is read as data, though it is named like a note. If it is one, name the data's "
             f"files with a list or a glob, as in fl.read([{quoted(shown(tree, example), 300)}, ...])."
         )
-    read = f"{tree.root}: {quoted(chosen[0], 100)}{' and the like are' if len(chosen) > 1 else ' is'} read"
+    read = f"{printable(tree.root)}: {quoted(chosen[0], 100)}{' and the like are' if len(chosen) > 1 else ' is'} read"
     evident = len(notes) < len(chosen) and data_suffix(chosen[0]) in suffixes
     zips = [path for path in unopened_zips(left, chosen) if data_suffix(path[:-4]) in suffixes or not evident]
     only_notes = len(notes) == len(chosen)
@@ -131,9 +132,7 @@ def warn_of_doubts(tree: Tree, paths: list[str], chosen: list[str], suffixes: Co
 def media_call(tree: Tree, left: Sequence[str], chosen: Sequence[str]) -> tuple[str, str] | None:
     """If many of those that are `left` out are pictures or sounds: how many of what, and the call that reads them."""
     endings = Counter(path.rpartition(".")[2] for path in left if not _FIGURES.search(path))
-    media = [
-        end for end, _ in endings.most_common() if _PICTURES.fullmatch(end.lower()) or _SOUNDS.fullmatch(end.lower())
-    ]
+    media = [ending for ending, _ in endings.most_common() if _is_media(ending)]
     if not media:
         return None
     count, ending = sum(map(endings.__getitem__, media)), media[0]
@@ -156,9 +155,14 @@ def glob_for(tree: Tree, paths: Sequence[str], ending: str) -> str:
     return shown(tree, f"{folders.pop() if len(folders) == 1 else '**'}/*{ending}".lstrip("/"))
 
 
+def _is_media(path: str) -> bool:
+    """It may also be a bare ending, such as "wav"."""
+    ending = path.rpartition(".")[2].lower()
+    return bool(_PICTURES.fullmatch(ending) or _SOUNDS.fullmatch(ending))
+
+
 def mostly_media(paths: Sequence[str]) -> bool:
-    endings = (path.rpartition(".")[2].lower() for path in paths)
-    return 2 * sum(bool(_PICTURES.fullmatch(ending) or _SOUNDS.fullmatch(ending)) for ending in endings) > len(paths)
+    return 2 * sum(map(_is_media, paths)) > len(paths)
 
 
 def mostly_pictures(paths: Sequence[str]) -> bool:
