@@ -30,6 +30,7 @@ FOLDER = SAMPLES / "every-source-v1"
 MODIFIED = 10**18  # a pickle holds its files' times, which git does not keep
 ROWS = [{"n": n, "ids": list(range(n, n + 1 + n % 3)), "word": "ab"[n % 2]} for n in range(9)]
 TABLE = {"a": [1, None, 3, 4, 5], "b": [0.5, 1.5, 2.5, 3.5, 4.5], "y": [["u"], ["v", "u"], [], ["u"], ["v"]]}
+STAGES = [(0, {"a": 1, "b": 0}), (3, {"a": 1, "b": 2})]
 FEATURES = {"n": fl.FixedLenFeature((), "int64", 0), "ids": fl.VarLenFeature("int64")}
 
 FILES = {
@@ -138,6 +139,8 @@ SOURCES = {
     "cache-folder": lambda: fl.as_dataset(ROWS).cache("saved"),
     "packed-stream": lambda: documents().pack("ids", 4, split=True),
     "mixed-stream": lambda: fl.mix([documents(), fl.as_dataset(ROWS).keep("ids")], [1, 2], length=12),
+    "named-stream": lambda: fl.mix({"a": documents().repeat(), "b": documents().repeat()}, STAGES).limit(12),
+    "named-mix": lambda: fl.mix({"a": fl.as_dataset(ROWS), "b": fl.as_dataset(ROWS)[:4]}, {"a": 2, "b": 1}),
     "chained-stream": lambda: fl.concat([documents(), documents()]).with_index("row"),
     "packed-cache": lambda: fl.read(*FILES["jsonl"]).keep("ids").pack("ids", 4, split=True).cache(),
     "skipping-read": lambda: fl.read("files/words.conllu", fl.Lines(), on_error="skip").filter(no_w3, on_error="skip"),

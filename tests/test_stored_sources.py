@@ -35,6 +35,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:skipped")
 
 # Pickled only on the way to a worker of the same release, as errors and the chunks of a stream are.
 NEVER_STORED = {"IndexedRows", "ParsedLines", "Picked", "Undecoded", "_Fetched", "_Part"}
+# A loader makes these anew from the history in its state or its pickle.
+NEVER_STORED |= {"ChangedMix", "ChangedMixStream"}
 # A pickle of feedline.torch's loader is PyTorch's, and one of a Trainer is Hugging Face's. Their states are ours.
 NEVER_STORED |= {"DataLoader", "HuggingFaceTrainerMixin"}
 # These hold an object of transformers or tiktoken, which `make test` lacks. tests/comparison pickles them.

@@ -11,6 +11,7 @@ import random
 
 import pytest
 
+from tests.model import long_runs  # noqa: F401 (it adds its checks)
 from tests.model.case import SCALES, WARNINGS, Case, draw
 from tests.model.promises import CHECKS
 from tests.model.recipe import OPTIONS, SOURCES, TRANSFORMS

@@ -231,3 +231,33 @@ def test_laps(seed, patch, tmp_path):
             token for step in served + ahead for batch in step for ids in batch["input_ids"] for token in ids[overlap:]
         )
     assert set(counts.values()) == {1}, "a row or a token came twice in a lap"
+
+
+def test_a_mix_that_changes_with_the_ranks(seed, patch, tmp_path):
+    rng, model, source, _ = drawn(
+        seed, patch, tmp_path, {"steps": 2}, lambda model: model.has_rows and not model.faults
+    )
+    options = order_options(rng) | {"batch_size": rng.randint(1, 4), "steps": 50, "gather_state": False}
+    packs = rng.random() < 0.5
+
+    def mixed(weights):
+        rows = fl.mix({name: source.random_map(marked) for name in weights}, weights)
+        return rows.pack("input_ids", 7, split=True) if packs else rows
+
+    with Job(mixed({"a": 1}), 1, options) as job:
+        owed = set() if model.packed else set(tokens_of(job.steps(min(model.size, 8))))
+    served, states = [], None
+    # A source is removed only where no row is read ahead with its rows, so none may be lost.
+    for weights in {"b": 1, "a": 2}, {"a": 1, "b": 2, "c": 1}, {"c": 1, "a": 3} | ({"b": 0} if packs else {}):
+        with Job(mixed(weights), rng.randint(1, 5), options) as job:
+            for loader in job.loaders if states else ():
+                with pytest.warns(UserWarning, match="the mix has changed(?!.*passed over)"):
+                    loader.load_state_dict(through_json(states), strict=False)
+            served += job.steps(rng.randint(0, 4))
+            states, rows = job.states(), sum(sum(loader.consumed.values()) for loader in job.loaders)
+            assert packs or rows == sum(len(batch["input_ids"]) for step in served for batch in step)
+    with Job(mixed(weights), rng.randint(1, 5), options, states) as job:
+        while owed - set(tokens_of(served)):
+            assert len(served) < 1500, "rows are lost"
+            served += job.steps(len(served) + 1)
+    assert max(Counter(tokens_of(served)).values(), default=1) == 1, "a row or a token came twice in a lap"

@@ -404,10 +404,14 @@ def joined(recipe, code, parts, combine, varies=False, endless=False):
             replace(expect(epoch), ordered=False) if shuffle and not part.stream else expect(epoch, shuffle)
         )
 
-    expects = [walked(part, named(name, part)) for name, part in enumerate(parts)]
+    names, listed = range(len(parts)), f"[{', '.join(part.name for part in parts)}]"
+    if code.startswith("fl.mix") and recipe.count % 2:
+        names = [f"part {number}" for number in names]
+        listed = f"dict(zip({names}, {listed}))"
+    expects = [walked(part, named(name, part)) for name, part in zip(names, parts, strict=True)]
     traits = {name: any(getattr(part, name) for part in parts) for name in ("stream", "packed", "twins")}
     return recipe.define(
-        code.format(f"[{', '.join(part.name for part in parts)}]"),
+        code.format(listed),
         lambda epoch, shuffle: combine(expects, epoch, shuffle),
         parts[0],
         leaves=sum(part.leaves for part in parts),
