@@ -38,12 +38,15 @@ _NOT_DATA = re.compile(r"(readme|licen[cs]e)(\.\w+)?|thumbs\.db|desktop\.ini|~\$
 
 def data_suffix(name: str) -> str:
     """The suffix in lower case, ignoring a compression's suffix and a shard's number: ".csv" for "A.CSV.gz"."""
+    rest, _, last = name.rpartition(".")
+    if last.isalnum() and rest[-1:].isalnum() and (plain := f".{last.lower()}") not in COMPRESSIONS:
+        return plain  # as below, but far quicker, which counts for a listing of 100,000 files
     stem = _ENDING.sub("", os.path.basename(name.rstrip("/")).lower())  # noqa: PTH119 (a Path for each file is slow)
     return stem[dot:] if 0 < (dot := stem.rfind(".")) < len(stem) - 1 else ""
 
 
 def named_compression(name: str) -> str | None:
-    return COMPRESSIONS.get(Path(name).suffix.lower())
+    return COMPRESSIONS.get(os.path.splitext(name)[1].lower())  # noqa: PTH122 (a Path for each file is slow)
 
 
 def is_data_name(name: str) -> bool:

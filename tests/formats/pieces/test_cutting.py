@@ -2,6 +2,7 @@
 
 import gzip
 import shutil
+import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -181,3 +182,38 @@ def test_damage_to_a_footer_is_an_error_or_harmless(tmp_path, small, kind):
         except fl.DataError:
             continue
         assert len(rows) == len(list(fl.stream(path)))
+
+
+@either
+def test_a_readers_function_runs_on_one_thread_at_a_time(write, tmp_path, counted):
+    running, most = [], []
+
+    def numbers(file):
+        for line in file:
+            running.append(1)
+            time.sleep(0.001)
+            most.append(len(running))
+            running.pop()
+            yield {"n": [int(line)]}
+
+    for file in range(8):
+        write(f"data/{file}.numbers", "".join(f"{5 * file + n}\n" for n in range(5)))
+    options = {"shuffle": True, "shard_by": "files", "steps": None if counted else 1}
+    (batch,) = fl.DataLoader(fl.stream(tmp_path / "data", fl.Reader(numbers)), 40, **options)
+    assert (sorted(batch["n"].tolist()), max(most)) == (list(range(40)), 1)
+
+
+def test_ranks_pack_each_token_of_one_flat_array_once(write, monkeypatch):
+    monkeypatch.setattr(tokens, "LONG_TOKENS", 100)
+    monkeypatch.setattr(tokens, "ROW_TOKENS", 64)
+    rows = fl.stream(write("flat.bin", np.arange(1 << 15, dtype="u2").tobytes()), fl.Tokens("u2"))
+    packed, options = rows.pack("input_ids", 32, split=True), {"shuffle": True, "shard_by": "files", "steps": 4}
+    found = [batch["input_ids"] for rank in range(4) for batch in fl.DataLoader(packed, 64, shard=(rank, 4), **options)]
+    assert np.sort(np.concatenate(found), axis=None).tolist() == list(range(1 << 15))
+
+
+@either
+def test_a_small_sample_goes_on_until_every_column_has_a_value(write, counted):
+    lines = [f'{{"text": "{"x" * 100}", "late": {"null" if n < 4000 else n}}}\n' for n in range(5000)]
+    stream = fl.stream(write("a.jsonl", "".join(lines)))
+    assert rows_of(stream._pieces(counted, None))[-1]["late"] == 4999

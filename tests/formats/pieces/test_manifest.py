@@ -180,12 +180,17 @@ def test_the_command_replaces_only_a_manifest_and_writes_none_that_would_be_data
         index("data", "--output", "data/_counts")
 
 
-def test_folders_have_no_manifest():
+def test_folders_and_readers_have_no_manifest():
     Path("data/a").mkdir(parents=True)
     Path("data/a/1.txt").write_text("one")
     assert "needs no manifest" in index("data", "--format", "TextFolder", status=2)
     with pytest.raises(ValueError, match="Leave index out"):
         fl.stream("data", fl.TextFolder(), index="manifest")
+    index("data")
+    own = fl.Reader(lambda file: [{"text": list(file.read().decode())}])
+    assert counted("data", own).counts.tolist() == [3]
+    with pytest.raises(ValueError, match="Leave index out"):
+        counted("data", own, index="data/a/_feedline")
 
 
 def test_a_newer_or_damaged_one_is_refused():

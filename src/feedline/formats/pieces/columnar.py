@@ -162,7 +162,7 @@ def _edges(footer: Footer) -> Array:
 
 def _middles(footer: Footer) -> Array:
     edges = _edges(footer)
-    return ((edges[:-1] + edges[1:]) / 2).astype(np.int64)
+    return np.asarray((edges[:-1] + edges[1:]) / 2, np.int64)
 
 
 def _has_old_times(footer: Footer) -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from feedline.columns.memory import Array
 from feedline.data.identity import digest, label
 from feedline.data.progress import progress
-from feedline.errors import DataError, warn
+from feedline.errors import DataError, printable, warn
 from feedline.formats.decoded import CACHE_VERSION
 from feedline.formats.pieces import cutter as cutters
 from feedline.formats.pieces import manifest as manifests
@@ -53,11 +53,17 @@ def counts_of(cutter: Cutter, index: Location | None) -> Counts:
 def from_manifest(cutter: Cutter, index: Location | None) -> Counts | None:
     """From `index`, or else from the manifest beside the files, if that is theirs."""
     format, files = cutter.format, cutter.files
+    if not manifests.can_be_written(format):
+        if index is not None:
+            raise ValueError("feedline index cannot run a Reader's function, so there is no manifest. Leave index out.")
+        return None
     if (location := index or manifests.beside(files)) is None:
         return None
     try:
         manifest = manifests.load(location)
-    except (FileNotFoundError, PermissionError) as error:  # a store may refuse to say that a file is absent
+    except ConnectionError:
+        raise
+    except OSError as error:  # a store may refuse to say that a file is absent, as for a signed URL
         if index is None:
             return None
         error.add_note(f"index= names it. To write it, run: {manifests.command(format, files, index)}")
@@ -102,8 +108,7 @@ def _without_manifest(cutter: Cutter) -> Counts:
         return bool(found)
 
     def build(path: Path) -> None:
-        runnable = not any(map(callable, manifests.cutting_options(format).values()))
-        if runnable and (cutter.scans or len(files) > MANY_FOOTERS):
+        if manifests.can_be_written(format) and (cutter.scans or len(files) > MANY_FOOTERS):
             warn(
                 f'whole epochs with shard_by="files" need the count of rows in {_described(cutter)}, so this machine '
                 f"reads {'all of it' if cutter.scans else 'every footer'} once. To spare each machine that, give the "
@@ -120,4 +125,4 @@ def _without_manifest(cutter: Cutter) -> Counts:
 
 def _described(cutter: Cutter) -> str:
     files = cutter.files
-    return files[0].name + (f" and {len(files) - 1:,} more" if len(files) > 1 else "")
+    return printable(files[0].name) + (f" and {len(files) - 1:,} more" if len(files) > 1 else "")

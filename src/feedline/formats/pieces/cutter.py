@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from functools import lru_cache, partial
+from threading import Lock
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -89,11 +90,24 @@ class NoRows:
         pass
 
 
+class _InTurns:
+    """A reader that waits for the others, since a user's function need not bear several threads."""
+
+    def __init__(self, inner: FileReader, turn: Lock) -> None:
+        self._inner, self._turn = inner, turn
+        self.state, self.close = inner.state, inner.close
+
+    def read(self, count: int) -> Any:
+        with self._turn:
+            return self._inner.read(count)
+
+
 class Cutter:
     """A file is one piece, unless a subclass knows how to cut it. Making one reads nothing."""
 
     def __init__(self, format: Format, files: Sequence[File], wanted: Wanted | None) -> None:
         self.format, self.files, self._wanted = format, files, wanted
+        self._turn = Lock()
         self.sizes = np.array([file.size for file in files], np.int64)
         self.step = piece_bytes(int(self.sizes.sum()))
 
@@ -126,12 +140,12 @@ class Cutter:
 
     def counted(self, number: int) -> list[Piece]:
         """The pieces of one file, with their rows. Several threads may call it at once."""
-        with closing(self.opener.open(number, None)) as reader:
-            rows = sum(map(len, iter(lambda: reader.read(self.opener.stride), None)))
-        return [Piece(number, 0, END, self.files[number].size, rows)]
+        piece = Piece(number, 0, END, self.files[number].size)
+        with closing(self.open(piece, None)) as reader:
+            return [piece._replace(rows=sum(map(len, iter(lambda: reader.read(self.opener.stride), None))))]
 
     def open(self, piece: Piece, state: list[int] | None) -> FileReader:
-        return self.opener.open(piece.file, state)
+        return _InTurns(self.opener.open(piece.file, state), self._turn)
 
     def checksum(self, piece: Piece, first: Any) -> int:
         """As in `counted`, now that the piece's reader has given `first`."""

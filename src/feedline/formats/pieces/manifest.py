@@ -115,6 +115,11 @@ def cutting_options(format: Any) -> dict[str, Any]:
     return {field.name: value for field in fields if (value := getattr(format, field.name)) != field.default}
 
 
+def can_be_written(format: Format) -> bool:
+    """The command line cannot give a user's function."""
+    return not any(map(callable, cutting_options(format).values()))
+
+
 def format_text(format: Format) -> str:
     if isinstance(format, Reader):
         return f"Reader{format._options}"
@@ -130,7 +135,7 @@ def command(format: Format, files: Sequence[File], index: Location | None = None
         words += [f"--{'' if value else 'no-'}{flag}"] if isinstance(value, bool) else [f"--{flag}", _escaped(value)]
     words += [] if index is None else ["--output", shown(index)]
     source = shlex.quote(files[0].name) if len(files) == 1 else "SOURCE"
-    where = "" if len(files) == 1 else " (SOURCE as it is given to stream)"
+    where = "" if len(files) == 1 else " (SOURCE as it is given to stream, with any --split)"
     return printable(f"feedline index {source} {shlex.join(words)}{where}")
 
 

@@ -24,7 +24,7 @@ from feedline.storage.remote.retries import map_concurrently
 LEAST_SAMPLE_BYTES, SAMPLE_SHARE = 3 << 16, 256
 _SMALL_BYTES = 1 << 16  # a file that is one piece, and no larger, is fetched in one request with its header
 _LINE_END_BYTES = 4  # read before a range, to see whether a line ends just there
-_FIRST_BYTES = 1 << 16  # that are hashed
+_FIRST_BYTES, _FIRST_FILES = 1 << 16, 16  # that go into the digest, and so never change
 
 
 class _Opened(NamedTuple):
@@ -61,7 +61,11 @@ class RecordCutter(Cutter):
         return files
 
     def sample(self) -> bytes:
-        return b"".join(map(_first_bytes, self._sampled[:4]))
+        """Of the first files, which the sample for types has fetched."""
+        found = b""
+        for file in self._sampled[:_FIRST_FILES]:
+            found += _first_bytes(file) if len(found) < _FIRST_BYTES else b""
+        return found[:_FIRST_BYTES]
 
     def uncounted(self) -> Array:
         """The first file tells whether the others can be cut, unless its name says that it is compressed."""
