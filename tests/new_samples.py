@@ -6,7 +6,8 @@ import pickle
 
 from feedline.data import pickling
 from feedline.data.datasets import stored
-from tests import public, stored_sources
+from feedline.formats.pieces import manifest
+from tests import public, stored_manifest, stored_sources
 from tests.stored_sources import SAMPLES
 
 # Each is the one of the version before, opened and saved again.
@@ -57,6 +58,8 @@ def main():
         write_pickled_names(path)
     if not (path := SAMPLES / f"cache-v{stored.VERSION}").exists():
         stored_sources.packed_and_skipping().cache(path, key="sample", on_error="skip")
+    if not (path := SAMPLES / f"manifest-v{manifest.VERSION}").exists():
+        stored_manifest.write_sample(path)
     for lock in SAMPLES.rglob("*.lock"):
         lock.unlink()
     sums = SAMPLES.with_suffix(".sha256")

@@ -123,6 +123,7 @@ SOURCES = {
     **{f"stream-{name}": lambda name=name: fl.stream(*FILES[name]) for name in FILES},
     "read-published": lambda: fl.read(*published(), split="train"),
     "stream-published": lambda: fl.stream(*published(), split="train"),
+    "stream-dropping": lambda: fl.stream(*FILES["parquet"], index="files/_feedline").with_index("row").drop("row"),
     "stream-url": lambda: fl.stream("file://files/rows.jsonl"),
     "text-hooks": hooked_text,
     "text-sst": lambda: text.datasets.SST("files/trees.txt"),

@@ -91,6 +91,16 @@ def keep(recipe, source):
     return keeping(recipe, source, recipe.rng.sample(names, len(names)))
 
 
+@transform(lambda source: len(source.columns) > 1 and any(name not in KEYS for name in source.columns))
+def drop(recipe, source):
+    gone = recipe.rng.choice([name for name in source.columns if name not in KEYS])
+
+    def without(values):
+        return {name: value for name, value in values.items() if name != gone}
+
+    return recipe.call(source, f"drop({gone!r})", lambda rows: rows.mapped(without), columns=without(source.columns))
+
+
 @transform(lambda source: source.of_type(*NUMBERS, "str") and not source.packed)
 def rename(recipe, source):
     old, new = recipe.rng.choice(source.of_type(*NUMBERS, "str")), recipe.fresh("c")

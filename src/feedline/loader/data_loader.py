@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, Literal, Self
@@ -22,6 +23,7 @@ from feedline.data.origins import Origin
 from feedline.data.outline import Outline
 from feedline.data.pickling import Picklable
 from feedline.data.stream import Stream
+from feedline.data.streams.pieces import known_by_pieces
 from feedline.errors import DataError, SourceName, warn
 from feedline.executors.executor import Workers
 from feedline.loader import ranks, setup, state
@@ -412,11 +414,16 @@ class DataLoader(Picklable):
 
     @cached_property
     def _settings(self) -> dict[str, Any]:
-        return state.settings_of(self._source, self._batching, self._planner.order())
+        with self._identifying():
+            return state.settings_of(self._source, self._batching, self._planner.order())
 
     @cached_property
     def _outline(self) -> Outline:
-        return Outline.of(self._source)
+        with self._identifying():
+            return Outline.of(self._source)
+
+    def _identifying(self) -> AbstractContextManager[None]:
+        return known_by_pieces(self._batching.steps is None) if self._shard_by == "files" else nullcontext()
 
     @property
     def _history(self) -> History | None:

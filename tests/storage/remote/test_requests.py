@@ -193,3 +193,19 @@ def test_a_folder_is_listed_once_for_each_call(web):
     for calls in 1, 2:
         fl.stream(f"{web.url}/")
         assert web.targets.count("/") == 2 * calls  # whether it is a folder, and what it holds
+
+
+def test_a_state_costs_no_request_and_fits_a_local_copy(web):
+    def loader(source):
+        return fl.DataLoader(fl.stream(source), 10, shuffle=True, steps=3, shard_by="files", **options)
+
+    options = {"shuffle_buffer": 20, "num_workers": 0}
+    with loader(publish(web, "parquet", 40)[0]) as remote, loader(web.folder) as local:
+        list(remote)
+        web.seen.clear()
+        local.load_state_dict(remote.state_dict())
+        assert not web.seen
+        assert [batch["n"].tolist() for batch in local] == [batch["n"].tolist() for batch in remote]
+    pq.write_table(TABLE.slice(0, 9), web.folder / "039.parquet")
+    with pytest.raises(fl.StateError):
+        loader(web.folder).load_state_dict(remote.state_dict())
