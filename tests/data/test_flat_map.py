@@ -262,3 +262,7 @@ def test_a_built_in_gets_few_rows_at_once_where_they_grow_large(path):
     sizes = []
     assert sum(len(batch["data"]) for batch in fl.DataLoader(fl.stream(path).flat_map(Large()), 8)) == 320
     assert max(sizes) == 2
+
+
+def test_a_failing_dataset_has_a_repr(path):
+    assert repr(fl.read(path).flat_map(failing_at_7)) == "Dataset(computing its rows raises DataError)"

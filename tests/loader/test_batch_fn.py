@@ -155,3 +155,17 @@ def test_a_built_in_is_told_the_packed_length(tmp_path):
 def test_a_built_in_names_the_row_that_it_blames():
     with pytest.raises(fl.DataError, match="row 23: too large"):
         list(fl.DataLoader(ROWS, 5, True, batch_fn=Told()))
+
+
+def test_ranks_that_read_their_own_files_draw_other_numbers(tmp_path):
+    rows = fl.stream(fl.write(ROWS, tmp_path / "rows.parquet", shards=8))
+    for options in {}, {"steps": 5}:
+        first, second = (draws(rows, 3, shard=(rank, 2), shard_by="files", **options) for rank in range(2))
+        assert len({*first, *second}) == 2 * len(first)
+        assert draws(rows, 3, shard=(1, 2), shard_by="files", num_workers=2, **options) == second
+
+
+def test_its_result_may_be_a_sparse_tensor():
+    torch = pytest.importorskip("torch")
+    loader = fl.DataLoader(ROWS, 12, batch_fn=lambda batch, rng: torch.from_numpy(batch["n"]).to_sparse())
+    assert [batch.to_dense().tolist() for batch in loader] == [list(range(12)), list(range(12, 24))]

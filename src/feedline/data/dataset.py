@@ -329,11 +329,13 @@ class Dataset(Source):
         return list(self._sample().data)
 
     def __repr__(self) -> str:
-        size = f"{len(self):,} row{'' if len(self) == 1 else 's'}"
+        size = ""
         try:
+            size = f"{len(self):,} row{'' if len(self) == 1 else 's'}"
             sample = self._sample().data
         except Exception as error:  # a repr must not fail; using the dataset raises it in full
-            return f"Dataset({size}; reading the first raises {type(error).__name__})"
+            failing = f"{size}; reading the first" if size else "computing its rows"
+            return f"Dataset({failing} raises {type(error).__name__})"
         labels = {name: name if str(name).isidentifier() else quoted(name) for name in sample}
         types = ", ".join(f"{labels[name]}: {describe(column)}" for name, column in sample.items())
         return f"Dataset({size}; {types})" if types else f"Dataset({size})"

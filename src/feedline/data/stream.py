@@ -145,6 +145,7 @@ class Stream(Source):
 
         Rows that `fn` yields are taken as they are needed, so one row may give more than memory holds. Where a loader
         skips bad records, a row on which `fn` raises a `DataError` gives none, unless it had given 4 MB before.
+        With `shard_by="files"`, all that 64 rows give is held at once.
 
         Args:
             fn: Gets each row, as in `map`, and returns a list of rows or yields them. Or a `feedline.lm.Chat`.

@@ -112,7 +112,8 @@ class BatchBuilder(Picklable):
                 except Exception as error:
                     result.error = self._pointed(error, task.part(number, number + 1))
                     break
-                size += row_bytes(batch)
+                with suppress(RuntimeError):  # a sparse tensor does not tell its bytes
+                    size += row_bytes(batch)
             made.append(batch)
         result.nbytes = max(result.nbytes, size)
 

@@ -86,10 +86,10 @@ def expanded_parts(
 
     # After a user's code, the types of columns may depend on which rows are fetched together.
     step = run.batch_rows if chunk._traits.user_code else max(run.batch_rows, scanning.block_rows(chunk))
-    for found in in_steps(np.arange(len(chunk)), step):
-        for block, owners in _called(how, chunk, *found, run.skip, most_bytes) if isinstance(how, FlatMap) else [found]:
-            growth.made += len(block)
-            yield Part(block, chunk, owners)
+    found = in_steps(np.arange(len(chunk)), step)
+    for block, owners in _called(how, chunk, found, run.skip, most_bytes) if isinstance(how, FlatMap) else found:
+        growth.made += len(block)
+        yield Part(block, chunk, owners)
 
 
 class Part(Chunk):
@@ -101,9 +101,9 @@ class Part(Chunk):
 
 
 def _called(
-    how: FlatMap, chunk: Dataset, block: Block, indices: Array, skip: blaming.Skip | None, most_bytes: float
+    how: FlatMap, chunk: Dataset, given: Iterable[tuple[Block, Array]], skip: blaming.Skip | None, most_bytes: float
 ) -> Iterator[tuple[Block, Array]]:
-    """Calls the function once for each row, also where bad ones are skipped."""
+    """Calls the function once for each row of the blocks, also where bad ones are skipped."""
     rows: list[Any] = []
     owners: list[int] = []
     size = 0
@@ -114,26 +114,29 @@ def _called(
         rows, owners, size = [], [], 0
         return part
 
-    for index, row in zip(indices.tolist(), block.to_rows(), strict=True):
-        first, own = len(rows), 0  # where its rows begin, and their bytes
-        try:
-            for new in how.rows(row):
-                rows.append(new)
-                owners.append(index)
-                own += row_bytes(new) + ROW_OVERHEAD
-                if own >= most_bytes:
-                    yield taken()
-                    first = own = 0
-        except Exception as error:
-            del rows[first:], owners[first:]
-            blaming.point(error, chunk, Request(np.array([index])))
-            if skip is None or not isinstance(error, DataError):
-                if rows:
-                    yield taken()
-                raise
-            skip(error.with_traceback(None))
-        size += own
-        if rows and size >= most_bytes:
-            yield taken()
+    held = HeldError()
+    with held:
+        for index, row in (
+            pair for block, indices in given for pair in zip(indices.tolist(), block.to_rows(), strict=True)
+        ):
+            first, own = len(rows), 0  # where its rows begin, and their bytes
+            try:
+                for new in how.rows(row):
+                    rows.append(new)
+                    owners.append(index)
+                    own += row_bytes(new) + ROW_OVERHEAD
+                    if own >= most_bytes:
+                        yield taken()
+                        first = own = 0
+            except Exception as error:
+                del rows[first:], owners[first:]
+                blaming.point(error, chunk, Request(np.array([index])))
+                if skip is None or not isinstance(error, DataError):
+                    raise
+                skip(error.with_traceback(None))
+            size += own
+            if rows and size >= most_bytes:
+                yield taken()
     if rows:
         yield taken()
+    held.raise_if_any()

@@ -4,12 +4,17 @@ from collections.abc import Generator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from feedline.data import scanning
 from feedline.data.dataset import Dataset
+from feedline.data.datasets.concat import Concat
+from feedline.data.datasets.table import holding
 from feedline.data.pickling import cached_property
+from feedline.data.request import Request
 from feedline.data.stream import Cursor, Run, Stream
 from feedline.data.streams import cursors, expanding
-from feedline.data.streams.chunks import Picked
+from feedline.data.streams.chunks import Chunk, Picked
 from feedline.data.streams.cursors import FixedReadCursor
 from feedline.data.streams.derived import Derived
 from feedline.data.streams.expanding import Growth, expanded_parts
@@ -55,7 +60,12 @@ class _FlatMapCursor(FixedReadCursor):
     def read(self, count: int) -> Dataset | None:
         if count > UNMEASURED_ROWS and not self._held and self._current() is not None:
             self._run.expect(count * self._parts.row_bytes)
-        return super().read(count)
+        chunk = super().read(count)
+        if not isinstance(chunk, Concat) or not chunk._traits.user_code:
+            return chunk
+        # As one list, or each shuffled batch would ask every part for its few rows.
+        request = Request(np.arange(len(chunk)))
+        return Chunk(holding(chunk._fetch(request)), chunk._numbers_of(request.indices), chunk._origins(request).take)
 
 
 class _PartCursor:
