@@ -59,8 +59,8 @@ def traits_of(features: Sequence[tuple[str, Mapping[str, Any]]]) -> Traits:
     agreed = dict(agreed)
     for name, own in others:
         for column in [column for column in agreed if column in own and _names(own[column]) != _names(agreed[column])]:
-            own_names, names = quoted(_names(own[column]), 200), quoted(_names(agreed.pop(column)), 200)
-            found = f"{name} numbers the labels of {quoted(column)} as {own_names}, but {first} as {names}."
+            theirs, ours = quoted(_names(own[column]), 200), quoted(_names(agreed.pop(column)), 200)
+            found = f"{name} numbers the labels of {quoted(column)} as {theirs}, but {first} as {ours}."
             warn(f"{printable(found)} The numbers are read as they are, so read the files apart.")
     classes: dict[Name, list[Any]] = {column: names for column in agreed if (names := _names(agreed[column]))}
     return Traits(classes=classes, features=dict(agreed.items()))

@@ -66,8 +66,8 @@ class Int96Columns:
         if not self._warned and (fine != coarse * 1000).any():  # the product wraps round just as Arrow's did
             self._warned = True
             warn(
-                f"{printable(self._path)}: column {quoted(name)} has times outside the years 1677 to 2262, and so is read in "
-                "microseconds. Its nanoseconds are cut off."
+                f"{printable(self._path)}: column {quoted(name)} has times outside the years 1677 to 2262, and so "
+                "is read in microseconds. Its nanoseconds are cut off."
             )
 
 

@@ -13,7 +13,7 @@ from feedline.errors import DataError, quoted, warn
 from feedline.formats.layouts.side_files import base, shown
 from feedline.storage.compression import PlainBytes, open_seekable
 from feedline.storage.file import File
-from feedline.storage.paths import find_trees
+from feedline.storage.paths import find_files
 from feedline.storage.remote.address import is_url
 from feedline.storage.remote.retries import map_concurrently
 from feedline.storage.tree import DELTA_LOG, Tree
@@ -120,9 +120,9 @@ def warn_of_stale_matches(tree: Tree, paths: list[str]) -> None:
     if is_url(tree.root) or not os.path.isdir(folder := shown(tree, DELTA_LOG)):  # noqa: PTH112
         return
     with suppress(FileNotFoundError):
-        (inner,) = find_trees(folder)
-        for log in _delta_logs([f"{DELTA_LOG}/{path}" for path in inner.paths]).values():
-            table = inner._replace(files=lambda paths: inner.files(list(map(base, paths))))
+        files = {f"{DELTA_LOG}/{os.path.basename(file.name)}": file for file in find_files(folder)}  # noqa: PTH119
+        table = Tree(tree.root, list(files), lambda paths: [files[path] for path in paths])
+        for log in _delta_logs(table.paths).values():
             if fault := _delta_fault(table, log, {path for path in paths if path.endswith(".parquet")}):
                 warn(f"{tree.root or '.'} is a Delta table, and {fault}, so these files are not its present rows.")
 

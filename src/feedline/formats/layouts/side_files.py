@@ -20,13 +20,14 @@ _LEFTOVER = re.compile(
 _NOTE = re.compile(
     r"(.*[-_.])?(stats|statistics|summary|metadata|meta|info|config|manifest|schema|index|features|sizes)\.json"
     r"|(state|datapackage|croissant|args|params)\.json"
-    r"|((readme|licen[cs]e)[-_. ].*|.*\.labels|citation|changelog|notice|copying|authors|requirements|notes|checksums?|md5sums?)"
-    r"\.txt",
+    r"|((readme|licen[cs]e)[-_. ].*|.*\.labels|citation|changelog|notice|copying"
+    r"|authors|requirements|notes|checksums?|md5sums?)\.txt",
     re.IGNORECASE,
 )
 _CHECKPOINT = re.compile(r"(^|/)checkpoint-\d+/")
 _PART = re.compile(r"part-([mr]-)?\d+[^.]*(\.(gz|bz2|zst|xz))?|\d{6}_\d+")  # as Spark, Hadoop and Hive name them
-_PICTURES = re.compile(r"jpe?g|png|webp|gif|bmp|tiff?|p[pgb]m|avif|heic|jp2")
+_PICTURES = {"jpg", "jpeg", "jpe", "jfif", "png", "webp", "gif", "bmp", "tif", "tiff", "ppm", "pgm", "pbm"}
+_PICTURES |= {"avif", "heic", "heif", "jp2"}
 _SOUNDS = re.compile(r"wav|flac|mp3|ogg|opus|m4a|aac|sph|aiff?|mp4|avi|mov|mkv|webm")
 _FIGURES = re.compile(r"(^|/)(assets|docs?|figs?|figures|plots)/", re.IGNORECASE)
 _DOCUMENTS = (".md", ".rst", ".pdf", ".html", ".py", ".ipynb", ".sh", ".yaml", ".yml", ".log")
@@ -140,7 +141,7 @@ def media_call(tree: Tree, left: Sequence[str], chosen: Sequence[str]) -> tuple[
     paired = 2 * sum(path.endswith(".txt") and path[:-4] in stems for path in chosen) > len(chosen)
     if chosen and not paired and (count < _MANY or 2 * count < len(chosen)):
         return None
-    format = "ImageFolder" if _PICTURES.fullmatch(ending.lower()) else "Files"
+    format = "ImageFolder" if named_as_image(ending) else "Files"
     options = 'beside={"text": ".txt"}' if paired else ""
     paths = [path for path in left if path.rpartition(".")[2] in media and not _FIGURES.search(path)]
     source = glob_for(tree, paths, f".{ending}")
@@ -155,10 +156,14 @@ def glob_for(tree: Tree, paths: Sequence[str], ending: str) -> str:
     return shown(tree, f"{folders.pop() if len(folders) == 1 else '**'}/*{ending}".lstrip("/"))
 
 
+def named_as_image(path: str) -> bool:
+    return path.rpartition(".")[2].lower() in _PICTURES
+
+
 def _is_media(path: str) -> bool:
     """It may also be a bare ending, such as "wav"."""
     ending = path.rpartition(".")[2].lower()
-    return bool(_PICTURES.fullmatch(ending) or _SOUNDS.fullmatch(ending))
+    return ending in _PICTURES or bool(_SOUNDS.fullmatch(ending))
 
 
 def mostly_media(paths: Sequence[str]) -> bool:
@@ -166,4 +171,4 @@ def mostly_media(paths: Sequence[str]) -> bool:
 
 
 def mostly_pictures(paths: Sequence[str]) -> bool:
-    return 2 * sum(bool(_PICTURES.fullmatch(path.rpartition(".")[2].lower())) for path in paths) > len(paths)
+    return 2 * sum(map(named_as_image, paths)) > len(paths)
