@@ -262,3 +262,22 @@ def test_a_stream_of_chats_has_the_dataset_s_rows_and_resumes(options, tmp_path,
         second.load_state_dict(first.state_dict())
         assert [batch["labels"].tolist() for batch in [*found, *second]] == expected
     assert not new_threads()
+
+
+@pytest.mark.filterwarnings("ignore:the chat template rewrites", "ignore:these files have only")
+def test_ranks_that_each_read_their_own_files_label_the_answers_and_resume(tmp_path):
+    chats = [said(*[f"{number}"] * 2 * (1 + number % 3)) for number in range(30)]
+    own, answers = tokenizer(SPECIALS), set()
+    rows = fl.stream(written(tmp_path, chats)).flat_map(made(REWRITING, own))
+    packed = rows.pack(["input_ids", "labels"], 128, split=False)
+    options = {"steps": 12, "shard_by": "files", "batch_fn": Causal(), "shuffle": True, "shuffle_buffer": 4}
+    for rank in range(2):
+        first, second = (fl.DataLoader(packed, 2, shard=(rank, 2), gather_state=False, **options) for _ in range(2))
+        batches = iter(first)
+        early = [next(batches)["labels"] for _ in range(3)]
+        second.load_state_dict(first.state_dict())
+        late = [batch["labels"] for batch in batches]
+        assert np.array_equal([batch["labels"] for batch in second], late)
+        labels = np.concatenate(early + late)
+        answers.update(decode(own, labels[labels != -100]).split("<end>")[:-1])
+    assert answers == {f"(hm){number}" for number in range(30)}

@@ -23,8 +23,9 @@ class Tokenize(Transform):
     """For `map`: replaces a column of text by `input_ids`, and keeps the other columns.
 
     The ids are uint8, uint16 or int32, whichever first fits the whole vocabulary. Many documents go to the tokenizer
-    in one call, on threads, at any batch size. It works on a copy of the tokenizer, without the truncation and padding
-    that may be set on that, and knows it by its content, so `cache(folder)` needs no `key`.
+    in one call, on threads, at any batch size; but after a `map` of your own, only those of one batch. It works on a
+    copy of the tokenizer, without the truncation and padding that may be set on that, and knows it by its content, so
+    `cache(folder)` needs no `key`.
 
     Args:
         column: The column of text.

@@ -13,6 +13,7 @@ from feedline.errors import StateError, warn
 from feedline.lm.causal import PER_TOKEN, Causal
 from feedline.loader.data_loader import DataLoader
 from feedline.loader.planners.dataset import DatasetPlanner
+from feedline.loader.planners.files import EpochPlanner
 from feedline.torch.evaluation import Evaluation
 
 KEY = "feedline"  # in trainer_state.json, so that the position is saved with the count of steps or not at all
@@ -212,6 +213,9 @@ def _of_tensors(loader: DataLoader) -> DataLoader:
 
 def _batches_left(loader: DataLoader) -> int:
     """In the epoch that a loader was restored into. On other ranks, an epoch's rest has another count of batches."""
-    if isinstance(loader._planner, DatasetPlanner):
-        return loader._planner.schedule(loader._passes.start, loader._shard).steps
+    planner, start = loader._planner, loader._passes.start
+    if isinstance(planner, DatasetPlanner):
+        return planner.schedule(start, loader._shard).steps
+    if isinstance(planner, EpochPlanner):
+        return planner._schedule(start.row, loader._shard).steps
     return max(0, len(loader) - loader.step)
