@@ -40,6 +40,7 @@ CLEAN = {
     "numbered names": "q1,q2\na1,b7\na2,b8\n",
     "texts": "text,label\nThe ferry left the harbour well before noon.,fine\nIt came back late.,junk\n",
     "a survey": "Who?,What did you like most about the trip?\nAda,The view from the deck.\nBo,All of the food there.\n",
+    "a name that is also a value": "day,kind\n2024-01-30,kind\n2024-01-31,harsh\n",
     "an abbreviation": "No.,Dept.\nA1,Sales\nA2,Stores\n",
     "years as names": "land,2019,2020\nx,1.5,2\ny,3,4\n",
     "numbered columns": "id,1,2,3\n7,0.5,0.1,0.7\n8,0.2,0.9,0.3\n",

@@ -140,6 +140,11 @@ def test_a_lone_cr_between_rows_ends_one(text, write, rows):
     assert rows(write("a.csv", text)) == [{"a": 1, "b": "x"}, {"a": 2, "b": "y"}]
 
 
+def test_a_line_of_many_lone_crs_is_searched_once(write):
+    cell = "x\r" * 1_000_000 + "x"
+    assert list(fl.read(write("a.csv", "a,b\n" + "1,y\n" * 200 + f"2,{cell}\n")))[-1] == {"a": 2, "b": cell}
+
+
 def test_a_lone_cr_in_the_only_column_is_said_aloud(write, rows):
     with pytest.warns(UserWarning, match=r'line 3: .*Lines\(newline="\\n"\)'):
         assert len(rows(write("a.csv", "text\none\ntwo\rhalves\nthree\n"))) == 4

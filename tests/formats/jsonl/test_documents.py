@@ -4,6 +4,7 @@ import gzip
 import json
 import random
 import re
+import zipfile
 
 import fsspec
 import pandas as pd
@@ -19,9 +20,9 @@ ROWS = [{"n": 1, "code": "007"}, {"n": 2, "code": "]}"}, {"n": 3, "code": '"'}]
 
 def followed(message):
     """The rows that the call in a message gives."""
-    load, call = re.search(r"(data = json\.load\(.*\)) and (fl\.as_dataset\(.*?\))(\. |\.$|, or)", str(message)).group(
-        1, 2
-    )
+    load, call = re.search(
+        r"(data = json\.loads?\(.*\)) and (fl\.as_dataset\(.*?\))(\. |\.$|, or)", str(message)
+    ).group(1, 2)
     names = {"json": json, "fsspec": fsspec, "fl": fl}
     exec(load, names)
     return eval(call, names)
@@ -107,6 +108,22 @@ def test_other_tables_get_a_call_that_reads_them(text, pack, write):
     assert list(followed(caught[0].message).keep("n", "code")) == ROWS
 
 
+def test_that_call_reads_a_zip_and_another_encoding(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("a.json", '{"text":\r\n["é", "b"]}'.encode("cp1252"))
+    with pytest.warns(UserWarning, match="read as one row") as caught:
+        fl.read(tmp_path / "a.zip", fl.JSONL(encoding="cp1252"))
+    assert followed(caught[0].message).column("text") == ["é", "b"]
+
+
+@pytest.mark.parametrize("field", [None, "data"])
+def test_a_list_with_other_things_among_its_objects(field, write):
+    items = [{"n": 1}, None]
+    with pytest.raises(fl.DataError, match="Each row must be one") as caught:
+        fl.read(write("a.json", json.dumps({"v": 1, field: items} if field else items)), fl.JSONL(field=field))
+    assert [row["value"] for row in followed(caught.value)] == items
+
+
 def test_a_table_with_too_many_keys_gets_that_call_too(write):
     with pytest.raises(fl.DataError, match="a record under each key") as caught:
         fl.read(write("a.json", json.dumps({f"id{n}": {"n": n} for n in range(5000)})))
@@ -133,6 +150,11 @@ def test_an_object_may_break_its_lines_anywhere(text, size, write, rows):
 def test_a_bad_first_line_is_still_one_bad_record(first, write):
     with pytest.warns(UserWarning, match="line 1"):
         assert list(fl.read(write("a.json", first + '\n{"n": 2}\n'), on_error="skip")) == [{"n": 2}]
+
+
+def test_a_cut_first_line_does_not_swallow_a_long_second_one(write):
+    with pytest.warns(UserWarning, match="line 1"):
+        assert len(fl.read(write("a.jsonl", '{"t":\n' + f'{{"t": "{"x" * 50_000}"}}\n' * 3), on_error="skip")) == 3
 
 
 def test_ordinary_rows_that_hold_lists_give_no_warning(write, rows):

@@ -104,18 +104,18 @@ def count_titles(rows: list[SampleRow], header: bool = True) -> int:
         if _is_comment(row) and index == comments:
             if width == 1 and not row.cells[0].startswith("# "):
                 break
-            if len(row.cells) == width and not _one_cell(row) and not (header and _heads_numbers(below)):
+            if len(row.cells) == width and not _one_cell(row) and not (header and heads_numbers(below)):
                 break
             comments += 1
         elif width == 1 or is_number(row.cells[0]) or not header:
             break
-        elif not (_one_cell(row) or len(row.cells) < width - 1 or (_blank_after(row, below) and _heads_numbers(below))):
+        elif not (_one_cell(row) or len(row.cells) < width - 1 or (_blank_after(row, below) and heads_numbers(below))):
             break  # a title may hold the delimiter, but one cell short is how R writes a header
         titles = index + 1
     if titles == comments:
         return titles
     last, below = rows[titles - 1], rows[titles:]
-    if _heads_numbers(below):
+    if heads_numbers(below):
         return titles
     # With no column of numbers, only the layout tells a title from a header that has empty names.
     apart = _blank_after(last, below) or (" " in rows[comments].cells[0].strip() and not any(map(_one_cell, below)))
@@ -126,7 +126,7 @@ def count_titles(rows: list[SampleRow], header: bool = True) -> int:
 def is_data(rows: list[SampleRow]) -> bool:
     """Whether the first row is plainly data: it has numbers, and a word only where the rows below have words too."""
     cells = rows[0].cells
-    if _heads_numbers(rows) or _are_years(cells):
+    if heads_numbers(rows) or _are_years(cells):
         return False
     below = _fitting(rows[1:_ROWS_COMPARED], len(cells))
     return any(is_number(cell) and _numeric(_values(below, column), True) for column, cell in enumerate(cells))
@@ -175,7 +175,7 @@ def _numeric(column: list[str], if_empty: bool) -> bool:
     return 2 * sum(map(is_number, column)) > len(column) if column else if_empty
 
 
-def _heads_numbers(rows: list[SampleRow]) -> bool:
+def heads_numbers(rows: list[SampleRow]) -> bool:
     """Whether the first row has a word above a column of numbers."""
     cells = rows[0].cells
     if len(cells) > MAX_COLUMNS:

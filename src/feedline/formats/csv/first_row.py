@@ -5,22 +5,21 @@ from collections.abc import Callable
 from itertools import pairwise
 
 from feedline.errors import quoted
-from feedline.formats.csv.dialect import SampleRow, is_missing, is_number
+from feedline.formats.csv.dialect import SampleRow, heads_numbers, is_missing, is_number
 
 _EITHER = "Pass header=False if it is data, or header=True if it holds the names."
 _SENTENCE_WORDS = 6
 _LONG_RUN = 8  # so many numbers are hardly in order by chance
-_SHOWN = 200  # characters of a cell that are looked at
+_COLUMNS, _SHOWN = 64, 200  # how many cells of a row, and characters of a cell, are looked at
 
 
 def header_doubt(rows: list[SampleRow], header: bool, delimiter: str) -> str | None:
     """What speaks against the guess that `rows[0]` is, or is not, a `header`. None if nothing does."""
-    top = [cell.strip()[:_SHOWN] for cell in rows[0].cells]
-    below = [
-        [cell.strip()[:_SHOWN] for cell in row.cells[: len(top)]] for row in rows[1:] if len(row.cells) >= len(top)
-    ]
-    below = [cells for cells in below if cells != top]
-    columns = [[cell for cell in column if not is_missing(cell)] for column in zip(*below, strict=True)]
+    top, *below = ([cell.strip()[:_SHOWN] for cell in row.cells[:_COLUMNS]] for row in rows)
+    if header and not any(map(is_number, top)) and heads_numbers(rows):
+        return None
+    below = [cells for cells in below if len(cells) >= len(top) and cells != top]
+    columns = [[cell for cell in column if not is_missing(cell)] for column in zip(*below, strict=False)][: len(top)]
     if not columns:
         return None
     if not header:
@@ -35,6 +34,8 @@ def header_doubt(rows: list[SampleRow], header: bool, delimiter: str) -> str | N
             "this row is read as the columns' names, and blank lines are passed over, though they may end sentences, "
             f"as in CoNLL. Lines() gives every line, blank ones too. Otherwise, p{_EITHER[1:]}"
         )
+    elif any(map(_unlike_values, top, columns)):
+        return None
     else:
         reason = next(filter(None, map(_like_values, top, columns)), None)
     return reason and f"this row is read as the columns' names, though {reason}. {_EITHER}"
@@ -77,6 +78,12 @@ def _like_values(cell: str, column: list[str]) -> str | None:
     else:
         alike = (form := _form(cell)) is not None and _most(column, lambda other: _form(other) == form)
     return f"{quoted(cell)} looks like the values below" if alike else None
+
+
+def _unlike_values(cell: str, column: list[str]) -> bool:
+    """Whether the cell is a word above dates, numbered ids or the like."""
+    form = _form(column[0]) if len(column) > 1 and not is_missing(cell) and _form(cell) is None else None
+    return form is not None and all(_form(other) == form for other in column)
 
 
 def _form(cell: str) -> str | None:

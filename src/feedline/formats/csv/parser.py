@@ -21,6 +21,7 @@ from feedline.kernels.parse.kinds import ANY_END, NO_BYTE
 
 PLAIN_BYTES = 1 << 18  # with less text than this, the quicker kernel is not worth its time to compile
 PLAIN_SYNTAX = re.compile(r"""[,;\t| ]["']?\.""")  # the delimiters, quotes and decimal mark that it can handle
+_SEARCHED_BYTES = 1 << 23  # more than a chunk has, unless its table is very wide or a record very long
 QUOTES_ARE_TEXT = 'If quotes are plain text in this file, pass quote="".'
 WHICH_QUOTING = 'Pass quote=\'"\' if quotes wrap cells in this file, or quote="" if they are plain text.'
 
@@ -86,16 +87,20 @@ class CsvParser(Parser):
 
     def _joined_lines(self, records: Records) -> tuple[int, str] | None:
         """The first record whose quotes join lines that are rows alike, if every line of all the records is a row."""
-        if records.lines[-1] - records.lines[0] < len(records) and b"\n" not in records.raw(-1):
+        if len(records.extent) > _SEARCHED_BYTES:
             return None
-        plain, data = replace(self, quote=""), records.extent
-        found = np.empty((3, int(records.lines[-1] - records.lines[0]) + len(records.raw(-1).splitlines())), np.int64)
-        count = plain.scan(data, True, found)[0]
-        lines = Records(data, *found[:, :count])
-        width = len(self.names)
-        if count == len(records) or not all(
-            plain._fits(plain.split(some, 0).counts).all() for some in (lines[:100], lines)
-        ):
+        width, last = len(self.names), records.raw(-1).count(b"\n")
+        spanned = int(records.lines[-1] - records.lines[0]) + last + 1
+        if spanned <= len(records):
+            return None
+        # In most files the first cell of several lines already shows that they are no rows.
+        first = records.raw(int(np.append(np.diff(records.lines) > 1, True).argmax()))
+        if any(line.strip() and self.delimiter.encode() not in line for line in first.split(b"\n", 9)):
+            return None
+        plain, found = replace(self, quote=""), np.empty((3, spanned), np.int64)
+        count = plain.scan(records.extent, True, found)[0]
+        lines = Records(records.extent, *found[:, :count])
+        if count == len(records) or not plain._fits(plain.split(lines, 0).counts).all():
             return None
         firsts = np.append(lines.starts.searchsorted(records.starts - records.starts[0]), count)
         for row in np.flatnonzero(np.diff(firsts) > 1)[:100].tolist():

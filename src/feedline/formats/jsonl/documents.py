@@ -10,7 +10,7 @@ import numpy as np
 from feedline.errors import printable, quoted
 from feedline.formats.jsonl.wrapped import Walk
 from feedline.kernels.parse.kinds import CLOSED, MEMBER
-from feedline.storage.compression import compression_of
+from feedline.storage.compression import compression_of, is_utf8
 from feedline.storage.file import File
 from feedline.storage.remote.address import is_url
 
@@ -30,6 +30,13 @@ class Member(NamedTuple):
     items: int
 
 
+class Table(NamedTuple):
+    """`advice` says what the object is, and gives the call that reads its rows. `key` is its largest member's."""
+
+    advice: str
+    key: str
+
+
 def spans_lines(head: bytes, final: bool) -> bool:
     """Whether the first JSON value in `head` goes on after its first line, and is valid as far as that shows."""
     first = re.match(rb"\s*([^\r\n]*)\s*(\S?)", head)
@@ -47,22 +54,23 @@ def spans_lines(head: bytes, final: bool) -> bool:
     return re.search(r"[\r\n]", text[:end]) is not None
 
 
-def list_advice(file: File, head: bytes) -> str:
-    """For a file that is a list of other things than objects."""
-    advice = _with_data(file, '[{"value": item} for item in data]')
-    if re.match(rb"\s*\[\s*\[\s*[^\s{]", head):
-        return f"{advice}, or, for rows of cells, fl.as_dataset(list(map(tuple, data)))."
+def list_advice(load: str, opening: bytes, field: str | None = None) -> str:
+    """For a list of other things than objects, which begins with `opening`. `load` is from `loading`."""
+    items = "data" if field is None else f"data[{field!r}]"
+    advice = _with_data(load, f'[{{"value": item}} for item in {items}]')
+    if re.match(rb"\s*\[\s*\[\s*[^\s{]", opening):
+        return f"{advice}, or, for rows of cells, fl.as_dataset(list(map(tuple, {items})))."
     return f"{advice}."
 
 
-def table_within(file: File, head: bytes, least: int, columns: bool) -> tuple[str, str] | None:
-    """If the file is one object that holds a table of `least` rows or more: what it is, with the call that reads its
-    rows; and a key of the object. Without `columns`, only a list of records counts."""
+def table_within(load: str, head: bytes, least: int, columns: bool = True, records: bool = True) -> Table | None:
+    """The table, if the file is one object that holds one of `least` rows or more, as `columns` or as `records`."""
     members = _members(memoryview(head))
     if not members:
         return None
-    found = (columns and _by_columns(file, members, max(2, least))) or _by_records(file, members, least, ())
-    return (found, max(members, key=lambda member: len(member.value)).key) if found else None
+    found = columns and _by_columns(load, members, max(2, least))
+    found = found or (records and _by_records(load, members, least, ()))
+    return Table(found, max(members, key=lambda member: len(member.value)).key) if found else None
 
 
 def _members(text: memoryview, whole: bool = True) -> list[Member]:
@@ -89,32 +97,32 @@ def _members(text: memoryview, whole: bool = True) -> list[Member]:
     return members
 
 
-def _by_columns(file: File, members: list[Member], least: int) -> str | None:
+def _by_columns(load: str, members: list[Member], least: int) -> str | None:
     """The orients of pandas' `to_json`, and a dict of lists."""
     named = {member.key: member for member in members}
     if {"columns", "data"} <= named.keys() and re.match(rb"\[\s*\[", named["data"].opening):
-        call = _with_data(file, '[dict(zip(data["columns"], row)) for row in data["data"]]')
+        call = _with_data(load, '[dict(zip(data["columns"], row)) for row in data["data"]]')
         return f'a table whose names are under "columns" and whose rows are under "data". {call}.'
     counts = {member.items for member in members[:-1]} or {members[0].items}  # the last may be cut short
     even = len(counts) == 1 and min(counts) >= least and members[-1].items <= min(counts)
     if all(member.opening.startswith(b"[") for member in members):
         whole = members[-1].items in counts or members[-1].value[-1] != ord("}")
         if even and whole and not all(_RECORDS.match(member.opening) for member in members):
-            return f"an object of columns. {_with_data(file, 'data')}."
+            return f"an object of columns. {_with_data(load, 'data')}."
         return None
     firsts = {found[1] if (found := _FIRST_KEY.match(member.opening)) else None for member in members}
     if len(firsts) > 1 or (first := firsts.pop()) is None:
         return None
     if even and (first.isdigit() or (1 < len(members) < min(counts) and not members[0].key.isdigit())):
-        call = _with_data(file, "{name: list(column.values()) for name, column in data.items()}")
+        call = _with_data(load, "{name: list(column.values()) for name, column in data.items()}")
         return f"an object of columns. {call}."
     if len(members) >= least:
-        call = _with_data(file, '[{"key": key, **row} for key, row in data.items()]')
+        call = _with_data(load, '[{"key": key, **row} for key, row in data.items()]')
         return f"an object with a record under each key. {call}."
     return None
 
 
-def _by_records(file: File, members: list[Member], least: int, path: tuple[str, ...]) -> str | None:
+def _by_records(load: str, members: list[Member], least: int, path: tuple[str, ...]) -> str | None:
     lists = [member for member in members if _RECORDS.match(member.opening)]
     lists.sort(key=lambda member: -len(member.value))
     size, largest = sum(len(member.value) for member in members), max(members, key=lambda member: len(member.value))
@@ -122,7 +130,7 @@ def _by_records(file: File, members: list[Member], least: int, path: tuple[str, 
     if evident and lists[0].items >= least:
         key = lists[0].key
         if path:
-            call = _with_data(file, "data" + "".join(f"[{step!r}]" for step in (*path, key)))
+            call = _with_data(load, "data" + "".join(f"[{step!r}]" for step in (*path, key)))
             return f"an object with a list of records deep within. {call}."
         others = f", or another of {quoted([member.key for member in lists], 200)}" if lists[1:] else ""
         coco = {"images", "annotations"} <= {member.key for member in lists}
@@ -130,14 +138,18 @@ def _by_records(file: File, members: list[Member], least: int, path: tuple[str, 
         return f"an object with a list of records. Read those with JSONL(field={quoted(key, 1000)}){others}."
     if len(path) < _DEEPEST and largest.opening.startswith(b"{") and 2 * len(largest.value) > size:
         inner = _members(largest.value, whole=False)
-        return _by_records(file, inner, max(2, least), (*path, largest.key)) if inner else None
+        return _by_records(load, inner, max(2, least), (*path, largest.key)) if inner else None
     return None
 
 
-def _with_data(file: File, rows: str) -> str:
-    compression = compression_of(file)
-    if compression or is_url(file.name):
-        opened = f"fsspec.open({file.name!r}, compression={compression!r}).open()"
-    else:
-        opened = f"open({file.name!r}, 'rb')"
-    return printable(f"Read its rows with data = json.load({opened}) and fl.as_dataset({rows})")
+def _with_data(load: str, rows: str) -> str:
+    return printable(f"Read its rows with data = {load} and fl.as_dataset({rows})")
+
+
+def loading(file: File, encoding: str) -> str:
+    """The Python that gives all of the file's JSON."""
+    if not is_utf8(encoding) or ".zip" in file.name.lower():
+        return f"json.loads(' '.join(fl.read({file.name!r}, fl.Lines({encoding!r})).column('text')))"
+    if (compression := compression_of(file)) or is_url(file.name):
+        return f"json.load(fsspec.open({file.name!r}, compression={compression!r}).open())"
+    return f"json.load(open({file.name!r}, 'rb'))"

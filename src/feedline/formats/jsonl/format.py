@@ -11,7 +11,7 @@ from feedline.errors import DataError, quoted
 from feedline.formats.cells import Schema, checked_names
 from feedline.formats.format import PACKING
 from feedline.formats.jsonl import documents
-from feedline.formats.jsonl.parser import JsonParser, JsonTally
+from feedline.formats.jsonl.parser import NO_OBJECT, JsonParser, JsonTally
 from feedline.formats.jsonl.wrapped import ToField
 from feedline.formats.records.format import RecordFormat
 from feedline.formats.records.parser import Parser, Records, Start, Tally
@@ -85,41 +85,51 @@ class JSONL(RecordFormat):
             return Start(JsonParser("list", first.selective), offset + opening.end(), 1 + opening[0].count(b"\n"))
         if re.match(rb'\s*\{[ \t]*[\r\n]\s*"', head):
             return Start(JsonParser("objects", first.selective), offset)
-        is_list = head.lstrip().startswith(b"[")
         whole_line = final or data_suffix(file.name) not in _BY_LINE  # JSON Lines are spared a longer look
-        if whole_line and not final and not _SECOND_LINE.match(head):
-            head, _, final = read_head(file, self.encoding, 4 * _HEAD_BYTES, 2)
+        if not final and (documents.spans_lines(head, final) if _SECOND_LINE.match(head) else whole_line):
+            head, _, final = read_head(file, self.encoding, 4 * _HEAD_BYTES, 3)
         spans = documents.spans_lines(head, final)
-        if is_list and (spans or (whole_line and not _SECOND_LINE.match(head))):
-            problem = (
-                f"expected a JSON object for each row, found the list {quoted(head[:200].decode(errors='replace'))}."
-            )
-            raise DataError(f"{problem} {documents.list_advice(file, head)}", path=file.name, record=1)
+        if head.lstrip().startswith(b"[") and (spans or (whole_line and not _SECOND_LINE.match(head))):
+            found = quoted(head[:200].decode(errors="replace"))
+            advice = documents.list_advice(documents.loading(file, self.encoding), head)
+            problem = f"expected a JSON object for each row, found the list {found}. {advice}"
+            raise DataError(problem, path=file.name, record=1)
         return Start(JsonParser("objects", first.selective) if spans else first, offset)
 
     def _survey(self, files: Sequence[File], each: Callable[[Records, int], None] | None = None) -> Findings:
         try:
             findings = super()._survey(files, each)
         except DataError as error:
-            file = next((file for file in files if file.name == error.path), None)
-            if file and "field=" not in error.args[0] and (found := self._table_within(file, 1)):
-                error.args = (f"the file is {found[0]} As it is read here: {error.args[0]}",)
+            if file := next((file for file in files if file.name == error.path), None):
+                with suppress(DataError):
+                    error.args = (self._with_cause(file, error.args[0]),)
             raise
         if self.field is None and max(findings.counts) == 1:
             file = files[findings.counts.index(1)]
-            alone = len(files) == 1 and data_suffix(file.name) not in _BY_LINE
-            if (found := self._table_within(file, 1 if alone else _MANY_ROWS)) and found[
-                1
-            ] not in self._schema.declared:
-                confirm = f"Or confirm one row with schema={{{quoted(found[1], 1000)}: object}}."
-                problem = f"the file is read as one row, but is {found[0]} {confirm}"
-                findings.warnings.append(str(DataError(problem, path=file.name)))
+            with suppress(DataError):  # the pass meets damage that lies beyond a stream's sample
+                findings.warnings += self._one_row(file, alone=len(files) == 1)
         return findings
 
-    def _table_within(self, file: File, least: int) -> tuple[str, str] | None:
-        with suppress(DataError):
-            size = min(MAX_HEAD_BYTES, PACKING * file.size + _HEAD_BYTES)
-            head = read_head(file, self.encoding, size)[0]
-            found = documents.table_within(file, head, least, data_suffix(file.name) not in _BY_LINE or least == 1)
-            return None if found and f"field={quoted(self.field, 1000)}" in found[0] else found
-        return None
+    def _with_cause(self, file: File, problem: str) -> str:
+        """The problem, and the call that reads the file if that is a table in another shape."""
+        no_object = problem.endswith(NO_OBJECT)
+        if self.field is not None and not no_object:
+            return problem
+        load, head = documents.loading(file, self.encoding), self._long_head(file)
+        if table := documents.table_within(load, head, 1, records=self.field is None):
+            return f"the file is {table.advice} As it is read here: {problem}"
+        is_list = self.field is not None or (head.lstrip().startswith(b"[") and 'found "]' not in problem)
+        return f"{problem} {documents.list_advice(load, b'', self.field)}" if no_object and is_list else problem
+
+    def _one_row(self, file: File, alone: bool) -> list[str]:
+        """The warning, if any, for a file that is one row. That is ordinary for JSON Lines, and among many files."""
+        by_line, load = data_suffix(file.name) in _BY_LINE, documents.loading(file, self.encoding)
+        least = 1 if alone and not by_line else _MANY_ROWS
+        table = documents.table_within(load, self._long_head(file), least, columns=not by_line)
+        if table is None or table.key in self._schema.declared:
+            return []
+        confirm = f"Or confirm one row with schema={{{quoted(table.key, 1000)}: object}}."
+        return [str(DataError(f"the file is read as one row, but is {table.advice} {confirm}", path=file.name))]
+
+    def _long_head(self, file: File) -> bytes:
+        return read_head(file, self.encoding, min(MAX_HEAD_BYTES, PACKING * file.size + _HEAD_BYTES))[0]

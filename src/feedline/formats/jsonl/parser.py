@@ -34,6 +34,7 @@ from feedline.kernels.parse import kinds as k
 from feedline.storage.file import File
 
 MAX_KEYS = 4096
+NO_OBJECT = "Each row must be one."
 _LIST_END = re.compile(rb"[\s,]*+\]")
 _FIRST_ROWS = 256  # that are searched for keys: a few tell most of them, and a new key means splitting again
 
@@ -196,7 +197,7 @@ class JsonParser(Parser):
             return None
         if not rest or rest.startswith(b"{"):
             return f"this {'object' if rest else 'list'} is never closed. The file may have been cut short."
-        problem = f"expected a JSON object, found {quoted(rest[:200].decode(errors='replace'))}. Each row must be one."
+        problem = f"expected a JSON object, found {quoted(rest[:200].decode(errors='replace'))}. {NO_OBJECT}"
         if re.match(rb"\]\s*\[", rest):
             return f"{problem} If each line is a list, read the file with Lines(), and map json.loads over the text."
         return problem

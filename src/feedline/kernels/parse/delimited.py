@@ -18,7 +18,7 @@ Ints = NDArray[np.int64]
 _TAB, _LF, _CR, _SPACE = 9, 10, 13, 32
 
 
-_ENDS_ROW, _IS_TEXT, _UNKNOWN = range(3)
+_ENDS_ROW, _UNKNOWN = 0, -1
 _ALPHANUMERIC = np.array([bytes([byte]).isalnum() for byte in range(256)])
 
 
@@ -54,20 +54,24 @@ def _cell_begins(data: Bytes, start: int, known: int, end: int, delimiter: int, 
 def _lone_cr(
     data: Bytes, final: bool, start: int, cr: int, delimiter: int, more: Bytes | None, quote: int, width: int
 ) -> int:
-    """A CR is text if it has text on both sides, in a line that ends in LF and has `width` cells with it."""
-    cells, at, inside, before, after = 1, start, False, False, False
+    """A CR is text if it has text on both sides, in a line that ends in LF and has `width` cells with it.
+
+    Returns where that line's text ends, or else _ENDS_ROW, or _UNKNOWN if that takes more data.
+    """
+    cells, at, inside, before, last = 1, start, False, False, 0
     while at < len(data) and cells <= width:
         byte = data[at]
-        if byte == _LF and not inside and at > cr:
-            return _IS_TEXT if cells == width and before and after else _ENDS_ROW
-        if byte == _CR and at > cr and cells == 1 and not inside:
+        if at > cr and byte == _LF:
+            return last if cells == width and before and last > cr and not inside else _ENDS_ROW
+        if at > cr and byte == _CR and (cells == 1 or inside):
             return _ENDS_ROW  # or a long file of such lines would be searched to its end from each
-        before, after = before or (at < cr and byte > _SPACE), after or (at > cr and byte > _SPACE)
+        if byte > _SPACE or byte == delimiter:
+            before, last = before or at < cr, at
         inside = inside != (byte == quote)
         length = 0 if inside else _delimiter_at(data, at, len(data), delimiter, more)
         cells += length > 0
         at += length if length else 1
-    return _ENDS_ROW if final or cells > width or inside else _UNKNOWN
+    return _ENDS_ROW if final or cells > width else _UNKNOWN
 
 
 @kernel
@@ -94,7 +98,7 @@ def scan_lines(
     """
     size = len(data)
     stop = quote if quote >= 0 else _LF
-    count = start = at = line = inner = known = 0
+    count = start = at = line = inner = known = text_end = 0
     inside = False
     while start < size and count < found.shape[1]:
         while at + WIDE <= size:
@@ -132,10 +136,11 @@ def scan_lines(
             if ending == CRLF_END:
                 at += 1
             elif ending == CR_END and width > 1 and not inside:
-                meaning = _lone_cr(data, final, start, end, delimiter, more, quote, width)
-                if meaning == _UNKNOWN:
+                if text_end < end:
+                    text_end = _lone_cr(data, final, start, end, delimiter, more, quote, width)
+                if text_end == _UNKNOWN:
                     break
-                if meaning == _IS_TEXT:
+                if text_end > end:
                     continue
             inner += 1
             if not inside:
