@@ -285,7 +285,7 @@ class Dataset(Source):
     def origin(self, i: int) -> list[Origin]:
         r"""Where a row came from, as `(source, path, record)`: one entry, or after `pack` one for each document.
 
-        `source` is the position in the outermost `concat` or `mix`, and 0 where there is none. `path` and `record` are
+        `source` is its name or position in the outermost `concat` or `mix`, or 0 with none. `path` and `record` are
         as in `DataError`, so rows from memory have no path. A cache that was saved without origins gives its own folder
         and row. A mix with a `length` has other rows in each epoch: ask `DataLoader.origins` for those.
 
