@@ -97,6 +97,7 @@ def in_folders(format, suffix, column, kind, value):
 in_memory("columns", "columns({})", least=0, weight=3)
 in_memory("rows", "[typed_document(n) for n in {}]")
 in_memory("arrow_table", "table({})", least=0)
+in_memory("memory_map", "mapped('map-{0.start}.npy', {0})", weight=0.5)
 in_memory("own_object", "Shelf({})", weight=2)
 
 in_files("jsonl", ".jsonl", first=1, breaks=True, weight=3)
@@ -127,6 +128,18 @@ in_files(
 )
 in_files("megatron", ".bin", {"input_ids": "uint16"})
 in_files("npy", ".npy", {"input_ids": "int64"}, "fl.Tokens()", lambda n: {"input_ids": tuple(tokens(n, 3))})
+in_files(
+    "npz", ".npz", {"id": "int64", "input_ids": "int64"}, values=lambda n: {"id": n, "input_ids": tuple(tokens(n, 3))}
+)
+in_files("lines", ".own", format="fl.Reader(own_format)")
+in_files(
+    "tar",
+    ".typed",
+    {"key": "str", "kind": "str"},
+    "fl.Tar({'kind': ('text;txt', str)})",
+    lambda n: {"key": str(n), "kind": document(n)["kind"]},
+    weight=0.5,
+)
 
 in_folders("TextFolder", ".txt", "text", "str", str)
 in_folders("ImageFolder", ".png", "image", "bytes", lambda n: str(n).encode())
@@ -145,6 +158,22 @@ def as_published(recipe, stream):
     return defined(
         recipe, f"fl.{'stream' if stream else 'read'}({arguments})", rows, {**DOCUMENT, "part": "int64"}, stream
     )
+
+
+@entry(SOURCES, weight=0.5)
+def images_with_captions(recipe, stream):
+    root, classes = recipe.fresh("folder"), cut(recipe, new_numbers(recipe))
+    rows = [
+        Row(
+            {"image": str(n).encode(), "label": label, "text": str(n)},
+            ((0, f"{root}/train/class{label}/{n:04}.png", None),),
+        )
+        for label, numbers in enumerate(classes)
+        for n in numbers
+    ]
+    arguments = f"captioned({root!r}, '.png', {classes}), fl.ImageFolder(beside={{'text': '.txt'}}), split='train'"
+    code = f"fl.{'stream' if stream else 'read'}({arguments})"
+    return defined(recipe, code, rows, {"image": "bytes", "label": "labels", "text": "str"}, stream)
 
 
 @entry(SOURCES, lambda stream: stream, weight=4)

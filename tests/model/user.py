@@ -57,7 +57,7 @@ def number(row):
     name = next(name for name in KEYS if name in row)
     if name == "input_ids":
         return int(row[name][0]) // STRIDE if len(row[name]) else 0
-    return int(row[name])
+    return int(row[name].removesuffix("\r.") if name == "text" else row[name])
 
 
 def numbers(batch):
@@ -213,10 +213,35 @@ def npy(path, numbers):
     return path
 
 
+def npz(path, numbers):
+    np.savez(path, id=np.array(numbers), input_ids=np.array([tokens(n, 3) for n in numbers], np.int64))
+    return path
+
+
+def own_format(file):
+    """For `fl.Reader`, of the files of `lines`."""
+    while some := file.readlines(7):
+        yield table([int(line) for line in some])
+
+
+def mapped(name, numbers):
+    """The columns, with one of them in a file."""
+    np.save(name, np.array(numbers, np.int64))
+    return {**columns(numbers), "id": np.load(name, mmap_mode="r")}
+
+
+def captioned(root, suffix, classes):
+    """As `folder`, in the split "train", and with the number in a ".txt" beside each file."""
+    folder(f"{root}/test", suffix, classes[:1])
+    for each in suffix, ".txt":
+        folder(f"{root}/train", each, classes)
+    return root
+
+
 def folder(root, suffix, classes):
     """A folder for each range of numbers, and a file for each number."""
     for label, numbers in enumerate(classes):
-        Path(root, f"class{label}").mkdir(parents=True)
+        Path(root, f"class{label}").mkdir(parents=True, exist_ok=True)
         for n in numbers:
             Path(root, f"class{label}", f"{n:04}{suffix}").write_text(str(n))
     return root

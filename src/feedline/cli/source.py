@@ -107,6 +107,8 @@ def with_source(run: Callable[..., None]) -> Callable[..., None]:
         options |= {name: True for name in ("path", "sizes") if arguments.pop(name)}
         if beside := _pairs("beside", arguments.pop("beside")):
             options["beside"] = beside
+        if options.keys() & {"beside", "path", "sizes"}:
+            format = format or "ImageFolder"
         if columns := _pairs("column", arguments.pop("column")):
             options["columns"] = {name: _typed(*text.partition(":")[::2]) for name, text in columns.items()}
         if (images := arguments.pop("images")) is not None:

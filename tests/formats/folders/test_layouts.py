@@ -29,7 +29,7 @@ def labelled(rows):
 
 @either
 def test_classes_are_numbered_over_all_splits(tree, how):
-    tree("train/cat/1.jpg train/dog/2.jpg val/dog/3.jpg val/ant/4.jpg test/5.jpg annotations/a.xml")
+    tree("train/cat/1.jpg train/dog/2.jpg val/dog/3.jpg val/ant/4.jpg test/5.jpg annotations/a.xml figure.png")
     train, val = how("root", split="train"), how("root", split="validation")
     assert train.classes == val.classes == {"label": ["ant", "cat", "dog"]}
     assert list(train) == [{"image": b"train/cat/1.jpg", "label": 1}, {"image": b"train/dog/2.jpg", "label": 2}]
@@ -270,3 +270,11 @@ def test_a_state_and_a_cache_know_the_added_columns(tree, write, how):
     assert fl.read("root", format).cache("saved")[3]["text"] == "edited"
     with pytest.raises(fl.StateError):
         run_ranks(make, 1, states[0])
+
+
+@pytest.mark.parametrize(("head", "format"), [(b"\xff\xd8\xff\xe0\0", fl.ImageFolder), (b"RIFF\0\0\0\0WAVE", fl.Files)])
+def test_a_picture_or_sound_is_refused_with_the_format_that_reads_it(write, head, format):
+    path = write("clips/1", head)
+    with pytest.raises(fl.DataError, match=rf"format={format.__name__}\(\)"):
+        fl.read(path)
+    assert len(fl.read(path, format(["clips"]))) == 1

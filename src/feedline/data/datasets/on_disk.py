@@ -37,7 +37,7 @@ def is_on_disk(value: Any) -> bool:
     return isinstance(getattr(value, "dtype", None), np.dtype) and bool(value.shape)
 
 
-class Hdf5Array(Picklable):
+class Hdf5Array:
     """h5py's datasets cannot be pickled, and end with their `with` block. This then opens the file for each read."""
 
     _open: Any = None
@@ -49,9 +49,8 @@ class Hdf5Array(Picklable):
         self._open, self._path, self._name = dataset, str(Path(file.filename).absolute()), dataset.name
         self.shape, self.dtype = dataset.shape, dataset.dtype
 
-    def __getstate__(self) -> tuple[int, dict[str, Any]]:
-        version, attributes = super().__getstate__()
-        return version, {name: value for name, value in attributes.items() if name != "_open"}
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_open"}
 
     def __len__(self) -> int:
         return int(self.shape[0])
@@ -224,16 +223,20 @@ def table_of(batch: Any) -> Table:
     """From a user's dict, tuple or single one of columns."""
     lazy: dict[Name, LazyColumn] = {}
 
+    def wrapped(value: Any) -> Any:
+        """Zarr's arrays are dataclasses, whose fields would be taken for columns."""
+        return tuple(map(wrapped, value)) if type(value) is tuple else LazyColumn(value) if is_on_disk(value) else value
+
     def held(name: Name, value: Any) -> Column:
-        if is_on_disk(value):
-            column = LazyColumn(value)
+        if isinstance(column := LazyColumn(value) if is_on_disk(value) else value, LazyColumn):
             # Sequences that all have one length are a matrix, which only reading them all can show.
             if not isinstance(column._empty, Spans) or column.varies():
                 lazy[name] = column
                 return pa.nulls(len(column))
+            value = column._array[:]
         return adopt(value)
 
-    table = Table.compact(Columns.adopt(batch, held))
+    table = Table.compact(Columns.adopt(wrapped(batch), held))
     paths = [str(whole.filename) for column in table._block.data.values() if (whole := map_of(column)) is not None]
     stamps = {path: stamp for path in paths if (stamp := _stamp(path))}
     return OnDiskTable(table._block, lazy, stamps) if lazy or stamps else table

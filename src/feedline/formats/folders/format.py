@@ -162,7 +162,7 @@ class _WithSideFiles(FolderFormat):
                 listing, metadata.matched(table, not is_files, listing, roots.scopes if whole else ())
             )
         self._warn_of_wrapper(listing)
-        self._warn_of_loose_files(listing, roots)
+        self._warn_of_loose_files(listing, roots, scopes if split else ("",))
         files = FolderDataset(listing, self._column, self._convert, spelled(self))
         if self._own_columns == ["image"] and not self.beside:
             return files
@@ -190,12 +190,13 @@ class _WithSideFiles(FolderFormat):
         known = {name: labels for name, labels in record.table.classes.items() if name in kept}
         return SideBySide(parts[0][1], [*parts, (kept, record.table)], record.problems, known | classes)
 
-    def _warn_of_loose_files(self, listing: Listing, roots: Roots) -> None:
+    def _warn_of_loose_files(self, listing: Listing, roots: Roots, scopes: tuple[str, ...]) -> None:
+        """Of the files beside the class folders, in the folders whose paths begin with one of `scopes`."""
         if self.classes is not None:
             return
         read = {Path(folder.name) for folder in listing.folders}
         suffixes = {Path(name).suffix.lower() for _, name in listing.files(spread(len(listing)))}
-        for root in (root for root in roots.passed if root not in read):
+        for root in (root for root in roots.passed if root not in read and f"{root}{os.sep}".startswith(scopes)):
             names = (entry.name for entry in visible(str(root)) if entry.is_file() and roots.wanted(entry.path))
             like_rows = (
                 named_as_image if self._column == "image" else lambda name: Path(name).suffix.lower() in suffixes
