@@ -190,7 +190,7 @@ def call_each(function: Callable[..., Any], *arguments: Iterable[Any]) -> list[A
 def warn(message: str) -> None:
     """Issue a warning that points at the user's line, however deep inside feedline this call is."""
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("feedline.", "functools")):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("feedline.", "functools", "contextlib")):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, stacklevel=level)
 
