@@ -1,18 +1,18 @@
-"""Packed batches, in a real model and from a real tokenizer."""
+"""Packed batches, in real models."""
 
-import json
-import os
-import subprocess
-import sys
-from pathlib import Path
-
+import numpy as np
 import pytest
 import torch
-from transformers import LlamaConfig, LlamaForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, LlamaConfig, LlamaForCausalLM
 
 import feedline as fl
+from feedline.lm import Causal
 
 LENGTH, IGNORED = 256, -100
+# docs/fine-tuning.md lists these.
+APART = "llama mistral mixtral qwen2 qwen3 qwen3_moe gemma gemma2 gemma3_text phi phi3 olmo2 granite smollm3 cohere"
+APART += " gpt_oss gpt2 gpt_neox starcoder2 glm4 opt"
+TOGETHER = "bloom mpt mamba"
 
 
 @pytest.mark.parametrize("attention", ["eager", "sdpa"])
@@ -45,17 +45,37 @@ def test_a_packed_batch_has_the_loss_of_its_documents_one_by_one(attention, shar
     assert model(**batch, use_cache=False).loss.item() != pytest.approx(total / targets, rel=1e-4)
 
 
-def test_the_chat_example_learns_from_the_assistant_s_words_alone(shared):
-    path = shared / "tables/chat_toy.jsonl"
-    example = Path(__file__).parents[2] / "examples/chat_fine_tuning.py"
-    online = os.environ | {"HF_HUB_OFFLINE": "0"}  # it fetches its tokenizer
-    done = subprocess.run([sys.executable, example, path], capture_output=True, text=True, env=online, timeout=240)
-    assert done.returncode == 0, done.stderr
-    summary, shape, learned = done.stdout.split("\n", 2)
-    assert summary == "chats: 4, and 1 left out as over 256 tokens; sequences: 1"
-    assert shape.startswith("batch of (1, 256), 95% full")
-    messages = [
-        message for line in path.read_text("utf-8").splitlines()[:4] for message in json.loads(line)["messages"]
-    ]
-    answers = [f"{message['content']}<|im_end|>" for message in messages if message["role"] == "assistant"]
-    assert learned.strip().splitlines() == answers
+def difference(family, attention, flatten=False):
+    """The most by which a document's logits in a packed batch differ from those that it has alone."""
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
+    sizes |= {"num_key_value_heads": 4, "head_dim": 8} if family in APART.split() else {}
+    sizes |= {"num_experts": 2, "num_local_experts": 2, "num_experts_per_tok": 1, "ffn_dim": 32, "sliding_window": 6}
+    tokens = {"vocab_size": 64, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(family, initializer_range=0.3, **sizes, **tokens)
+    model = AutoModelForCausalLM.from_config(config, attn_implementation=attention).eval().requires_grad_(False)
+    rng = np.random.default_rng(0)
+    ids = [rng.integers(3, 64, length) for length in (9, 7, 5, 4, 1, 1, 10)]
+    packed = fl.as_dataset({"input_ids": ids}).pack("input_ids", 16, split=False)
+    (batch,) = fl.DataLoader(packed, len(packed), batch_fn=Causal(flatten=flatten), output="torch")
+    logits, sizes = model(**batch).logits.flatten(0, 1), batch["cu_seq_lens_q"].diff().tolist()
+    documents = zip(batch["input_ids"].ravel().split(sizes), logits.split(sizes), strict=True)
+    return max((model(ids[None]).logits[0] - packed).abs().max().item() for ids, packed in documents)
+
+
+@pytest.mark.parametrize("attention", ["eager", "sdpa"])
+@pytest.mark.parametrize("family", APART.split())
+def test_causal_gives_each_document_the_logits_that_it_has_alone(family, attention):
+    if family in ("gemma2", "gpt_oss") and attention == "sdpa":
+        pytest.skip("transformers has no SDPA for it")
+    assert difference(family, attention) < 1e-3
+
+
+@pytest.mark.parametrize("attention", ["eager", "sdpa"])
+def test_so_does_a_flattened_batch(attention):
+    assert difference("llama", attention, flatten=True) < 1e-3
+
+
+@pytest.mark.parametrize("family", TOGETHER.split())
+def test_the_families_that_the_manual_warns_of_let_documents_see_each_other(family):
+    assert difference(family, "eager") > 1e-2

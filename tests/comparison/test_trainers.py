@@ -88,7 +88,7 @@ def test_hugging_face_resumes_on_another_number_of_ranks(notes, tmp_path):
     with pytest.warns(UserWarning, match="had 5 batches an epoch and 1 an update, and now there are 10 and 1.* 23,"):
         trainer.train(notes("transformers", "evaluated")[0]["checkpoint"])
     assert sorted(before + [row for batch in run.notes["batches"] for row in batch]) == sorted([*range(ROWS)] * EPOCHS)
-    assert (trainer.state.global_step, trainer.state.epoch, trainer.lr_scheduler.get_last_lr()) == (23, EPOCHS, [0])
+    assert (trainer.state.global_step, trainer.state.epoch, trainer.lr_scheduler.get_last_lr()[0]) == (23, EPOCHS, 0)
 
 
 @pytest.mark.filterwarnings("ignore:this checkpoint had")

@@ -128,6 +128,13 @@ def test_each_layout(row, expected):
     assert json.dumps(row) == before
 
 
+def test_lists_that_come_as_arrays(tmp_path):
+    rows = [{"instruction": "q", "output": "a", "history": [], "tools": []}] * 2
+    (tmp_path / "a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    assert marked(rows) == marked(fl.read(tmp_path / "a.jsonl")) == [ANSWERED] * 2
+    assert marked(pa.table({"messages": [said("q", "a")]}).to_pandas()) == [ANSWERED]
+
+
 def test_a_named_column_and_all_of_a_completion():
     assert marked([{"chosen": said("q", "a"), "messages": said("x", "y")}], column="chosen") == [ANSWERED]
     assert marked([{"prompt": "q", "completion": "a"}], loss="all") == ["[<s>qa</s>]"]

@@ -1,5 +1,6 @@
 import tokenizers
 import transformers
+import trl
 
 import feedline as fl
 
@@ -11,3 +12,8 @@ sizes = {"hidden_size": 4, "num_hidden_layers": 1, "num_attention_heads": 1, "in
 model = transformers.BertForSequenceClassification(transformers.BertConfig(vocab_size=3, **sizes))
 arguments = transformers.TrainingArguments("run", use_cpu=True, report_to="none", eval_strategy="epoch")
 checkpoint = None
+
+chats = fl.as_dataset({"input_ids": [[1, 2, 1], [2, 2]] * 8, "labels": [[-100, 2, 1], [-100, 2]] * 8})
+train_packed, valid_packed = chats.pack(["input_ids", "labels"], 8, split=False).split([3, 1])
+language_model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=3, **sizes))
+config = trl.SFTConfig("run", use_cpu=True, bf16=False, report_to="none", eval_strategy="epoch")

@@ -4,6 +4,7 @@ import json
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from feedline.columns import arrow
@@ -107,24 +108,29 @@ class Finder:
 def _parsed(value: Any, kind: type) -> Any:
     """A list or a dict, which may be given as JSON text."""
     try:
-        found = json.loads(value) if isinstance(value, str) else list(value) if isinstance(value, tuple) else value
+        found = json.loads(value) if isinstance(value, str) else _listed(value)
     except ValueError:
         found = None
     if not isinstance(found, kind):
-        advice = 'For plain text, use map(Tokenize(...)), or the columns "prompt" and "completion".'
+        advice = "Make it one with map. Text that is no chat goes to Tokenize."
         raise DataError(f"expected a {kind.__name__}, or one as JSON text, but found {quoted(value)}. {advice}")
     return found
 
 
+def _listed(value: Any) -> Any:
+    """pandas holds lists as arrays, and so does a column whose lists are all empty."""
+    return value.tolist() if isinstance(value, np.ndarray) else list(value) if isinstance(value, tuple) else value
+
+
 def _without_nulls(value: Any, struct: bool) -> Any:
     """Outside a struct, a null among a call's arguments or as a parameter's default was meant, and stays."""
-    if isinstance(value, list):
-        return [_without_nulls(item, struct) for item in value]
+    if isinstance(value, list | np.ndarray):
+        return [_without_nulls(item, struct) for item in _listed(value)]
     if not isinstance(value, dict):
         return value
     kept = {}
     for key, item in value.items():
-        if isinstance(item, dict | list) and (struct or key not in ("arguments", "default", "const")):
+        if isinstance(item, dict | list | np.ndarray) and (struct or key not in ("arguments", "default", "const")):
             kept[key] = _without_nulls(item, struct)
         elif item is not None or (not struct and key in ("default", "const")):
             kept[key] = item
@@ -155,8 +161,8 @@ def _alpaca(row: Mapping[Name, Any]) -> list[Message]:
     if row.get("input") not in (None, ""):
         question += "\n\n" + _text(row, "input")
     with naming("history"):
-        pairs = [*_parsed(row.get("history") or [], list), [question, _text(row, "output")]]
-        if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
+        pairs = [*_parsed([] if row.get("history") is None else row["history"], list), [question, _text(row, "output")]]
+        if not all(isinstance(_listed(pair), list) and len(pair) == 2 for pair in pairs):
             raise DataError(f"expected pairs of a question and its answer, but found {quoted(row['history'])}.")
     return [{"role": role, "content": pair[n]} for pair in pairs for n, role in enumerate(("user", "assistant"))]
 
