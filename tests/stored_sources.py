@@ -100,6 +100,44 @@ def long_documents(too_long):
         return fl.as_dataset(ROWS).keep("ids").pack("ids", 2, split=False, too_long=too_long)
 
 
+def more(name):
+    """The path of a file that the first samples did not have. It is written if it is absent."""
+    if not Path("more").exists():
+        Path("more/images").mkdir(parents=True)
+        np.savez("more/rows.npz", n=np.arange(9))
+        np.save("more/rows.npy", np.arange(18).reshape(9, 2))
+        records = [{"file_name": f"{n}.pgm", "id": n, "height": 1, "width": n + 1} for n in range(6)]
+        for n in range(6):
+            Path(f"more/images/{n}.pgm").write_bytes(b"P5 %d 1 255 " % (n + 1) + bytes(n + 1))
+            Path(f"more/images/{n}.txt").write_text(str(n))
+        Path("more/images/metadata.csv").write_text("file_name,n\n" + "".join(f"{n}.pgm,{n}\n" for n in range(6)))
+        boxes = [{"image_id": 1, "category_id": 0, "bbox": [0, 0, 1, 1]}]
+        document = {"images": records, "annotations": boxes, "categories": [{"id": 0, "name": "dot"}]}
+        Path("more/coco.json").write_text(json.dumps(document))
+        for path in Path("more").rglob("*"):
+            os.utime(path, ns=(MODIFIED, MODIFIED))
+    return f"more/{name}"
+
+
+def line_lengths(file):
+    yield {"length": [len(line) for line in file]}
+
+
+class Squares:
+    """As an array of h5py's or Zarr's."""
+
+    shape, dtype, __array__ = (9,), np.dtype("int64"), None
+
+    def __getitem__(self, rows):
+        return np.arange(9)[rows] ** 2
+
+
+def described_images():
+    with mock.patch("feedline.formats.folders.format.find_spec"):  # the sizes are not read, so Pillow is not needed
+        format = fl.ImageFolder(beside={"text": ".txt"}, path=True, sizes=True)
+    return fl.read(more("images"), format).keep("image", "text", "n")
+
+
 def packed_and_skipping():
     """The source of the cache folder in samples/cache-v2."""
     rows = fl.concat([fl.as_dataset({"ids": [[1, 2], [3]]}), fl.as_dataset({"ids": [[4, 500, 6], [7], [8, 9]]})])
@@ -154,6 +192,15 @@ SOURCES = {
     "packed-long": lambda: long_documents("split"),
     "tokenize": lambda: fl.as_dataset(ROWS).map(with_tokenizer(lambda own: lm.Tokenize("word", own, max_length=4))),
     "chat": chats,
+    "read-arrays": lambda: fl.read(more("rows.npz")),
+    "stream-arrays": lambda: fl.stream(more("rows.npy"), fl.Arrays()),
+    "on-disk": lambda: fl.as_dataset({"x": np.load(more("rows.npy"), mmap_mode="r"), "y": Squares()}),
+    "read-reader": lambda: fl.read("files/rows.csv", fl.Reader(line_lengths)),
+    "stream-reader": lambda: fl.stream("files/rows.csv", fl.Reader(line_lengths)),
+    "described-images": described_images,
+    "files": lambda: fl.read("files/classes", fl.Files()).keep("label"),
+    "coco": lambda: fl.read(more("coco.json"), fl.COCO("more/images")),
+    "formats-as-rows": lambda: fl.as_dataset([fl.COCO("images"), fl.Files(), fl.Tar({"a": ("b", int)})] * 2).map(repr),
     "long-chain": lambda: reduce(lambda rows, n: fl.concat([rows, [n]]), range(20), fl.as_dataset([-1])),
 }
 

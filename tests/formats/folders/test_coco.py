@@ -1,4 +1,5 @@
 import copy
+import gzip
 import json
 import pickle
 
@@ -124,3 +125,13 @@ def test_captions_are_refused_with_the_call_that_reads_them(coco):
     with pytest.raises(fl.DataError, match=r'JSONL\(field="annotations"\)'):
         fl.read(path, format)
     assert fl.read(path, fl.JSONL(field="annotations"))[0]["caption"] == "a cat"
+
+
+def test_only_a_compressed_file_has_a_limit_on_its_size(coco, write, monkeypatch):
+    path, format = coco()
+    packed = write("a.json.gz", gzip.compress(path.read_bytes()))
+    assert len(fl.read(packed, format)) == 3
+    monkeypatch.setattr("feedline.formats.folders.coco.MAX_UNPACKED_BYTES", 100)
+    with pytest.raises(fl.DataError, match="Unpack it first"):
+        fl.read(packed, format)
+    assert len(fl.read(path, format)) == 3

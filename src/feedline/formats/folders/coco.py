@@ -20,9 +20,10 @@ from feedline.errors import DataError, Place, quoted, warn
 from feedline.formats.folders.columns import SideBySide, bytes_of
 from feedline.formats.folders.dataset import name_within, named_listing, visible
 from feedline.formats.splits import split_named
-from feedline.storage.compression import PlainBytes
+from feedline.storage.compression import PlainBytes, compression_of
 from feedline.storage.file import File
 
+MAX_UNPACKED_BYTES = 1 << 29
 MAX_CATEGORY = 1 << 24  # `.classes` is a list with an entry for every id up to the largest
 
 Problems = dict[int, tuple[Place, str]]
@@ -86,7 +87,14 @@ def _document(file: File) -> dict[str, list[dict[str, Any]]]:
         return record
 
     with PlainBytes(file) as source:
-        text = b"".join(iter(lambda: source.read(1 << 22), b""))
+        text = bytearray()
+        while chunk := source.read(1 << 22):
+            text += chunk
+            if len(text) > MAX_UNPACKED_BYTES and compression_of(file):
+                problem = (
+                    f"it unpacks to more than {MAX_UNPACKED_BYTES >> 20:,} MiB, which is the limit. Unpack it first."
+                )
+                raise DataError(problem, path=file.name)
     try:
         document = json.loads(text, object_hook=lean)
     except (ValueError, RecursionError) as error:
