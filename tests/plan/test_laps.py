@@ -44,3 +44,9 @@ def test_runs_are_about_equal_in_bytes(pieces):
 def test_light_pieces_are_not_shared_and_a_rank_s_run_moves_on_each_lap():
     runs = [Lap(np.arange(100, 200), number, None).run(Shard(1, 3)) for number in range(4)]
     assert runs == [[Span(41, 73)], [Span(73, 100)], [Span(0, 41)], [Span(41, 73)]]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_heavy_pieces_are_not_shared_where_a_cut_is_near_their_edge(seed):
+    lap = Lap(np.random.default_rng(seed).integers(980, 1020, 24), 0, seed)
+    assert [lap.run(Shard(rank, 8)) for rank in range(8)] == [[Span(3 * rank, 3 * rank + 3)] for rank in range(8)]

@@ -18,7 +18,7 @@ from feedline.plan.permutation import Purpose, derive
 from feedline.plan.runs import LANES, piece_order
 
 WHOLE = 1 << 24
-UNSHARED = 8  # a piece is not shared if a run is this many times its size
+UNSHARED = 8  # a piece is never shared if a run is this many times its size
 _GOLDEN = 0x9E3779  # of WHOLE, so that any range of marks takes its records evenly from all parts of a piece
 
 
@@ -62,8 +62,8 @@ class Lap:
         """A rank's part in these spans. It moves on by one each lap, so that no rank always has the lighter run."""
         ends = list(accumulate(map(self._weight, spans), initial=0))
         turn, total = (shard.rank + self._number) % shard.world, ends[-1]
-        light = total // (shard.world * UNSHARED)
-        start, stop = (self._point(spans, ends, total * edge // shard.world, light) for edge in (turn, turn + 1))
+        near = total // (shard.world * UNSHARED * 2)
+        start, stop = (self._point(spans, ends, total * edge // shard.world, near) for edge in (turn, turn + 1))
         return _between(spans, start, stop)
 
     def lanes(self, spans: Sequence[Span]) -> list[Lane]:
@@ -92,8 +92,8 @@ class Lap:
         own = self._bytes(span.first, span.first + 1) * (span.high - span.low)
         return own + self._bytes(span.first + 1, span.stop) * WHOLE
 
-    def _point(self, spans: Sequence[Span], ends: Sequence[int], at: int, light: int) -> _Point:
-        """Where the weight `at` is reached; or the nearer edge of that piece, if it weighs no more than `light`."""
+    def _point(self, spans: Sequence[Span], ends: Sequence[int], at: int, near: int) -> _Point:
+        """Where the weight `at` is reached; or the nearer edge of that piece, if that is within the weight `near`."""
         number = bisect_right(ends, at) - 1
         if number == len(spans):
             return number, 0, 0
@@ -103,7 +103,8 @@ class Lap:
             place = int(np.searchsorted(self._offsets, self._offsets[place + 1] + beyond // WHOLE, side="right")) - 1
             at, low, high = beyond - self._bytes(span.first + 1, place) * WHOLE, 0, WHOLE
         size = self._bytes(place, place + 1)
-        if (weight := size * (high - low)) <= light:
+        weight = size * (high - low)
+        if min(at, weight - at) <= near:
             return number, place, low if 2 * at < weight else high
         return number, place, low + at // size
 
