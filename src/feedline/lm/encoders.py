@@ -6,8 +6,8 @@ An encoder works on its own copy, so the user's tokenizer is not changed, and wh
 import copy
 import os
 import re
-import struct
 from abc import ABC, abstractmethod
+from array import array
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from functools import partial
@@ -25,10 +25,12 @@ from feedline.data.pickling import Picklable, cached_property
 from feedline.errors import DataError, blame, quoted
 from feedline.executors.cores import default_threads
 from feedline.executors.threads import Pool
+from feedline.lm.words import WordIds, goes_by_words
 
 T = TypeVar("T")
 
 CALL_CHARACTERS = 1 << 18  # a tokenizer holds about 25 bytes for each, until its ids are in an array
+FEW_CHARACTERS = 1 << 10  # are not worth cutting into words
 IMPORTED_IN = os.getpid()
 
 
@@ -166,7 +168,22 @@ class RustEncoder(Encoder):
             return [np.from_dlpack(each.ids_dlpack) for each in self._tokenizer.encode_batch(texts, **options)]
         if os.getpid() != IMPORTED_IN:  # a fork has lost the library's threads, and would wait for them for ever
             os.environ["TOKENIZERS_PARALLELISM"] = "false"
-        return [_array(each.ids) for each in self._tokenizer.encode_batch_fast(texts, add_special_tokens=special)]
+        if sum(map(len, texts)) < FEW_CHARACTERS or self._by_words is None:
+            return [_array(each.ids) for each in self._tokenizer.encode_batch_fast(texts, add_special_tokens=special)]
+        rows = self._by_words(texts)
+        if special and (self.opening or self.ending):
+            opening, ending = _array(self.opening), _array(self.ending)
+            return [np.concatenate([opening, row, ending]) for row in rows]
+        return rows
+
+    @cached_property
+    def _by_words(self) -> WordIds | None:
+        tokenizer = self._tokenizer
+
+        def encode(words: list[str]) -> list[bytes]:
+            return [_packed(each.ids) for each in tokenizer.encode_batch_fast(words, add_special_tokens=False)]
+
+        return WordIds(encode) if goes_by_words(self._json) else None
 
     def decode(self, ids: list[int]) -> str:
         return str(self._tokenizer.decode(ids, skip_special_tokens=False))
@@ -265,4 +282,8 @@ def on_threads(calls: Iterable[Callable[[], T]], several: bool) -> list[T]:
 
 def _array(ids: list[int]) -> Array:
     """Nearly twice as quick as `np.array`."""
-    return np.frombuffer(struct.pack(f"{len(ids)}I", *ids), np.uint32)
+    return np.frombuffer(_packed(ids), np.uint32)
+
+
+def _packed(ids: list[int]) -> bytes:
+    return array("I", ids).tobytes()
