@@ -81,8 +81,8 @@ def main() -> None:
 
     if run.races:
         console.print(ratio_table(run.races))
-    if run.probes:
-        console.print(figure_table([figure for figures in run.probes.values() for figure in figures]))
+    if figures := [figure for own in run.figures().values() for figure in own]:
+        console.print(figure_table(figures))
     if arguments.json:
         run.save(arguments.json)
 

@@ -13,6 +13,7 @@ TITLES = {
     "tfrecord": "Streaming TFRecord",
     "csv-stream": "Streaming CSV",
     "jsonl-stream": "Streaming JSONL",
+    "stream-ranks": "Pretraining from S3, a rank of 8",
     "chat": "Chats to packed batches",
     "raw-images": "Raw images",
     "jpeg": "JPEG, cropped and resized",

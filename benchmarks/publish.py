@@ -26,7 +26,7 @@ def outputs(root: Path) -> dict[Path, str]:
     if twice := sorted({name for name in names if names.count(name) > 1}):
         raise ValueError(f"two saved runs have {', '.join(twice)}; a figure stands once, so delete one of them")
     races = {name: race for run in runs for name, race in run.races.items()}
-    probes = {name: figures for run in runs for name, figures in run.probes.items()}
+    probes = {name: figures for run in runs for name, figures in run.figures().items()}
     picture = f"![{description(races)}](docs/speed.svg)\n\nOn {runs[0].machine}."
     return {
         docs / "speed.svg": chart(races),

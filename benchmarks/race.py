@@ -1,12 +1,17 @@
 """Check a workload's sides against each other, then time them in turns."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
+from tempfile import TemporaryDirectory
 
-from benchmarks.digest import MismatchError, require_same
+import numpy as np
+
+from benchmarks.digest import Digest, MismatchError, require_same
+from benchmarks.figure import Figure
 from benchmarks.side import Side, fresh_process, limit_seconds
+from benchmarks.store import serving
 from benchmarks.workload import Workload
 
 SECONDS_A_SIDE = 5  # a slow side stops early, after two epochs at least
@@ -19,6 +24,8 @@ class Result:
     first_batch_seconds: float
     peak_bytes: int
     epoch_seconds: list[float]
+    requests: float = 0  # to the store, in a mean epoch
+    fetched_bytes: float = 0
 
 
 @dataclass(frozen=True)
@@ -32,11 +39,13 @@ class Race:
     target: float | None
     limit: str | None
     limit_rows_per_second: float | None
+    figures: list[Figure] = field(default_factory=list)
 
 
 def race(workload: Workload, folder: Path, repeats: int) -> Race:
     sides, missing, digests, peaks = {}, {}, {}, {}
     with ExitStack() as processes:
+        requests = processes.enter_context(serving(folder / "store")) if workload.shares else list
         for name, case in {"feedline": workload.feedline, **workload.peers, **workload.by_hand}.items():
             try:
                 sides[name] = Side(processes.enter_context(fresh_process()), case, folder, workload.rows)
@@ -45,16 +54,17 @@ def race(workload: Workload, folder: Path, repeats: int) -> Race:
                     raise
                 missing[name] = error.name
             else:
-                digests[name], peaks[name] = sides[name].warm_up()
-        require_same(
-            {name: replace(each, batch_size=0) for name, each in digests.items()} if workload.packed else digests
-        )
+                digests[name], peaks[name] = _warmed_up(name, sides[name], workload, folder)
+        free = ({"batch_size": 0} if workload.packed else {}) | ({"values": 0} if workload.shares else {})
+        require_same({name: replace(each, **free) for name, each in digests.items()})
         # Taking turns spreads a machine's slow spells over all sides.
-        epochs = {name: [] for name in sides}
+        epochs, served = {name: [] for name in sides}, {name: [] for name in sides}
         for epoch in range(1, repeats + 1):
             for name, side in sides.items():
                 if epoch <= 2 or sum(timing.seconds for timing in epochs[name]) < SECONDS_A_SIDE:
+                    requests()
                     epochs[name].append(side.time(epoch))
+                    served[name].append(requests())
 
     results = {}
     for name, timings in epochs.items():
@@ -67,6 +77,8 @@ def race(workload: Workload, folder: Path, repeats: int) -> Race:
             first_batch_seconds=median(timing.first_batch_seconds for timing in timings),
             peak_bytes=peaks[name],
             epoch_seconds=seconds,
+            requests=mean(map(len, served[name])),
+            fetched_bytes=mean(sum(request.size for request in log) for log in served[name]),
         )
     fastest = max(workload.peers.keys() & results.keys(), key=lambda name: results[name].rows_per_second, default=None)
     ratio = results["feedline"].rows_per_second / results[fastest].rows_per_second if fastest else None
@@ -75,4 +87,22 @@ def race(workload: Workload, folder: Path, repeats: int) -> Race:
         with fresh_process() as process:
             seconds = process.submit(limit_seconds, workload.limit, folder, repeats).result()
         limit, limit_rate = workload.limit.summary, digests["feedline"].rows / seconds
-    return Race(workload.summary, results, missing, fastest, ratio, workload.first, workload.target, limit, limit_rate)
+    figures = list(workload.shares.figures(folder, results)) if workload.shares else []
+    goals = workload.first, workload.target
+    return Race(workload.summary, results, missing, fastest, ratio, *goals, limit, limit_rate, figures)
+
+
+def _warmed_up(name: str, side: Side, workload: Workload, folder: Path) -> tuple[Digest, int]:
+    """Where epochs are ranks it runs two, to check that they get different rows."""
+    if not workload.shares:
+        return side.warm_up()
+    with TemporaryDirectory(dir=folder) as copies:
+        found = side.warm_up(0, Path(copies))
+        require_same(
+            {name: replace(found[0], values=0), "its next rank": replace(side.warm_up(1, Path(copies))[0], values=0)}
+        )
+        try:
+            workload.shares.check(folder, [dict(np.load(path)) for path in sorted(Path(copies).iterdir())])
+        except MismatchError as error:
+            raise MismatchError(f"{name} {error}") from None
+    return found

@@ -41,7 +41,7 @@ def ratio_table(races: dict[str, Race]) -> Table:
 
 
 def figure_table(figures: list[Figure]) -> Table:
-    table = _table("feedline alone", "measured", "ratio", "at most")
+    table = _table("Other targets", "measured", "ratio", "at most")
     for figure in figures:
         if figure.value is None:
             table.add_row(figure.summary, figure.detail, "missing", f"{figure.limit:g}")

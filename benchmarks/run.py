@@ -16,7 +16,7 @@ from benchmarks.race import Race, Result
 
 LIBRARIES = {"feedline", "numba", "numpy", "pillow", "pyarrow", "simplejpeg", "ray"}
 PEERS = {"datasets", "grain", "keras", "podium-nlp", "spdl", "tensorflow", "tfrecord", "torch", "torchdata", "zephon"}
-PEERS |= {"tokenizers", "transformers", "trl"}
+PEERS |= {"litdata", "s3fs", "tokenizers", "transformers", "trl"}
 
 
 def this_machine() -> str:
@@ -42,15 +42,20 @@ class Run:
     races: dict[str, Race] = field(default_factory=dict)
     probes: dict[str, list[Figure]] = field(default_factory=dict)
 
+    def figures(self) -> dict[str, list[Figure]]:
+        """Those of the workloads that have more targets than their ratio, and those of the probes."""
+        return {name: race.figures for name, race in self.races.items() if race.figures} | self.probes
+
     def save(self, path: Path) -> None:
         path.write_text(json.dumps(asdict(self), indent=1) + "\n", "utf-8")
 
     @classmethod
     def load(cls, path: Path) -> Self:
         saved = json.loads(path.read_text("utf-8"))
-        races = {
-            name: Race(**race | {"results": {side: Result(**result) for side, result in race["results"].items()}})
-            for name, race in saved["races"].items()
-        }
+        races = {}
+        for name, race in saved["races"].items():
+            results = {side: Result(**result) for side, result in race["results"].items()}
+            figures = [Figure(**figure) for figure in race.get("figures", ())]
+            races[name] = Race(**race | {"results": results, "figures": figures})
         probes = {name: [Figure(**figure) for figure in figures] for name, figures in saved["probes"].items()}
         return cls(**saved | {"races": races, "probes": probes})

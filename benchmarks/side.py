@@ -4,12 +4,16 @@ import gc
 import multiprocessing
 import time
 from collections import deque
+from collections.abc import Mapping
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import starmap
 from pathlib import Path
 from statistics import median
+from typing import Any
 
+import numpy as np
 import psutil
 
 from benchmarks.digest import Digest, Rows, as_arrays, digest
@@ -36,10 +40,13 @@ class Side:
         self._process, self._rows = process, rows
         self._pid = process.submit(_build, case, folder).result()
 
-    def warm_up(self) -> tuple[Digest, int]:
-        """Run an untimed epoch; return what it held and its peak memory, whose sampling would disturb a timed one."""
+    def warm_up(self, number: int = 0, copies: Path | None = None) -> tuple[Digest, int]:
+        """Run an untimed epoch; return what it held and its peak memory, whose sampling would disturb a timed one.
+
+        With `copies`, it saves each batch in that folder, in the order of the files' names.
+        """
         process, peak = psutil.Process(self._pid), 0
-        epoch = self._process.submit(_digest, self._rows)
+        epoch = self._process.submit(_digest, number, self._rows, copies)
         while True:
             with suppress(psutil.NoSuchProcess):  # a worker may end between being listed and being read
                 # A worker counts only its own pages, since a forked one shares the rest.
@@ -72,8 +79,13 @@ def _build(case: Case, folder: Path) -> int:
     return psutil.Process().pid
 
 
-def _digest(rows: Rows) -> Digest:
-    return digest(_epochs(0), rows)
+def _digest(number: int, rows: Rows, copies: Path | None) -> Digest:
+    def copied(step: int, batch: Mapping[str, Any]) -> Mapping[str, Any]:
+        if copies:
+            np.savez(copies / f"{number}-{step:06}.npz", **as_arrays(batch))
+        return batch
+
+    return digest(starmap(copied, enumerate(_epochs(number))), rows)
 
 
 def _time(epoch: int, rows: Rows) -> Timing:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.digest import Rows, whole_rows
+from benchmarks.figure import Figure
 
 Epochs = Callable[[int], Iterable[Mapping[str, Any]]]
 Case = Callable[[Path], Epochs]
@@ -30,6 +31,21 @@ class Limit:
 
 
 @dataclass(frozen=True)
+class Shares:
+    """For a workload whose epochs are ranks, which read their shares from the buckets in its folder "store".
+
+    Each side deals other rows to a rank, so the sides' values cannot be compared with each other.
+
+    Args:
+        check: Gets the folder and the batches of a side's first two ranks, and may raise `MismatchError`.
+        figures: Gets the folder and each side's `Result`, by name.
+    """
+
+    check: Callable[[Path, list[dict[str, Any]]], None]
+    figures: Callable[[Path, Mapping[str, Any]], Iterable[Figure]]
+
+
+@dataclass(frozen=True)
 class Workload:
     """One job, done by feedline and by each peer.
 
@@ -43,6 +59,7 @@ class Workload:
         rows: A batch's rows as bytes, less whatever may rightly differ between sides, such as a random crop.
         shuffled: Whether each side must begin different epochs with different rows.
         packed: Whether rows share sequences, so that their count in a batch depends on each side's packing.
+        shares: Set where an epoch is one rank's share of files in a store.
         first: The ratio that the feature had to reach when it was built.
         target: The ratio that tuning aims for.
         real_files: A path under `--data` that the workload needs, and is skipped without.
@@ -57,6 +74,7 @@ class Workload:
     rows: Rows = whole_rows
     shuffled: bool = True
     packed: bool = False
+    shares: Shares | None = None
     first: float | None = None
     target: float | None = None
     real_files: str | None = None

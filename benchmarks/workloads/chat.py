@@ -3,12 +3,14 @@
 import json
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks import bpe
 from benchmarks.sentences import Sentences, spelled_words
 from benchmarks.workload import Epochs, Limit, Workload
 
@@ -20,9 +22,6 @@ COLUMNS = ("input_ids", "labels", "position_ids", "seq_idx")
 
 def write(folder: Path) -> None:
     """One to three answers a chat; a BPE of 32,000 tokens that is trained on them; Qwen 2.5's template."""
-    import transformers
-    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-
     rng = np.random.default_rng(0)
     words, turns = spelled_words(rng).astype(object), rng.integers(1, 4, CHATS)
     ids, offsets, _ = Sentences.draw(turns.sum(), mean_length=165)
@@ -32,20 +31,9 @@ def write(folder: Path) -> None:
     chats = (messages[start:stop] for start, stop in pairwise([0, *2 * turns.cumsum()]))
     (folder / "chats.jsonl").write_text("".join(json.dumps({"messages": chat}) + "\n" for chat in chats))
 
-    bpe = Tokenizer(models.BPE())
-    bpe.pre_tokenizer, bpe.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
-    alphabet = pre_tokenizers.ByteLevel.alphabet()
-    options = {"special_tokens": SPECIALS, "initial_alphabet": alphabet, "show_progress": False}
-    bpe.train_from_iterator(texts[:8000], trainers.BpeTrainer(vocab_size=32_000, **options))
     template = (Path(find_spec("trl").origin).parent / "chat_templates/qwen2_5.jinja").read_text("utf-8")
     named = {"pad_token": SPECIALS[0], "eos_token": SPECIALS[END_OF_TURN], "chat_template": template}
-    transformers.TokenizersBackend(tokenizer_object=bpe, **named).save_pretrained(folder / "tokenizer")
-
-
-def tokenizer_in(folder: Path):
-    import transformers
-
-    return transformers.AutoTokenizer.from_pretrained(folder / "tokenizer")
+    bpe.train(folder, texts[:8000], SPECIALS, **named)
 
 
 def chats_of(batch: dict) -> list[bytes]:
@@ -60,7 +48,7 @@ def with_feedline(folder: Path) -> Epochs:
     import feedline as fl
     from feedline.lm import Causal, Chat
 
-    tokenizer = tokenizer_in(folder)
+    tokenizer = bpe.tokenizer_in(folder)
 
     def epoch(number):
         chats = fl.read(folder / "chats.jsonl").flat_map(Chat(tokenizer))
@@ -77,7 +65,7 @@ def with_trl(folder: Path) -> Epochs:
     import transformers
     import trl
 
-    tokenizer = tokenizer_in(folder)
+    tokenizer = bpe.tokenizer_in(folder)
     sizes = {"hidden_size": 2, "intermediate_size": 2, "num_hidden_layers": 1, "num_attention_heads": 1}
     options = {"packing": True, "max_length": LENGTH, "assistant_only_loss": True, "dataset_num_proc": 2}
     options |= {"per_device_train_batch_size": BATCH_SIZE, "use_cpu": True, "bf16": False, "report_to": "none"}
@@ -95,15 +83,10 @@ def with_trl(folder: Path) -> Epochs:
 
 
 def tokenizer_alone(folder: Path) -> list[Callable[[], object]]:
-    tokenizer = tokenizer_in(folder)
+    tokenizer = bpe.tokenizer_in(folder)
     chats = [json.loads(line)["messages"] for line in (folder / "chats.jsonl").read_text().splitlines()]
     texts = tokenizer.apply_chat_template(chats, tokenize=False)
-
-    def run() -> None:
-        for start in range(0, len(texts), 1000):  # each call takes all cores
-            tokenizer.backend_tokenizer.encode_batch_fast(texts[start : start + 1000], add_special_tokens=False)
-
-    return [run]
+    return [partial(bpe.tokenize_only, tokenizer, texts)]
 
 
 WORKLOAD = Workload(
