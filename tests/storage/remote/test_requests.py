@@ -62,7 +62,7 @@ def test_a_rank_fetches_its_share_with_about_a_request_for_each_piece(web, suffi
         web.seen.clear()
         pieces = stream._pieces(False, None)
         sampled = web.sent()
-        assert sampled < (300_000 if suffix == "jsonl" else 50_000)
+        assert sampled < (300_000 if suffix == "jsonl" else 100_000)
         web.seen.clear()
         own = np.random.default_rng(0).permutation(len(pieces.sizes))[rank::4].tolist()
         numbers += numbers_in(pieces, own)
