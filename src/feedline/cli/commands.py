@@ -16,7 +16,7 @@ from feedline.data.dataset import Dataset
 from feedline.data.preview import shown
 from feedline.errors import DataError
 from feedline.executors.executor import KINDS
-from feedline.formats.folders.format import named_as_image
+from feedline.formats.layouts.side_files import named_as_image
 from feedline.formats.writing.target import Target
 from feedline.formats.writing.write import write_to
 from feedline.storage.publish import cache_folder, discard

@@ -19,7 +19,8 @@ from feedline.data.dataset import Dataset
 from feedline.data.identity import spread
 from feedline.data.request import Request
 from feedline.errors import DataError, blame, blamed
-from feedline.formats.folders.format import IMAGE_BYTES, named_as_image
+from feedline.formats.folders.format import IMAGE_BYTES
+from feedline.formats.layouts.side_files import named_as_image
 
 SAMPLED_ROWS = 32
 _IMAGE_NAME = re.compile(r"image|img|photo|picture|mask", re.IGNORECASE)

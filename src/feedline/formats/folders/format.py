@@ -35,14 +35,13 @@ from feedline.formats.folders.columns import (
 )
 from feedline.formats.folders.dataset import FolderDataset, Listing, list_classes, visible, walk
 from feedline.formats.folders.roots import Roots, is_wrapper_name
+from feedline.formats.layouts.side_files import named_as_image
 from feedline.formats.records.text import NAME_THE_ENCODING, check_encoding
 from feedline.formats.splits import in_split
 from feedline.storage.file import data_suffix, is_data_name
 from feedline.storage.paths import PathSpec, find_paths, items_of
 from feedline.storage.remote.address import Address, is_url
 
-_IMAGE_SUFFIXES = {"jpg", "jpeg", "jpe", "jfif", "png", "webp", "gif", "bmp", "tif", "tiff", "ppm", "pgm", "pbm"}
-_IMAGE_SUFFIXES |= {"avif", "heic", "heif", "jp2"}
 IMAGE_BYTES = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP|GIF8[79]a|II\*\0|MM\0\*|BM....\0\0\0\0", re.DOTALL)
 _METADATA = tuple(metadata.FORMATS)
 _NOT_A_ROW = re.compile(r"(readme|licen[cs]e)(\.\w+)?|thumbs\.db|desktop\.ini|icon\r|~\$.*|.*~", re.IGNORECASE)
@@ -375,7 +374,3 @@ def holds_images(source: PathSpec, others: Iterable[str], options: Mapping[str, 
 
 def _names_images(item: str) -> bool:
     return named_as_image(item) and not os.path.isdir(item)  # noqa: PTH112
-
-
-def named_as_image(path: str) -> bool:
-    return path.rpartition(".")[2].lower() in _IMAGE_SUFFIXES
