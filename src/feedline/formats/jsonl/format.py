@@ -23,6 +23,7 @@ from feedline.storage.file import File, data_suffix
 _HEAD_BYTES = 4096
 _BY_LINE = (".jsonl", ".ndjson", ".jsonlines")
 _SECOND_LINE = re.compile(rb"\s*+[^\r\n]*+\s++\S")
+_DAMAGED = ("invalid JSON", "this object is never closed", "found bytes")  # no other call would read such a file
 _MANY_ROWS = 32  # more than a list within an ordinary row tends to have, such as the turns of a chat
 
 
@@ -113,7 +114,7 @@ class JSONL(RecordFormat):
     def _with_cause(self, file: File, problem: str) -> str:
         """The problem, and the call that reads the file if that is a table in another shape."""
         no_object = problem.endswith(NO_OBJECT)
-        if self.field is not None and not no_object:
+        if problem.startswith(_DAMAGED) or (self.field is not None and not no_object):
             return problem
         load, head = documents.loading(file, self.encoding), self._long_head(file)
         if table := documents.table_within(load, head, 1, records=self.field is None):
