@@ -5,6 +5,7 @@ import os
 import pickle
 import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import numpy as np
@@ -133,8 +134,7 @@ def test_an_error_names_its_record_and_loses_no_row(rows, workers):
     served = []
     with loader_of(rows.filter(picky), steps=200, num_workers=workers, shuffle_buffer=50) as loader:
         with pytest.raises(KeyError) as caught:
-            for batch in loader:
-                served += numbers([batch])
+            served.extend(n for batch in loader for n in numbers([batch]))
         state = loader.state_dict()
     assert caught.value.__notes__[0].startswith("Raised on the row from ")
     assert "15.parquet, row 27" in caught.value.__notes__[0]
@@ -251,6 +251,30 @@ def test_own_states_need_gather_state_and_a_way_to_gather(rows):
         loader_of(rows, (0, 2), steps=2).state_dict()
     with advised(ValueError, "neither has been started"):
         loader_of(rows, (0, 2), steps=2, gather_state=True).state_dict()
+
+
+def test_jax_s_processes_gather_states_of_unlike_sizes(rows, monkeypatch):
+    """Threads stand for the processes, whose own collectives would listen on the machine's address."""
+    meeting, given = threading.Barrier(3, timeout=60), {}
+
+    def process_allgather(value):
+        given[threading.current_thread().name] = value
+        meeting.wait()
+        stacked = np.stack([given[name] for name in sorted(given)])
+        meeting.wait()
+        return stacked
+
+    def saved(rank):
+        with loader_of(rows, (rank, 3), 10 + 200 * rank, steps=2, gather_state=True, shuffle_buffer=20) as loader:
+            list(loader)
+            return loader.state_dict()
+
+    monkeypatch.setattr("jax.experimental.multihost_utils.process_allgather", process_allgather)
+    monkeypatch.setattr("feedline.loader.ranks.started_jax", object)
+    with ThreadPoolExecutor(3) as threads:
+        first, *others = threads.map(saved, range(3))
+    assert others == [first] * 2
+    assert [entry[:2] for entry in first["block"]["ranks"]] == [[0, 20], [1, 420], [2, 820]]
 
 
 def test_states_that_would_lose_or_repeat_rows_are_refused(rows, folder):
