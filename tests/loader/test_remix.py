@@ -186,6 +186,37 @@ def test_each_source_goes_on_where_it_stopped_through_any_changes(seed, files):
         assert set(own) <= set(expected) if lossy else own == expected
 
 
+@pytest.mark.filterwarnings("ignore:the mix has changed")
+@pytest.mark.parametrize("seed", range(60))
+def test_so_it_does_where_a_source_runs_out_near_the_change(seed):
+    rng = random.Random(seed)
+    sizes, above = {name: rng.randint(1, 25) for name in "abc"}, rng.choice(list(ABOVE))
+    options = {"shuffle": True, "shuffle_buffer": rng.choice([2, 8, 50])} if rng.random() < 0.5 else {}
+
+    def documents(name):
+        return [{"ids": np.array(tokens(name, index))} for index in range(sizes[name])]
+
+    def make(names):
+        sources = {name: fl.Stream.from_generator(documents, [name]) for name in names}
+        mix = fl.mix(sources, [rng.randint(1, 3) for _ in names])
+        return fl.DataLoader(ABOVE[above](mix), 2, num_workers=0, **options)
+
+    loader, served = make("ab"), []
+    for names in rng.choice([["ab", "abc"], ["abc", "ac"], ["a", "ac"], ["ca", "a"]]):
+        served += flat(islice(iter(loader), rng.randint(0, 5)))
+        if loader.epoch:
+            break
+        state, loader = through_json(loader.state_dict()), make(names)
+        loader.load_state_dict(state, strict=False)
+    else:
+        served += flat(loader)
+    assert len(set(served)) == len(served)
+    own = sorted(token for token in served if name_of(token) == "a")
+    every = [t for row in documents("a") if above not in ("filter", "fit") or passes(row) for t in row["ids"].tolist()]
+    if above in ("nothing", "map") or "b" in names:
+        assert own == every[: len(own)]
+
+
 def loader_of(sources, weights, length=None, above=lambda mix: mix, **options):
     mix = fl.mix({name: sources[name] for name in weights}, weights, length=length)
     return fl.DataLoader(above(mix), 4, num_workers=0, **options)

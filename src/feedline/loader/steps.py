@@ -1,7 +1,7 @@
 """Going over a pass's steps without preparing them, and preparing one step outside any pass. Any planner will do."""
 
 from contextlib import closing
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from feedline.data.history import History
 from feedline.data.source import Source
 from feedline.errors import DataError
 from feedline.executors.executor import Workers
+from feedline.loader.consumed import Planner
 from feedline.loader.output import OutputStages
 from feedline.loader.passes import EpochTracker
 from feedline.loader.prefetch import Delivery, Prefetcher, TaskRunner, Tasks
@@ -17,10 +18,6 @@ from feedline.loader.state import Position
 from feedline.loader.stats import Stats
 from feedline.loader.task import BatchBuilder, PlannedTask, Task
 from feedline.plan.batching import Shard
-
-
-class Planner(Protocol):
-    def tasks(self, position: Position, shard: Shard, sizer: TaskSizer) -> Tasks: ...
 
 
 def advanced(planner: Planner, position: Position, count: int, shard: Shard) -> tuple[Position, bool]:
