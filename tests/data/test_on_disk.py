@@ -12,13 +12,13 @@ VALUES = np.arange(24_000, dtype="float32").reshape(1000, 4, 6)
 
 
 class Strict:
-    """As h5py's datasets, it takes only slices and rising indices. It counts the rows that it gives."""
+    """It takes only slices, and counts the rows that it gives."""
 
     def __init__(self, values):
         self._values, self.shape, self.dtype, self.given = values, values.shape, values.dtype, 0
 
     def __getitem__(self, rows):
-        assert isinstance(rows, slice) or (np.diff(rows) > 0).all()
+        assert isinstance(rows, slice)
         self.given += len(self._values[rows])
         return self._values[rows]
 

@@ -278,3 +278,21 @@ def test_a_picture_or_sound_is_refused_with_the_format_that_reads_it(write, head
     with pytest.raises(fl.DataError, match=rf"format={format.__name__}\(\)"):
         fl.read(path)
     assert len(fl.read(path, format(["clips"]))) == 1
+
+
+@pytest.mark.parametrize("content", ["", 'LJ1|a, b|"c\nLJ2|d|e\n'])
+def test_a_file_that_only_has_the_name_of_metadata_is_not_parsed(tree, write, content):
+    tree("wavs/1.wav")
+    write("root/metadata.csv", content)
+    with pytest.warns(UserWarning, match='no column "file_name"'):
+        assert fl.read("root", fl.Files()).columns == ["path"]
+
+
+def test_metadata_in_another_encoding_is_read_if_it_tells_it_or_else_refused_with_a_way_out(tree, write):
+    tree("1.jpg")
+    write("root/metadata.csv", "file_name,text\r\n1.jpg,café\r\n".encode("utf-16"))
+    assert fl.read("root", fl.ImageFolder())[0]["text"] == "café"
+    write("root/metadata.csv", "file_name,text\r\n1.jpg,café\r\n".encode("cp1252"))
+    with pytest.raises(fl.DataError, match=r"metadata\.csv, line 2.*save it again as plain UTF-8.*glob"):
+        fl.read("root", fl.ImageFolder())
+    assert len(fl.read("root/*.jpg", fl.ImageFolder(["root"]))) == 1

@@ -113,7 +113,10 @@ class LazyColumn(Picklable):
         if stop - first <= 2 * len(rows):  # a slice is much quicker than a list of rows
             values: Array = np.asarray(self._array[first:stop])[rows - first]
             return values
-        return np.asarray(getattr(self._array, "oindex", self._array)[rows])
+        if isinstance(self._array, Hdf5Array) or hasattr(self._array, "oindex"):
+            return np.asarray(getattr(self._array, "oindex", self._array)[rows])
+        runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)  # other libraries may take nothing but slices
+        return np.concatenate([self._array[int(run[0]) : int(run[-1]) + 1] for run in runs])
 
     def _column(self, values: Array) -> Column:
         column = text_in_arrow(adopt(values))

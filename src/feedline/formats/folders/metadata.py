@@ -5,7 +5,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from os.path import abspath, basename, dirname, isfile, join
 from typing import Any
@@ -22,6 +22,7 @@ from feedline.data.request import Request
 from feedline.errors import DataError, Place, quoted, warn
 from feedline.formats.columnar.parquet import Parquet
 from feedline.formats.csv.format import CSV
+from feedline.formats.first_bytes import head_of, wide_encoding
 from feedline.formats.folders.columns import Problems
 from feedline.formats.folders.dataset import Listing, name_within, named_listing
 from feedline.formats.format import Format
@@ -34,6 +35,10 @@ FORMATS: dict[str, Format] = {
     "metadata.parquet": Parquet(),
 }
 KEY = "file_name"
+_NO_OPTIONS = (
+    "A folder's metadata takes no options, though: save it again as plain UTF-8, or read that file by itself, or name "
+    "the other files with a glob to leave it out."
+)
 
 
 @dataclass(frozen=True)
@@ -55,18 +60,34 @@ class Metadata:
 
 def open_table(paths: Sequence[str], several: bool) -> Dataset | None:
     """The rows of these files, if they name any files. With `several`, "mask_file_name" and the like do too."""
-    paths = sorted(set(paths), key=lambda path: path.split(os.sep))
-    kinds = {basename(path): path for path in paths}
-    if not kinds:
-        return None
+    files = [File.at(path) for path in sorted(set(paths), key=lambda path: path.split(os.sep))]
+    # A file of such a name may be anything, such as LJSpeech's list, so only one that has the key is parsed.
+    keyed = [
+        file for file in files if file.name.endswith(".parquet") or KEY.encode() in head_of(file).replace(b"\0", b"")
+    ]
+    table = _table(keyed) if keyed else None
+    if table is None or not _keys(table, several):
+        table, keyed = None, []
+    if len(keyed) < len(files):
+        other = next(file for file in files if file not in keyed)
+        warn(f'{other.name} is left out, since it has no column "{KEY}" to tell which file a row is about.')
+    return table
+
+
+def _table(files: list[File]) -> Dataset:
+    kinds = {basename(file.name): file.name for file in files}
     if len(kinds) > 1:
         problem = f"the folder has records of several formats, {' and '.join(kinds.values())}. Keep one kind."
-        raise DataError(problem, path=paths[0])
-    table = FORMATS[next(iter(kinds))]._read([File.at(path) for path in paths])
-    if _keys(table, several):
-        return table
-    warn(f'{paths[0]} is left out, since it has no column "{KEY}" to tell which file a row is about.')
-    return None
+        raise DataError(problem, path=files[0].name)
+    format: Any = FORMATS[next(iter(kinds))]
+    if hasattr(format, "encoding") and (wide := wide_encoding(head_of(files[0]))):
+        format = replace(format, encoding=wide)
+    try:
+        table: Dataset = format._read(files)
+    except DataError as error:
+        error.args = (f"{error.args[0]} {_NO_OPTIONS}",)
+        raise
+    return table
 
 
 def _keys(table: Dataset, several: bool) -> list[str]:
