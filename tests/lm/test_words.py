@@ -2,8 +2,8 @@
 
 import json
 import random
+from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 
 import feedline as fl
@@ -51,7 +51,7 @@ def test_words_give_the_ids_of_the_whole_text_also_after_forgetting(pattern, mor
     found["normalizer"] = {"type": "NFC"} if more else None
     assert goes_by_words(found)
     tokenizer, rng = usable(built(found)), random.Random(0)
-    by_words = words.WordIds(lambda new: [np.array(encode(tokenizer, word), np.uint32).tobytes() for word in new])
+    by_words = words.WordIds(lambda new: [encode(tokenizer, word) for word in new])
     for texts in [
         [],
         [""],
@@ -60,15 +60,28 @@ def test_words_give_the_ids_of_the_whole_text_also_after_forgetting(pattern, mor
         *(drawn(rng, 60) for _ in range(8)),
     ]:
         assert [ids.tolist() for ids in by_words(texts)] == [encode(tokenizer, text) for text in texts]
-        assert len(by_words._known) < 1500
+        assert len(by_words._known.ids) < 1500
 
 
 def test_a_word_is_asked_for_once_unless_it_is_long():
-    asked, long = [], " " + "x" * 40
-    by_words = words.WordIds(lambda new: [asked.append(word) or bytes(4) for word in new])
+    asked, long = [], " " + "x" * 60
+    by_words = words.WordIds(lambda new: [asked.append(word) or [0] for word in new])
     by_words(["to be or not to be", f"to be{long}"])
     by_words([f"to go{long}"])
     assert asked == ["to", " be", " or", " not", " to", long, " go", long]
+
+
+def test_threads_share_the_words_while_the_table_grows_and_is_forgotten(monkeypatch):
+    monkeypatch.setattr(words, "MOST_WORDS", 40_000)
+    by_words = words.WordIds(lambda new: [[int(word)] * (int(word) % 3) for word in new])
+
+    def is_right(seed):
+        numbers = random.Random(seed).choices(range(60_000), k=5000)
+        [ids] = by_words([" ".join(map(str, numbers))])
+        return ids.tolist() == [number for number in numbers for _ in range(number % 3)]
+
+    with ThreadPoolExecutor(4) as threads:
+        assert all(threads.map(is_right, range(60)))
 
 
 TWICE = rules()["post_processor"] | {"single": [{"Sequence": {"id": "A", "type_id": 0}}] * 2}

@@ -6,8 +6,8 @@ An encoder works on its own copy, so the user's tokenizer is not changed, and wh
 import copy
 import os
 import re
+import struct
 from abc import ABC, abstractmethod
-from array import array
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from functools import partial
@@ -180,8 +180,8 @@ class RustEncoder(Encoder):
     def _by_words(self) -> WordIds | None:
         tokenizer = self._tokenizer
 
-        def encode(words: list[str]) -> list[bytes]:
-            return [_packed(each.ids) for each in tokenizer.encode_batch_fast(words, add_special_tokens=False)]
+        def encode(words: list[str]) -> list[list[int]]:
+            return [each.ids for each in tokenizer.encode_batch_fast(words, add_special_tokens=False)]
 
         return WordIds(encode) if goes_by_words(self._json) else None
 
@@ -282,8 +282,4 @@ def on_threads(calls: Iterable[Callable[[], T]], several: bool) -> list[T]:
 
 def _array(ids: list[int]) -> Array:
     """Nearly twice as quick as `np.array`."""
-    return np.frombuffer(_packed(ids), np.uint32)
-
-
-def _packed(ids: list[int]) -> bytes:
-    return array("I", ids).tobytes()
+    return np.frombuffer(struct.pack(f"{len(ids)}I", *ids), np.uint32)

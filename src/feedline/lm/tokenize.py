@@ -27,6 +27,9 @@ class Tokenize(Transform):
     copy of the tokenizer, without the truncation and padding that may be set on that, and knows it by its content, so
     `cache(folder)` needs no `key`.
 
+    With `tokenizers` 0.x, a byte-level tokenizer that splits text as those of GPT-2, Llama 3 or Qwen do is asked only
+    once for each distinct word, which gives the same ids sooner. Up to 250,000 words are remembered.
+
     Args:
         column: The column of text.
         tokenizer: One from transformers, `tokenizers` or tiktoken. With tiktoken's, a special token's name in a text

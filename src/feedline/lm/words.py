@@ -4,16 +4,23 @@ Version 0 of `tokenizers` spends microseconds on every word, however often it ha
 """
 
 import json
+import threading
 from collections.abc import Callable, Sequence
-from itertools import compress, pairwise
-from typing import Any
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from feedline.columns.memory import Array
+from feedline.columns.ragged import Spans
+from feedline.columns.word_table import WordTable
 
-MOST_WORDS, MOST_LETTERS = 1 << 18, 32  # that are remembered, and in each: about 40 MB
+MOST_WORDS, MOST_BYTES = (
+    250_000,
+    48,
+)  # that are remembered, and in each. Then all are forgotten: the common are soon back
+_FIRST_WORDS = 1 << 14
 _SPACE = 32
 
 # Each of these patterns matches all of a text, looks behind nothing, and looks ahead only after white space. None of
@@ -62,32 +69,74 @@ def _splits_by_words(steps: list[Any]) -> bool:
     return False
 
 
-class WordIds:
-    """`encode` gives each text's ids, as the bytes of uint32s. Several threads may use this at once."""
+class _Known(NamedTuple):
+    """The ids of each word in the table, by its code. It is never changed, but replaced by one that knows more."""
 
-    def __init__(self, encode: Callable[[list[str]], list[bytes]]) -> None:
-        self._encode = encode
-        self._known: dict[str, bytes] = {}
+    table: WordTable
+    ids: Spans
+
+    @classmethod
+    def nothing(cls) -> "_Known":
+        return cls(WordTable.empty(_FIRST_WORDS, 16 * _FIRST_WORDS), _spans([]))
+
+
+class WordIds:
+    """`encode` gives the ids of each of some words. Several threads may use this at once."""
+
+    def __init__(self, encode: Callable[[list[str]], list[list[int]]]) -> None:
+        self._encode, self._known, self._lock = encode, _Known.nothing(), threading.Lock()
 
     def __call__(self, texts: Sequence[str]) -> list[Array]:
-        words, firsts = _words(pa.array(texts, pa.large_string()))
-        coded = words.dictionary_encode()
-        ids = self._ids_of(coded.dictionary.to_numpy(zero_copy_only=False))
-        offsets, values = _parts(pa.array(ids, pa.large_binary()).take(coded.indices))
-        tokens = values.view(np.uint32)
-        return [tokens[start:stop] for start, stop in pairwise((offsets[firsts] // 4).tolist())]
+        from feedline.kernels.words import intern
 
-    def _ids_of(self, words: Array) -> Array:
-        known = self._known
-        found = np.fromiter(map(known.get, words), object, len(words))
-        lacking = np.equal(found, None)  # type: ignore[call-overload]
-        new = words[lacking].tolist()
-        ids = self._encode(new)
-        found[lacking] = np.fromiter(ids, object, len(ids))
-        if len(known) >= MOST_WORDS:  # the common words are soon back
-            known = self._known = {}
-        known.update(compress(zip(new, ids, strict=True), map(MOST_LETTERS.__ge__, map(len, new))))
-        return found
+        words, firsts = _words(pa.array(texts, pa.large_string()))
+        known, codes = self._known, np.empty(len(words), np.int32)
+        intern(*_spaced(words), codes, False, *known.table)
+        lacking = np.flatnonzero(codes < 0)
+        new = words.take(lacking).dictionary_encode()
+        new_ids = _spans(self._encode(new.dictionary.to_pylist()))
+        codes[lacking] = len(known.ids) + new.indices.to_numpy()
+        self._remember(new.dictionary, new_ids)
+        ids = _joined(known.ids, new_ids)[codes].gathered()
+        return [ids.values[start:stop] for start, stop in pairwise(ids.offsets[firsts].tolist())]
+
+    def _remember(self, words: pa.Array, ids: Spans) -> None:
+        short = np.flatnonzero(np.diff(_parts(words)[0]) <= MOST_BYTES)
+        # Waiting could be for ever, in a process that was forked while the lock was held.
+        if len(short) and self._lock.acquire(blocking=False):
+            try:
+                known = self._known if len(self._known.ids) < MOST_WORDS else _Known.nothing()
+                codes = np.empty(len(short), np.int32)
+                table = known.table.with_words(*_spaced(words.take(short)), codes)
+                added = Spans.of(ids[short[codes >= len(known.ids)]].gathered())  # another thread may have had some
+                self._known = _Known(table, _joined(known.ids, added))
+            except BaseException:  # such as Ctrl-C, after which the table may hold words that have no ids
+                self._known = _Known.nothing()
+                raise
+            finally:
+                self._lock.release()
+
+
+def _spans(rows: list[list[int]]) -> Spans:
+    lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+    return Spans.packed(np.fromiter(chain.from_iterable(rows), np.uint32, lengths.sum()), lengths)
+
+
+def _joined(first: Spans, second: Spans) -> Spans:
+    starts, lengths = (
+        np.append(first.starts, second.starts + len(first.values)),
+        np.append(first.lengths, second.lengths),
+    )
+    return Spans(np.append(first.values, second.values), starts, lengths)
+
+
+def _spaced(words: pa.Array) -> tuple[Array, Array]:
+    """As `intern` takes them, each before a space. Their own spaces become a byte that UTF-8 never has."""
+    from feedline.kernels.words import SLACK
+
+    offsets, data = _parts(words)
+    ends = np.append(offsets[1:], np.full(SLACK, len(data)))
+    return np.insert(np.where(data == _SPACE, 0xFF, data), ends, _SPACE), offsets[:-1] + np.arange(len(words))
 
 
 def _words(texts: pa.Array) -> tuple[pa.Array, Array]:
@@ -105,7 +154,7 @@ def _words(texts: pa.Array) -> tuple[pa.Array, Array]:
 
 
 def _parts(array: pa.Array) -> tuple[Array, Array]:
-    """The offsets and bytes of a whole array of large strings or binaries."""
+    """The offsets and bytes of a whole array of large strings."""
     _, offsets, data = array.buffers()
     edges = np.frombuffer(offsets, np.int64, len(array) + 1)
     return edges, np.frombuffer(data or b"", np.uint8, edges[-1])

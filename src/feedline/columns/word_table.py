@@ -1,0 +1,37 @@
+"""Codes for distinct words."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from feedline.columns.memory import Array
+
+
+class WordTable(NamedTuple):
+    """A hash table from words to codes. The kernel `intern` fills it, and describes its arrays."""
+
+    slots: Array
+    keys: Array
+    places: Array
+    words: Array
+    known: int
+
+    @classmethod
+    def empty(cls, size: int, room: int) -> "WordTable":
+        """A table for `size` words, which must be a power of two, with `room` bytes for their text."""
+        keys, places = np.zeros(2 * size + 2, np.uint64), np.zeros(size + 1, np.int64)
+        return cls(np.full(4 * size, -1, np.int32), keys, places, np.empty(room, np.uint8), 0)
+
+    def with_words(self, text: Array, starts: Array, codes: Array) -> "WordTable":
+        """Add the words at `starts`, and write their `codes`. Other threads may still read this table meanwhile."""
+        from feedline.kernels.words import intern
+
+        table, done = self, 0
+        while True:
+            count, known = intern(text, starts[done:], codes[done:], True, *table)
+            done += count
+            if done == len(codes):
+                return table._replace(known=known)
+            size, room = len(table.places) - 1, len(table.words)
+            larger = WordTable.empty(2 * size, room) if known == size else WordTable.empty(size, 4 * room)
+            table = larger.with_words(table.words, table.places[:known], np.empty(known, np.int32))  # same codes
