@@ -69,24 +69,16 @@ def with_feedline(folder: Path) -> Epochs:
     return by_rank(folder, batches)
 
 
-def ids_by_transformers(tokenizer, texts: list[str]) -> list[list[int]]:
-    return tokenizer(texts, return_attention_mask=False)["input_ids"]
-
-
-def ids_by_tokenizers(tokenizer, texts: list[str]) -> list[list[int]]:
-    return [each.ids for each in tokenizer.backend_tokenizer.encode_batch_fast(texts)]
-
-
-def with_datasets(folder: Path, ids_of=ids_by_transformers, workers: int = 0) -> Epochs:
+def with_datasets(folder: Path, workers: int = 0) -> Epochs:
     """One batched `map` tokenises and packs, in NumPy. As in run_clm.py, it drops each call's last few tokens."""
     import datasets
     import torch
     from datasets.distributed import split_dataset_by_node
 
-    tokenizer = bpe.tokenizer_in(folder)
+    encode = bpe.tokenizer_in(folder).backend_tokenizer.encode_batch_fast
 
     def pack(texts):
-        ids = np.fromiter(chain.from_iterable([*ids, corpus.END] for ids in ids_of(tokenizer, texts)), np.int64)
+        ids = np.fromiter(chain.from_iterable([*each.ids, corpus.END] for each in encode(texts)), np.int64)
         return {"input_ids": ids[: len(ids) // LENGTH * LENGTH].reshape(-1, LENGTH)}
 
     def batches(rank, seed):
@@ -184,18 +176,23 @@ def figures(folder: Path, results: Mapping[str, Result]) -> Iterator[Figure]:
         ("the time for a million tokens", 1 / 2.5, lambda result: 1e6 / LENGTH / result.rows_per_second),
         ("the time to the first batch", 2, lambda result: result.first_batch_seconds),
     ]:
-        if HF in results:
-            mine, theirs = seconds(ours), seconds(results[HF])
-            yield Figure(f"{what} / that of {HF}", mine / theirs, limit, f"{mine:.3f} s / {theirs:.3f} s")
+        mine = seconds(ours)
+        if theirs := min((seconds(each) for name, each in results.items() if name.startswith(HF)), default=None):
+            yield Figure(f"{what} / the least of {HF}", mine / theirs, limit, f"{mine:.3f} s / {theirs:.3f} s")
         else:
-            yield Figure(f"{what} / that of {HF}", None, limit, f"{seconds(ours):.3f} s")
+            yield Figure(f"{what} / the least of {HF}", None, limit, f"{mine:.3f} s")
 
 
 WORKLOAD = Workload(
     summary="a rank of 8 streams Parquet text from S3, 30 ms away: tokenise, shuffle, pack to rows of 2,048; batch 8",
     write=write,
     feedline=with_feedline,
-    peers={HF: with_datasets, "LitData": with_litdata, "Zephon": with_zephon},
+    peers={
+        HF: with_datasets,
+        f"{HF}, workers": partial(with_datasets, workers=2),
+        "LitData": with_litdata,
+        "Zephon": with_zephon,
+    },
     limit=Limit("tokenising from memory, by encode_batch_fast", tokenizer_alone),
     shares=Shares(check, figures),
     target=2.5,
