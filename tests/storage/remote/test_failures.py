@@ -1,10 +1,13 @@
 """Servers that fail, disks that are full, and ranks that race."""
 
+import asyncio
+import gc
 import os
 import shutil
 import subprocess
 import sys
 import threading
+import time
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -172,3 +175,24 @@ def test_racing_ranks_download_once_and_exit_quietly(web, url):
         print(file=rank.stdin, flush=True)
     assert [rank.communicate() for rank in ranks] == [("30000 {'text': ['b']}\n", "")] * 3
     assert web.sent() < len(DATA) + 100
+
+
+def test_a_read_that_fails_as_it_is_stopped_logs_nothing(web, caplog):
+    stop, failed = threading.Event(), threading.Event()
+    driver = drivers.driver(Address.parse(web.url, {}), stop)
+
+    async def read():
+        try:
+            time.sleep(0.05)  # until the driver waits
+            stop.set()
+            await asyncio.sleep(60)
+        finally:
+            failed.set()
+            raise ConnectionResetError  # as when the response is closed at the same time
+
+    with pytest.raises(retries.Stopped):
+        driver._wait(read())
+    assert failed.wait(10)
+    asyncio.run_coroutine_threadsafe(asyncio.sleep(0.01), driver._system.loop).result()
+    gc.collect()
+    assert not caplog.records

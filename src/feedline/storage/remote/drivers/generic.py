@@ -6,6 +6,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Coroutine, Mapping
+from concurrent.futures import CancelledError
 from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
 
@@ -111,8 +112,17 @@ class Driver:
 
     def _wait(self, work: Coroutine[Any, Any, T], *, patient: bool = False) -> T:
         """Run `work` on fsspec's event loop, until it ends, is stopped, or stalls, which `patient` work never does."""
-        limited = asyncio.wait_for(work, None if patient else STALL_SECONDS)
-        future = asyncio.run_coroutine_threadsafe(limited, self._system.loop)
+
+        async def limited() -> T:
+            try:
+                async with asyncio.timeout(None if patient else STALL_SECONDS):
+                    return await work
+            except Exception:
+                if self._stop.is_set():  # nobody takes the error any more, and so asyncio would print it
+                    raise asyncio.CancelledError from None
+                raise
+
+        future = asyncio.run_coroutine_threadsafe(limited(), self._system.loop)
         try:
             while not self._stop.is_set():
                 try:
@@ -121,6 +131,8 @@ class Driver:
                     if future.done():
                         return future.result()
             raise Stopped
+        except CancelledError:
+            raise Stopped from None
         finally:
             future.cancel()
 
