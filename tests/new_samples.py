@@ -7,7 +7,8 @@ import pickle
 from feedline.data import pickling
 from feedline.data.datasets import stored
 from feedline.formats.pieces import manifest
-from tests import public, stored_manifest, stored_sources
+from feedline.loader import state
+from tests import public, stored_manifest, stored_runs, stored_sources
 from tests.stored_sources import SAMPLES
 
 # Each is the one of the version before, opened and saved again.
@@ -54,6 +55,11 @@ def main():
         if not (path := SAMPLES / f"{name}-v{version}.pickle").exists():
             earlier = pickle.loads((SAMPLES / f"{name}-v{version - 1}.pickle").read_bytes())
             path.write_bytes(pickle.dumps(earlier, protocol=5))
+    if not (path := SAMPLES / f"loader-by-files-v{version}.pickle").exists():
+        with stored_sources.inside(stored_sources.folder_of(version)), stored_sources.begun_by_files() as loader:
+            path.write_bytes(pickle.dumps(loader, protocol=5))
+    if not (path := SAMPLES / f"long-runs-v{state.VERSION}").exists():
+        stored_runs.write_sample(path)
     if not (path := SAMPLES / f"pickled-names-v{version}.txt").exists():
         write_pickled_names(path)
     if not (path := SAMPLES / f"cache-v{stored.VERSION}").exists():

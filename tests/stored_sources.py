@@ -233,6 +233,14 @@ def write_sample(name):
     Path(f"{name}.json").write_text(json.dumps(plain(sample)) + "\n")
 
 
+def begun_by_files():
+    with mock.patch("os.getcwd", return_value="."), warnings.catch_warnings(action="ignore"):
+        packed = documents().rename({"ids": "input_ids"}).pack("input_ids", 4, split=True)
+        loader = fl.DataLoader(packed, 2, True, steps=3, shard=(1, 2), shard_by="files", batch_fn=lm.Causal())
+        list(loader)
+    return loader
+
+
 def folder_of(version):
     return SAMPLES / f"every-source-v{version}"
 

@@ -16,25 +16,27 @@ import feedline as fl
 from feedline.data import pickling
 from feedline.data.datasets import stored
 from feedline.data.pickling import Picklable
+from feedline.formats.pieces import manifest
 from feedline.loader import state
 from feedline.text import vocab
 from tests import public
 from tests.new_samples import PICKLES, named_in
-from tests.stored_sources import SAMPLES, SOURCES, folder_of, inside, loader_of, plain
+from tests.stored_sources import SAMPLES, SOURCES, begun_by_files, folder_of, inside, loader_of, plain
 
 FORMATS = [
-    (state, ["orders", "states", "packed-states", "names", "torch-state", "trainer-state"]),
+    (manifest, ["manifest"]),
     (pickling, [*PICKLES, "every-source", "pickled-names"]),
     (stored, ["cache"]),
     (vocab, ["vocab"]),
 ]
+STATES = {1: ["orders", "states", "packed-states", "names", "torch-state", "trainer-state"], 2: ["long-runs"]}
 VERSIONS = range(1, pickling.VERSION + 1)
 STORED = [(version, path.stem) for version in VERSIONS for path in sorted(folder_of(version).glob("*.pickle"))]
 
 pytestmark = pytest.mark.filterwarnings("ignore:skipped")
 
 # Pickled only on the way to a worker of the same release, as errors and the chunks of a stream are.
-NEVER_STORED = {"IndexedRows", "ParsedLines", "Picked", "Undecoded", "_Fetched", "_Part"}
+NEVER_STORED = {"IndexedRows", "ParsedLines", "Picked", "Undecoded", "_Fetched", "_Keyed", "_Part"}
 # A loader makes these anew from the history in its state or its pickle.
 NEVER_STORED |= {"ChangedMix", "ChangedMixStream"}
 # A pickle of feedline.torch's loader is PyTorch's, and one of a Trainer is Hugging Face's. Their states are ours.
@@ -81,8 +83,17 @@ def test_a_pickle_from_a_newer_release_is_refused(version, name, monkeypatch):
         pickle.loads(Path(f"{name}.pickle").read_bytes())
 
 
+@pytest.mark.parametrize("version", VERSIONS[2:])
+@pytest.mark.usefixtures("_inside_a_copy")
+def test_a_pickled_loader_goes_on_in_its_own_share(version):
+    with pickle.loads((SAMPLES / f"loader-by-files-v{version}.pickle").read_bytes()) as saved, begun_by_files() as here:
+        assert plain(list(saved)) == plain(list(here))
+
+
 def test_the_samples_are_those_of_each_format_up_to_its_present_version():
     names = {f"{name}-v{n + 1}" for module, samples in FORMATS for name in samples for n in range(module.VERSION)}
+    names |= {f"{name}-v{version}" for version in range(1, state.VERSION + 1) for name in STATES[version]}
+    names |= {f"loader-by-files-v{version}" for version in VERSIONS[2:]}
     assert {path.stem for path in SAMPLES.iterdir()} == names
 
 

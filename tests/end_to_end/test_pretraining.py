@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 
 import pytest
-import torch
 
 import feedline as fl
 from tests.launch import launch
@@ -32,7 +31,6 @@ def test_it_learns_a_mix_on_three_ranks_and_goes_on_with_two(tmp_path):
 
     [(step, first_loss, counts)] = run(3, 30)
     assert (step, counts) == ("20", "[210, 90]")
-    assert torch.load(checkpoint)["loader"]["block"]["world"] == 3
     [(step, loss, counts)] = run(2, 40)
     assert (step, counts) == ("40", "[350, 150]")
     assert float(loss) < float(first_loss)

@@ -16,6 +16,7 @@ import pytest
 import feedline as fl
 from feedline.formats.pieces.files import FilePieces
 from feedline.loader import setup
+from feedline.loader.state import read
 from tests.advice.advised import advised
 from tests.batches import plain, through_json
 from tests.leftovers import held
@@ -274,7 +275,7 @@ def test_jax_s_processes_gather_states_of_unlike_sizes(rows, monkeypatch):
     with ThreadPoolExecutor(3) as threads:
         first, *others = threads.map(saved, range(3))
     assert others == [first] * 2
-    assert [entry[:2] for entry in first["block"]["ranks"]] == [[0, 20], [1, 420], [2, 820]]
+    assert [entry[:2] for entry in read(first).position.block["ranks"]] == [[0, 20], [1, 420], [2, 820]]
 
 
 def test_states_that_would_lose_or_repeat_rows_are_refused(rows, folder):
@@ -306,17 +307,11 @@ def test_a_copy_that_would_be_another_rank_is_refused(rows, monkeypatch):
         list(pickle.loads(used))
 
 
-def keys_of(state):
-    """As torch's distributed checkpoints flatten it."""
-    return {key: keys_of(value) for key, value in state.items()} if isinstance(state, dict) else "{" in repr(state)
-
-
 @pytest.mark.parametrize("steps", [None, 150])
-def test_a_state_is_small_and_its_keys_never_vary(rows, steps):
+def test_a_state_is_small(rows, steps):
     source = fl.mix([rows, rows], [1, 3]).keep("ids").pack("ids", 16, split=True) if steps else rows
     with loader_of(source, (1, 2), steps=steps, gather_state=False, shuffle_buffer=30) as loader:
         states = [loader.state_dict(), *(loader.state_dict() for _ in range(2) for _ in loader)]
-    assert len({json.dumps(keys_of(state), sort_keys=True).replace("true", "false") for state in states}) == 1
     assert max(len(json.dumps(state)) for state in states) < (12_000 if steps else 600)
 
 

@@ -10,6 +10,7 @@ import pytest
 import feedline as fl
 from feedline.data.datasets.table import Table
 from feedline.loader.single_rows import SingleRows
+from feedline.loader.state import read
 
 ROWS = 60
 Point = namedtuple("Point", "x ids")
@@ -117,7 +118,7 @@ def test_a_filter_at_batch_size_one_reads_many_rows_at_once_but_begins_with_few(
     assert (next(iter(rows)), len(tested)) == ({"x": 0}, 1)
     loader = fl.DataLoader(rows, 1)
     assert [batch["x"].tolist() for batch in itertools.islice(loader, 4)] == [[0], [1000], [2000], [3000]]
-    assert loader.state_dict()["block"]["number"] < 20
+    assert read(loader.state_dict()).position.block["number"] < 20
 
 
 def test_the_rows_before_a_filters_error_come_first_though_they_were_read_with_it(tmp_path):

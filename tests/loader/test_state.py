@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
+from feedline.loader.state import dump, read
 from tests.batches import plain, through_json
 
 DATA = {"x": np.arange(40), "ids": [[1] * (row % 5) for row in range(40)]}
@@ -215,3 +216,22 @@ def test_a_state_of_version_1_goes_on_and_then_saves_the_present_version():
     assert loader.consumed == whole.consumed
     assert loader.state_dict()["feedline_state"] == 2
     assert plain(list(loader)) == plain(list(whole))
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+@pytest.mark.parametrize("kind", ["released", "mix", "stream", "files", "laps"])
+def test_torch_s_distributed_checkpoint_loads_a_state_into_a_fresh_loader_s_keys(kind, tmp_path):
+    import torch.distributed.checkpoint as dcp
+
+    fl.write({"x": range(40)}, tmp_path / "rows.parquet")
+    rows, options = fl.stream(tmp_path / "rows.parquet"), {"shard_by": "files"} if kind in ("files", "laps") else {}
+    rows = {"released": fl.as_dataset(range(50))[5:], "mix": fl.mix([range(9), range(9)], [1, 1])}.get(kind, rows)
+    saving, fresh = (fl.DataLoader(rows, 2, True, steps=9 if kind == "laps" else None, **options) for _ in range(2))
+    batches = iter(saving)
+    next(batches)
+    saved = saving.state_dict()
+    if kind == "released":  # as release 0.1.0 wrote it
+        saved = dump(read(saved).position, saved["settings"])
+    dcp.save({"loader": saved}, checkpoint_id=tmp_path / "checkpoint")
+    dcp.load({"loader": fresh}, checkpoint_id=tmp_path / "checkpoint")
+    assert plain(list(fresh)) == plain(list(batches))

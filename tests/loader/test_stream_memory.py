@@ -18,6 +18,7 @@ from feedline.data.stream import pieces_of
 from feedline.data.streams import derived
 from feedline.formats import interleave, sources
 from feedline.loader.planners import stream as planner
+from feedline.loader.state import read
 
 ROW_BYTES = 40_000
 
@@ -135,7 +136,7 @@ def test_rows_that_are_far_larger_than_the_first_are_read_a_few_at_a_time(suffix
     assert list(itertools.chain(*served)) == list(itertools.chain(*chunks)) == texts
     loader.load_state_dict(states[-3])
     assert [batch["s"] for batch in loader] == list(served[-2:])
-    assert len({state["block"]["number"] for state in states[-6:-1]}) > 2
+    assert len({read(state).position.block["number"] for state in states[-6:-1]}) > 2
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

@@ -143,6 +143,11 @@ class Outline(NamedTuple):
         steps, size, mix = fields
         return cls(steps, size, mix and MixOutline([Part(*part) for part in mix[0]], *mix[1:]))
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it tells no more than the count of rows."""
+        return self.mix is None and self.steps == listed([])
+
     def differences(self, here: "Outline") -> list[str]:
         """Why the two digests of the data differ, as far as that can be told."""
         if self.mix is None or here.mix is None:

@@ -1,6 +1,7 @@
 """`DataLoader`, which ties together a planner, the workers, and the position across passes."""
 
 import inspect
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
@@ -226,7 +227,8 @@ class DataLoader(Picklable):
         position = placed(self._planner, self._passes.resumption)
         if isinstance(self._planner, FilesPlanner):
             position = self._planner.stored(position, self._shard, Gather(self._gather_state, self._group))
-        return state.dump(position, self._settings, self._outline, self._history)
+        plain = isinstance(self._source, Dataset) and self._outline.is_plain
+        return state.dump(position, self._settings, None if plain else self._outline, self._history)
 
     def load_state_dict(self, state_dict: Mapping[str, Any] | Sequence[Mapping[str, Any]], strict: bool = True) -> None:
         """Make the next pass continue with the very next row, on any number of workers and ranks.
@@ -375,12 +377,9 @@ class DataLoader(Picklable):
     def __getstate__(self) -> tuple[int, dict[str, Any]]:
         """A copy is where this loader is, and settles its own shard, workers and plan."""
         version, attributes = super().__getstate__()
-        own = {
-            "_first_position": without_tally(self._passes.resumption),
-            "_skipped": self._skipped.copy(),
-            "_group": None,
-        }
-        return version, attributes | own
+        position = without_tally(self._passes.resumption)
+        position = position._replace(block=json.loads(json.dumps(position.block)))  # so it names none of our classes
+        return version, attributes | {"_first_position": position, "_skipped": self._skipped.copy(), "_group": None}
 
     @cached_property
     def _workers(self) -> Workers:

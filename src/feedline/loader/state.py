@@ -26,7 +26,9 @@ class Position(NamedTuple):
     block: dict[str, Any] | None = None
 
 
-VERSION = 2  # which added the outline and the history
+# Version 2 has the same keys as 1, since torch's distributed checkpoints load a state into the keys of a fresh one.
+# Its "block" is the JSON text of [block, outline, history]. A state that has no outline is still written as version 1.
+VERSION = 2
 MARK = "feedline_state"
 
 AS_IT_WAS = "Build the loader as it was, or leave the state out and begin a fresh epoch."
@@ -72,7 +74,9 @@ def settings_of(source: Source, how: Batching, order: Mapping[str, Any]) -> dict
 def dump(
     position: Position, settings: Mapping[str, Any], outline: Outline | None = None, history: History | None = None
 ) -> dict[str, Any]:
-    body = {MARK: VERSION, **position._asdict(), "settings": settings, "outline": outline, "history": history}
+    body = {MARK: 1, **position._asdict(), "settings": settings}
+    if outline is not None:
+        body |= {MARK: VERSION, "block": json.dumps([position.block, outline, history], separators=(",", ":"))}
     state: dict[str, Any] = json.loads(json.dumps(body))  # a copy that the user may keep, as JSON gives it back
     return {**state, "checksum": _checksum(state)}
 
@@ -95,8 +99,7 @@ def read(state: Any) -> Saved:
             "Upgrade feedline."
         )
     body = {key: value for key, value in state.items() if key != "checksum"}
-    added = () if version == 1 else ("outline", "history")
-    missing = [key for key in (*Position._fields, "settings", *added, "checksum") if key not in state]
+    missing = [key for key in (*Position._fields, "settings", "checksum") if key not in state]
     if missing:
         raise StateError(f"this state is damaged: it lacks {quoted(missing, 200)}. Load an earlier checkpoint.")
     try:
@@ -106,8 +109,8 @@ def read(state: Any) -> Saved:
     if not sound:
         raise StateError("this state is damaged: its values do not match its checksum. Load an earlier checkpoint.")
     body = json.loads(json.dumps(body, default=dict))
-    position = Position(*(body[field] for field in Position._fields))
-    outline, history = body.get("outline"), body.get("history")
+    block, outline, history = (body["block"], None, None) if version == 1 else json.loads(body["block"])
+    position = Position(body["epoch"], body["step"], body["row"], block)
     return Saved(position, body["settings"], outline and Outline.from_json(outline), history and History(*history))
 
 

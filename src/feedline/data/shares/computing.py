@@ -67,12 +67,13 @@ class Computing(Windowed):
             with closing(self.blocks(reading, state, False)) as blocks:
                 yield from filter(None, (blocks.next() for _ in range(count)))
 
-    def shuffled(self, rows: Dataset) -> Window:
-        """The rows that one row or one document has given would otherwise come together."""
+    def shuffled(self, rows: Dataset, kept: int = 0) -> Window:
+        """The rows that one row or one document has given would otherwise come together. The first `kept` stay."""
         if not self.run.shuffle or not len(rows):
             return Window(rows, np.arange(len(rows)))
         first = int(rows._numbers_of(np.zeros(1, np.int64))[0])
-        return Window(rows, permutation(len(rows), derive(self.run.seed, Purpose.BLOCK, first)))
+        order = permutation(len(rows), derive(self.run.seed, Purpose.BLOCK, first))
+        return Window(rows, order[np.argsort(order >= kept, kind="stable")])
 
 
 class _BlockCursor(WindowCursor):
@@ -190,7 +191,7 @@ class _PackCursor(_BlockCursor):
             state, count = block.after, count + 1
         if ended and tokens <= repeated:
             return None
-        window, used = self._packed(held, ended and not count)
+        window, used = self._packed(held, entries, ended and not count)
         self._carried = []
         repeated = self._how.overlap if used else repeated
         for documents in held:
@@ -202,7 +203,8 @@ class _PackCursor(_BlockCursor):
     def _again(self, lap: int, recipe: State) -> Window:
         entries, start, count = recipe
         blocks = self._share.again(self._reading, start, count)
-        return self._packed([*self._read_again(entries), *(d for b in blocks for d in self._documents(b))], False)[0]
+        held = [*self._read_again(entries), *(documents for block in blocks for documents in self._documents(block))]
+        return self._packed(held, entries, False)[0]
 
     def _read_again(self, entries: State) -> list[_Documents]:
         return [
@@ -220,8 +222,11 @@ class _PackCursor(_BlockCursor):
         rows, lengths = self._share.stream._fitting(rows, lengths, Run())
         return [_Documents(block.before, 0, rows, lengths)] if len(rows) else []
 
-    def _packed(self, held: Sequence[_Documents], last: bool) -> tuple[Window, int]:
-        """The sequences, and how many tokens they have passed. Only the `last` of all may be short."""
+    def _packed(self, held: Sequence[_Documents], carried: State, last: bool) -> tuple[Window, int]:
+        """The sequences, and how many tokens they have passed. Only the `last` of all may be short.
+
+        Those with the `carried` tokens come first, so that an earlier lap is finished before the next one goes on.
+        """
         how = self._how
         lengths = np.concatenate([np.zeros(0, np.int64), *(documents.lengths for documents in held)])
         tokens, step = int(lengths.sum()), how.length - how.overlap
@@ -237,4 +242,5 @@ class _PackCursor(_BlockCursor):
             return sequences._with_documents(own.within(sources), rows)
 
         keys = hashed(derive(int(keys_of(held[0].rows)[0]), held[0].first), np.arange(len(index)))
-        return self._share.shuffled(Chunk(sequences, keys, origins)), count * step if how.split and not last else tokens
+        window = self._share.shuffled(Chunk(sequences, keys, origins), -(-sum(entry[2] for entry in carried) // step))
+        return window, count * step if how.split and not last else tokens

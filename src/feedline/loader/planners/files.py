@@ -61,7 +61,7 @@ class FilesPlanner(ABC):
 
     @abstractmethod
     def stored(self, position: Position, shard: Shard, gather: own_states.Gather) -> Position:
-        """As it goes into a state, whose keys are then always the same."""
+        """As it goes into a state."""
 
     @abstractmethod
     def restored(self, positions: Sequence[Position], shard: Callable[[], Shard]) -> Position:
@@ -165,7 +165,7 @@ class EpochPlanner(FilesPlanner):
         return Position(epoch)
 
     def stored(self, position: Position, shard: Shard, gather: own_states.Gather) -> Position:
-        return position._replace(block=position.block or {"worlds": []})
+        return position
 
     def restored(self, positions: Sequence[Position], shard: Callable[[], Shard]) -> Position:
         if any(position != positions[0] for position in positions):

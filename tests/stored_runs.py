@@ -1,0 +1,98 @@
+"""Long runs, and the sample of their orders and states: by files, with named and staged mixes, and after changes.
+
+A run has some legs. Each loads the states that the one before has saved, and takes some steps on its own ranks.
+"""
+
+import json
+import warnings
+from contextlib import chdir
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+import feedline as fl
+from tests.stored_sources import plain
+
+STEPS = 3
+STAGES = [(0, {"a": 1, "b": 1}), (20, {"a": 1, "b": 3})]
+
+
+def write_files():
+    rows = [{"n": n, "ids": list(range(5 * n, 5 * n + 1 + n * n % 5))} for n in range(900)]
+    fl.write(rows[:300], "a/rows.parquet", shards=18)
+    fl.write(rows[300:600], "b/rows.jsonl")
+    fl.write(rows[600:], "c/rows.jsonl.gz", shards=3)
+    fl.write({"n": range(600)}, "d/rows.csv", shards=2)
+
+
+def noisy(row, rng):
+    return {**row, "n": int(rng.integers(1000))}
+
+
+def mixed(weights, opened=fl.stream, **options):
+    names = weights if isinstance(weights, dict) else weights[0][1]
+    return fl.mix({name: opened(name) for name in names}, weights, **options)
+
+
+def packed(rows, split=True):
+    return rows.keep("ids").pack("ids", 8, split=split, overlap=int(split)).keep("ids")
+
+
+def by_files(source, **options):
+    return [(world, source, {"shard_by": "files", "shuffle": True, **options}) for world in (3, 3, 2)]
+
+
+def changed(source, **options):
+    legs = [(2, {"a": 1, "b": 1}), (2, {"a": 1, "c": 2}), (3, {"a": 1, "c": 2})]
+    return [(world, lambda weights=weights: source(weights), options) for world, weights in legs]
+
+
+LAPS = {"steps": 1000, "gather_state": False}
+RUNS = {
+    **{f"epochs of {name}": by_files(lambda name=name: fl.stream(name).random_map(noisy)) for name in "abcd"},
+    **{f"laps of {name}": by_files(lambda name=name: fl.stream(name).random_map(noisy), **LAPS) for name in "abcd"},
+    "epochs in order": by_files(lambda: fl.concat([fl.stream("a"), fl.stream("b")]), shuffle=False),
+    "epochs in buckets": by_files(lambda: fl.stream("a"), bucket_by="ids"),
+    "laps in order": by_files(lambda: fl.stream("a"), **LAPS, shuffle=False),
+    "laps under a budget": by_files(lambda: fl.stream("b"), **LAPS, bucket_by="ids", max_tokens=8),
+    "laps filtered": by_files(lambda: fl.stream("a").filter(lambda row: row["n"] % 3), **LAPS),
+    "laps expanded": by_files(lambda: fl.stream("a").flat_map(lambda row: [row] * 2).random_map(noisy), **LAPS),
+    "laps cut": by_files(lambda: packed(fl.stream("a")), **LAPS),
+    "laps fitted": by_files(lambda: packed(fl.stream("a"), split=False), **LAPS),
+    "laps staged": by_files(lambda: packed(mixed(STAGES, lambda name: fl.stream(name).repeat())), **LAPS),
+    "laps with a dataset": by_files(lambda: fl.mix([fl.stream("d"), {"n": -np.arange(50)}], [1, 1]), **LAPS),
+    "staged dataset": [(world, lambda: mixed(STAGES, fl.read, length=99), {}) for world in (3, 2)],
+    "changed dataset": changed(lambda weights: mixed(weights, fl.read)),
+    "changed dataset with a length": changed(lambda weights: mixed(weights, fl.read, length=99)),
+    "changed stream": changed(mixed, shuffle=True),
+    "changed packed stream": changed(lambda weights: packed(mixed(weights)), steps=1000),
+    "changed laps": changed(mixed, shard_by="files", shuffle=True, **LAPS),
+}
+
+
+def leg(name, number, states):
+    """Each rank's batches, and the states after them."""
+    world, source, options = RUNS[name][number]
+    options = {"shuffle_buffer": 10 if options.get("shuffle") else 10_000, "seed": 5, **options}
+    batches, saved = [], []
+    for rank in range(world):
+        with (
+            warnings.catch_warnings(action="ignore"),
+            fl.DataLoader(source(), 3, shard=(rank, world), **options) as own,
+        ):
+            if states:
+                own.load_state_dict(states if "gather_state" in options else states[0], strict=False)
+            batches.append(plain(list(islice(own, STEPS))))
+            saved.append(own.state_dict())
+    return {"batches": batches, "states": saved if "gather_state" in options else saved[:1]}
+
+
+def write_sample(folder):
+    folder.mkdir()
+    with chdir(folder):
+        write_files()
+        runs = {name: [] for name in RUNS}
+        for name, legs in runs.items():
+            legs += (leg(name, number, legs and legs[-1]["states"]) for number in range(len(RUNS[name])))
+        Path("runs.json").write_text(json.dumps(runs) + "\n")
