@@ -23,7 +23,9 @@ def write_files():
     fl.write(rows[:300], "a/rows.parquet", shards=18)
     fl.write(rows[300:600], "b/rows.jsonl")
     fl.write(rows[600:], "c/rows.jsonl.gz", shards=3)
-    fl.write({"n": range(600)}, "d/rows.csv", shards=2)
+    Path("d").mkdir()
+    for first in 0, 300:
+        Path(f"d/rows{first}.csv").write_text("n\n" + "".join(f"{n}\n" for n in range(first, first + 300)))
 
 
 def noisy(row, rng):
