@@ -28,6 +28,9 @@ from feedline.plan.batching import Shard
 from feedline.plan.packing import SplitIndex
 from feedline.plan.permutation import Purpose, derive, permutation
 
+# The least sequences in a window under split=True, which is part of the order. The documents are shuffled already, and
+# no best fit needs a choice of them, so more would mostly delay the first batch.
+SPLIT_WINDOW = 32
 MOST_BLOCKS = 256  # in a window of sequences, so that making it again is bounded after a filter that passes few rows
 
 
@@ -180,9 +183,8 @@ class _PackCursor(_BlockCursor):
         held = self._read_again(entries) if self._carried is None else self._carried
         tokens, lap = sum(entry[2] for entry in entries), self._share.parent.lap(start)
         state, count, ended = start, 0, False
-        while not count or (
-            tokens < packed.WINDOW * self._how.length and count < MOST_BLOCKS and self._share.parent.lap(state) == lap
-        ):
+        wanted = self._how.length * (min(SPLIT_WINDOW, packed.WINDOW) if self._how.split else packed.WINDOW)
+        while not count or (tokens < wanted and count < MOST_BLOCKS and self._share.parent.lap(state) == lap):
             if (block := self._next_block()) is None:
                 ended = True
                 break
