@@ -51,7 +51,7 @@ def test_words_give_the_ids_of_the_whole_text_also_after_forgetting(pattern, mor
     found["normalizer"] = {"type": "NFC"} if more else None
     assert goes_by_words(found)
     tokenizer, rng = usable(built(found)), random.Random(0)
-    by_words = words.WordIds(lambda new: [encode(tokenizer, word) for word in new])
+    by_words = words.WordIds(lambda new: [encode(tokenizer, word) for word in new], found["model"]["vocab"])
     for texts in [
         [],
         [""],
@@ -65,21 +65,22 @@ def test_words_give_the_ids_of_the_whole_text_also_after_forgetting(pattern, mor
 
 def test_a_word_is_asked_for_once_unless_it_is_long():
     asked, long = [], " " + "x" * 60
-    by_words = words.WordIds(lambda new: [asked.append(word) or [0] for word in new])
+    by_words = words.WordIds(lambda new: [asked.append(text) or [0] * text.count(" ") for text in new], {"Ġ": 0})
     by_words(["to be or not to be", f"to be{long}"])
     by_words([f"to go{long}"])
-    assert asked == ["to", " be", " or", " not", " to", long, " go", long]
+    assert asked == [f" be or not to{long}", "to", f" go{long}"]
 
 
 def test_threads_share_the_words_while_the_table_grows_and_is_forgotten(monkeypatch):
-    monkeypatch.setattr(words, "MOST_WORDS", 40_000)
-    by_words = words.WordIds(lambda new: [[int(word)] * (int(word) % 3) for word in new])
+    def ids_of(text):
+        return [id for word in text.split() for id in [0, *[int(word)] * (int(word) % 3)]]
 
     def is_right(seed):
-        numbers = random.Random(seed).choices(range(60_000), k=5000)
-        [ids] = by_words([" ".join(map(str, numbers))])
-        return ids.tolist() == [number for number in numbers for _ in range(number % 3)]
+        text = "".join(f" {number}" for number in random.Random(seed).choices(range(60_000), k=5000))
+        return by_words([text])[0].tolist() == ids_of(text)
 
+    monkeypatch.setattr(words, "MOST_WORDS", 40_000)
+    by_words = words.WordIds(lambda new: list(map(ids_of, new)), {"Ġ": 0})
     with ThreadPoolExecutor(4) as threads:
         assert all(threads.map(is_right, range(60)))
 

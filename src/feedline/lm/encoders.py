@@ -180,10 +180,15 @@ class RustEncoder(Encoder):
     def _by_words(self) -> WordIds | None:
         tokenizer = self._tokenizer
 
-        def encode(words: list[str]) -> list[list[int]]:
-            return [each.ids for each in tokenizer.encode_batch_fast(words, add_special_tokens=False)]
+        def encode(texts: list[str]) -> list[list[int]]:
+            return [each.ids for each in tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
 
-        return WordIds(encode) if goes_by_words(self._json) else None
+        if not goes_by_words(self._json):
+            return None
+        vocabulary = tokenizer.get_vocab(with_added_tokens=False)
+        for text in self.added.values():
+            vocabulary.pop(text, None)
+        return WordIds(encode, vocabulary)
 
     def decode(self, ids: list[int]) -> str:
         return str(self._tokenizer.decode(ids, skip_special_tokens=False))

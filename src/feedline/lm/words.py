@@ -5,12 +5,13 @@ Version 0 of `tokenizers` spends microseconds on every word, however often it ha
 
 import json
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from feedline.columns.memory import Array
 from feedline.columns.ragged import Spans
@@ -21,7 +22,8 @@ MOST_WORDS, MOST_BYTES = (
     48,
 )  # that are remembered, and in each. Then all are forgotten: the common are soon back
 _FIRST_WORDS = 1 << 14
-_SPACE = 32
+_JOINED_WORDS = 128
+_SPACE, _SPACE_TOKEN = 32, "Ġ"  # the byte, and how a byte-level vocabulary spells it
 
 # Each of these patterns matches all of a text, looks behind nothing, and looks ahead only after white space. None of
 # its matches goes on from a visible character to a space. So a text that is cut there gives the same matches.
@@ -81,9 +83,11 @@ class _Known(NamedTuple):
 
 
 class WordIds:
-    """`encode` gives the ids of each of some words. Several threads may use this at once."""
+    """`encode` gives the ids of each of some texts. Several threads may use this at once."""
 
-    def __init__(self, encode: Callable[[list[str]], list[list[int]]]) -> None:
+    def __init__(self, encode: Callable[[list[str]], list[list[int]]], vocabulary: Mapping[str, int]) -> None:
+        """`vocabulary` is the model's own, without the added tokens."""
+        self._spaced_ids = np.array([id for token, id in vocabulary.items() if token[:1] == _SPACE_TOKEN], np.uint32)
         self._encode, self._known, self._lock = encode, _Known.nothing(), threading.Lock()
 
     def __call__(self, texts: Sequence[str]) -> list[Array]:
@@ -94,11 +98,24 @@ class WordIds:
         intern(*_spaced(words), codes, False, *known.table)
         lacking = np.flatnonzero(codes < 0)
         new = words.take(lacking).dictionary_encode()
-        new_ids = _spans(self._encode(new.dictionary.to_pylist()))
+        new_ids = self._ids_of(new.dictionary)
         codes[lacking] = len(known.ids) + new.indices.to_numpy()
         self._remember(new.dictionary, new_ids)
         ids = _joined(known.ids, new_ids)[codes].gathered()
         return [ids.values[start:stop] for start, stop in pairwise(ids.offsets[firsts].tolist())]
+
+    def _ids_of(self, words: pa.Array) -> Spans:
+        """A short text costs the tokenizer three times its words, so those that have just a leading space are joined."""
+        plain = pc.match_substring_regex(words, r"^ [^ ]*[!-~\pL]$").to_numpy(zero_copy_only=False)
+        offsets, data = _parts(words.filter(plain))
+        texts = _strings(np.append(offsets[:-1:_JOINED_WORDS], offsets[-1]), data)
+        ids = _spans(self._encode(texts.to_pylist())).values
+        starts = np.flatnonzero(np.isin(ids, self._spaced_ids, kind="table"))
+        if len(starts) != plain.sum():  # an added token, or the unknown one, has taken a word's space
+            return _spans(self._encode(words.to_pylist()))
+        others = _spans(self._encode(words.filter(~plain).to_pylist()))
+        places = np.where(plain, plain.cumsum(), len(starts) + (~plain).cumsum()) - 1
+        return _joined(Spans(ids, starts, np.diff(starts, append=len(ids))), others)[places]
 
     def _remember(self, words: pa.Array, ids: Spans) -> None:
         short = np.flatnonzero(np.diff(_parts(words)[0]) <= MOST_BYTES)
@@ -149,8 +166,11 @@ def _words(texts: pa.Array) -> tuple[pa.Array, Array]:
     cuts = np.zeros(len(data) + 1, bool)
     cuts[spaces[(last > _SPACE) & ~wide]] = cuts[offsets] = True
     edges = np.flatnonzero(cuts).astype(np.int64, copy=False)
-    words = pa.Array.from_buffers(pa.large_string(), len(edges) - 1, [None, pa.py_buffer(edges), pa.py_buffer(data)])
-    return words, np.searchsorted(edges, offsets)
+    return _strings(edges, data), np.searchsorted(edges, offsets)
+
+
+def _strings(offsets: Array, data: Array) -> pa.Array:
+    return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
 
 
 def _parts(array: pa.Array) -> tuple[Array, Array]:
