@@ -1,5 +1,6 @@
 """The last of 1,024 ranks, with `shard_by="files"` over 100,000 Parquet files in a store that have a manifest."""
 
+import pickle
 import time
 from collections.abc import Iterator
 from itertools import islice
@@ -51,7 +52,7 @@ def measure(folder: Path, repeats: int) -> Iterator[Figure]:
             yield Figure(f"{name}: other ranks' files requested / the 1 sampled for types", len(others), 1, detail)
 
         peaks, sizes = [], []
-        for rows in (10 * GROUP_ROWS, 100 * GROUP_ROWS):
+        for rows in (50 * GROUP_ROWS, 500 * GROUP_ROWS):  # both are more than is fetched ahead of an open piece
             sizes.append(FILES * write_links(folder / f"links{rows}", FILES, rows))
             with fresh_process() as process:
                 peaks.append(process.submit(peak_memory, f"links{rows}").result())
@@ -126,8 +127,9 @@ def run_passes(bucket: str, files: int, ranks: int) -> tuple[float, dict[str, Pa
             return loader.state_dict()
 
     def last_rank(steps: int | None, state: dict | list | None = None) -> Pass:
+        copy = pickle.loads(pickle.dumps(stream))  # which has learned nothing from the earlier loaders
         start = time.time()
-        with loader_of(stream, ranks - 1, ranks, steps) as loader:
+        with loader_of(copy, ranks - 1, ranks, steps) as loader:
             if state:
                 loader.load_state_dict(state)
             rows = np.concatenate([batch["row"] for batch in loader])

@@ -69,12 +69,16 @@ def with_feedline(folder: Path) -> Epochs:
     return by_rank(folder, batches)
 
 
-def with_datasets(folder: Path, workers: int = 0) -> Epochs:
-    """One batched `map` tokenises and packs, in NumPy. As in run_clm.py, it drops each call's last few tokens."""
+def with_datasets(folder: Path) -> Epochs:
+    """One batched `map` tokenises and packs, in NumPy. As in run_clm.py, it drops each call's last few tokens.
+
+    It has no workers, which only slow it down: the tokenizer takes all cores.
+    """
     import datasets
     import torch
     from datasets.distributed import split_dataset_by_node
 
+    datasets.config.SLEEP_TIME_ON_THREADS_SHUTDOWN = 0  # 5 s at the end of the files, which no long run would notice
     encode = bpe.tokenizer_in(folder).backend_tokenizer.encode_batch_fast
 
     def pack(texts):
@@ -86,14 +90,15 @@ def with_datasets(folder: Path, workers: int = 0) -> Epochs:
         rows = datasets.load_dataset(
             "parquet", data_files="s3://corpus/*.parquet", split="train", streaming=True, **options
         )
-        rows = split_dataset_by_node(rows, rank, RANKS).shuffle(seed=seed, buffer_size=BUFFER // max(1, workers))
+        rows = split_dataset_by_node(rows, rank, RANKS).shuffle(seed=seed, buffer_size=BUFFER)
         packed = rows.map(pack, batched=True, input_columns="text", remove_columns="text")
-        return (batch["input_ids"] for batch in torch.utils.data.DataLoader(packed, BATCH_SIZE, num_workers=workers))
+        return (batch["input_ids"] for batch in torch.utils.data.DataLoader(packed, BATCH_SIZE))
 
     return by_rank(folder, batches)
 
 
-def with_litdata(folder: Path, lanes: int = 1, workers: int = 1, runner="inline", parallelism=1) -> Epochs:
+def with_litdata(folder: Path) -> Epochs:
+    """One lane for each rank, and the inline runner, which beats its threads: the tokenizer has its own."""
     import litdata
     from litdata.streaming.item_loader import ParquetLoader
 
@@ -110,11 +115,10 @@ def with_litdata(folder: Path, lanes: int = 1, workers: int = 1, runner="inline"
             loader = ParquetLoader(columns=["text"])
             rows = litdata.StreamingDataset("s3://litdata", cache, loader, storage_options=options)
             pipeline = (
-                litdata.Pipeline.from_dataset(rows, seed=seed, num_lanes=lanes * RANKS, world_size=RANKS, rank=rank)
-                .tokenize(tokenizer, eos_token_id=corpus.END, parallelism=parallelism)
+                litdata.Pipeline.from_dataset(rows, seed=seed, num_lanes=RANKS, world_size=RANKS, rank=rank)
+                .tokenize(tokenizer, eos_token_id=corpus.END)
                 .pack(LENGTH, drop_remainder=True)
                 .batch(BATCH_SIZE, drop_last=True)
-                .with_runtime(runner=runner, num_workers=workers)
             )
             yield from (batch["input_ids"] for batch in pipeline)
 
@@ -177,22 +181,18 @@ def figures(folder: Path, results: Mapping[str, Result]) -> Iterator[Figure]:
         ("the time to the first batch", 2, lambda result: result.first_batch_seconds),
     ]:
         mine = seconds(ours)
-        if theirs := min((seconds(each) for name, each in results.items() if name.startswith(HF)), default=None):
-            yield Figure(f"{what} / the least of {HF}", mine / theirs, limit, f"{mine:.3f} s / {theirs:.3f} s")
+        if HF in results:
+            theirs = seconds(results[HF])
+            yield Figure(f"{what} / that of {HF}", mine / theirs, limit, f"{mine:.3f} s / {theirs:.3f} s")
         else:
-            yield Figure(f"{what} / the least of {HF}", None, limit, f"{mine:.3f} s")
+            yield Figure(f"{what} / that of {HF}", None, limit, f"{mine:.3f} s")
 
 
 WORKLOAD = Workload(
     summary="a rank of 8 streams Parquet text from S3, 30 ms away: tokenise, shuffle, pack to rows of 2,048; batch 8",
     write=write,
     feedline=with_feedline,
-    peers={
-        HF: with_datasets,
-        f"{HF}, workers": partial(with_datasets, workers=2),
-        "LitData": with_litdata,
-        "Zephon": with_zephon,
-    },
+    peers={HF: with_datasets, "LitData": with_litdata, "Zephon": with_zephon},
     limit=Limit("tokenising from memory, by encode_batch_fast", tokenizer_alone),
     shares=Shares(check, figures),
     target=2.5,
