@@ -125,7 +125,8 @@ def with_litdata(folder: Path) -> Epochs:
     return by_rank(folder, batches)
 
 
-def with_zephon(folder: Path, runner="threads", chunk=ROWS_EACH, parallelism=None, prefetch=True) -> Epochs:
+def with_zephon(folder: Path) -> Epochs:
+    """Chunks of a file's size, so that a rank downloads only its own files; and the runner that it chooses."""
     from zephon import Pipeline
     from zephon.build_index import build_index
     from zephon.io import Dataset
@@ -137,16 +138,15 @@ def with_zephon(folder: Path, runner="threads", chunk=ROWS_EACH, parallelism=Non
     def batches(rank, seed):
         with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as cache:
             dataset = Dataset.from_path("text", "s3://zephon", fmt="parquet")
-            source = StaticMixtureWorkSource([dataset], {"text": 1.0}, chunk, seed, shuffle_within_shard=True)
-            pipeline = Pipeline(source).fetch(max_batch=1000)
+            source = StaticMixtureWorkSource([dataset], {"text": 1.0}, ROWS_EACH, seed, shuffle_within_shard=True)
             pipeline = (
-                (pipeline.prefetch() if prefetch else pipeline)
-                .tokenize(
-                    tokenizer, field="text", add_attention_mask=False, special_tokens="eos", parallelism=parallelism
-                )
+                Pipeline(source)
+                .fetch(max_batch=1000)
+                .prefetch()
+                .tokenize(tokenizer, field="text", add_attention_mask=False, special_tokens="eos")
                 .pack_flat(LENGTH, algorithm="wrap", emit_positions=False)
                 .batch(BATCH_SIZE)
-                .options(world_size=RANKS, global_rank=rank, aggregate_dir=f"{cache}/states", runner=runner)
+                .options(world_size=RANKS, global_rank=rank, aggregate_dir=f"{cache}/states")
                 .options(auto_validation="off", io_options={"cache": {"enabled": True, "root": f"{cache}/files"}})
             )
             for batch in pipeline:

@@ -105,7 +105,7 @@ class WordIds:
         return [ids.values[start:stop] for start, stop in pairwise(ids.offsets[firsts].tolist())]
 
     def _ids_of(self, words: pa.Array) -> Spans:
-        """A short text costs the tokenizer three times its words, so those that have just a leading space are joined."""
+        """Joined, words cost the tokenizer a third as much. Those with just a leading space can be told apart after."""
         plain = pc.match_substring_regex(words, r"^ [^ ]*[!-~\pL]$").to_numpy(zero_copy_only=False)
         offsets, data = _parts(words.filter(plain))
         texts = _strings(np.append(offsets[:-1:_JOINED_WORDS], offsets[-1]), data)
