@@ -112,6 +112,8 @@ SYSTEM = "<go>system\ns<end>\n"
             SYSTEM + ANSWERED,
         ),
         ({"conversations": said("q", "a")}, ANSWERED),
+        ({"messages": [*said("q"), said("q", "b")[1] | {"weight": 0}, *said("q", "a")]}, f"{ASKED}b<end>\n{ANSWERED}"),
+        ({"instruction": "q", "input": float("nan"), "system": float("nan"), "output": "a"}, ANSWERED),
         ({"prompt": said("q", "b", "q"), "completion": said("q", "a")[1:]}, f"{ASKED}b<end>\n{ANSWERED}"),
         ({"prompt": said("q"), "completion": "a"}, ANSWERED),
         ({"prompt": "q is ", "completion": "Hello"}, "<s>q is [Hello</s>]"),
@@ -173,7 +175,73 @@ def test_a_null_argument_in_json_stays():
     assert marked([{"conversations": shared}], template) == [ASKED + "[{'name': 'f'}<end>]\n"]
 
 
+CALLING = "{{ tools }}" + PLAIN.replace("m.content", "m.tool_calls[0].function | tojson if m.tool_calls else m.content")
+
+
+def called(arguments, **more):
+    call = {"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "f", "arguments": arguments}}]}
+    return {"messages": [*said("q"), call], **more}
+
+
+@pytest.mark.parametrize(
+    "then",
+    [
+        lambda rows: rows.map(dict).cache(),
+        lambda rows: rows.map(dict).keep(*rows.columns),
+        lambda rows: rows.flat_map(lambda row: [row]),
+        lambda rows: rows.map_batches(dict),
+    ],
+)
+@pytest.mark.parametrize("layout", ["messages", "completion"])
+def test_a_struct_s_nulls_go_after_its_type_is_lost(then, layout):
+    rows = [called({key: "x"}) for key in "ab"]
+    if layout == "completion":
+        rows = [
+            {"prompt": said("q"), "completion": row["messages"][1:], "tools": [{key: {"type": "string"}}]}
+            for key, row in zip("ab", rows, strict=True)
+        ]
+    found, expected = (
+        [row["labels"].tolist() for row in given.flat_map(made(CALLING))]
+        for given in (then(fl.as_dataset(pa.Table.from_pylist(rows))), fl.as_dataset(rows))
+    )
+    assert found == expected
+
+
+def test_calls_as_text_are_parsed_and_those_that_come_out_wrong_are_warned_of():
+    row, as_text = called({"a": 1}), called({"a": 1})
+    as_text["messages"][0]["tool_calls"] = ""
+    as_text["messages"][1]["tool_calls"] = json.dumps(row["messages"][1]["tool_calls"])
+    assert marked([as_text], CALLING) == marked([row], CALLING)
+    old = {"messages": [*said("q"), {"role": "assistant", "content": "", "function_call": {"name": "weather"}}]}
+    for loss in "assistant", "all":
+        with pytest.warns(UserWarning, match="in quotes. Parse them with json.loads"):
+            marked([called('{"a": 1}')], CALLING, loss=loss)
+        with pytest.warns(UserWarning, match="leaves tool calls out"):
+            marked([old], CALLING, loss=loss)
+
+
+@pytest.mark.parametrize("loss", ["assistant", "all"])
+def test_a_content_that_the_template_cannot_show_is_refused(loss):
+    only_text, result = PLAIN.replace("m.content", "m.content if m.content is string"), {"role": "tool", "content": [1]}
+    for messages, template, problem in [
+        (said("q", [{"type": "text", "text": "a"}]), PLAIN, "message 1 .* prints it as Python does"),
+        (said({"a": 1}, "a"), PLAIN, "message 0 .* prints it as Python does"),
+        (said("q", 0), only_text, "message 1 is 0, and the chat template shows nothing"),
+        ([*said("q", "a"), result], only_text, "message 2 .* shows nothing"),
+        ([*said("q"), {"role": "assistant", "content": None, "id": 1}], PLAIN, "is missing, .* shows nothing"),
+    ]:
+        with pytest.raises(fl.DataError, match=problem):
+            marked([{"messages": messages}], template, loss=loss)
+    assert "tool\n[1]<end>" in marked([{"messages": [*said("q", 42), result]}], loss=loss)[0]
+
+
+def test_a_completion_that_holds_its_end_token_is_refused():
+    with pytest.raises(fl.DataError, match=r'column "completion".*would stop before'):
+        marked([{"prompt": "q", "completion": "a</s>\n"}])
+
+
 BAD = [
+    ([*said("q"), {"role": "assistant", "content": "a", "weight": 0}], '"weight" of 0'),
     (said("q"), "nothing would have a label"),
     ([], "has no message"),
     (None, "found no chat"),

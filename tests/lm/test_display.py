@@ -70,3 +70,12 @@ def test_a_stream_that_has_no_unicode(monkeypatch):
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))
     show(row(tokenizer(), "é東", "a"), tokenizer())
     assert sys.stdout.buffer.getvalue().decode("cp1252").splitlines()[1] == "  é\\u6771[[a]]"
+
+
+def test_a_loader_shows_its_first_batch_and_does_not_move(capsys):
+    own = tokenizer()
+    loader = fl.DataLoader([row(own, "q", str(number)) for number in range(40)], 2, shuffle=True, batch_fn=Causal())
+    show(loader, own)
+    shown = capsys.readouterr().out
+    show(next(iter(loader)), own)
+    assert (capsys.readouterr().out, loader.epoch) == (shown, 0)

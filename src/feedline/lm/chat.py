@@ -39,13 +39,14 @@ class Chat(Expansion):
     It finds `messages`; ShareGPT's `conversations`; `prompt` with `completion`; or Alpaca's `instruction`, `input` and
     `output`. ShareGPT and Alpaca may have a `system` column, and Alpaca a `history`. If `prompt` and `completion` are
     plain text they take no template, only the tokenizer's BOS and end token. A row's `tools` and
-    `chat_template_kwargs`, which may be JSON text, reach the template.
+    `chat_template_kwargs` reach the template. They, and a message's `tool_calls`, may be JSON text.
 
     Labels cover what the model would generate after the prompt that transformers serves it, up to and including the
     token that stops it, and are -100 elsewhere. Where a token would span the prompt's end, prompt and answer are
-    tokenised apart. An answer that opens a chat has no prompt, and gets no label. Where the template rewrites earlier
-    turns, as Qwen3's does, a chat becomes several rows, and each answer is labelled in one. A chat whose mask cannot be
-    known, that has no label, or that the template refuses is a bad record.
+    tokenised apart. An answer that opens a chat has no prompt, and gets no label; nor does one with a `weight` of 0, as
+    in OpenAI's format. Where the template rewrites earlier turns, as Qwen3's does, a chat becomes several rows, and
+    each answer is labelled in one. A chat whose mask cannot be known, that has no label, that the template refuses, or
+    with a content that is no text and that the template cannot show is a bad record.
 
     It knows its tokenizer and template by their content, so `cache(folder)` needs no `key`.
 
@@ -141,6 +142,9 @@ class Chat(Expansion):
             if not eos:
                 raise ValueError('a completion needs an end token. Name it: template_kwargs={"eos_token": ...}')
             prompt, answer = chat.prompt, chat.completion.removesuffix(eos) + eos
+            if self._loss != "all" and answer.count(eos) > 1:
+                problem = f"it holds {quoted(eos)}, at which the model would stop before its end. Remove it with map."
+                raise DataError(problem, column="completion")
             piece = Piece("", "", prompt + answer) if self._loss == "all" else Piece("", prompt, answer)
             return [_Text(position, [piece], plain=True)]
         with naming(chat.column):

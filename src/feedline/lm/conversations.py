@@ -20,6 +20,7 @@ SHAREGPT_ROLES = {
     **dict.fromkeys(("observation", "tool"), "tool"),
     "system": "system",
 }
+VALUES = ("default", "const")  # the keys of a tool's schema that may well be null
 
 Message = dict[str, Any]
 
@@ -60,42 +61,26 @@ class Finder:
     def chat(self, row: Any) -> Conversation | Completion:
         if not isinstance(row, Mapping):
             raise DataError(f"a chat's row must be a dict, but found {quoted(row)}.")
+        row = {name: value for name, value in row.items() if not isinstance(value, float) or value == value}  # NaN
         layout = next((names for names in self._layouts if all(row.get(name) is not None for name in names)), None)
         if layout is None:
             raise DataError(self._absent(name for name in row if row[name] is not None))
-        first = 0
+        first, structs = 0, row.keys() if _was_struct(row, layout) else self._structs
         if layout == ("prompt", "completion"):
             if isinstance(row["prompt"], str) and isinstance(row["completion"], str):
                 return Completion(row["prompt"], row["completion"])
-            messages = self._messages(row, "prompt", "user")
+            messages = _messages(row, "prompt", structs, "user")
             first = len(messages)
-            messages += self._messages(row, "completion", "assistant")
+            messages += _messages(row, "completion", structs, "assistant")
         else:
-            messages = _alpaca(row) if len(layout) == 2 else self._messages(row, layout[0])
+            messages = _alpaca(row) if len(layout) == 2 else _messages(row, layout[0], structs)
             if layout != ("messages",) and row.get("system") and messages[0]["role"] != "system":
                 messages.insert(0, {"role": "system", "content": _text(row, "system")})
-        options = self._value(row, "chat_template_kwargs", dict) or {}
-        if tools := self._value(row, "tools", list):  # for an empty list, Llama's template would still speak of tools
+        options = _value(row, "chat_template_kwargs", dict, structs) or {}
+        if tools := _value(row, "tools", list, structs):  # for an empty list, Llama's template would speak of tools
             with naming("tools"):
                 options["tools"] = [_parsed(tool, dict) for tool in tools]
         return Conversation(layout[-1], messages, first, options)
-
-    def _messages(self, row: Mapping[Name, Any], name: Name, role: str | None = None) -> list[Message]:
-        """With a `role`, the column may also hold the text of one message."""
-        if role and isinstance(row[name], str):
-            return [{"role": role, "content": row[name]}]
-        with naming(name):
-            messages = [_message(message) for message in self._value(row, name, list) or ()]
-            if not messages:
-                raise DataError("the chat has no message. Drop the row with filter.")
-            return messages
-
-    def _value(self, row: Mapping[Name, Any], name: Name, kind: type) -> Any:
-        value = row.get(name)
-        if value is None or (isinstance(value, str) and not value.strip()):
-            return None
-        with naming(name):
-            return _without_nulls(_parsed(value, kind), name in self._structs and not isinstance(value, str))
 
     def _absent(self, names: Any) -> str:
         wanted = "; or ".join(" with ".join(map(quoted, layout)) for layout in self._layouts)
@@ -103,6 +88,25 @@ class Finder:
             f"found no chat: that needs {wanted}, and there is {quoted(list(names), 400)}. Name the column of messages "
             "with Chat(column=...), or rename the columns."
         )
+
+
+def _messages(row: Mapping[Name, Any], name: Name, structs: Collection[Name], role: str = "") -> list[Message]:
+    """With a `role`, the column may also hold the text of one message."""
+    if role and isinstance(row[name], str):
+        return [{"role": role, "content": row[name]}]
+    with naming(name):
+        messages = [_message(message) for message in _value(row, name, list, structs) or ()]
+        if not messages:
+            raise DataError("the chat has no message. Drop the row with filter.")
+        return messages
+
+
+def _value(row: Mapping[Name, Any], name: Name, kind: type, structs: Collection[Name]) -> Any:
+    value = row.get(name)
+    if value is None or (isinstance(value, str) and not value.strip()):
+        return None
+    with naming(name):
+        return _without_nulls(_parsed(value, kind), name in structs and not isinstance(value, str))
 
 
 def _parsed(value: Any, kind: type) -> Any:
@@ -122,6 +126,19 @@ def _listed(value: Any) -> Any:
     return value.tolist() if isinstance(value, np.ndarray) else list(value) if isinstance(value, tuple) else value
 
 
+def _was_struct(row: Mapping[Name, Any], layout: tuple[Name, ...]) -> bool:
+    """Whether the row has nulls that only a struct gives. Its type is lost after a user's function, or in pandas."""
+    messages, tools = _listed(row[layout[0]]), _listed(row.get("tools"))
+    opening = messages[0] if isinstance(messages, list) and messages else None
+    return (isinstance(opening, dict) and opening.get("tool_calls", ()) is None) or _has_stray_null(tools)
+
+
+def _has_stray_null(schema: Any) -> bool:
+    if isinstance(schema, dict):
+        return any(item is None or _has_stray_null(item) for key, item in schema.items() if key not in VALUES)
+    return isinstance(schema, list | np.ndarray) and any(map(_has_stray_null, schema))
+
+
 def _without_nulls(value: Any, struct: bool) -> Any:
     """Outside a struct, a null among a call's arguments or as a parameter's default was meant, and stays."""
     if isinstance(value, list | np.ndarray):
@@ -130,16 +147,18 @@ def _without_nulls(value: Any, struct: bool) -> Any:
         return value
     kept = {}
     for key, item in value.items():
-        if isinstance(item, dict | list | np.ndarray) and (struct or key not in ("arguments", "default", "const")):
+        if isinstance(item, dict | list | np.ndarray) and (struct or key not in ("arguments", *VALUES)):
             kept[key] = _without_nulls(item, struct)
-        elif item is not None or (not struct and key in ("default", "const")):
+        elif item is not None or (not struct and key in VALUES):
             kept[key] = item
     return kept
 
 
 def _message(message: Any) -> Message:
     if isinstance(message, dict) and isinstance(message.get("role"), str):
-        if message.get("tool_calls") == []:  # a template that only asks for the key would take it for a call
+        if isinstance(calls := message.get("tool_calls"), str):
+            message["tool_calls"] = calls = _parsed(calls.strip() or "[]", list)
+        if calls == []:  # a template that only asks for the key would take it for a call
             del message["tool_calls"]
         if message.keys() <= {"role", "name"}:
             raise DataError(f'the message {quoted(message)} has no content. Give it a "content", such as "".')

@@ -14,6 +14,7 @@ from feedline.lm.causal import PER_TOKEN, Documents
 from feedline.lm.encoders import Encoder, encoder_of
 from feedline.lm.template import shared_length
 from feedline.lm.tokenize import IDS
+from feedline.loader.data_loader import DataLoader
 
 MOST_ROWS = 16  # of a source that is no list, since it may be endless
 OPEN, CLOSE = "⟦", "⟧"
@@ -27,7 +28,7 @@ def show(rows_or_batch: Any, tokenizer: Any) -> None:
 
     Args:
         rows_or_batch: A batch, a row, or a list of rows, with `input_ids` and maybe `labels`. Of a Dataset or a Stream,
-            it shows the first 16 rows.
+            it shows the first 16 rows, and of a loader the first batch, without moving it.
         tokenizer: One from transformers, `tokenizers` or tiktoken.
 
     >>> from tokenizers import Tokenizer, models
@@ -53,6 +54,7 @@ def show(rows_or_batch: Any, tokenizer: Any) -> None:
 
 def _documents(given: Any, encoder: Encoder) -> Iterator[tuple[str, list[tuple[str, bool]]]]:
     """For each, a heading, and its runs of text with whether they have labels."""
+    given = given.peek(0) if isinstance(given, DataLoader) else given
     whole = isinstance(given, Mapping | list | tuple)
     items = [given] if isinstance(given, Mapping) else given if whole else list(islice(given, MOST_ROWS + 1))
     row = 0

@@ -6,7 +6,7 @@ marks, and is never searched for a message's text, which it may have changed or 
 
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import lru_cache
 from importlib import import_module
@@ -60,7 +60,12 @@ class Template(Picklable):
 
     def whole(self, chat: Conversation) -> list[Piece]:
         """With a label on every token."""
-        return [Piece("", "", self._render([chat.messages], False, self._options(chat))[0])]
+        options = self._options(chat)
+        (text,) = self._render([chat.messages], False, options)
+        self._check_contents(chat.messages, text, options)
+        for message in chat.messages:
+            _check_calls(message, text)
+        return [Piece("", "", text)]
 
     def rows(self, chat: Conversation, only_last: bool) -> list[list[Piece]]:
         """An answer joins the row of the one before it, if its prompt begins with that row."""
@@ -71,10 +76,13 @@ class Template(Picklable):
                 f'no "assistant" answers here, so nothing would have a label: the roles are '
                 f'{quoted([message["role"] for message in messages], 200)}. Drop the row, or use Chat(loss="all").'
             )
+        if not (turns := [n for n in turns if messages[n].get("weight") != 0]):
+            raise DataError('every answer has a "weight" of 0, so nothing would have a label. Drop the row.')
         turns = turns[-1:] if only_last else turns
         ends = sorted({*(n + 1 for n in turns), len(messages)})
         prompts = self._render([messages[:n] for n in turns], True, options)
         chats = self._render([messages[:n] for n in ends], False, options)
+        self._check_contents(messages, chats[-1], options)
         marks = self._marks(chat)
         rows: list[list[Piece]] = []
         done = stop = rest = ""  # the row's text so far; the token that ends it; what follows that in its own chat
@@ -122,12 +130,32 @@ class Template(Picklable):
                 f"message {turn} holds {quoted(stop)}, at which the model would stop before the answer's end. Remove "
                 "it with map, since the template adds its own."
             )
-        if calls and not all(name in answer for name in _names(calls)):
-            warn(
-                "this chat template leaves tool calls out, so the model learns to answer without them. Give one that "
-                "shows them, with Chat(template=...), or drop those chats with filter."
-            )
+        _check_calls(message, answer)
         return answer, stop, text[len(answer) :]
+
+    def _check_contents(self, messages: list[Message], rendered: str, options: Mapping[str, Any]) -> None:
+        """A template that expects text may drop another content, or print it as Python does, without complaint."""
+        for turn, message in enumerate(messages):
+            content, role = message.get("content"), message["role"]
+            if isinstance(content, str) or (not content and message.get("tool_calls")):
+                continue
+            if role != "tool" and isinstance(content, list | dict) and content and str(content) in rendered:
+                fault = "prints it as Python does"
+            elif role != "tool" and isinstance(content, list):
+                continue  # the trial tells whether it shows parts
+            else:
+                blank = ({"role": role} if content is None else message) | {"content": ""}
+                try:
+                    other = self._render([[*messages[:turn], blank, *messages[turn + 1 :]]], False, options)
+                except DataError:
+                    continue
+                if other != [rendered]:
+                    continue
+                fault = "shows nothing for it"
+            raise DataError(
+                f"the content of message {turn} is {'missing' if content is None else quoted(content)}, and the chat "
+                f"template {fault}. Make it text with map."
+            )
 
     def _options(self, chat: Conversation) -> dict[str, Any]:
         if reserved := RESERVED.intersection(chat.options):
@@ -168,7 +196,7 @@ class Template(Picklable):
     def _marks(self, chat: Conversation) -> Marks:
         """Most chats share one trial. That gets this chat's tools and system prompt only if the template insists."""
         text, first = self._text(self.options | chat.options), chat.messages[0]
-        listed = any(isinstance(message.get("content"), list) for message in chat.messages)
+        listed = any(isinstance(each.get("content"), list) for each in chat.messages if each["role"] != "tool")
         switches = {name: value for name, value in chat.options.items() if name not in ("tools", "documents")}
         try:
             return self._trials(text, listed, json.dumps([switches, []], default=str) if switches else "[{}, []]")
@@ -261,7 +289,20 @@ def _dated(text: str, strftime: Callable[[str], str]) -> str:
     return f"{{% macro strftime_now(format) %}}{{{{ {found} }}}}{{% endmacro %}}\n{text}"
 
 
-def _names(calls: Any) -> Sequence[str]:
-    """Those of the functions that are called."""
-    functions = [call.get("function", call) for call in calls if isinstance(call, dict)]
-    return [str(function.get("name", "")) for function in functions if isinstance(function, dict)]
+def _check_calls(message: Message, text: str) -> None:
+    """Warn if the text does not show the message's calls as a model should make them."""
+    for call in message.get("tool_calls") or [message.get("function_call")]:
+        function = call.get("function", call) if isinstance(call, dict) else None
+        if not isinstance(function, dict):
+            continue
+        given = function.get("arguments")
+        if str(function.get("name", "")) not in text:
+            warn(
+                "this chat template leaves tool calls out, so the model learns to answer without them. Give one that "
+                'shows them, with Chat(template=...), or drop those chats with filter. Calls belong in "tool_calls".'
+            )
+        elif isinstance(given, str) and given and json.dumps(given, ensure_ascii=False) in text:
+            warn(
+                'this chat template takes the "arguments" of a call as a dict, but here they are JSON text, so the '
+                "model learns to write them in quotes. Parse them with json.loads in a map."
+            )
