@@ -12,7 +12,7 @@ import transformers
 
 import feedline as fl
 from feedline.torch import DataLoader, HuggingFaceTrainerMixin
-from tests.comparison.trainers.job import EPOCHS, ROWS, STEPS, VALID_ROWS, Line, Run
+from tests.comparison.trainers.job import EPOCHS, ROWS, STEPS, VALID_ROWS, Line, Run, row
 from tests.launch import launch
 
 TRAINERS = ["lightning", "accelerate", "transformers"]
@@ -119,6 +119,30 @@ def test_hugging_face_resumes_with_another_accumulation_again_and_again(tmp_path
     assert seen == expected[: len(seen)]
     assert trainer.state.global_step == trainer.state.max_steps == length.get("max_steps", trainer.state.max_steps)
     assert "max_steps" in length or len(seen) == 3 * len(whole)
+
+
+@pytest.mark.filterwarnings("ignore:this checkpoint had", "ignore:the mix has changed")
+@pytest.mark.parametrize(("mixed", "options"), [({}, {}), ({"length": 24}, {}), ({}, {"steps": 6})], ids=str)
+def test_hugging_face_resumes_with_a_changed_mix_and_then_again(tmp_path, mixed, options):
+    def loader(**weights):
+        sources = {name: fl.as_dataset([row(100 * "abc".index(name) + n) for n in range(12)]) for name in weights}
+        return fl.DataLoader(fl.mix(sources, weights, **mixed), 4, output="torch", **options)
+
+    def trained(loader, checkpoint=None):
+        run = Run()
+        arguments = transformers.TrainingArguments(tmp_path, num_train_epochs=2, save_steps=2, use_cpu=True)
+        Trainer(Line(run), arguments, train_dataset=loader).train(checkpoint and str(tmp_path / checkpoint))
+        return run.notes["batches"]
+
+    trained(loader(a=1, b=1))
+    state = json.loads((tmp_path / "checkpoint-2/trainer_state.json").read_text())["stateful_callbacks"]["feedline"]
+    del state["pace"]
+    alone, changed = loader(a=2, b=1, c=1), loader(a=2, b=1, c=1)
+    for each in alone, changed:
+        each.load_state_dict(state, strict=False)
+    expected = [batch["ids"].tolist() for _ in range(2) for batch in alone]
+    assert trained(changed, "checkpoint-2") == expected
+    assert trained(loader(a=2, b=1, c=1), "checkpoint-4") == expected[2:]
 
 
 def test_hugging_face_evaluates_the_training_loader_without_moving_it(tmp_path):

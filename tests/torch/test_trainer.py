@@ -1,6 +1,7 @@
 """The entry that the mixin keeps in trainer_state.json. The real Trainer runs in tests/comparison."""
 
 import json
+import textwrap
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -49,3 +50,38 @@ def test_the_batches_that_are_left_of_an_epoch_are_known_on_other_ranks(opened, 
         next(batches), next(batches)
         resumed.load_state_dict(saved.state_dict())
     assert _batches_left(resumed) == len(list(resumed))
+
+
+@pytest.mark.filterwarnings("ignore:the mix has changed")
+def test_a_changed_mix_resumes_once_it_was_loaded_as_the_error_says(tmp_path):
+    def trainer(weights, entries):
+        made = Trainer(entries)
+        made.train_dataset = fl.DataLoader(fl.mix({"a": range(40), "b": range(100, 140)}, weights), 4)
+        return made
+
+    before = trainer([1, 1], {})
+    before.train_dataset.advance(2)
+    saved = json.dumps({"stateful_callbacks": before._save_checkpoint()})
+    (tmp_path / "trainer_state.json").write_text(saved)
+    after = trainer([1, 0], json.loads(saved)["stateful_callbacks"])
+    with pytest.raises(fl.StateError, match="strict=False") as refusal:
+        after._load_callback_state()
+    advice = textwrap.dedent(refusal.value.__notes__[0].partition("\n")[2])
+    exec(advice, {"json": json, "Path": Path, "checkpoint": tmp_path, "loader": after.train_dataset})
+    after.state.stateful_callbacks = json.loads(saved)["stateful_callbacks"]
+    after._load_callback_state()
+    assert next(iter(after.train_dataset)).tolist() == [4, 5, 6, 7]
+
+
+@pytest.mark.filterwarnings("ignore:these files have only")
+@pytest.mark.parametrize("gather", [None, False])
+def test_states_that_a_checkpoint_would_lose_are_refused_before_training(gather, tmp_path):
+    fl.write({"x": range(41)}, tmp_path / "rows.parquet")
+    trainer = Trainer({})
+    options = {"steps": 5, "shard": (0, 2), "shard_by": "files", "gather_state": gather, "output": "torch"}
+    trainer.train_dataset = fl.DataLoader(fl.stream(tmp_path / "rows.parquet"), 2, **options)
+    trainer.args.save_strategy = "steps"
+    with pytest.raises(ValueError, match="gather_state=True"):
+        trainer.get_train_dataloader()
+    trainer.args.save_strategy = "no"
+    assert trainer.get_train_dataloader() is trainer.train_dataset

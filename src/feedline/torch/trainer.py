@@ -13,10 +13,14 @@ from feedline.errors import StateError, warn
 from feedline.lm.causal import PER_TOKEN, Causal
 from feedline.loader.data_loader import DataLoader
 from feedline.loader.planners.dataset import DatasetPlanner
-from feedline.loader.planners.files import EpochPlanner
+from feedline.loader.planners.files import EpochPlanner, LapPlanner
 from feedline.torch.evaluation import Evaluation
 
 KEY = "feedline"  # in trainer_state.json, so that the position is saved with the count of steps or not at all
+BY_HAND = """Under the Trainer, do so before train(checkpoint):
+    state = json.loads(Path(checkpoint, "trainer_state.json").read_text())["stateful_callbacks"]["feedline"]
+    del state["pace"]
+    loader.load_state_dict(state, strict=False)"""
 
 if TYPE_CHECKING:
     _Trainer = Any
@@ -83,6 +87,12 @@ class HuggingFaceTrainerMixin(_Trainer):  # type: ignore[misc]
         if not isinstance(loader, DataLoader):
             raise TypeError(f"train_dataset must be a feedline.DataLoader, not a {type(loader).__name__}")
         len(loader)  # raises for a Stream without steps, whose epochs the Trainer cannot count
+        own_states = isinstance(loader._planner, LapPlanner) and loader._shard.world > 1
+        if own_states and not loader._gather_state and self.args.save_strategy != "no":
+            raise ValueError(
+                'with shard_by="files" and steps, each rank has a state of its own, and the Trainer saves only the '
+                "first rank's. Give the loader gather_state=True"
+            )
         return _of_tensors(loader)
 
     def get_resumed_dataloader(self, dataloader: DataLoader, num_batches: int) -> DataLoader:
@@ -103,7 +113,15 @@ class HuggingFaceTrainerMixin(_Trainer):  # type: ignore[misc]
         self._restored = saved is not None and not self.args.ignore_data_skip
         if self._restored:
             self._saved_pace = saved.pop("pace")
-            self.train_dataset.load_state_dict(saved)
+            history = self.train_dataset._history
+            # A loader whose mix has changed at this very step was given the state by hand, with strict=False.
+            by_hand = history is not None and list(history.step) == [saved.get("epoch"), saved.get("step")]
+            try:
+                self.train_dataset.load_state_dict(saved, strict=not by_hand)
+            except StateError as error:
+                if "strict=False." in str(error):
+                    error.add_note(BY_HAND)
+                raise
         super()._load_callback_state()
 
     def _pace(self) -> list[int]:
@@ -170,7 +188,8 @@ class HuggingFaceTrainerMixin(_Trainer):  # type: ignore[misc]
             return False  # the user's own collator, or one for another kind of model
         train, columns = self.train_dataset, set(source.columns)
         causal = isinstance(train, DataLoader) and isinstance(train._builder.batch_fn, Causal)
-        return "input_ids" in columns and (causal or columns >= {POSITIONS, SEGMENTS})
+        packed = POSITIONS in columns and (SEGMENTS in columns or source._traits.packed_length is not None)
+        return "input_ids" in columns and (causal or packed)
 
     def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
         """For the Trainer to call: its own loop, in which each row of a loader counts once."""
