@@ -116,3 +116,15 @@ def test_wrong_options_are_named(run, monkeypatch, arguments, said):
     monkeypatch.setattr(sys, "path", sys.path.copy())
     Path("a.csv").write_text("a,b\n1,2\n")
     assert said in run("head", "a.csv", *arguments.split(), status=2).stderr
+
+
+def test_verify_warns_of_each_column_whose_gaps_a_batch_refuses(run):
+    table = {"n": [1, None, 3, 4, 5], "ok": [True, True, None, True, True], "ids": [[1], [2], [3], [4, None], [5]]}
+    table |= {"x": [0.5] * 4 + [None], "text": ["a"] * 4 + [None]}
+    pq.write_table(pa.table({name: values[:1] * 1500 + values * 300 for name, values in table.items()}), "gaps.parquet")
+    loader = fl.DataLoader(fl.read("gaps.parquet")[1500:1505], 5, on_error="skip")
+    with pytest.warns(UserWarning, match="skipped"):
+        list(loader)
+    said = run("verify", "gaps.parquet").stderr
+    assert said.count("a loader fails") == len(loader.skipped) == 3
+    assert all(str(error) in said for error in loader.skipped)

@@ -117,7 +117,13 @@ def test_random_spare_bytes_pass_and_damage_that_leaves_bytes_over_does_not(data
         except ValueError as error:
             damaged += [twice] * bool(re.search("extraneous", str(error)))
     assert len(damaged) > 30
-    assert skipped(damaged) >= 0.9 * len(damaged)
+    assert skipped(damaged) >= 0.97 * len(damaged)
+
+
+@pytest.mark.parametrize("coding", ["restarts", "progressive"])
+def test_spare_bytes_may_repeat_themselves(coding):
+    data = CODINGS[coding]
+    assert not skipped([data[:-2] + SPARE[:size] * 2 + data[-2:] for size in range(4, 40)])
 
 
 @each_coding

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 from rich.filesize import decimal
 
-from feedline.cli.images import decode_images
+from feedline.cli.images import check_rows
 from feedline.cli.source import SourceOptions, with_source
 from feedline.cli.terminal import command, count, error_json, say, show_json, show_table
 from feedline.columns.layout import Name, cells
@@ -55,13 +55,14 @@ def verify(source: SourceOptions, as_json: bool) -> None:
     """Read every record, and list the bad ones.
 
     Images are decoded too, also from lists, Hugging Face's structs and columns of paths. The exit status is 1 if any
-    record is bad.
+    record is bad. A column with a missing integer, boolean or list of numbers gets a warning: a batch refuses those
+    until fill_missing or cast deals with them.
     """
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* records (is|are) bad")
         dataset = source.read()
     bad: list[DataError] = []
-    decode_images(dataset, _image_names(source, dataset), bad.append)
+    check_rows(dataset, _image_names(source, dataset), bad.append)
     if as_json:
         show_json({"rows": len(dataset), "errors": [error_json(error) for error in bad]})
     else:

@@ -1,10 +1,10 @@
-"""Finding the columns of a source that hold images, and decoding them all as a loader would."""
+"""Finding the columns of a source that hold images, and checking all its rows as a loader would."""
 
 import os
 import re
 import warnings
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from feedline.columns.block import Columns, naming
-from feedline.columns.column import row_values
+from feedline.columns.column import numeric_form, row_values
 from feedline.columns.layout import Name
 from feedline.data import scanning
 from feedline.data.dataset import Dataset
 from feedline.data.identity import spread
 from feedline.data.request import Request
-from feedline.errors import DataError, blame, blamed
+from feedline.errors import DataError, blame, blamed, warn
 from feedline.formats.folders.format import IMAGE_BYTES
 from feedline.formats.layouts.side_files import named_as_image
 
@@ -55,14 +55,17 @@ def image_columns(dataset: Dataset, lists: bool = True) -> list[Name]:
     return [name for name in dataset.columns if name in found]
 
 
-def decode_images(dataset: Dataset, named: list[Name], bad: Callable[[DataError], None]) -> None:
-    """Fetch every row and decode its images, giving each error to `bad`. The columns `named` surely hold images."""
+def check_rows(dataset: Dataset, named: list[Name], bad: Callable[[DataError], None]) -> None:
+    """Fetch every row and decode its images, giving each error to `bad`. The columns `named` surely hold images.
+
+    A gap that a batch refuses makes no bad record, since `fill_missing` can mend it. Its column gets a warning.
+    """
     names = list(dict.fromkeys([*named, *image_columns(dataset)]))
     if names and not (find_spec("PIL") and find_spec("simplejpeg")):
         warnings.warn('images are not decoded, since the "image" extra of feedline is not installed.', stacklevel=1)
         names = []
 
-    def work(request: Request) -> None:
+    def work(request: Request) -> dict[Name, tuple[int, str]]:
         block = dataset._fetch(request).to_columns()
         cells = {name: row_values(block[name]) for name in names}
         for name, values in cells.items():
@@ -72,10 +75,24 @@ def decode_images(dataset: Dataset, named: list[Name], bad: Callable[[DataError]
                 _decode(
                     [(row, item) for row, value in enumerate(values) for item in _items(value) or [None] * lacking[row]]
                 )
+        return dict(_first_gaps(block, request))
 
     view = dataset._view(range(len(dataset)))
     view._traits = replace(view._traits, bulky=bool(names))  # so that a block has few rows
-    deque(scanning.scan(view, "verifying", work, skip=bad), maxlen=0)
+    gaps: dict[Name, tuple[int, str]] = {}
+    for found in scanning.scan(view, "verifying", work, skip=bad):
+        gaps = found | gaps
+    for name, (index, problem) in sorted(gaps.items(), key=lambda gap: gap[1]):
+        warn(f"a loader fails on this row, and on any like it: {dataset._locate(index).error(problem, name)}")
+
+
+def _first_gaps(block: Columns, request: Request) -> Iterator[tuple[Name, tuple[int, str]]]:
+    """Each column that a batch refuses, with the index of its first such row, and why."""
+    for name, column in block.data.items():
+        try:
+            numeric_form(column)
+        except DataError as error:
+            yield name, (int(request.indices[blamed(error) or 0]), str(error))
 
 
 def _decode(items: list[tuple[int, Any]]) -> None:

@@ -8,7 +8,7 @@ import click
 
 from feedline.cli.source import SourceOptions, with_source
 from feedline.cli.terminal import command, count, say, show_json
-from feedline.errors import quoted
+from feedline.errors import DataError, quoted
 from feedline.formats.pieces import manifest as manifests
 from feedline.formats.pieces.counting import scanned
 from feedline.formats.pieces.cutter import ROWS
@@ -24,7 +24,7 @@ def index(source: SourceOptions, output: str | None, as_json: bool) -> None:
     """Count the rows, for ranks that each read only their share.
 
     It writes a small manifest, which whole epochs with shard_by="files" then read instead of scanning the data. Run it
-    again whenever the files change.
+    again whenever the files change. Each split in a folder gets a manifest of its own.
     """
     stream = source.stream()
     if not isinstance(stream, FileStream):
@@ -32,7 +32,10 @@ def index(source: SourceOptions, output: str | None, as_json: bool) -> None:
     location = manifests.beside(stream._files) if output is None else manifests.located(output, {})
     if location is None:
         raise click.UsageError("no folder holds all these files. Give --output, and then stream(..., index=).")
-    if output is not None:
+    if output is None:
+        with suppress(DataError, OSError):  # there is none, or a damaged one, which is replaced
+            location = manifests.own_location(manifests.load(location), stream._files) or location
+    else:
         _refuse_data_name(location, stream._files)
         _refuse_other_file(location)
     destination = destination_of(location if isinstance(location, str) else location.url, {})

@@ -32,8 +32,10 @@ T = TypeVar("T")
 SMALL_BYTES = 1 << 28
 # Of files this large, the processes of one machine share one decoded copy.
 SHARED_BYTES = 1 << 22
-# Raise it whenever the same file and options would give another index, cache, or type.
-CACHE_VERSION = 1
+# Raise it whenever the same file and options would give another index, cache, or type. Those are then built anew,
+# beside the earlier ones, which pickles may still point at.
+READER_VERSION = 2
+_SIGNATURE_VERSION = 1  # it is in the names of users' saved caches, and so never changes
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,17 +70,22 @@ class Fingerprint:
     """Two digests of some files and their format."""
 
     content: str  # the same for a copy of the files; it goes into a loader's state
-    exact: str  # also of their paths, times and the format's options; it names their cache
+    exact: str  # also of their paths, times and the format's options; it names a user's saved cache
 
     @classmethod
     def of(cls, format: Format, files: Sequence[File]) -> "Fingerprint":
         content = digest(label(format), content_digest(files))
         stamps = [(file.path, file.size, file.modified) for file in files]
-        return cls(content, digest(CACHE_VERSION, content, format._options, stamps))
+        return cls(content, digest(_SIGNATURE_VERSION, content, format._options, stamps))
+
+    @property
+    def built(self) -> str:
+        """The name of what this release builds from the files."""
+        return digest(READER_VERSION, self.exact)
 
     @property
     def cache(self) -> Path:
-        return cache_folder() / self.exact
+        return cache_folder() / self.built
 
     def is_cached(self) -> bool:
         return os.path.exists(self.cache)  # noqa: PTH110 (Path.exists raises in a folder that may not be read)
@@ -99,7 +106,7 @@ def in_memory(files: Sequence[File], fingerprint: Fingerprint, decode: Callable[
     if size < SHARED_BYTES:
         return attempt()
     stamps = [(file.name, file.touched()) for file in files]  # warnings hold the names
-    return build_shared((fingerprint.exact, stamps), attempt)
+    return build_shared((fingerprint.built, stamps), attempt)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

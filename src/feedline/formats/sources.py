@@ -84,7 +84,7 @@ def read(
 def _read(
     source: PathSpec, format: Format | FolderFormat | COCO | None, split: str | None, options: Mapping[str, Any]
 ) -> Dataset:
-    if format is None and _holds_images(source, options):
+    if format is None and _holds_images(source, split, options):
         format = ImageFolder()
     if isinstance(format, FolderFormat):
         return format._dataset(
@@ -131,7 +131,7 @@ def stream(
     """
     options, split = checked_options(storage_options), checked_split(split)
     with remembering():
-        if isinstance(format, FolderFormat | COCO) or (format is None and _holds_images(source, options)):
+        if isinstance(format, FolderFormat | COCO) or (format is None and _holds_images(source, split, options)):
             if index is not None:
                 raise ValueError("a folder's rows are counted by listing it, so it has no manifest. Leave index out.")
             return DatasetStream(read(source, format, split=split, storage_options=options))
@@ -144,15 +144,16 @@ def stream(
 
 def chosen_format(source: PathSpec, split: str | None = None) -> Format | FolderFormat:
     """What `read` and `stream` take the source for, when they are given no format."""
-    if _holds_images(source, {}):
+    if _holds_images(source, split, {}):
         return ImageFolder()
     with warnings.catch_warnings():  # reading the source gives them
         warnings.simplefilter("ignore")
         return detect(_listed(source, None, split, {})[0])
 
 
-def _holds_images(source: PathSpec, options: Mapping[str, Any]) -> bool:
-    return zips_images(source, BY_SUFFIX, options) or holds_images(source, BY_SUFFIX, options)
+def _holds_images(source: PathSpec, split: str | None, options: Mapping[str, Any]) -> bool:
+    """A folder's metadata file was always read as a table, and still is, unless a split of the images is asked for."""
+    return zips_images(source, BY_SUFFIX, options) or holds_images(source, BY_SUFFIX, options, split is not None)
 
 
 class FileStream(Stream):

@@ -25,7 +25,7 @@ from feedline.data.streams.chunks import Chunk
 from feedline.errors import DataError, quoted
 from feedline.formats.arrays.headers import NUMPY, numpy_header
 from feedline.formats.format import Format, Opener
-from feedline.storage.compression import is_packed
+from feedline.storage.compression import compression_of, is_packed
 from feedline.storage.file import COMPRESSION, File, content_digest, data_suffix, named_compression
 from feedline.storage.mapping import mapping, unpacked_copy
 
@@ -195,7 +195,9 @@ def unpacked(file: File) -> File:
     if not (named_compression(file.name) or is_packed(file)):
         return file
 
-    return unpacked_copy(file, f"{digest(file.path, file.size, file.modified)}.tokens")
+    # An earlier release may have left a copy of only the first stream of these, under the usual name.
+    suffix = "streams" if compression_of(file) in ("bz2", "xz") else "tokens"
+    return unpacked_copy(file, f"{digest(file.path, file.size, file.modified)}.{suffix}")
 
 
 _PAIRED = re.compile(rf"\.(bin|idx)(?=({COMPRESSION})?$)", re.IGNORECASE)

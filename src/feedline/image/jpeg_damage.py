@@ -6,6 +6,7 @@ left after the picture as for the picture's own last bytes, which damage has pus
 
 import re
 import struct
+from collections.abc import Iterator
 from functools import cache, lru_cache
 
 import numpy as np
@@ -19,6 +20,7 @@ from feedline.image.jpeg import BASELINE, HUFFMAN, RESTARTS, definitions
 
 EXTENDED, PROGRESSIVE = 0xC1, 0xC2
 MOST_SCANS = 500  # libjpeg-turbo's own limit: each costs a pass over the image, however few bytes it has
+_WORD, _MOST_REPEATS = 4, 4  # the shortest repeat that is looked for, in bytes, and how many are tried
 _RESTART = re.compile(rb"\xff([\xd0-\xd7])")
 _AFTER_SCAN = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
 
@@ -107,19 +109,44 @@ class _Frame:
                 raise _Damaged
             plain = np.frombuffer(parts[2 * number].rstrip(b"\xff").replace(b"\xff\0", b"\xff"), np.uint8)
             known = self._known[min(chosen)][done:]
-            end = follow(plain, 0, min(interval or units, units - done), *coding, known)
+            count = min(interval or units, units - done)
+            before = known[:count].copy()
+            end = follow(plain, 0, count, *coding, known)
             if end == BROKEN:
                 raise _Damaged
             if plain[(end + 7) // 8 :].any():
                 # After damage the codes fall into step again, so the rest is whole units that end just where it does.
                 goes_on = not first and not refining and follow(plain, end, -1, *coding, known) != BROKEN
-                padding = (1 << -end % 8) - 1  # an encoder fills the last byte with ones
-                if goes_on or plain[end // 8] & padding != padding:
+                if goes_on or not _is_padded(plain, end):
                     raise _Damaged
+                # The codes of a progressive scan do not, and a short interval may end before they do.
+                for mended in _without_a_repeat(plain) if self.progressive or interval else ():
+                    end = follow(mended, 0, count, *coding, before.copy())
+                    harmless = np.array_equal(mended, plain[: len(mended)])  # the copy comes after all the codes
+                    if (end + 7) // 8 == len(mended) and _is_padded(mended, end) and not harmless:
+                        raise _Damaged
 
     def _units(self, across: int, down: int) -> int:
         """How many blocks a component with this sampling has."""
         return int(-(-self._width * across // (8 * self._widest)) * -(-self._height * down // (8 * self._tallest)))
+
+
+def _is_padded(data: Array, end: int) -> bool:
+    """Whether ones fill the byte in which the codes end at this bit, as an encoder leaves it."""
+    padding = (1 << -end % 8) - 1
+    return not padding or bool(data[end // 8] & padding == padding)
+
+
+def _without_a_repeat(data: Array) -> Iterator[Array]:
+    """The data without one of its longest runs of bytes that come twice in a row, as a faulty transfer leaves them."""
+    if len(data) < 2 * _WORD:
+        return
+    words = np.ndarray(len(data) - _WORD + 1, np.uint32, data, strides=(1,))
+    order = np.argsort(words, kind="stable")
+    gaps, counts = np.unique(np.diff(order)[np.diff(words[order]) == 0], return_counts=True)
+    for gap in gaps[(gaps >= _WORD) & (2 * counts > gaps - _WORD)][::-1][:_MOST_REPEATS].tolist():
+        if (start := (data[gap:] == data[:-gap]).tobytes().find(b"\1" * gap)) >= 0:
+            yield np.delete(data, slice(start, start + gap))
 
 
 @lru_cache(16)

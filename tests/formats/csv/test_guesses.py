@@ -17,6 +17,8 @@ def lines(line, count=12):
 DATA_FIRST = {
     "a label": lines(lambda n: f"{'junk' if n % 3 else 'fine'}\tnote {'x' * n}"),
     "a sentence": lines(lambda n: f"{'abcdefghijkl'[n]}|The ferry left the harbour well before {'x' * n}"),
+    "one column of labels": "junk\nfine\njunk\nfine\n",
+    "a label that recurs late": lines(lambda n: f"{'x' * (n % 9 + 1)},{'fine' if 0 < n < 150 else 'junk'}", 160),
     "numbered ids": lines(lambda n: f"AB-{n:04},{'x' * (n + 1)}"),
     "files": lines(lambda n: f"{'x' * (n + 1)}.jpg,{'y' * (n + 1)}"),
     "links": lines(lambda n: f"https://a.test/{'x' * n},{'y' * (n + 1)}"),
@@ -41,6 +43,9 @@ CLEAN = {
     "texts": "text,label\nThe ferry left the harbour well before noon.,fine\nIt came back late.,junk\n",
     "a survey": "Who?,What did you like most about the trip?\nAda,The view from the deck.\nBo,All of the food there.\n",
     "a name that is also a value": "day,kind\n2024-01-30,kind\n2024-01-31,harsh\n",
+    "a word that is also a name": "word,tag\n" + lines(lambda n: f"{'x' * (n + 1)},a", 150) + "word,a\n",
+    "a first row that lacks a date": "day,who\nunknown,Ada\n2024-01-30,Bo\n2024-01-31,Cy\n2024-02-01,Di\n",
+    "unnamed columns that are empty": "kind,text,,\nfine,a,,\njunk,b,,\nfine,c,d,\njunk,e,,\n",
     "an abbreviation": "No.,Dept.\nA1,Sales\nA2,Stores\n",
     "years as names": "land,2019,2020\nx,1.5,2\ny,3,4\n",
     "numbered columns": "id,1,2,3\n7,0.5,0.1,0.7\n8,0.2,0.9,0.3\n",
@@ -66,6 +71,34 @@ def test_a_doubtful_first_row(name, write, rows):
 @pytest.mark.parametrize("name", CLEAN)
 def test_a_clean_file_gives_no_warning(name, write, rows):
     assert rows(write("a.csv", CLEAN[name]))
+
+
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_a_header_that_comes_again(write, rows, mark, end, monkeypatch):
+    monkeypatch.setattr(survey, "SAMPLE_ROWS", 2)
+    path = write("a.csv", (f'{mark}"näme",town\n' + "Ada,Oslo\nBo,Bern\n" * 20).replace("\n", end) * 2)
+    with pytest.warns(UserWarning, match="line 42: this row repeats the header.*header=False.*header=True") as caught:
+        guessed = rows(path)
+    assert (len(caught), len(guessed), guessed) == (1, 81, rows(path, fl.CSV(header=True)))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "person,,place,\nfirst,last,town,land\nAda,Ek,Oslo,Norway\nBo,Li,Bern,Swiss\n",
+        "person,person\nfirst,last\nAda,Ek\nBo,Li\n",
+        "Qa,Qb\nWhen?,Did you like it?\n" + lines(lambda n: f"2024-01-{n + 10},{'yes' if n % 2 else 'no'}"),
+    ],
+    ids=["merged cells", "pandas' levels", "a survey's questions"],
+)
+def test_a_header_of_two_rows(write, rows, text):
+    path = write("a.csv", "# made today\n" + text)
+    with pytest.warns(UserWarning, match="line 2: .*looks like names too.*skip_rows=2 .*header=True") as caught:
+        guessed = rows(path)
+    assert (len(caught), guessed) == (1, rows(path, fl.CSV(header=True)))
+    second = rows(path, fl.CSV(skip_rows=2))
+    assert (len(second), list(second[0])) == (len(guessed) - 1, text.splitlines()[1].split(","))
 
 
 def test_a_title_that_may_be_a_row(write, rows):

@@ -180,7 +180,7 @@ def test_the_command_replaces_only_a_manifest_and_writes_none_that_would_be_data
         index("data", "--output", "data/_counts")
 
 
-def test_folders_and_readers_have_no_manifest():
+def test_folders_and_readers_of_nameless_functions_have_no_manifest():
     Path("data/a").mkdir(parents=True)
     Path("data/a/1.txt").write_text("one")
     assert "needs no manifest" in index("data", "--format", "TextFolder", status=2)
@@ -222,3 +222,30 @@ def test_planning_touches_no_file_but_those_of_the_sample(monkeypatch):
         Path(file.path).unlink()
     assert stream._pieces(True, None).counts.sum() == 120
     assert stream._pieces(False, None).sizes.sum() == sum(file.size for file in stream._files)
+
+
+@pytest.mark.parametrize("order", [("train", "test", "train"), ("test", "train", "train")])
+def test_each_split_in_a_folder_keeps_its_own(monkeypatch, order):
+    fl.write({"n": range(5)}, "data/train.jsonl")
+    fl.write({"n": range(3)}, "data/test.jsonl")
+    for split in order:
+        index("data", "--split", split)
+    own = {"train": "_feedline-b83681cc4d5e", "test": "_feedline-bad018d51de6"}[order[1]]  # users keep these names
+    assert sorted(path.name for path in Path("data").glob("_*")) == ["_feedline", own]
+    Path("data/test.jsonl").write_text('{"n": 0}\n')
+    with pytest.raises(fl.DataError, match="stale"):
+        counted("data", split="test")
+    index("data", "--split", "test")
+    no_scan(monkeypatch)
+    assert [counted("data", split=split).counts.sum() for split in ("train", "test")] == [5, 1]
+
+
+def test_the_command_that_is_advised_for_a_zip_works(monkeypatch):
+    fl.write({"n": range(5)}, "data/a.jsonl")
+    shutil.make_archive("data", "zip", "data")
+    with pytest.warns(UserWarning, match=SCANS) as caught:
+        counted("data.zip")
+    command, name = re.fullmatch(r'(.*) \(then give stream index="(.*)"\)', str(caught[0].message)).groups()
+    follow(command)
+    no_scan(monkeypatch)
+    assert counted("data.zip", index=name).counts.sum() == 5

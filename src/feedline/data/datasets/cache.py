@@ -23,7 +23,7 @@ from feedline.data.origins import Origins
 from feedline.data.pickling import Picklable, cached_property
 from feedline.data.request import Request
 from feedline.data.source import Traits
-from feedline.errors import DataError, Place, quoted
+from feedline.errors import DataError, Place, quoted, warn
 from feedline.storage.publish import build_once
 
 # Beside the rows, in a folder of version 2. The last three hold the fields of `Origins`.
@@ -121,6 +121,11 @@ def cache(
     if dataset._waits():
         before = list(map(DataError._from_json, json.loads((path / SKIPPED_BEFORE).read_bytes())))
         cached._having_skipped(before)._left_out = [*before, *errors]
+    elif (saved := len(cached) + len(skipped["rows"])) != len(dataset):
+        warn(
+            f"{path}: this cache was made from {saved:,} rows, but its source has {len(dataset):,}. An earlier release "
+            "may have misread the files. Delete that folder, and it is built again."
+        )
     return cached
 
 

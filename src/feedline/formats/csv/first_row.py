@@ -1,25 +1,29 @@
 """Signs that a CSV file's first row was taken wrongly: for names though it is data, or for data though it is names."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
 from itertools import pairwise
 
 from feedline.errors import quoted
-from feedline.formats.csv.dialect import SampleRow, heads_numbers, is_missing, is_number
+from feedline.formats.csv.dialect import SampleRow, heads_numbers, is_missing, is_number, sample_rows
+from feedline.formats.csv.parser import CsvParser
 
 _EITHER = "Pass header=False if it is data, or header=True if it holds the names."
 _SENTENCE_WORDS = 6
 _LONG_RUN = 8  # so many numbers are hardly in order by chance
+_FURTHER_ROWS = 2000
 _COLUMNS, _SHOWN = 64, 200  # how many cells of a row, and characters of a cell, are looked at
 
 
 def header_doubt(rows: list[SampleRow], header: bool, delimiter: str) -> str | None:
     """What speaks against the guess that `rows[0]` is, or is not, a `header`. None if nothing does."""
-    top, *below = ([cell.strip()[:_SHOWN] for cell in row.cells[:_COLUMNS]] for row in rows)
+    top, *below = _cells(rows)
     if header and not any(map(is_number, top)) and heads_numbers(rows):
         return None
-    below = [cells for cells in below if len(cells) >= len(top) and cells != top]
-    columns = [[cell for cell in column if not is_missing(cell)] for column in zip(*below, strict=False)][: len(top)]
+    # A whole row that repeats the header has its own warning, but in one column it is just a value that recurs.
+    below = [cells for cells in below if len(cells) >= len(top) and (cells != top or (header and len(top) == 1))]
+    columns = _columns(below, len(top))
     if not columns:
         return None
     if not header:
@@ -41,6 +45,46 @@ def header_doubt(rows: list[SampleRow], header: bool, delimiter: str) -> str | N
     return reason and f"this row is read as the columns' names, though {reason}. {_EITHER}"
 
 
+def later_label_doubt(rows: list[SampleRow], text: bytes, final: bool, parser: CsvParser) -> str | None:
+    """Whether a name recurs as a label in the rest of `text`. With many classes, the first `rows` need not show it."""
+    (top,), rest, mark = _cells(rows[:1]), text[rows[-1].end :].decode(errors="replace"), re.escape(parser.delimiter)
+    whole_cells = (rf"""{re.escape(cell)}["' ]?(?:{mark}|[\r\n])""" for cell in top if not is_missing(cell))
+    if not any(re.search(pattern, rest) for pattern in whole_cells):
+        return None
+    below = [cells for cells in _cells(sample_rows(text, final, parser, _FURTHER_ROWS)) if len(cells) >= len(top)]
+    columns = _columns([cells for cells in below if cells != top], len(top))
+    if any(map(_unlike_values, top, columns)):
+        return None
+    pairs = zip(top, columns, strict=False)
+    cell = next((cell for cell, column in pairs if column.count(cell) > 1 and _are_classes(column)), None)
+    return cell and f"this row is read as the columns' names, though {quoted(cell)} is also a value below. {_EITHER}"
+
+
+def second_header_doubt(rows: list[SampleRow], first_line: int) -> str | None:
+    """Whether the row after a header holds names too: it tells apart merged cells, or is unlike the rows below it."""
+    if len(table := _cells(rows)) < 4:
+        return None
+    top, second, *below = table
+    columns = _columns([cells for cells in below if len(cells) >= len(top)], len(top))
+    if len(second) != len(top) or second == top or not columns or any(map(is_number, second)):
+        return None
+    if any(map(_like_values, second, columns)):
+        return None
+    merged = [place for place in range(1, len(top)) if top[place] in ("", top[place - 1]) and columns[place]]
+    parted = bool(merged) and all(not is_missing(second[place]) and _form(second[place]) is None for place in merged)
+    unlike = sum(
+        not is_missing(cell) and (_unlike_values(cell, column) or _are_classes(column))
+        for cell, column in zip(second, columns, strict=True)
+    )
+    if not (parted or unlike > 1):
+        return None
+    return (
+        f"this row is read as the columns' names, and the next as data, though that looks like names too: "
+        f"{quoted(second, 200)}. Pass skip_rows={first_line + rows[1].line - 1} to take those, or header=True if it is "
+        "data."
+    )
+
+
 def title_doubt(above: list[SampleRow], rows: list[SampleRow]) -> str | None:
     """What speaks against passing over the rows `above` a table of text: the last could be one of its rows."""
     if not above or above[-1].line + 1 < rows[0].line or len(above[-1].cells) != len(rows[0].cells):
@@ -51,6 +95,23 @@ def title_doubt(above: list[SampleRow], rows: list[SampleRow]) -> str | None:
         f"this row is read as the columns' names, and {quoted(above[-1].cells[0])} above it as a title. Pass "
         "header=False if both are data, or header=True to confirm it."
     )
+
+
+def _cells(rows: list[SampleRow]) -> list[list[str]]:
+    """A later row that begins with a byte-order mark is the first of a joined file, and says nothing of this one."""
+    rows = [rows[0], *(row for row in rows[1:] if not row.cells[0].startswith("\ufeff"))]
+    return [[cell.strip()[:_SHOWN] for cell in row.cells[:_COLUMNS]] for row in rows]
+
+
+def _columns(rows: list[list[str]], width: int) -> list[list[str]]:
+    """Without their missing values."""
+    return [[cell for cell in column if not is_missing(cell)] for column in zip(*rows, strict=False)][:width]
+
+
+def _are_classes(column: list[str]) -> bool:
+    """Whether its values recur so often that another would be a surprise."""
+    counts = Counter(column)
+    return len(column) >= max(_LONG_RUN, 4 * len(counts)) and 20 * list(counts.values()).count(1) < len(column)
 
 
 def _most(cells: list[str], test: Callable[[str], object]) -> bool:

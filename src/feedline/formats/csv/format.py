@@ -12,7 +12,7 @@ from feedline.formats.cells import CellTally, Schema, checked_names
 from feedline.formats.csv import dialect
 from feedline.formats.csv.dates import pattern_of, type_of_dates
 from feedline.formats.csv.dialect import MAX_COLUMNS, SampleRow, column_names, count_titles, sample_rows
-from feedline.formats.csv.first_row import header_doubt, title_doubt
+from feedline.formats.csv.first_row import header_doubt, later_label_doubt, second_header_doubt, title_doubt
 from feedline.formats.csv.parser import CsvParser
 from feedline.formats.format import SAMPLE_BYTES
 from feedline.formats.records.format import RecordFormat
@@ -197,6 +197,8 @@ class CSV(RecordFormat):
         if problem := self._doubt(head, rows, parser):
             warning = str(Place(file.name, "line", head.line + rows[0].line).error(problem))
             parser = replace(parser, guesses=(warning, *parser.guesses))
+        elif header and self.header is None:
+            parser = replace(parser, watched=_text_of(head, rows[0]))
         return parser
 
     def _syntax(self, files: Sequence[File], head: _Head, whole: bool) -> CsvParser:
@@ -237,7 +239,10 @@ class CSV(RecordFormat):
             )
         if self.header is None and not self._schema.declared and not self._schema.selected:
             above = sample_rows(head.text[: rows[0].start], True, parser, dialect.ROWS)
-            return title_doubt(above, rows) or header_doubt(rows, parser.header, parser.delimiter)
+            doubt = title_doubt(above, rows) or header_doubt(rows, parser.header, parser.delimiter)
+            if doubt or not parser.header or dialect.heads_numbers(rows):
+                return doubt
+            return second_header_doubt(rows, head.line) or later_label_doubt(rows, head.text, head.final, parser)
         return None  # names that the user gave have been found in the header, or given to columns that have none
 
     def _start(self, file: File, first: Parser) -> Start:
@@ -260,7 +265,8 @@ class CSV(RecordFormat):
         offset, line = top.start, top.line
         if first.header:  # the end of the header's last line is left, and reads as a blank record
             offset, line = top.end, line + len(re.findall(rb"\r\n?|\n", head.text[top.start : top.end]))
-        return Start(replace(first, names=names, guesses=()), head.offset + offset, head.line + line)
+        parser = replace(first, names=names, guesses=(), watched=first.watched and _text_of(head, top))
+        return Start(parser, head.offset + offset, head.line + line)
 
     def _head(self, file: File, size: int = _HEAD_BYTES) -> _Head:
         text, offset, final = read_head(file, self.encoding, size, self.skip_rows + _HEAD_LINES)
@@ -331,6 +337,10 @@ class CSV(RecordFormat):
         if problem:
             raise DataError(problem, path=file.name, record=head.line + top.line)
         return names
+
+
+def _text_of(head: _Head, row: SampleRow) -> str:
+    return head.text[row.start : row.end].decode("latin-1")
 
 
 def _ends_in_delimiter(header: SampleRow) -> bool:

@@ -1,6 +1,7 @@
 """Splitting CSV records into cells, and the cells into columns."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -22,6 +23,7 @@ from feedline.kernels.parse.kinds import ANY_END, NO_BYTE
 PLAIN_BYTES = 1 << 18  # with less text than this, the quicker kernel is not worth its time to compile
 PLAIN_SYNTAX = re.compile(r"""[,;\t| ]["']?\.""")  # the delimiters, quotes and decimal mark that it can handle
 _SEARCHED_BYTES = 1 << 23  # more than a chunk has, unless its table is very wide or a record very long
+_COMPARED_BYTES = 64  # of a header, with all rows at once; only those that match are compared whole
 QUOTES_ARE_TEXT = 'If quotes are plain text in this file, pass quote="".'
 WHICH_QUOTING = 'Pass quote=\'"\' if quotes wrap cells in this file, or quote="" if they are plain text.'
 
@@ -41,7 +43,8 @@ class Cells(NamedTuple):
 class CsvParser(Parser):
     """`padded`: spaces follow each delimiter. `trailing`: a delimiter ends each row. `quotes_unknown`: the rows that
     were sampled have no quotes to tell whether quotes wrap cells, so a cell that begins with one is an error.
-    `quotes_assumed`: nothing has shown that they do. `ignores_extra`: a row may have more cells than `names`."""
+    `quotes_assumed`: nothing has shown that they do. `ignores_extra`: a row may have more cells than `names`.
+    `watched` is the header's line, in Latin-1, if a row that repeats it gets a warning."""
 
     delimiter: str
     quote: str = '"'
@@ -56,6 +59,7 @@ class CsvParser(Parser):
     date_format: str = ""
     quotes_assumed: bool = False
     guesses: tuple[str, ...] = field(default=(), compare=False)
+    watched: str = field(default="", compare=False)
 
     __setstate__ = compat.restore
 
@@ -77,13 +81,28 @@ class CsvParser(Parser):
 
     def doubt(self, records: Records) -> tuple[int, str] | None:
         if len(self.names) > 1:
-            return self._joined_lines(records) if self.quotes_assumed else None
+            return (self._joined_lines(records) if self.quotes_assumed else None) or self._repeated_header(records)
         if (stray := stray_line_end(records)) is None:
             return None
         return stray[0], (
             "this row ends in another way than the rest, so a stray line end may have split a cell. If so, put the "
             f"cell in quotes, or read the file with Lines(newline={quoted(stray[1])})."
         )
+
+    def _repeated_header(self, records: Records) -> tuple[int, str] | None:
+        if not (line := self.watched.encode("latin-1")):
+            return None
+        spare = records.ends - records.starts - len(line)
+        rows = np.flatnonzero((spare == 0) | (spare == len(BOM_UTF8)))  # each of the joined files may have had a mark
+        for back, byte in enumerate(line[::-1][:_COMPARED_BYTES], 1):
+            if not len(rows := rows[records.data[records.ends[rows] - back] == byte]):
+                return None
+        row = next((row for row in rows.tolist() if records.raw(row).removeprefix(BOM_UTF8) == line), None)
+        problem = (
+            "this row repeats the header, as where files were joined, and is read as data. Delete such lines. Or pass "
+            "header=False if the first row is data too, or header=True to keep the later ones as rows."
+        )
+        return None if row is None else (row, problem)
 
     def _joined_lines(self, records: Records) -> tuple[int, str] | None:
         """The first record whose quotes join lines that are rows alike, if every line of all the records is a row."""

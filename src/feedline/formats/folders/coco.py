@@ -19,6 +19,7 @@ from feedline.data.identity import spread
 from feedline.errors import DataError, Place, quoted, warn
 from feedline.formats.folders.columns import SideBySide, bytes_of
 from feedline.formats.folders.dataset import name_within, named_listing, visible
+from feedline.formats.layouts.side_files import named_as_image
 from feedline.formats.splits import split_named
 from feedline.storage.compression import PlainBytes, compression_of
 from feedline.storage.file import File
@@ -86,6 +87,12 @@ def _document(file: File) -> dict[str, list[dict[str, Any]]]:
         record.pop("keypoints", None)
         return record
 
+    if named_as_image(file.name):
+        problem = (
+            "it is an image, and no JSON file of annotations was found. Name those. A folder's files that begin with _ "
+            'need a glob, as Roboflow\'s "root/*/_annotations.coco.json" do.'
+        )
+        raise DataError(problem, path=file.name)
     with PlainBytes(file) as source:
         text = bytearray()
         while chunk := source.read(1 << 22):

@@ -35,7 +35,7 @@ from feedline.formats.folders.columns import (
 )
 from feedline.formats.folders.dataset import FolderDataset, Listing, list_classes, visible, walk
 from feedline.formats.folders.roots import Roots, is_wrapper_name
-from feedline.formats.layouts.side_files import named_as_image
+from feedline.formats.layouts.side_files import mostly_pictures, named_as_image
 from feedline.formats.records.text import NAME_THE_ENCODING, check_encoding
 from feedline.formats.splits import in_split
 from feedline.storage.file import data_suffix, is_data_name
@@ -345,10 +345,10 @@ def _is_row(path: str) -> bool:
     return not _NOT_A_ROW.fullmatch(os.path.basename(path))  # noqa: PTH119 (a Path for each file is slow)
 
 
-def holds_images(source: PathSpec, others: Iterable[str], options: Mapping[str, Any]) -> bool:
+def holds_images(source: PathSpec, others: Iterable[str], options: Mapping[str, Any], described: bool) -> bool:
     """Whether it is a folder of mostly images, with no file of the `others` suffixes beside the class folders.
 
-    Or else whether it names images by their suffix, as "photos/*.jpg" does.
+    Or else whether it names images by their suffix, as "photos/*.jpg" does. `described` is as in `are_images`.
     """
     if isinstance(source, str | os.PathLike | list | tuple) and all(map(_names_images, items_of(source))):
         return True
@@ -365,11 +365,22 @@ def holds_images(source: PathSpec, others: Iterable[str], options: Mapping[str, 
         top, names = (entry.name for entry in visible(root)), walk(root, lambda path: True)
     else:
         return False
-    sample = list(islice((name for name in names if not name.endswith(_METADATA)), 100))
-    if 2 * sum(map(named_as_image, sample)) <= len(sample):
-        return False
+    sample = filter(may_be_row, names) if described else (name for name in names if not name.endswith(_METADATA))
+    return are_images(islice(sample, 100), top, others, described)
+
+
+def may_be_row(path: str) -> bool:
+    return not path.endswith(_METADATA) and _is_row(path)
+
+
+def are_images(sample: Iterable[str], top: Iterable[str], others: Iterable[str], described: bool) -> bool:
+    """By a `sample` of a root's files that may be rows, and the names at its `top`.
+
+    With `described`, a metadata file at the top is taken to describe the images. Without, it is a table like any other.
+    """
     tables = set(others) - {".txt"}
-    return not any(data_suffix(name) in tables and is_data_name(name) for name in top)
+    top = (name for name in top if not (described and name in metadata.FORMATS))
+    return mostly_pictures(list(sample)) and not any(data_suffix(name) in tables and is_data_name(name) for name in top)
 
 
 def _names_images(item: str) -> bool:

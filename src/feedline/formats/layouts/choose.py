@@ -49,6 +49,8 @@ def data_files(
     for data in found:
         if data.tree.pattern is None and split is None:
             splits.warn_of_joining(_splits(data), data.tree.root)
+        elif data.tree.pattern is None and split is not None and guessed and len(found) == 1:
+            _refuse_split_of_media(data, split)
     chosen = Chosen([], [], set())
     for data, paths in zip(found, _in_split(found, split), strict=True):
         if data.tree.pattern is None and paths:
@@ -134,6 +136,19 @@ def _in_split(found: list[_Data], split: str | None) -> list[list[str]]:
     return chosen
 
 
+def _refuse_split_of_media(data: _Data, split: str) -> None:
+    """Where a table that is of no split, such as labels.csv, lies beside split folders of pictures or sounds."""
+    if len(data.all) == len(data.paths) or _splits(data) or not splits.split_named(split):
+        return
+    left = sorted(set(data.all) - set(data.paths))
+    if len(splits.find_splits(left)) > 1 and (media := side_files.media_call(data.tree, left, data.paths)):
+        problem = (
+            f"{quoted(data.paths[0], 100)} is of no split, but its {media[0]} are. For those, call "
+            f"{media[1][:-1]}, split={quoted(split)}). For the table, leave out split=."
+        )
+        raise DataError(problem, path=data.tree.root)
+
+
 def _of_split(data: _Data, names: dict[str, list[int]], split: str) -> list[str]:
     root = data.tree.root
     places = names[splits.choose(split, names, root)] if data.splits else splits.in_split(split, data.paths, root)
@@ -155,6 +170,8 @@ def _check_folder(data: _Data, paths: list[str], formats: Mapping[str, type], gu
     if guessed and not kinds and (media := side_files.media_call(tree, paths, [])) and side_files.mostly_media(paths):
         raise DataError(f"it holds {media[0]}, and no table. To read those, call {media[1]}.", path=tree.root)
     side_files.warn_of_doubts(tree, data.all, data.paths, formats, guessed)
+    if guessed:
+        side_files.warn_of_classes(tree, paths)
 
 
 def without_empty(chosen: Chosen) -> Chosen:

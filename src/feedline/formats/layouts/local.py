@@ -9,10 +9,10 @@ from typing import Any
 
 from feedline.data.progress import progress
 from feedline.errors import DataError
-from feedline.formats.layouts.side_files import mostly_pictures
+from feedline.formats.folders.format import are_images, may_be_row
 from feedline.formats.records import reader
 from feedline.formats.splits import is_of_another_split
-from feedline.storage.file import File, data_suffix
+from feedline.storage.file import File
 from feedline.storage.paths import PathSpec, find_trees, inside_zip, items_of
 from feedline.storage.remote.address import Address, is_url
 from feedline.storage.zip import ZipMember, is_zip_name, members, outermost, unpacked
@@ -98,5 +98,5 @@ def zips_images(source: PathSpec, others: Collection[str], options: Mapping[str,
         return False
     root = inside.strip("/") or _wrapper(chosen, archives[0].name)
     paths = [path.removeprefix(f"{root}/") for path in chosen]
-    tables = [path for path in paths if "/" not in path and data_suffix(path) in others and not path.endswith(".txt")]
-    return "*" not in inside and mostly_pictures(paths) and all(path.startswith("metadata.") for path in tables)
+    rows = (path for path in paths if "/." not in f"/{path}" and may_be_row(path))
+    return "*" not in inside and are_images(rows, (path for path in paths if "/" not in path), others, True)

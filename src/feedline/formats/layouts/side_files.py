@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from feedline.errors import DataError, printable, quoted, warn
+from feedline.formats.splits import split_named
 from feedline.storage.file import data_suffix, of_format
 from feedline.storage.placeholders import STAND_IN_ENDINGS, stands_for
 from feedline.storage.tree import Tree
@@ -32,6 +33,7 @@ _SOUNDS = re.compile(r"wav|flac|mp3|ogg|opus|m4a|aac|sph|aiff?|mp4|avi|mov|mkv|w
 _FIGURES = re.compile(r"(^|/)(assets|docs?|figs?|figures|plots)/", re.IGNORECASE)
 _DOCUMENTS = (".md", ".rst", ".pdf", ".html", ".py", ".ipynb", ".sh", ".yaml", ".yml", ".log")
 _MANY = 3
+_CLASS_FILES, _CLASS_FILE_BYTES = 20, 1 << 14  # a class of texts has at least so many files, most of them no larger
 
 
 def base(path: str) -> str:
@@ -127,6 +129,21 @@ def warn_of_doubts(tree: Tree, paths: list[str], chosen: list[str], suffixes: Co
     elif missed := zips or (unknown if guessed else []):
         warn(
             f"{read}, but not {quoted(missed[0], 100)}. For that, call fl.read({quoted(shown(tree, missed[0]), 300)})."
+        )
+
+
+def warn_of_classes(tree: Tree, chosen: Sequence[str]) -> None:
+    """Where many short texts in several folders are read as lines, though each may be a row of its folder's class."""
+    texts = [path for path in chosen if path.endswith(".txt")]
+    counts = Counter(base(path.rpartition("/")[0]) for path in texts)
+    names = sorted(name for name, count in counts.items() if count >= _CLASS_FILES and name and not split_named(name))
+    if len(names) < 2:
+        return
+    sample = tree.files(texts[:: len(texts) // _CLASS_FILES])
+    if 2 * sum(file.size <= _CLASS_FILE_BYTES for file in sample) > len(sample):
+        warn(
+            f"{printable(tree.root)}: each line of its texts is a row, with no label. If the folders "
+            f"{quoted(names, 100)} are classes, give format=fl.TextFolder(). Or confirm it with format=fl.Lines()."
         )
 
 

@@ -10,7 +10,7 @@ from feedline.columns.memory import Array
 from feedline.data.identity import digest, label
 from feedline.data.progress import progress
 from feedline.errors import DataError, printable, warn
-from feedline.formats.decoded import CACHE_VERSION
+from feedline.formats.decoded import READER_VERSION
 from feedline.formats.pieces import cutter as cutters
 from feedline.formats.pieces import manifest as manifests
 from feedline.formats.pieces.cutter import Cutter, Piece, table_of
@@ -55,12 +55,18 @@ def from_manifest(cutter: Cutter, index: Location | None) -> Counts | None:
     format, files = cutter.format, cutter.files
     if not manifests.can_be_written(format):
         if index is not None:
-            raise ValueError("feedline index cannot run a Reader's function, so there is no manifest. Leave index out.")
+            raise ValueError(
+                "feedline index cannot import this Reader's function, so there is no manifest. Leave index out, or "
+                "define the function at the top of a module."
+            )
         return None
     if (location := index or manifests.beside(files)) is None:
         return None
+    names = manifests.relative_names(files)
     try:
         manifest = manifests.load(location)
+        if index is None and (own := manifests.own_location(manifest, files)):
+            manifest = manifests.load(location := own)
     except ConnectionError:
         raise
     except OSError as error:  # a store may refuse to say that a file is absent, as for a signed URL
@@ -73,22 +79,9 @@ def from_manifest(cutter: Cutter, index: Location | None) -> Counts | None:
         problem = f"this manifest is stale: {why}. Write it again with: {manifests.command(format, files, index)}"
         return DataError(problem, path=manifests.shown(location))
 
-    names = manifests.relative_names(files)
     if why := manifest.difference(format, names, cutter.sizes.tolist()):
-        if index is None and _is_of_others(manifest, names, cutter):
-            return None
         raise stale(why)
     return Counts(manifest.table_for(names), stale)
-
-
-def _is_of_others(manifest: Manifest, names: list[str], cutter: Cutter) -> bool:
-    """A folder may hold several sets of files, such as splits. The manifest of another set is not a stale one."""
-    own = set(names)
-    other = next((name for name in manifest.names if name not in own), None)
-    if other is not None and (location := manifests.beside(cutter.files, other)) is not None:
-        with suppress(OSError, ValueError):
-            return bool(manifests.file_at(location))
-    return False
 
 
 def _without_manifest(cutter: Cutter) -> Counts:
@@ -118,7 +111,8 @@ def _without_manifest(cutter: Cutter) -> Counts:
         path.write_bytes(found[0].to_bytes())
 
     stamps = [(file.path, file.size, file.modified, getattr(file, "version", "")) for file in files]
-    key = digest(CACHE_VERSION, manifests.VERSION, label(format), format._options, cutter.step, cutter.sample(), stamps)
+    versions = READER_VERSION, manifests.VERSION
+    key = digest(*versions, label(format), format._options, cutter.step, cutter.sample(), stamps)
     build_once(cache_folder() / f"{key}.pieces", build, is_valid)
     return Counts(found[0].table, stale)
 

@@ -22,10 +22,12 @@ from feedline.formats.pieces.cutter import FILE, ROWS, SIZE, START, Piece
 from feedline.formats.reader import Reader
 from feedline.storage.file import HEAD_BYTES, File
 from feedline.storage.paths import items_of
+from feedline.storage.publish import cache_name
 from feedline.storage.remote.address import Address, is_url
 
 VERSION = 1
 NAME = "_feedline"
+_ELSEWHERE = "_counts"  # what is advised for files that no folder holds, as in a zip
 _KIND = "feedline manifest"
 _MOST_BYTES = 1 << 30  # unpacked
 
@@ -116,8 +118,10 @@ def cutting_options(format: Any) -> dict[str, Any]:
 
 
 def can_be_written(format: Format) -> bool:
-    """The command line cannot give a user's function."""
-    return not any(map(callable, cutting_options(format).values()))
+    """The command line can give only a function that it can import by its name."""
+    if not isinstance(format, Reader):
+        return True
+    return "<" not in getattr(format.fn, "__qualname__", "<") and format.fn.__module__ != "__main__"
 
 
 def format_text(format: Format) -> str:
@@ -133,9 +137,11 @@ def command(format: Format, files: Sequence[File], index: Location | None = None
     for name, value in () if isinstance(format, Reader) else cutting_options(format).items():
         flag = name.replace("_", "-")
         words += [f"--{'' if value else 'no-'}{flag}"] if isinstance(value, bool) else [f"--{flag}", _escaped(value)]
-    words += [] if index is None else ["--output", shown(index)]
+    homeless = index is None and beside(files) is None
+    words += ["--output", _ELSEWHERE] if homeless else [] if index is None else ["--output", shown(index)]
     source = shlex.quote(files[0].name) if len(files) == 1 else "SOURCE"
     where = "" if len(files) == 1 else " (SOURCE as it is given to stream, with any --split)"
+    where += f' (then give stream index="{_ELSEWHERE}")' * homeless
     return printable(f"feedline index {source} {shlex.join(words)}{where}")
 
 
@@ -165,6 +171,20 @@ def beside(files: Sequence[File], name: str = NAME) -> Location | None:
     address: Address = files[0].address  # type: ignore[attr-defined]
     depth = paths[0][len(folder) :].count("/") + 1
     return replace(address, parts=(*address.parts[:-depth], *name.split("/")))
+
+
+def own_location(usual: Manifest, files: Sequence[File]) -> Location | None:
+    """Where the manifest of these files lies, if the `usual` one beside them is of another set, such as a split.
+
+    None if it is theirs, or a stale one.
+    """
+    names = set(relative_names(files))
+    other = next((name for name in usual.names if name not in names), None)
+    if other is not None and (location := beside(files, other)) is not None:
+        with suppress(OSError, ValueError):
+            file_at(location)
+            return beside(files, f"{NAME}-{cache_name(sorted(names))[:12]}")
+    return None
 
 
 def shown(location: Location) -> str:
