@@ -16,6 +16,8 @@ from feedline.executors.threads import POLL_SECONDS, Job, Pool, join_thread, ref
 
 T = TypeVar("T")
 
+STOP_SECONDS = 0.05  # how soon a thread that waits notices that it was stopped
+
 _this_thread = threading.local()
 
 
@@ -45,6 +47,19 @@ def stoppable(stopped: Callable[[], bool]) -> Iterator[None]:
         yield
     finally:
         _this_thread.stopped = before
+
+
+def unless_stopped(stopped: Callable[[], bool], call: Callable[[], T]) -> T:
+    """Make a call, as on a pool's thread, that ends at a `leave_if_stopped` once nobody wants its result."""
+    with stoppable(stopped):
+        return call()
+
+
+def result_of(job: Pending[T]) -> T:
+    """As `job.result()`, but the wait ends if the calling thread is stopped: the job may hang, or never run."""
+    while isinstance(job, Job) and not job.wait(STOP_SECONDS):
+        leave_if_stopped()
+    return job.result()
 
 
 @dataclass

@@ -15,6 +15,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from feedline.errors import DataError
+from feedline.executors.ahead import leave_if_stopped
 from feedline.storage.concatenated import ERRORS, Concatenated
 from feedline.storage.file import File
 from feedline.storage.placeholders import refuse_placeholder
@@ -112,6 +113,7 @@ class PlainBytes:
 
     def read_into(self, buffer: memoryview) -> int:
         """Fill `buffer`, unless the file ends first."""
+        leave_if_stopped()  # counting a file's rows, or getting to a place in a compressed one, may take minutes
         filled = 0
         try:
             while filled < len(buffer) and (count := self._read_some(buffer[filled:])):

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import threading
 from contextlib import closing
 from copy import copy
 
@@ -15,8 +16,9 @@ from click.testing import CliRunner
 import feedline as fl
 from feedline.cli.main import feedline
 from feedline.data.wanted import Wanted
+from feedline.executors.ahead import Background
 from feedline.formats.pieces import cutter
-from feedline.storage.remote import expected
+from feedline.storage.remote import expected, retries
 from tests.formats.pieces.cutting import KINDS, parts_of, plain, rows_of, saved
 from tests.storage.remote.web import _Handler
 
@@ -134,6 +136,34 @@ def test_a_large_piece_comes_in_parts_that_are_let_go(web, monkeypatch):
         assert not reader._source.expect.__self__._expected._parts
     assert pieces.join(parts).to_arrow().to_pydict() == TABLE.to_pydict()
     assert web.sent() < 1.01 * size
+
+
+@pytest.mark.parametrize("planned", [False, True])
+@pytest.mark.parametrize(("suffix", "steps"), [("jsonl", 5), ("parquet", 5), ("parquet", None), ("arrow", 5)])
+@pytest.mark.parametrize("trouble", ["hangs", "fails"])
+def test_ctrl_c_leaves_no_thread_that_waits_for_the_server(
+    web, monkeypatch, new_threads, trouble, suffix, steps, planned
+):
+    url, _ = publish(web, suffix, 4)
+    loader = fl.DataLoader(fl.stream(url), 10, True, shard_by="files", steps=steps, num_workers=1)
+    if planned:
+        loader.state_dict()
+    asked = threading.Event()
+
+    def troubled(handler, name, data):
+        asked.set()
+        web.released.wait() if trouble == "hangs" else handler._begin(503, {"Content-Length": 0})
+
+    def interrupt(self):
+        assert asked.wait(30)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(_Handler, "_file", troubled)
+    monkeypatch.setattr(retries, "DELAYS", (60,) * 8)
+    monkeypatch.setattr(Background, "__next__", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        next(iter(loader))
+    assert not [thread for thread in new_threads() if thread.name.startswith("feedline")]
 
 
 @pytest.mark.parametrize("counted", [False, True])

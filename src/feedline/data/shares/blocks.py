@@ -14,7 +14,7 @@ from feedline.columns.ragged import offsets_of
 from feedline.data import scanning
 from feedline.data.dataset import Dataset
 from feedline.data.request import Request
-from feedline.data.shares.cursor import Reading, Share, State, result_of
+from feedline.data.shares.cursor import Reading, Share, State
 from feedline.data.shares.keys import hashed, keyed, keys_of, transformed
 from feedline.data.stream import Run
 from feedline.data.streams.chunks import computed
@@ -24,6 +24,7 @@ from feedline.data.transforms.expansion import Expansion, FlatMap
 from feedline.data.transforms.packing import Packing
 from feedline.data.transforms.transform import Transform
 from feedline.errors import DataError, HeldError
+from feedline.executors.ahead import result_of
 from feedline.executors.executor import Pending
 from feedline.executors.seeding import seed_globals
 
@@ -125,8 +126,9 @@ class Blocks:
         self._lap = self._share.lap(before)
         self.work_ahead()
         computed = result_of(job)
-        for error in computed.skipped if self._reading.skip else ():
-            self._reading.skip(error)  # type: ignore[misc]
+        if (skip := self._reading.skip) is not None:
+            for error in computed.skipped:
+                skip(error)
         return DoneBlock(before, after, computed)
 
     def work_ahead(self) -> None:

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,10 +16,8 @@ from feedline.data.datasets.mapped import Mapped
 from feedline.data.streams.chunks import Picked, joined
 from feedline.executors.ahead import leave_if_stopped
 from feedline.executors.executor import Pending, Workers
-from feedline.executors.threads import Job, Pool
+from feedline.executors.threads import Pool
 from feedline.plan.batching import Shard
-
-T = TypeVar("T")
 
 State = Any  # JSON that is never changed once it is made, so that states may share parts
 DRY_LAPS = 3  # after so many with no row, a rank makes sure that there is any
@@ -38,16 +36,9 @@ class Reading:
     windows: dict[Any, Any] = field(default_factory=dict)  # that were just read again, since resuming needs each often
 
     def stop(self) -> None:
-        """Call this before closing a cursor, whose pieces may be in use on a thread."""
+        """End the work on its threads. Call it before closing a cursor that works ahead, whose pieces are in use."""
         self.stopped = True
         self.pool.close()
-
-
-def result_of(job: Pending[T]) -> T:
-    """Its executor may be closed before it has run, and then this thread has been told to stop."""
-    while isinstance(job, Job) and not job.wait(0.05):
-        leave_if_stopped()
-    return job.result()
 
 
 class Taken(NamedTuple):

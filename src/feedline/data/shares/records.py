@@ -1,8 +1,11 @@
 """The pieces of some sources as one list, and reading windows of undecoded records from them."""
 
+import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -10,20 +13,26 @@ from feedline.columns.memory import Array
 from feedline.columns.ragged import grouped, offsets_of, owners_of, ranges
 from feedline.data import scanning
 from feedline.data.dataset import Dataset
-from feedline.data.shares.cursor import Reading, result_of
+from feedline.data.shares.cursor import Reading
 from feedline.data.shares.keys import hashed, keyed, transformed
 from feedline.data.stream import Run, Stream
 from feedline.data.streams.chunks import Chunk, joined
 from feedline.data.streams.pieces import PieceReader, Pieces
 from feedline.data.streams.sources import DatasetStream, _DatasetChunk
 from feedline.data.transforms.transform import Transform
-from feedline.errors import HeldError
-from feedline.executors.ahead import leave_if_stopped
+from feedline.data.wanted import Wanted
+from feedline.executors.ahead import leave_if_stopped, result_of, unless_stopped
 from feedline.plan.permutation import Purpose, derive, permutation
 
 T = TypeVar("T")
 
 DATASET_PIECES = 4096  # part of the order, so it never changes
+
+
+class _Files(Protocol):
+    """A stream of files. Its class is in a layer above this one."""
+
+    def _pieces(self, counted: bool, wanted: Wanted | None) -> Pieces: ...
 
 
 class _RowRanges:
@@ -77,7 +86,7 @@ class Records:
         self._pieces: list[Pieces | _RowRanges] = [
             _RowRanges(len(stream._dataset))
             if isinstance(stream, DatasetStream)
-            else stream._pieces(counted, run.wanted)  # type: ignore[attr-defined]
+            else cast(_Files, stream)._pieces(counted, run.wanted)
             for stream, run, _ in leaves
         ]
         self._offsets = offsets_of([len(pieces.sizes) for pieces in self._pieces])
@@ -131,18 +140,30 @@ class OpenPieces:
         self._left: list[tuple[tuple[int, int], PieceReader]] = []
 
     def begin(self, lanes: Sequence[Callable[[], T]]) -> Callable[[], list[T]]:
-        """Start reading a window, each lane on a thread. The function that it returns waits for them."""
+        """Start reading a window, each lane on a thread. The function that it returns waits for them.
+
+        Without threads, that function reads them. Either way no reader is in use once it has returned or raised.
+        """
         self.close(keep_last=True)
-        jobs = [self._reading.pool.submit(lane) for lane in lanes]
+        reading = self._reading
+        if not reading.pool.size:
+            return lambda: [lane() for lane in lanes]
+        ended = threading.Event()
+        calls = (partial(unless_stopped, lambda: reading.stopped or ended.is_set(), lane) for lane in lanes)
+        jobs = list(map(reading.pool.submit, calls))
 
         def results() -> list[T]:
-            found, first = [], HeldError()
-            for job in jobs:  # all of them, since a reader must not be closed while it is in use
-                with (held := HeldError()):
-                    found.append(result_of(job))
-                first = first or held
-            first.raise_if_any()
-            return found
+            try:
+                return list(map(result_of, jobs))
+            except Exception:
+                ended.set()
+                for job in jobs:
+                    with suppress(Exception, GeneratorExit):
+                        result_of(job)
+                raise
+            finally:
+                if not all(job.wait(0) for job in jobs):  # this thread was stopped
+                    reading.stop()
 
         return results
 
@@ -156,7 +177,7 @@ class OpenPieces:
             reader, at = self._records.open(piece, state), 0 if state is None else row
         parts, stop, counts = [], row + count, self._records.counts
         try:
-            while at < stop and not self._reading.stopped:
+            while at < stop:
                 leave_if_stopped()
                 if (records := reader.read((row if at < row else stop) - at)) is None:
                     break

@@ -16,6 +16,7 @@ import ray
 
 from feedline.columns import memory
 from feedline.errors import WorkerError
+from feedline.executors.ahead import leave_if_stopped
 from feedline.executors.messages import Codec
 from feedline.executors.ray import cluster
 from feedline.executors.threads import POLL_SECONDS, Job, refuse_fork
@@ -137,6 +138,7 @@ class RayJob(Generic[T]):
     def _answer(self) -> Any:
         refuse_fork(self._owner)
         while not wait([self._future], POLL_SECONDS).done:
+            leave_if_stopped()
             if not ray.is_initialized():
                 raise WorkerError("Ray was shut down in the middle of a pass. Close the loader first.")
         self._running.discard(self._reference)

@@ -9,20 +9,11 @@ from feedline.data.dataset import Dataset
 from feedline.data.datasets.mapped import Mapped
 from feedline.data.shares import blocks
 from feedline.data.shares.building import PACKED_ROWS
-from feedline.data.shares.cursor import (
-    Reading,
-    Share,
-    State,
-    Taken,
-    Window,
-    WindowCursor,
-    Windowed,
-    picked,
-    result_of,
-)
+from feedline.data.shares.cursor import Reading, Share, State, Taken, Window, WindowCursor, Windowed, picked
 from feedline.data.shares.keys import keys_of
 from feedline.data.streams import cursors
 from feedline.data.streams.chunks import joined
+from feedline.executors.ahead import result_of
 from feedline.executors.executor import Workers
 from feedline.loader.lengths import RowLengths
 from feedline.plan.batching import Shard

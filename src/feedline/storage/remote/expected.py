@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
 
+from feedline.executors.ahead import result_of
 from feedline.executors.threads import Job, Pool
 
 MOST_BYTES = 1 << 22  # in one request
@@ -56,7 +57,7 @@ class Expected:
         if place < 0 or position >= (part := self._parts[place]).end:
             return None
         assert part.data is not None
-        data = memoryview(part.data.result())[position - part.start :][:most]
+        data = memoryview(result_of(part.data))[position - part.start :][:most]
         part.unread -= len(data)
         if part.unread <= 0:
             del self._parts[place]

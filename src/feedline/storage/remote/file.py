@@ -90,7 +90,9 @@ class RemoteFile(File):
             yield from transfer.chunks(start, min(end, self.size))
 
     def _fetched(self, start: int, end: int) -> bytes:
-        return b"".join(self.chunks(threading.Event(), end, start))
+        """On a thread of its own, so that this one can be stopped while the server hangs or fails."""
+        stop = threading.Event()
+        return map_concurrently(b"".join, [self.chunks(stop, end, start)], stop, threads=1)[0]
 
     @property
     def _info(self) -> Info:

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from feedline.errors import DataError
+from feedline.executors.ahead import result_of
 from feedline.executors.threads import Job, Pool
 from feedline.storage.compression import compression_of_head
 from feedline.storage.file import HEAD_BYTES, Ranges
@@ -166,7 +167,7 @@ class RemoteReader(io.RawIOBase):
             if self._position < kept.start:
                 wanted = min(wanted, kept.start - self._position)
         window = self._window(wanted)
-        return memoryview(window.data.result())[self._position - window.start :][:wanted]
+        return memoryview(result_of(window.data))[self._position - window.start :][:wanted]
 
     def _window(self, wanted: int) -> _Window:
         position = self._position

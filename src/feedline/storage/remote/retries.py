@@ -15,7 +15,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from feedline.errors import FeedlineError
-from feedline.executors.ahead import ahead
+from feedline.executors.ahead import ahead, result_of, unless_stopped
 from feedline.executors.threads import Pool
 
 T = TypeVar("T")
@@ -120,10 +120,11 @@ def map_concurrently(
     call: Callable[[T], R], items: Iterable[T], stop: threading.Event | None = None, threads: int = THREADS
 ) -> list[R]:
     """Like `map`, on threads and in this context. At the end `stop` is set, so that after an error the others end."""
+    stop = stop or threading.Event()
     with closing(Pool(threads)) as pool:
         try:
-            jobs = (pool.submit(partial(copy_context().run, call, item)) for item in items)
-            return [job.result() for job in ahead(jobs, lambda: 32 * threads)]
+            calls = (partial(copy_context().run, call, item) for item in items)
+            jobs = (pool.submit(partial(unless_stopped, stop.is_set, each) if threads else each) for each in calls)
+            return [result_of(job) for job in ahead(jobs, lambda: 32 * threads)]
         finally:
-            if stop is not None:
-                stop.set()
+            stop.set()
