@@ -23,7 +23,7 @@ from tests.leftovers import held
 
 FILES, ROWS = 40, 2000
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:skipped a bad record")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:(skipped a bad record|the mix has changed)")
 
 
 @pytest.fixture(scope="module")
@@ -292,6 +292,57 @@ def test_states_that_would_lose_or_repeat_rows_are_refused(rows, folder):
     ]:
         with pytest.raises(fl.StateError, match=problem):
             loader_of(rows, shard, steps=99).load_state_dict(given)
+
+
+@pytest.mark.parametrize(("world", "weights"), [(3, [1, 1]), (2, [1, 4])])
+def test_after_a_change_other_passes_are_found_from_the_loaded_state(rows, world, weights):
+    def mixed(weights):
+        return fl.mix({"a": rows.keep("n"), "b": {"n": -1 - np.arange(900)}}, weights)
+
+    def resumed():
+        loader = loader_of(mixed(weights), (1, 2), steps=6, shuffle_buffer=20, num_workers=0)
+        loader.load_state_dict(states, strict=False)
+        return loader
+
+    states = states_after(mixed([1, 1]), world, 4, shuffle_buffer=20)
+    with resumed() as loader:
+        passes = [plain(list(loader)) for _ in range(3)]
+        assert [plain(loader.peek(5, epoch)) for epoch in range(3)] == [batches[-1] for batches in passes]
+        loader.set_epoch(1)
+        assert plain(list(loader)) == passes[1]
+    with resumed() as loader:
+        assert plain(loader.peek(0, 2)) == passes[2][0]
+        for epoch in range(3):  # as a trainer does that takes only some of each pass's batches
+            loader.set_epoch(epoch)
+            assert plain(next(iter(loader))) == passes[epoch][0]
+
+
+def test_steps_between_a_change_of_the_mix_and_the_loaded_state_are_refused(rows):
+    old, new, later = (
+        loader_of(fl.mix({"a": rows, "b": rows}, [1, weight]), steps=9, num_workers=0) for weight in (1, 2, 2)
+    )
+    old.advance(2)
+    new.load_state_dict(old.state_dict(), strict=False)
+    earlier, expected = new.state_dict(), plain(new.peek(4))
+    new.advance(5)
+    later.load_state_dict(new.state_dict())
+    with advised(ValueError, "load a state from before it"):
+        later.peek(4)
+    later.load_state_dict(earlier)
+    assert plain(later.peek(4)) == expected
+
+
+def test_without_workers_a_window_s_first_error_ends_its_reading(rows, monkeypatch):
+    opened = []
+
+    def interrupted(self, piece, state):
+        opened.append(piece)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(FilePieces, "open", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        list(loader_of(rows, num_workers=0))
+    assert len(opened) == 1
 
 
 def test_a_copy_that_would_be_another_rank_is_refused(rows, monkeypatch):

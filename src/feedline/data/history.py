@@ -7,7 +7,7 @@ the states of the others stay as they were.
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -57,7 +57,7 @@ class History(NamedTuple):
             parent, changed = changed, copy(node)
             changed._parent = parent
             changed._traits = replace(node._traits, random=node._traits.random + more_random)
-        return changed  # type: ignore[no-any-return]
+        return cast(S, changed)
 
     def parts(self, mix: Any, for_removed: S) -> list[S]:
         own = {self.numbers[name]: part for name, part in zip(mix._names, mix._parts, strict=True)}

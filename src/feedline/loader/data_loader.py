@@ -29,17 +29,17 @@ from feedline.errors import DataError, SourceName, warn
 from feedline.executors.executor import Workers
 from feedline.loader import ranks, setup, state
 from feedline.loader.consumed import Planner, consumed, placed, planned_source
-from feedline.loader.output import converter, is_global, require_one_shape, staged
+from feedline.loader.output import converter, staged
 from feedline.loader.own_states import Gather
 from feedline.loader.passes import EpochTracker
 from feedline.loader.planners.dataset import DatasetPlanner
 from feedline.loader.planners.files import FilesPlanner
-from feedline.loader.prefetch import Delivery, Prefetcher, TaskRunner
+from feedline.loader.prefetch import Prefetcher
 from feedline.loader.resuming import Resumer
 from feedline.loader.sizing import TaskSizer
 from feedline.loader.state import Position
 from feedline.loader.stats import Stats
-from feedline.loader.steps import advanced, known_start, prepared
+from feedline.loader.steps import advanced, epoch_start, indices_of, known_start, origins_of, prepared
 from feedline.loader.tally import without_tally
 from feedline.loader.task import Task
 from feedline.plan.batching import Shard
@@ -251,7 +251,7 @@ class DataLoader(Picklable):
         known = self._source, self._settings, self._outline, self._history, self._planner, self._planner_of
         resumer = Resumer(*known, lambda: self._shard)
         history, planner, position = resumer.resumed(state_dict, arguments.flag("strict", strict))
-        self._passes.move(position)
+        self._passes.load(position)
         self._changes, self._planner = history and list(history), planner
 
     def advance(self, steps: int) -> None:
@@ -279,6 +279,8 @@ class DataLoader(Picklable):
     def peek(self, step: int, epoch: int | None = None) -> Any:
         """This rank's batch at a step, as a pass gives it. The loader does not move. A Stream is read up to that step.
 
+        Before the state that was loaded, the steps are those of a run that had these ranks and batches from its start.
+
         Args:
             step: The batch's number in its epoch, from 0. In a pass, that of the latest batch is `loader.step - 1`.
             epoch: By default, the current one.
@@ -287,7 +289,7 @@ class DataLoader(Picklable):
         array([6, 7])
         """
         output = staged(*self._output, self._shard.world)
-        return prepared(self._task_at(step, epoch), self._served, self._builder, self._workers, output)
+        return prepared(self._task_at(step, epoch), planned_source(self._planner), self._builder, self._workers, output)
 
     def indices(self, step: int, epoch: int | None = None) -> Array:
         """The rows of a Dataset that this rank gets at a step. Nothing is read.
@@ -302,14 +304,7 @@ class DataLoader(Picklable):
         """
         if not isinstance(self._planner, DatasetPlanner):
             raise TypeError("the rows of a Stream have no indices. Number them with with_index, or use fl.read")
-        task = self._task_at(step, epoch)
-        if np.any(task.request.epochs) and task.dataset._redrawn():
-            raise ValueError(
-                "a mix with a length has other rows in each epoch, and an index gives only the first epoch's. Use "
-                "loader.origins(step, epoch), which tells each row's source and record."
-            )
-        rows = task.request.indices
-        return rows[self._builder.filled(len(rows))]
+        return indices_of(self._task_at(step, epoch), self._builder)
 
     def origins(self, step: int, epoch: int | None = None) -> list[list[Origin]]:
         r"""Where each row of this rank's batch at a step came from, as `Dataset.origin` gives it.
@@ -326,10 +321,7 @@ class DataLoader(Picklable):
         >>> fl.DataLoader(fl.stream("rows.csv"), 2).origins(1)
         [[(0, 'rows.csv', 4)]]
         """
-        task = self._task_at(step, epoch)
-        request = self._builder.sound(task)
-        origins = task.dataset._origins(request).listed()
-        return [origins[row] for row in self._builder.filled(len(origins)).tolist()] if origins else []
+        return origins_of(self._task_at(step, epoch), self._builder)
 
     def stats(self) -> Stats:
         """Print whether the latest pass waited for data, and for which stage. The fields of the result may change.
@@ -428,42 +420,24 @@ class DataLoader(Picklable):
     def _history(self) -> History | None:
         return None if self._changes is None else History(*self._changes)
 
-    @property
-    def _served(self) -> Dataset | Stream:
-        """The source, with the changes that this run has made to its mix."""
-        return planned_source(self._planner)
-
     def _planner_of(self, source: Any) -> Planner:
         by_files = self._shard_by == "files"
         return setup.planner(source, self._batching, self._builder, self._workers, *self._asked_order, by_files)
 
     def _start(self, epoch: int) -> Position:
-        return Position(epoch) if self._batching.steps is None else self._planner.start(epoch, self._shard)
+        whole = self._batching.steps is None
+        return Position(epoch) if whole else epoch_start(self._planner, self._passes, epoch, self._shard)
 
     def _task_at(self, step: int, epoch: int | None) -> Task:
         """The task of that one batch."""
         step = arguments.whole("step", step)
         epoch = self.epoch if epoch is None else arguments.whole("epoch", epoch)
-        start = known_start(self._passes, self._batching.steps, self._history, epoch, step) or self._start(epoch)
-        return self._planner.task_at(start, step, self._shard)
+        start = known_start(self._planner, self._passes, self._batching.steps, self._history, epoch, step)
+        return self._planner.task_at(start or self._start(epoch), step, self._shard)
 
     def _prefetcher(self, start: Position) -> Prefetcher:
-        background = self._workers.count > 0 and isinstance(self._source, Stream)
-        world = self._shard.world
-        if is_global(self._output[1], world):
-            divides = not isinstance(self._served, Stream) and (len(self._served) - start.row) % world == 0
-            require_one_shape(self._batching, self._builder, divides)
-        output = staged(*self._output, world)
-        delivery = Delivery(output.convert, self._skipped.report, self._shard.world > 1)
-        planner = self._planner
-        key = self._batching.key(start.epoch)
-        key = planner.key(start.epoch, self._shard) if isinstance(planner, FilesPlanner) else key
-        runner = TaskRunner(self._workers, self._served, self._builder, key, output.ahead, self._shard_by == "files")
-        if isinstance(planner, FilesPlanner):
-            tasks = planner.tasks(start, self._shard, self._sizer, self._workers, runner.call)
-        else:
-            tasks = planner.tasks(start, self._shard, self._sizer)
-        return Prefetcher(start, tasks, runner, self._sizer, background, delivery)
+        parts = self._planner, self._batching, self._builder, self._workers, self._sizer
+        return setup.prefetcher(*parts, self._output, self._skipped, start, self._shard)
 
 
 _ARGUMENTS = {*inspect.signature(DataLoader).parameters, "dataset"}

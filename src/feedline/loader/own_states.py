@@ -6,7 +6,7 @@ A stored block is `{"world": count of ranks, "ranks": [[rank, its count of rows,
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -62,8 +62,15 @@ def stored(position: Position, state: State, shard: Shard, gather: Gather) -> Po
     return merged
 
 
-def restored(positions: Sequence[Position], shard: Shard) -> tuple[Position, tuple[State] | list[State]]:
-    """This rank's position, and its state alone in a tuple; or on another number of ranks, a list of all theirs."""
+class Restored(NamedTuple):
+    """`states` has only this rank's; or on `other_ranks`, those of all the old ones, to be dealt again."""
+
+    position: Position
+    states: list[State]
+    other_ranks: bool
+
+
+def restored(positions: Sequence[Position], shard: Shard) -> Restored:
     merged = _merged(positions)
     assert merged.block is not None
     world, entries = merged.block["world"], merged.block["ranks"]
@@ -76,9 +83,10 @@ def restored(positions: Sequence[Position], shard: Shard) -> tuple[Position, tup
         _require_all(merged)
     if world == shard.world:
         [(row, text)] = [(row, text) for rank, row, text in entries if rank == shard.rank]
-        return merged._replace(row=row), (_state(text),)
+        return Restored(merged._replace(row=row), [_state(text)], False)
     # No rank's count of rows may go back, since the random numbers of `batch_fn` depend on it.
-    return merged._replace(row=max(row for _, row, _ in entries)), [_state(text) for _, _, text in entries]
+    position = merged._replace(row=max(row for _, row, _ in entries))
+    return Restored(position, [_state(text) for _, _, text in entries], True)
 
 
 def _merged(positions: Sequence[Position]) -> Position:

@@ -20,6 +20,7 @@ class EpochTracker:
 
     def __init__(self, start: Position, steps: int | None, keep_open: Callable[[], bool]) -> None:
         self.start = start  # where the current epoch's pass began, or will
+        self.earliest = start  # from which the run has come here: its beginning, or the state that was loaded
         self._steps, self._keep_open = steps, keep_open
         self._abandoned: Position | None = None  # where a pass was abandoned
         self._prefetcher: Prefetcher | None = None  # of the running pass, or kept from the last one
@@ -48,6 +49,11 @@ class EpochTracker:
         if self.running:
             self._stats.elapsed = perf_counter() - self._began
         return self._stats
+
+    def latest_up_to(self, epoch: int, step: int) -> Position | None:
+        """The latest position that it knows on the way to this step, if it knows any."""
+        known = self.position, self.start, self.earliest
+        return next((each for each in known if (each.epoch, each.step) <= (epoch, step)), None)
 
     def run(self, open_prefetcher: Callable[[Position], Prefetcher], sharded: Callable[[], bool]) -> Iterator[Any]:
         """One pass, which begins at its first `next`."""
@@ -93,9 +99,14 @@ class EpochTracker:
         if prefetcher is not None:
             prefetcher.close()
 
+    def load(self, position: Position) -> None:
+        self.move(position)
+        self.earliest = position
+
     def move(self, position: Position) -> None:
         self.stop()
         self.start, self._abandoned = position, None
+        self.earliest = min(self.earliest, position, key=lambda each: (each.epoch, each.step))
 
     def stop(self) -> None:
         if self.running:

@@ -12,6 +12,7 @@ from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.columns.padding import Pad, added_names
 from feedline.data import scanning
+from feedline.data.blaming import SkippedRecords
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.view import View
 from feedline.data.shares.building import refusal
@@ -22,10 +23,13 @@ from feedline.errors import quoted, warn
 from feedline.executors.executor import Workers
 from feedline.formats.sources import FileStream
 from feedline.loader.batch_functions import BatchFunction
+from feedline.loader.consumed import Planner, planned_source
 from feedline.loader.lengths import RowLengths, given_lengths
+from feedline.loader.output import is_global, require_one_shape, staged
 from feedline.loader.planners.dataset import DatasetPlanner
 from feedline.loader.planners.files import EpochPlanner, FilesPlanner, LapPlanner
 from feedline.loader.planners.stream import StreamPlanner, WindowReader
+from feedline.loader.prefetch import Delivery, Prefetcher, TaskRunner
 from feedline.loader.sizing import (
     BULKY,
     FLIGHT_BYTES,
@@ -37,8 +41,9 @@ from feedline.loader.sizing import (
     TASK_SECONDS,
     TaskSizer,
 )
+from feedline.loader.state import Position
 from feedline.loader.task import BatchBuilder, warn_of_unpadded
-from feedline.plan.batching import Batching, Tail
+from feedline.plan.batching import Batching, Shard, Tail
 from feedline.plan.epochs import Epochs
 
 DEFAULT_BUFFER = 10_000
@@ -141,7 +146,7 @@ def planner(
     weights: Any,
     buffer: Any,
     by_files: bool,
-) -> DatasetPlanner | StreamPlanner | FilesPlanner:
+) -> Planner:
     buffer = arguments.whole("shuffle_buffer", buffer, least=1)
     if how.max_tokens is not None and bucket_by is None:
         raise ValueError("max_tokens needs bucket_by, to say which columns' lengths count")
@@ -187,6 +192,33 @@ def planner(
     elif bucket_by is not None:
         lengths = given_lengths(bucket_by, source, how)
     return DatasetPlanner(source, Epochs(len(source), how, lengths, cumulative))
+
+
+def prefetcher(
+    planner: Planner,
+    how: Batching,
+    builder: BatchBuilder,
+    workers: Workers,
+    sizer: TaskSizer,
+    output: tuple[Any, Any],
+    skipped: SkippedRecords,
+    start: Position,
+    shard: Shard,
+) -> Prefetcher:
+    """Starts the workers of a pass. `output` has the loader's `output` and `device`."""
+    source = planned_source(planner)
+    if is_global(output[1], shard.world):
+        divides = not isinstance(source, Stream) and (len(source) - start.row) % shard.world == 0
+        require_one_shape(how, builder, divides)
+    stages = staged(*output, shard.world)
+    delivery = Delivery(stages.convert, skipped.report, shard.world > 1)
+    if isinstance(planner, FilesPlanner):
+        runner = TaskRunner(workers, source, builder, planner.key(start.epoch, shard), stages.ahead, by_files=True)
+        tasks = planner.tasks(start, shard, sizer, workers, runner.call)
+    else:
+        runner = TaskRunner(workers, source, builder, how.key(start.epoch), stages.ahead, by_files=False)
+        tasks = planner.tasks(start, shard, sizer)
+    return Prefetcher(start, tasks, runner, sizer, workers.count > 0 and isinstance(source, Stream), delivery)
 
 
 def _unshared(stream: Stream, how: Batching) -> str | None:

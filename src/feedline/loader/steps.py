@@ -5,13 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from feedline.columns.memory import Array
 from feedline.data.history import History
+from feedline.data.origins import Origin
 from feedline.data.source import Source
 from feedline.errors import DataError
 from feedline.executors.executor import Workers
 from feedline.loader.consumed import Planner
 from feedline.loader.output import OutputStages
 from feedline.loader.passes import EpochTracker
+from feedline.loader.planners.files import LapPlanner
 from feedline.loader.prefetch import Delivery, Prefetcher, TaskRunner, Tasks
 from feedline.loader.sizing import MOST_BATCHES, TaskSizer
 from feedline.loader.state import Position
@@ -32,19 +35,49 @@ def advanced(planner: Planner, position: Position, count: int, shard: Shard) -> 
     return position, True
 
 
+def epoch_start(planner: Planner, passes: EpochTracker, epoch: int, shard: Shard) -> Position:
+    """Where a pass of `steps` begins."""
+    if isinstance(planner, LapPlanner):
+        # The ranks or the mix may have changed since the run began, so reading from there could repeat rows.
+        return planner.start_after(passes.latest_up_to(epoch, 0) or Position(), epoch, shard)
+    return planner.start(epoch, shard)
+
+
 def known_start(
-    passes: EpochTracker, steps: int | None, history: History | None, epoch: int, step: int
+    planner: Planner, passes: EpochTracker, steps: int | None, history: History | None, epoch: int, step: int
 ) -> Position | None:
-    """The latest position that the loader knows on the way to this step, if it knows any."""
-    now = passes.position
+    """A position in that epoch, from which the step is reached. None if only the epoch's start will do."""
+    now, known = passes.position, passes.latest_up_to(epoch, step)
     if history is not None and [epoch, step] < history.step:
         raise ValueError(
             "the mix was changed at step {1} of epoch {0}. For an earlier step, ask a loader that is built as it was "
             "then.".format(*history.step)
         )
+    if history is not None and known is None and isinstance(planner, LapPlanner):
+        raise ValueError(
+            f"the mix was changed, and this loader knows its rows only from step {passes.earliest.step} of epoch "
+            f"{passes.earliest.epoch} on. For an earlier step, load a state from before it."
+        )
     if history is not None and steps is not None and epoch > now.epoch:
         return now._replace(epoch=epoch, step=now.step - (epoch - now.epoch) * steps)  # the passes run on
-    return next((each for each in (now, passes.start) if each.epoch == epoch and each.step <= step), None)
+    return known if known is not None and known.epoch == epoch else None
+
+
+def indices_of(task: Task, builder: BatchBuilder) -> Array:
+    """The rows of a Dataset that are in the task's one batch."""
+    if np.any(task.request.epochs) and task.dataset._redrawn():
+        raise ValueError(
+            "a mix with a length has other rows in each epoch, and an index gives only the first epoch's. Use "
+            "loader.origins(step, epoch), which tells each row's source and record."
+        )
+    rows = task.request.indices
+    return rows[builder.filled(len(rows))]
+
+
+def origins_of(task: Task, builder: BatchBuilder) -> list[list[Origin]]:
+    """Those of each row in the task's one batch."""
+    origins = task.dataset._origins(builder.sound(task)).listed()
+    return [origins[row] for row in builder.filled(len(origins)).tolist()] if origins else []
 
 
 def prepared(task: Task, source: Source, builder: BatchBuilder, workers: Workers, output: OutputStages) -> Any:

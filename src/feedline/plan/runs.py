@@ -26,7 +26,7 @@ def piece_order(count: int, key: int | None) -> Array:
 
 
 @dataclass(frozen=True)
-class Mixing:
+class Windowing:
     """How a run is read. Where it is `plain`, the rows keep their order, and so the size of windows changes nothing."""
 
     window_rows: int
@@ -75,8 +75,8 @@ def _even(rows: int, shard: Shard) -> tuple[int, int]:
 class RankRun:
     """One rank's rows: first what it has taken over of other ranks' windows, and then its own windows."""
 
-    def __init__(self, line: _Line, shard: Shard, mixing: Mixing, key: int) -> None:
-        self._mixing, self._key = mixing, derive(key, *shard)
+    def __init__(self, line: _Line, shard: Shard, windowing: Windowing, key: int) -> None:
+        self._windowing, self._key = windowing, derive(key, *shard)
         slices = line.cut(*_even(int(line.offsets[-1]), shard))
         self._taken_over = [
             line.portions[-1 - piece]._replace(start=start, stop=stop)
@@ -85,11 +85,11 @@ class RankRun:
         self._first = sum(portion.stop - portion.start for portion in self._taken_over)
         self._line = _Line.of(slices[slices[:, 0] >= 0])
         offsets = self._line.offsets
-        lanes = LANES if mixing.shuffle else 1
+        lanes = LANES if windowing.shuffle else 1
         if len(offsets) > lanes + 1:
             offsets = np.unique(offsets[np.searchsorted(offsets, offsets[-1] * np.arange(lanes + 1) // lanes)])
         self._lane_starts, self._lane_rows = offsets[:-1], np.diff(offsets)
-        self._windows = -(-int(offsets[-1]) // mixing.window_rows)
+        self._windows = -(-int(offsets[-1]) // windowing.window_rows)
 
     def lanes(self, window: int) -> list[Array]:
         """For each lane, the (piece, start, stop) that the window takes from it."""
@@ -111,7 +111,7 @@ class RankRun:
 
     def left(self, row: int) -> tuple[list[Portion], Array]:
         """The run from this row on, as the rest of its begun windows, and the slices that are unread."""
-        if self._mixing.plain:
+        if self._windowing.plain:
             return [], self._line.cut(row, int(self._line.offsets[-1]))
         begun, first = self._begun(row)
         unread = map(self._line.cut, self._reached(first).tolist(), (self._lane_starts + self._lane_rows).tolist())
@@ -135,24 +135,24 @@ class RankRun:
 
 
 def rank_run(
-    counts: Array, key: int, mixing: Mixing, worlds: Sequence[Sequence[int]], rank: int, row: int
+    counts: Array, key: int, windowing: Windowing, worlds: Sequence[Sequence[int]], rank: int, row: int
 ) -> tuple[RankRun, int]:
     """A rank's run, and how far it is in it once all ranks have consumed `row` rows.
 
     `worlds` has each count of ranks that the epoch has had, with the row at which it began. The last is today's.
     """
-    order = piece_order(len(counts), key if mixing.shuffle else None)
+    order = piece_order(len(counts), key if windowing.shuffle else None)
     line = _Line.of(np.stack([order, np.zeros_like(order), counts[order]], axis=1))
     for number, (world, first) in enumerate(worlds[:-1]):
         portions: list[Portion] = []
         slices = []
         for shard in (Shard(old, world) for old in range(world)):
             start, stop = _even(worlds[number + 1][1] - first, shard)
-            begun, unread = RankRun(line, shard, mixing, derive(key, number)).left(stop - start)
+            begun, unread = RankRun(line, shard, windowing, derive(key, number)).left(stop - start)
             rests = [(-1 - place, each.start, each.stop) for place, each in enumerate(begun, len(portions))]
             slices += [np.array(rests, np.int64).reshape(-1, 3), unread]
             portions += begun
         line = _Line.of(np.concatenate(slices), portions)
     world, first = worlds[-1]
     start, stop = _even(row - first, Shard(rank, world))
-    return RankRun(line, Shard(rank, world), mixing, derive(key, len(worlds) - 1)), stop - start
+    return RankRun(line, Shard(rank, world), windowing, derive(key, len(worlds) - 1)), stop - start

@@ -194,8 +194,10 @@ class _TransformCursor(ShareCursor):
 
     def read(self, count: int) -> Taken | None:
         taken, self.state = self._inner.read(count), self._inner.state
-        rows, transforms = taken and taken.rows, self._transforms
-        return taken and taken._replace(rows=lambda start, stop: transformed(rows(start, stop), transforms))  # type: ignore[misc]
+        if taken is None:
+            return None
+        rows, transforms = taken.rows, self._transforms
+        return taken._replace(rows=lambda start, stop: transformed(rows(start, stop), transforms))
 
     def close(self) -> None:
         self._inner.close()

@@ -25,13 +25,14 @@ def remixed(share: Share, state: State) -> tuple[State, bool]:
 def _changed(share: Any, state: State, lost: bool) -> State:
     if isinstance(share, Mixing):
         return share.in_last_era(state)
+    parent = share.parent
     if not isinstance(share, Windowed):
-        return _changed(share.parent, state, lost)
+        return _changed(parent, state, lost)
     windows, frontier = state
     if isinstance(share, Packs):
-        frontier = [*([[], 0] if lost else frontier[:2]), _changed(share.parent, frontier[2], lost)]
+        frontier = [*([[], 0] if lost else frontier[:2]), _changed(parent, frontier[2], lost)]
     else:
-        frontier = _changed(share.parent, frontier, lost)  # type: ignore[attr-defined]
+        frontier = _changed(parent, frontier, lost)
     return [[] if lost else windows, frontier]
 
 

@@ -45,7 +45,7 @@ class TokenCutter(Cutter):
     def __init__(self, format: Tokens, files: Sequence[File], wanted: Wanted | None) -> None:
         self._pairs = list(format._pairs(files).values())
         super().__init__(format, [data for data, _ in self._pairs], wanted)
-        self._opened = kept(self._look_at, None)
+        self._opened = kept(self._look_at)
 
     @property
     def measures(self) -> tuple[int, float]:

@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,7 +36,7 @@ from feedline.loader.task import PlannedTask, Task, warn_of_unpadded
 from feedline.plan import schedule as schedules
 from feedline.plan.batching import Batching, Shard
 from feedline.plan.permutation import derive, permutation
-from feedline.plan.runs import LANES, Mixing, rank_run
+from feedline.plan.runs import LANES, Windowing, rank_run
 
 FEW_PIECES = 4  # for each rank
 
@@ -98,7 +98,7 @@ class FilesPlanner(ABC):
         reading = Reading(skip=skipped.append if self.skip else None, expect=partial(size.add, filtered=True))
         if workers is not None and submit is not None and workers.count:
             reading = replace(reading, workers=workers, submit=submit, pool=Pool(LANES))
-        with closing(self._tasks(position, shard, sizer, reading)) as tasks:
+        with closing(reading.pool), closing(self._tasks(position, shard, sizer, reading)) as tasks:
             started = perf_counter()
             for number, planned in enumerate(tasks):
                 if not number:
@@ -185,8 +185,9 @@ class EpochPlanner(FilesPlanner):
         worlds = [world for world in (position.block or {}).get("worlds", ()) if world[1] < position.row]
         if not worlds or worlds[-1][0] != shard.world:
             worlds.append([shard.world, position.row])
-        mixing = Mixing(records.stride if self._plain else 2 * self.shuffle_buffer, how.shuffle, self._plain)
-        run, row = rank_run(records.counts, derive(how.seed, position.epoch), mixing, worlds, shard.rank, position.row)
+        windowing = Windowing(records.stride if self._plain else 2 * self.shuffle_buffer, how.shuffle, self._plain)
+        epoch_key = derive(how.seed, position.epoch)
+        run, row = rank_run(records.counts, epoch_key, windowing, worlds, shard.rank, position.row)
         cursor = EpochCursor(records, reading, position.epoch, run.portions(row), partial(self._arranged, reading))
         schedule, key, done = self._schedule(position.row, shard), self.key(position.epoch, shard), 0
         with _closed_after(cursor, reading):
@@ -211,16 +212,21 @@ class EpochPlanner(FilesPlanner):
         return bucketed(picked(rows, order), self.row_lengths, reading, key, start)
 
 
+class _Built(NamedTuple):
+    share: Share
+    sources: list[Records]
+
+
 class LapPlanner(FilesPlanner):
     """A position is a rank's own. It counts that rank's rows, and its block has the shard and the cursor's state."""
 
     @cached_property
-    def _built(self) -> tuple[Share, list[Records]]:
+    def _built(self) -> _Built:
         builder = Builder(2 * self.shuffle_buffer)
         share = builder.share(self.stream, self._run, endless=True)
         if self.row_lengths is not None:
             share = Buckets(share, self.row_lengths, 2 * self.shuffle_buffer)
-        return share, builder.records
+        return _Built(share, builder.records)
 
     def order(self) -> dict[str, Any]:
         walked = any(getattr(node, "_length", None) for node in self.stream._walk(lambda n: isinstance(n, Stream)))
@@ -231,8 +237,14 @@ class LapPlanner(FilesPlanner):
         return self.batching.steps
 
     def start(self, epoch: int, shard: Shard) -> Position:
-        # A later pass is reached by reading and discarding the batches of the earlier ones.
-        return Position(epoch, block={"after_batches": epoch * self.steps(shard)} if epoch else None)
+        return self.start_after(Position(), epoch, shard)
+
+    def start_after(self, earlier: Position, epoch: int, shard: Shard) -> Position:
+        """The start of a pass. It is reached by reading and discarding the batches from `earlier` on."""
+        block = earlier.block or {}
+        between = max(0, (epoch - earlier.epoch) * self.steps(shard) - earlier.step)  # a state may be of longer passes
+        batches = block.get("after_batches", 0) + between
+        return Position(epoch, 0, earlier.row, block | {"after_batches": batches} if batches else earlier.block)
 
     def stored(self, position: Position, shard: Shard, gather: own_states.Gather) -> Position:
         gather.require(shard)
@@ -240,20 +252,21 @@ class LapPlanner(FilesPlanner):
         return own_states.stored(position._replace(row=row), state, shard, gather)
 
     def restored(self, positions: Sequence[Position], shard: Callable[[], Shard]) -> Position:
-        return self._continued(*own_states.restored(positions, shard()), shard())
+        return self._continued(own_states.restored(positions, shard()), shard())
 
     def remixed(self, positions: Sequence[Position], shard: Shard) -> tuple[Position, bool]:
         """As `restored`, from states whose mix was another. Also tells whether any open window was left out."""
-        position, states = own_states.restored(positions, shard)
-        changed, lost = zip(*(remixing.remixed(self._built[0], state) for state in states), strict=True)
-        return self._continued(position, changed if isinstance(states, tuple) else list(changed), shard), any(lost)
+        restored = own_states.restored(positions, shard)
+        changed, lost = zip(*(remixing.remixed(self._built.share, state) for state in restored.states), strict=True)
+        return self._continued(restored._replace(states=list(changed)), shard), any(lost)
 
     def given(self, position: Position, shard: Shard) -> list[int]:
         """Each source's rows that the outermost mix has given to this rank."""
-        return remixing.given(self._built[0], self._place(position, shard, self._quiet_reading())[1])
+        return remixing.given(self._built.share, self._place(position, shard, self._quiet_reading())[1])
 
-    def _continued(self, position: Position, states: tuple[State, ...] | list[State], shard: Shard) -> Position:
-        state = states[0] if isinstance(states, tuple) else self._built[0].dealt(states, shard)
+    def _continued(self, restored: own_states.Restored, shard: Shard) -> Position:
+        position, states, other_ranks = restored
+        state = self._built.share.dealt(states, shard) if other_ranks else states[0]
         return position._replace(block=_block(shard, state))
 
     def _quiet_reading(self) -> Reading:
@@ -261,18 +274,16 @@ class LapPlanner(FilesPlanner):
 
     def _place(self, position: Position, shard: Shard, reading: Reading) -> tuple[int, State]:
         """The rank's count of rows, and its cursor's state."""
-        share, block = self._built[0], position.block or {}
-        if "cursor" in block:
-            if block["shard"] != list(shard):
-                raise StateError(
-                    "this loader is a copy of that of rank {} of {}, which had begun its share. Build a loader on each "
-                    "rank, and give it the states of all.".format(*block["shard"])
-                )
-            return position.row, block["cursor"]
-        row, batches = 0, block.get("after_batches", 0)
-        if not batches:
-            return row, share.start(shard)
-        with closing(share.open(reading, share.start(shard), False)) as cursor:
+        share, block = self._built.share, position.block or {}
+        if block.get("shard", list(shard)) != list(shard):
+            raise StateError(
+                "this loader is a copy of that of rank {} of {}, which had begun its share. Build a loader on each "
+                "rank, and give it the states of all.".format(*block["shard"])
+            )
+        row, state = position.row, block["cursor"] if "cursor" in block else share.start(shard)
+        if not (batches := block.get("after_batches", 0)):
+            return row, state
+        with closing(share.open(reading, state, False)) as cursor:
             while batches:
                 taken, sizes = self._take(cursor, min(batches, 64))
                 row, batches = row + taken.size, batches - len(sizes)
