@@ -1,5 +1,6 @@
 import json
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -111,6 +112,55 @@ def test_a_row_without_text_is_a_bad_record(value, problem):
         rows[1]
     with pytest.warns(UserWarning, match="row 1"):
         assert len(rows.cache(on_error="skip")) == 2
+
+
+def drawn(row):
+    return {"text": str(np.random.randint(1000))}
+
+
+@pytest.mark.parametrize(("opened", "packed"), [(fl.read, False), (fl.stream, False), (fl.stream, True)])
+@pytest.mark.parametrize("bad", [None, "map", "text"])
+@pytest.mark.parametrize("on_error", ["raise", "skip"])
+@pytest.mark.filterwarnings("ignore:.*skipped")
+def test_after_a_user_s_map_it_gets_many_batches_in_a_call_and_changes_none(
+    opened, packed, bad, on_error, monkeypatch, tmp_path
+):
+    def worded(row):
+        seen.append(row["n"])
+        if row["n"] == 71 and bad == "map":
+            raise fl.DataError("no")
+        n = row["n"]
+        return {"text": None if n == 71 and bad else str(n), "of one length in a batch": [0] * (1 + n // 2 % 3), "n": n}
+
+    def served(pools):
+        how, batches = Tokenize("text", tokenizer()), []
+        how._effects = replace(how._effects, pools=pools)
+        rows = opened(tmp_path / "a.parquet").map(worded).map(how)
+        try:
+            rows = rows.keep("input_ids").pack("input_ids", 4, split=True) if packed else rows.rename({"n": "m"})
+            batches.extend(
+                repr(batch) + str(batch["input_ids"].tolist()) for batch in fl.DataLoader(rows, 2, **options)
+            )
+        except fl.DataError as error:
+            batches.append(str(error))
+        return batches
+
+    fl.write({"n": range(100)}, tmp_path / "a.parquet")
+    seen, calls, options = [], [], {"num_workers": 1, "executor": "threads", "on_error": on_error}
+    expected, encode_all = served(False), encoders.Encoder.encode
+    monkeypatch.setattr("feedline.loader.setup.TASK_SECONDS", 100)
+    monkeypatch.setattr(encoders.Encoder, "encode", lambda *given: calls.append(len(given[1])) or encode_all(*given))
+    seen.clear()
+    assert served(True) == expected
+    assert max(calls) > 8 or bad == "text"  # around that row, each batch is tokenised alone
+    assert bad or len(seen) <= 101
+
+
+def test_a_user_s_random_numbers_do_not_depend_on_how_many_batches_are_tokenised_together():
+    rows = fl.as_dataset({"n": range(60)}).map(drawn).map(Tokenize("text", tokenizer()))
+    loaders = (fl.DataLoader(rows, 2, num_workers=1, executor="processes", prefetch=ahead) for ahead in (0, 4))
+    alone, together = ([batch["input_ids"].tolist() for batch in loader] for loader in loaders)
+    assert alone == together
 
 
 def test_wrong_arguments():

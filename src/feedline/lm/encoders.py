@@ -168,7 +168,8 @@ class RustEncoder(Encoder):
             return [np.from_dlpack(each.ids_dlpack) for each in self._tokenizer.encode_batch(texts, **options)]
         if os.getpid() != IMPORTED_IN:  # a fork has lost the library's threads, and would wait for them for ever
             os.environ["TOKENIZERS_PARALLELISM"] = "false"
-        if sum(map(len, texts)) < FEW_CHARACTERS or self._by_words is None:
+        size = sum(map(len, texts))
+        if size < FEW_CHARACTERS or self._by_words is None or size < self._by_words.cost:
             return [_array(each.ids) for each in self._tokenizer.encode_batch_fast(texts, add_special_tokens=special)]
         rows = self._by_words(texts)
         if special and (self.opening or self.ending):

@@ -1,5 +1,7 @@
 """The transform that turns a column of text into token ids."""
 
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,7 @@ from feedline import arguments
 from feedline.columns.block import Block, Columns, naming
 from feedline.columns.column import Column, row_values
 from feedline.columns.layout import Name
-from feedline.columns.ragged import Spans
+from feedline.columns.ragged import Spans, offsets_of
 from feedline.data.pickling import cached_property
 from feedline.data.request import Request
 from feedline.data.transforms.names import add_column
@@ -23,8 +25,9 @@ class Tokenize(Transform):
     """For `map`: replaces a column of text by `input_ids`, and keeps the other columns.
 
     The ids are uint8, uint16 or int32, whichever first fits the whole vocabulary. Many documents go to the tokenizer
-    in one call, on threads, at any batch size; but after a `map` of your own, only those of one batch. It works on a
-    copy of the tokenizer, without the truncation and padding that may be set on that, and knows it by its content, so
+    in one call, on threads, at any batch size. After a function of your own, that needs a loader that works ahead, and
+    a chain with no later function, `mix` or `concat`; otherwise a call has one batch's documents. It works on a copy
+    of the tokenizer, without the truncation and padding that may be set on that, and knows it by its content, so
     `cache(folder)` needs no `key`.
 
     With `tokenizers` 0.x, a byte-level tokenizer that splits text as those of GPT-2, Llama 3 or Qwen do is asked only
@@ -89,14 +92,26 @@ class Tokenize(Transform):
 
     @cached_property
     def _effects(self) -> Effects:
-        return Effects(reads=(self._column,), writes=(IDS,), drops=(self._column,))
+        return Effects(reads=(self._column,), writes=(IDS,), drops=(self._column,), pools=True)
 
     def _apply(self, block: Block, request: Request) -> Block:
         columns = block.to_columns()
         if not columns.data and not len(columns):
             return columns
+        return self._replaced(columns, self._ids([columns]))
+
+    def _apply_together(self, blocks: Sequence[Block]) -> list[Block]:
+        parts = [block.to_columns() for block in blocks]
+        ids, cuts = self._ids(parts), offsets_of([len(part) for part in parts]).tolist()
+        own = (Spans.of(ids[np.arange(*rows)].gathered()) for rows in pairwise(cuts))
+        return list(map(self._replaced, parts, own))
+
+    def _ids(self, parts: Sequence[Columns]) -> Spans:
         with naming(self._column):
-            ids = self._finished(self._encoder.encode(_texts(columns[self._column]), self._special))
+            texts = [text for part in parts for text in _texts(part[self._column])]
+            return self._finished(self._encoder.encode(texts, self._special))
+
+    def _replaced(self, columns: Columns, ids: Spans) -> Columns:
         data: dict[Name, Column] = {}
         for name, column in columns.data.items():
             add_column(data, *((IDS, ids) if name == self._column else (name, column)))

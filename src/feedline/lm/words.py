@@ -90,6 +90,11 @@ class WordIds:
         self._spaced_ids = np.array([id for token, id in vocabulary.items() if token[:1] == _SPACE_TOKEN], np.uint32)
         self._encode, self._known, self._lock = encode, _Known.nothing(), threading.Lock()
 
+    @property
+    def cost(self) -> int:
+        """A call copies the ids of all known words, which takes as long as tokenising so many characters."""
+        return len(self._known.ids) // 16
+
     def __call__(self, texts: Sequence[str]) -> list[Array]:
         from feedline.kernels.words import intern
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import pairwise
 from time import perf_counter
 from typing import Any
 
@@ -19,6 +20,7 @@ from feedline.columns.padding import Pad, passed_by, refuse_unnamed
 from feedline.columns.ragged import offsets_of
 from feedline.data import blaming
 from feedline.data.dataset import Dataset
+from feedline.data.datasets.pooled import Pooled
 from feedline.data.datasets.read_ahead import Maps, ReadAhead
 from feedline.data.pickling import Picklable
 from feedline.data.request import Request
@@ -142,7 +144,8 @@ class BatchBuilder(Picklable):
             else:
                 return result
         result.batches = batches = []
-        read = self._read_ahead(task, result)
+        pooled = self._pooled(task, key, result)
+        read = None if pooled else self._read_ahead(task, result)
         rows = read.row_by_row() if read and full and self._plain_single_rows(task) else None
         try:
             if read is not None and rows is not None:
@@ -152,7 +155,7 @@ class BatchBuilder(Picklable):
                 if key is not None:
                     seed_globals(key, task.positions[cuts[number]])
                 own = slice(int(cuts[number]), int(cuts[number + 1]))
-                first = None if read is None else partial(read.fetch, own)
+                first = pooled.pop(0) if pooled else None if read is None else partial(read.fetch, own)
                 batches.append(self._one(task.dataset, task.request.part(own), real > 0, result, first))
                 if result.nbytes > memory.MOST_TASK_BYTES:
                     break
@@ -176,6 +179,22 @@ class BatchBuilder(Picklable):
         if not self.skip:
             return task.request
         return blaming.attempt(task.dataset, task.request, work, lambda error: None) or Request.empty()
+
+    def _pooled(self, task: Task, key: int | None, result: TaskResult) -> list[Callable[[], Block]]:
+        """What gives each batch's rows, where a transform after a user's code works for all of them at once."""
+        # collate_fn, and a second try, go on with the global generators where the batch's own fetch has left them.
+        if len(task.sizes) == 1 or (key is not None and (self.skip or self.collate_fn is not None)):
+            return []
+        if (pooled := Pooled.of(task.dataset, replace(task.request, again=self.skip))) is None:
+            return []
+        parts = [slice(*rows) for rows in pairwise(offsets_of(task.sizes).tolist())]
+
+        def seed(rows: slice) -> None:
+            if key is not None:
+                seed_globals(key, task.positions[rows.start])
+
+        with _reading(result.clock):
+            return pooled.fetches(parts, seed)
 
     def _read_ahead(self, task: Task, result: TaskResult) -> ReadAhead | None:
         if len(task.sizes) > 1 and (task.dataset._traits.user_code or self.collate_fn is not None):

@@ -13,6 +13,7 @@ from feedline.data import blaming, scanning
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.concat import Concat
 from feedline.data.datasets.mapped import Mapped
+from feedline.data.datasets.pooled import Pooled
 from feedline.data.datasets.table import holding
 from feedline.data.datasets.view import View
 from feedline.data.identity import Identity
@@ -145,17 +146,20 @@ def computed(
     They keep their numbers and origins. With `held`, an error goes there, and the rows before it are returned.
     """
 
-    def work(chunk: Dataset, request: Request) -> tuple[Block, Array]:
-        block = chunk._fetch(request)
+    def work(chunk: Dataset, first: list[Callable[[], Block]], request: Request) -> tuple[Block, Array]:
+        block = first.pop()() if first else chunk._fetch(request)
         if keep is None or len(kept := np.flatnonzero(keep(block))) == len(block):
             return block, request.indices
         return block.take(kept).detached(), request.indices[kept]
 
     def in_steps(chunk: Dataset, indices: Array, step: int) -> Iterator[tuple[Block, Array]]:
-        for start in range(0, len(indices), step):
-            request = Request(indices[start : start + step])
+        parts = [slice(start, min(start + step, len(indices))) for start in range(0, len(indices), step)]
+        pooled = Pooled.of(chunk, Request(indices, again=run.skip is not None)) if len(parts) > 1 else None
+        fetches = [] if pooled is None else pooled.fetches(parts, lambda rows: None)
+        for number, rows in enumerate(parts):
+            request = Request(indices[rows])
             try:
-                part = blaming.attempt(chunk, request, partial(work, chunk), run.skip)
+                part = blaming.attempt(chunk, request, partial(work, chunk, fetches[number : number + 1]), run.skip)
             except Exception:
                 if run.any_count and step > run.batch_rows:  # the batches before the bad row must not be lost with it
                     with suppress(Exception):

@@ -1,7 +1,7 @@
 """What every transform is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
 
@@ -34,6 +34,7 @@ class Effects:
     classes: Classes = field(default_factory=dict)  # of the labels that it encodes
     itemwise: bool = False  # it keeps the lengths of sequences, and works as well on a part of one
     bulky: bool = False  # a row that it makes may take megabytes
+    pools: bool = False  # a call has a high cost of its own, which `_apply_together` shares among blocks
     borrows: Name | None = None  # see `Request.borrowed`
 
     def carried(self, notes: Mapping[Name, T]) -> dict[Name, T]:
@@ -57,6 +58,10 @@ class Transform(Picklable, ABC):
     @abstractmethod
     def _apply(self, block: Block, request: Request) -> Block:
         """`request` says which rows the block holds, and its seed is this transform's own."""
+
+    def _apply_together(self, blocks: Sequence[Block]) -> list[Block]:
+        """What `_apply` gives for each block, which stays as it is. Only a transform that `pools` is asked."""
+        raise NotImplementedError
 
     def _making(self, names: Collection[Name]) -> "Transform":
         """A transform that gives the same values in these columns, and may skip the work for its others."""
