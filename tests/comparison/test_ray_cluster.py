@@ -198,6 +198,14 @@ def test_flat_map_and_batch_fn_give_the_local_batches(tmp_path):
         assert epochs(source, executor="ray", **options) == epochs(source, num_workers=0, **options)
 
 
+def test_a_rank_s_share_gives_the_local_batches(tmp_path):
+    rows = noisy(fl.stream(fl.write(documents(), tmp_path / "a.parquet", shards=8)))
+    packed = rows.filter(lambda row: row["n"] % 3).keep("ids").pack("ids", 16, split=True)
+    for source, options in (rows, {"bucket_by": "ids"}), (packed, {"steps": 9}):
+        options = {**options, "shard": (1, 2), "shard_by": "files"}
+        assert epochs(source, executor="ray", **options) == epochs(source, num_workers=0, **options)
+
+
 @pytest.mark.parametrize("shard_by", ["rows", "files"])
 def test_written_files_equal_the_local_ones(tmp_path, monkeypatch, shard_by):
     monkeypatch.chdir(tmp_path)  # which is not the nodes' folder

@@ -287,7 +287,8 @@ def test_states_that_would_lose_or_repeat_rows_are_refused(rows, folder):
         ((0, 3), [*states[:2], later[2]], "different steps: step 4 of pass 0 on 3 ranks; step 5"),
         ((0, 3), [*states, states_after(rows, 3, 4, batch_size=3)[1]], "two different states of rank 1"),
         ((0, 3), [], "no state of a feedline loader"),
-        ((0, 1), fl.DataLoader(rows, 10, True, steps=9).state_dict(), "shard_by"),
+        ((0, 1), fl.DataLoader(rows, 10, True, steps=9).state_dict(), 'loader: shard_by="files" must be given'),
+        ((0, 1), loader_of(rows).state_dict(), "loader: steps must be given to both loaders, or to neither. Build"),
         ((0, 1), states_after(fl.stream(folder / "0*.parquet"), 1, 1), "files"),
     ]:
         with pytest.raises(fl.StateError, match=problem):

@@ -38,6 +38,7 @@ DIFFERENCES = {
     "transforms": "its transforms were {saved}, and these are {here}",
     "content": "the data differs: {details}",
     "steps": "steps must be given to both loaders, or to neither",
+    "shard_by": 'shard_by="files" must be given to both loaders, or to neither',
     "bucket_by": "bucket_by differs, or the lengths that it finds",
     "weights": "the weights differ",
     "batch_size": "batch_size was {saved} and is now {here}, which changes the order where there are buckets",
@@ -124,6 +125,9 @@ def compare(
     keys = [key for key in {**here, **saved.settings} if saved.settings.get(key) != here.get(key)]
     if "source" in keys:
         raise _refusal(saved, here, ["source"], [], AS_IT_WAS)
+    if "shard_by" in keys or ("shard_by" in here and "steps" in keys):
+        # Files are then known by other digests, which says nothing about the data.
+        raise _refusal(saved, here, [key for key in keys if key != "content"], [], AS_IT_WAS)
     old, new = saved.outline and saved.outline.mix, outline and outline.mix
     changes = old.changes(new) if old and new else []
     named = bool(old and new and old.named and new.named)

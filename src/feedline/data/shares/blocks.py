@@ -24,7 +24,7 @@ from feedline.data.transforms.expansion import Expansion, FlatMap
 from feedline.data.transforms.packing import Packing
 from feedline.data.transforms.transform import Transform
 from feedline.errors import DataError, HeldError
-from feedline.executors.ahead import result_of
+from feedline.executors.ahead import leave_if_stopped, result_of, unless_stopped
 from feedline.executors.executor import Pending
 from feedline.executors.seeding import seed_globals
 
@@ -45,16 +45,15 @@ class Computed:
     growths: dict[int, Growth] = field(default_factory=dict)  # by the number of the step
 
 
-def _compute(steps: Sequence[Step], rows: Dataset, skips: bool, reading: Reading | None) -> Computed:
-    """Without `reading`, it runs in a worker process, and so seeds the global generators."""
+def _compute(steps: Sequence[Step], rows: Dataset, skips: bool, remote: bool) -> Computed:
+    """If it is `remote`, it runs in a worker process, and so seeds the global generators."""
     done = Computed(rows)
     run = Run(skip=done.skipped.append if skips else None, batch_rows=USER_ROWS)
-    if reading is None:
+    if remote:
         seed_globals(int(keys_of(rows)[0]))
 
     def passes(then: Any, block: Block) -> Array:
-        if reading is not None and reading.stopped:
-            raise GeneratorExit
+        leave_if_stopped()
         if isinstance(then, Packing):
             return then.lengths(block) > 0  # an empty list does not know its type
         return np.ones(len(block), bool) if then is None else scanning.verdicts(then, block)
@@ -79,10 +78,11 @@ def _apart(keys: Array) -> Array:
 
 
 def submit(reading: Reading, steps: Sequence[Step], rows: Dataset, skips: bool) -> Pending[Computed]:
-    label = _Label(rows)
-    if reading.workers.remote:
-        rows = excerpt(rows, np.arange(len(rows)), skips)
-    return reading.submit(partial(_compute, steps, rows, skips, None if reading.workers.remote else reading), label)
+    remote = reading.workers.remote
+    call = partial(_compute, steps, excerpt(rows, np.arange(len(rows)), skips) if remote else rows, skips, remote)
+    if reading.workers.count and not remote:
+        call = partial(unless_stopped, lambda: reading.stopped, call)
+    return reading.submit(call, _Label(rows))
 
 
 class _Label(NamedTuple):

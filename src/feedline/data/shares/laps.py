@@ -145,7 +145,7 @@ class _LapCursor(WindowCursor):
         parts: list[Part] = []
         owned: list[Array] = []
         spans = list(lane.spans)
-        while spans and count and not self._reading.stopped:
+        while spans and count:
             span = spans[0]
             found, state = self._pieces.read(int(lap.pieces[span.first]), span.row, count, span.state)
             rows = np.arange(span.row, span.row + sum(len(part.records) for part in found))
