@@ -16,7 +16,7 @@ from feedline.data.datasets.table import Table
 from feedline.data.origins import NONE, Origins
 from feedline.data.request import Request
 from feedline.data.shares.blocks import Blocks, DoneBlock, Step
-from feedline.data.shares.cursor import Reading, Share, State, Taken, Window, WindowCursor, Windowed
+from feedline.data.shares.cursor import ParentWindows, Reading, Share, State, Taken, Window, WindowCursor
 from feedline.data.shares.keys import hashed, keys_of
 from feedline.data.stream import Run, Stream
 from feedline.data.streams import packed
@@ -35,7 +35,7 @@ MOST_BLOCKS = 256  # in a window of sequences, so that making it again is bounde
 
 
 @dataclass(eq=False)
-class Computing(Windowed):
+class Computing(ParentWindows):
     """A run of steps, done in one call for each block of `size` rows. A window is a block, and its recipe a state."""
 
     stream: Stream  # the last step's
@@ -45,15 +45,6 @@ class Computing(Windowed):
     run: Run
     expansions: dict[int, FlatMappedStream]  # by the number of their step
     row_check: Callable[[Reading], None]
-
-    def first_frontier(self, shard: Shard) -> State:
-        return self.parent.start(shard)
-
-    def dealt_frontier(self, frontiers: Sequence[State], shard: Shard) -> State:
-        return self.parent.dealt(frontiers, shard)
-
-    def frontier_lap(self, frontier: State) -> int:
-        return self.parent.lap(frontier)
 
     def require_rows(self, reading: Reading) -> None:
         self.row_check(reading)

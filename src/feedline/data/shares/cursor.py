@@ -151,6 +151,21 @@ class Windowed(Share):
         """Raise if no rank would ever get a row."""
 
 
+class ParentWindows(Windowed):
+    """Its windows are made from the rows of another share, whose state is its frontier."""
+
+    parent: Share
+
+    def first_frontier(self, shard: Shard) -> State:
+        return self.parent.start(shard)
+
+    def dealt_frontier(self, frontiers: Sequence[State], shard: Shard) -> State:
+        return self.parent.dealt(frontiers, shard)
+
+    def frontier_lap(self, frontier: State) -> int:
+        return self.parent.lap(frontier)
+
+
 class WindowCursor(ShareCursor):
     def __init__(self, share: Windowed, reading: Reading, state: State) -> None:
         self._windowed, self._reading = share, reading

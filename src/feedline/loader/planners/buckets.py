@@ -1,6 +1,5 @@
 """`bucket_by` and `max_tokens` on a rank's own share."""
 
-from collections.abc import Sequence
 from contextlib import closing
 
 import numpy as np
@@ -9,14 +8,13 @@ from feedline.data.dataset import Dataset
 from feedline.data.datasets.mapped import Mapped
 from feedline.data.shares import blocks
 from feedline.data.shares.building import PACKED_ROWS
-from feedline.data.shares.cursor import Reading, Share, State, Taken, Window, WindowCursor, Windowed, picked
+from feedline.data.shares.cursor import ParentWindows, Reading, Share, State, Taken, Window, WindowCursor, picked
 from feedline.data.shares.keys import keys_of
 from feedline.data.streams import cursors
 from feedline.data.streams.chunks import joined
 from feedline.executors.ahead import result_of
 from feedline.executors.executor import Workers
 from feedline.loader.lengths import RowLengths
-from feedline.plan.batching import Shard
 from feedline.plan.permutation import Purpose, derive
 
 
@@ -33,20 +31,11 @@ def bucketed(rows: Dataset, lengths: RowLengths, reading: Reading, key: int, sta
     return Window(rows, *lengths.measure(rows, Workers(0)).arrange(np.arange(len(rows)), start, key))
 
 
-class Buckets(Windowed):
+class Buckets(ParentWindows):
     """A window is whole batches, of one lap where it can be. Its recipe is the parent's state and its count of rows."""
 
     def __init__(self, parent: Share, lengths: RowLengths, window_rows: int) -> None:
         self.parent, self.lengths, self.window_rows = parent, lengths, window_rows
-
-    def first_frontier(self, shard: Shard) -> State:
-        return self.parent.start(shard)
-
-    def dealt_frontier(self, frontiers: Sequence[State], shard: Shard) -> State:
-        return self.parent.dealt(frontiers, shard)
-
-    def frontier_lap(self, frontier: State) -> int:
-        return self.parent.lap(frontier)
 
     def open(self, reading: Reading, state: State, ahead: bool) -> WindowCursor:
         return _BucketCursor(self, reading, state, ahead)
