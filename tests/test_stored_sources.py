@@ -37,6 +37,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:skipped")
 
 # Pickled only on the way to a worker of the same release, as errors and the chunks of a stream are.
 NEVER_STORED = {"IndexedRows", "ParsedLines", "Picked", "Undecoded", "_Fetched", "_Keyed", "_Part"}
+NEVER_STORED |= {"Part", "_Documents", "_Stretches"}
 # A loader makes these anew from the history in its state or its pickle.
 NEVER_STORED |= {"ChangedMix", "ChangedMixStream"}
 # A pickle of feedline.torch's loader is PyTorch's, and one of a Trainer is Hugging Face's. Their states are ours.

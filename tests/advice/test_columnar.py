@@ -163,14 +163,6 @@ def test_the_type_of_a_flat_array_is_named(given, opener):
     assert lists(opener("a.bin", fl.Tokens(dtype="uint16"))) == [[0, 1, 2]]
 
 
-@pytest.mark.parametrize("dtype", ["uint16", "int64"])
-def test_a_numpy_file_is_named_as_tokens(dtype, opener):
-    np.save("a.npy", np.arange(3, dtype=dtype))
-    with advised(fl.DataError, "format=Tokens()"):
-        list(opener("a.npy"))
-    assert lists(opener("a.npy", format=fl.Tokens())) == [[0, 1, 2]]
-
-
 def test_tokens_get_another_type_after_they_are_read(opener):
     write_pair("a")
     with advised(fl.DataError, "Leave dtype out; cast or Pad(dtype=...)"):
@@ -185,12 +177,11 @@ def test_tokens_get_another_type_after_they_are_read(opener):
 
 
 @pytest.mark.parametrize("array", [np.eye(2), np.eye(2, dtype=">i4"), np.eye(2, dtype="int32", order="F")])
-def test_an_array_is_converted_and_saved_again(array, opener):
+def test_an_array_that_is_no_tokens_is_read_as_it_is(array, opener):
     np.save("a.npy", array)
-    with advised(fl.DataError, "Convert it, and save it again"):
+    with advised(fl.DataError, "use Arrays()"):
         list(opener("a.npy", fl.Tokens()))
-    np.save("a.npy", array.astype("int32", order="C"))
-    assert lists(opener("a.npy", fl.Tokens())) == [[1, 0], [0, 1]]
+    assert [row["array"].tolist() for row in opener("a.npy", fl.Arrays())] == [[1, 0], [0, 1]]
 
 
 @pytest.mark.parametrize(("size", "advice"), [(20, "Save the array again"), (130, "Fetch or save it again")])

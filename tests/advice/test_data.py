@@ -527,12 +527,13 @@ def test_a_column_that_is_not_packed(source):
 
 @pytest.mark.parametrize("source", [IDS, streamed(IDS)], ids=["Dataset", "Stream"])
 def test_a_document_that_is_too_long(source):
-    with advised(fl.DataError, "Raise the length", "split=True", "filter or map"):
+    with advised(fl.DataError, "Raise the length", "split=True", 'too_long="truncate", "skip" or "split"'):
         packed(source, 2)
     assert sorted(map(sorted, packed(source, 3))) == [[1, 2, 3], [4, 5, 6]]
     assert packed(source, 2, split=True) == [[1, 2], [3, 4], [5, 6]]
-    assert sorted(packed(source.filter(lambda row: len(row["ids"]) <= 2), 2)) == [[1], [2, 3]]
-    assert sorted(packed(source.map(lambda row: {"ids": row["ids"][:2]}), 2)) == [[1], [2, 3], [4, 5]]
+    for too_long, tokens in ("truncate", 5), ("skip", 3), ("split", 6):
+        with pytest.warns(UserWarning, match="1 of 3 documents"):
+            assert sorted(n for ids in packed(source, 2, too_long=too_long) for n in ids) == [*range(1, tokens + 1)]
 
 
 @pytest.mark.parametrize("split", [False, True])

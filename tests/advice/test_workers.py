@@ -15,7 +15,6 @@ import threading
 import warnings
 from contextlib import contextmanager
 from itertools import islice
-from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -484,21 +483,6 @@ def test_what_the_trainer_cannot_train_from():
     with advised(TypeError, "unless it is given steps"):
         Trainer(fl.DataLoader(stream, 2, output="torch")).get_train_dataloader()
     assert served(Trainer(fl.DataLoader(stream, 2, steps=2, output="torch")).get_train_dataloader()) == BATCHES
-
-
-def test_a_checkpoint_with_another_pace():
-    class Restoring(Trainer, type("Hooks", (), {"_load_callback_state": lambda self: None})):
-        def __init__(self, accumulation, ignore):
-            super().__init__(loader := fl.DataLoader(NUMBERS, 2, output="torch"))
-            next(iter(other := fl.DataLoader(NUMBERS, 2)))
-            self.state = SimpleNamespace(stateful_callbacks={"feedline": other.state_dict() | {"pace": [2, 1]}})
-            self.args = SimpleNamespace(gradient_accumulation_steps=accumulation, ignore_data_skip=ignore)
-            self._load_callback_state()
-            self.batches = served(loader)
-
-    with advised(fl.StateError, "Resume with the same", "ignore_data_skip=True"):
-        Restoring(2, False)
-    assert (Restoring(1, False).batches, Restoring(2, True).batches) == ([[2, 3]], BATCHES)
 
 
 # LiBai

@@ -37,7 +37,9 @@ def lines_of(
             for row, text in enumerate(chunk.column("text")):
                 yield Line(text.removeprefix("\ufeff"), chunk, row)  # joined files have a BOM in the middle
     except DataError as error:
-        error.args, error.column = (error.args[0].replace(NAME_THE_ENCODING, if_not_text),), None
+        problem, named, _ = error.args[0].partition(": name it with encoding=")  # where the first bytes tell which
+        problem = f"{problem}. {if_not_text}" if named else problem.replace(NAME_THE_ENCODING, if_not_text)
+        error.args, error.column = (problem,), None
         raise
 
 
