@@ -29,7 +29,7 @@ from feedline.lm.words import WordIds, goes_by_words
 
 T = TypeVar("T")
 
-CALL_CHARACTERS = 1 << 18  # a tokenizer holds about 25 bytes for each, until its ids are in an array
+CALL_CHARACTERS = 1 << 20  # a tokenizer holds about 25 bytes for each, until its ids are in an array
 FEW_CHARACTERS = 1 << 10  # are not worth cutting into words
 IMPORTED_IN = os.getpid()
 
