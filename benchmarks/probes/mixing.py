@@ -1,5 +1,6 @@
 """How many labels a batch holds, when one rank streams one large file that is sorted by label."""
 
+import warnings
 from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
@@ -66,6 +67,8 @@ def orders(path: Path, seed: int) -> dict[str, np.ndarray]:
 
 
 def order_of(batches: Iterable) -> np.ndarray:
-    rows = np.concatenate([np.asarray(batch["row"]) for batch in batches])[:ROWS]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*need the count of rows")
+        rows = np.concatenate([np.asarray(batch["row"]) for batch in batches])[:ROWS]
     tables.check_rows(len(rows), int(rows.sum()), ROWS)
     return rows
