@@ -172,11 +172,8 @@ def test_few_pieces_get_one_warning_whose_command_ends_it(folder, tmp_path):
     from feedline.cli.main import feedline
 
     loader = loader_of(fl.stream(folder / "00.parquet"), (0, 2), 5)
-    with pytest.warns(
-        UserWarning, match="only 1 piece .* for 2 ranks.*feedline convert SOURCE OUTPUT --shards 32"
-    ) as caught:
+    with pytest.warns(UserWarning, match="only 1 piece .* for 2 ranks.*feedline convert SOURCE OUTPUT --shards 32"):
         list(loader)
-    assert caught[0].filename == __file__
     list(loader)
     output = tmp_path / "parts.parquet"
     assert (

@@ -213,7 +213,6 @@ def prefetcher(
     stages = staged(*output, shard.world)
     delivery = Delivery(stages.convert, skipped.report, shard.world > 1)
     if isinstance(planner, FilesPlanner):
-        planner.cut(shard.world)
         runner = TaskRunner(workers, source, builder, planner.key(start.epoch, shard), stages.ahead, by_files=True)
         tasks = planner.tasks(start, shard, sizer, workers, runner.call)
     else:

@@ -120,12 +120,8 @@ class FilesPlanner(ABC):
     def _warned(self) -> set[int]:
         return set()
 
-    @abstractmethod
-    def _sources(self) -> Sequence[Records]: ...
-
-    def cut(self, world: int) -> None:
-        """Cut the files into pieces now, so that what warns of them points at the user's line and not at a thread."""
-        fewest = min((len(records.sizes) for records in self._sources() if records.has_files), default=None)
+    def _warn_of_few_pieces(self, sources: Sequence[Records], world: int) -> None:
+        fewest = min((len(records.sizes) for records in sources if records.has_files), default=None)
         if fewest is not None and world > 1 and fewest < FEW_PIECES * world and world not in self._warned:
             self._warned.add(world)
             warn(
@@ -162,9 +158,6 @@ class EpochPlanner(FilesPlanner):
     def _records(self) -> Records:
         return records_of(self.stream, self._run, counted=True)
 
-    def _sources(self) -> Sequence[Records]:
-        return [self._records]
-
     def steps(self, shard: Shard) -> int:
         return self._schedule(0, shard).steps
 
@@ -188,6 +181,7 @@ class EpochPlanner(FilesPlanner):
     def _tasks(self, position: Position, shard: Shard, sizer: TaskSizer, reading: Reading) -> Tasks:
         records, how = self._records, self.batching
         assert records.counts is not None
+        self._warn_of_few_pieces([records], shard.world)
         worlds = [world for world in (position.block or {}).get("worlds", ()) if world[1] < position.row]
         if not worlds or worlds[-1][0] != shard.world:
             worlds.append([shard.world, position.row])
@@ -233,9 +227,6 @@ class LapPlanner(FilesPlanner):
         if self.row_lengths is not None:
             share = Buckets(share, self.row_lengths, 2 * self.shuffle_buffer)
         return _Built(share, builder.records)
-
-    def _sources(self) -> Sequence[Records]:
-        return self._built.sources
 
     def order(self) -> dict[str, Any]:
         walked = any(getattr(node, "_length", None) for node in self.stream._walk(lambda n: isinstance(n, Stream)))
@@ -311,7 +302,8 @@ class LapPlanner(FilesPlanner):
         return taken, np.full(taken.size // size, size)
 
     def _tasks(self, position: Position, shard: Shard, sizer: TaskSizer, reading: Reading) -> Tasks:
-        share = self._built.share
+        share, sources = self._built
+        self._warn_of_few_pieces(sources, shard.world)
         row, state = self._place(position, shard, reading)
         step, steps, key = position.step, self.steps(shard), self.key(position.epoch, shard)
         with _closed_after(cursor := share.open(reading, state, True), reading):
