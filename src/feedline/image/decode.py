@@ -34,6 +34,8 @@ class Decode(Decoder):
 
     Args:
         mode: "RGB", "L" for one grey channel, or "RGBA". Without an alpha channel, what is transparent shows white.
+            "P" gives the numbers that a mask stores, in one channel: a palette's numbers, or grey values in the file's
+            own integer type. A file in colour is then a `DataError`.
 
     >>> import feedline as fl
     >>> from PIL import Image
@@ -48,7 +50,7 @@ class Decode(Decoder):
     _spelling = "Decode(mode)"
 
     def __post_init__(self) -> None:
-        arguments.one_of("mode", self.mode, "RGB", "L", "RGBA")
+        arguments.one_of("mode", self.mode, "RGB", "L", "RGBA", "P")
         for module in "PIL", "simplejpeg":
             if find_spec(module) is None:
                 raise ModuleNotFoundError(
@@ -87,8 +89,20 @@ class Decode(Decoder):
                     pixels = encoded.decode(_content(contents[row]), found, self.mode, window, scratch)
                 yield pixels.ravel()
 
-        shape = None, None, channels
-        return Pixels(shapes, np.dtype(np.uint8), shape, lambda _, windows: one_by_one(images(windows())))
+        dtype = _one_type([found.stored for found in headers]) if self.mode == "P" else np.dtype(np.uint8)
+        turns = np.array([max(found.orientation, found.turned) for found in headers], np.int64)
+        return Pixels(shapes, dtype, (None, None, channels), lambda _, windows: one_by_one(images(windows())), turns)
+
+
+def _one_type(names: list[str]) -> np.dtype[Any]:
+    """Not the widest, since a mask's type would then depend on the rows that are decoded with it."""
+    first, *others = sorted(set(names)) or ["uint8"]
+    if others:
+        raise DataError(
+            f"found files of {first} beside files of {others[0]}. Save them all with one depth, or read them into "
+            "arrays of one type in a map."
+        )
+    return np.dtype(first)
 
 
 def _values(column: Column) -> list[Any]:

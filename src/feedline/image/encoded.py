@@ -9,8 +9,8 @@ import simplejpeg
 from PIL import Image
 
 from feedline.columns.memory import Array
-from feedline.errors import DataError
-from feedline.formats.images.header import ADVICE, Header, opened, reporting
+from feedline.errors import DataError, warn
+from feedline.formats.images.header import ADVICE, Header, has_16_bits, header_of, opened, reporting
 from feedline.formats.images.metadata import JPEG, Bytes
 from feedline.image.jpeg import decode_window
 from feedline.image.jpeg_damage import checked
@@ -19,6 +19,8 @@ from feedline.image.pixels import MAX_PIXELS
 TILE_WIDTH, TILE_HEIGHT = 0x0142, 0x0143
 SPACES = {"RGB": "RGB", "L": "GRAY", "RGBA": "RGBA"}
 WORTH_SKIPPING = 1 << 15  # unused pixels; with fewer, libjpeg decodes the whole image as fast as we do the window
+MOST_CLASSES = 128  # a palette file that uses more colours is taken for a picture, not a mask
+FOR_MASKS = 'For the class numbers of a mask, use Decode("P"), or name its column in masks= of the image\'s Pipeline.'
 
 
 def decode(data: Bytes | Image.Image, found: Header, mode: str, window: Sequence[int], scratch: Array) -> Array:
@@ -26,7 +28,7 @@ def decode(data: Bytes | Image.Image, found: Header, mode: str, window: Sequence
     if isinstance(data, Image.Image):
         with reporting():
             pixels = _converted(data, mode)
-    elif found.turbo:
+    elif found.turbo and mode != "P":
         pixels = _jpeg(data, found, mode, window, scratch)
     else:
         pixels = _by_pillow(checked(data, "") if data[:2] == JPEG else data, mode)
@@ -62,6 +64,10 @@ def _by_pillow(data: Bytes, mode: str) -> Array:
 
 def _converted(image: Image.Image, mode: str) -> Array:
     """Height x width x channels."""
+    if mode == "P":
+        return _numbers(image)[..., None]
+    if mode == "L" and image.mode == "P":
+        _warn_of_lost_classes(image)
     if image.mode.startswith("I") or image.mode == "F":
         image = _eight_bits(image)  # Pillow's own conversion clips at 255
     elif image.mode == "CMYK":
@@ -72,14 +78,48 @@ def _converted(image: Image.Image, mode: str) -> Array:
     return pixels.reshape(image.height, image.width, len(mode))
 
 
+def _numbers(image: Image.Image) -> Array:
+    """What the file stores for each pixel: its place in the palette, or its grey value."""
+    if image.mode not in ("P", "L", "1") and not image.mode.startswith("I"):
+        raise DataError(
+            f"expected one class number a pixel, as in a palette or grey file, but the image has the mode "
+            f"{image.mode}. Turn it into an array of class numbers in a map, or save it as a palette or grey PNG."
+        )
+    most = _most_stored(image)  # before the pixels are read, which makes Pillow forget it
+    values = np.asarray(image)
+    dtype = header_of(image).stored
+    if most:
+        values = np.rint(values * (most / np.iinfo(dtype).max))
+    return values.astype(dtype, copy=False)
+
+
+def _most_stored(image: Image.Image) -> int | None:
+    """The greatest value that a grey file can hold, if Pillow stretches its values to fill 8 or 16 bits."""
+    for codec, _, _, options in getattr(image, "tile", [])[:1]:
+        options = options if isinstance(options, tuple) else (options,)
+        if codec in ("ppm", "ppm_plain") and image.mode != "1":
+            return int(options[-1])
+        return {"L;2": 3, "L;4": 15}.get(options[0])
+    return None
+
+
+def _warn_of_lost_classes(image: Image.Image) -> None:
+    used = np.flatnonzero(image.histogram()).tolist()
+    colours = image.getpalette() or []
+    is_mask = image.format != "GIF" and len(used) <= MOST_CLASSES
+    if is_mask and any(colours[3 * number : 3 * number + 3] != [number] * 3 for number in used):
+        warn(f'Decode("L") gives the brightness of the colours in a palette, not their numbers. {FOR_MASKS}')
+
+
 def _eight_bits(image: Image.Image) -> Image.Image:
     values = np.asarray(image)
-    # Mode "I" is 16 bits only in these formats.
-    if not image.mode.startswith("I;16") and (image.mode, image.format) not in (("I", "PNG"), ("I", "PPM")):
+    if not has_16_bits(image):
         raise DataError(
             f"the image holds {values.dtype} measurements, which have no one look in 8 bits. Read it into an array in "
             "a map, and give that to a Pipeline without Decode."
         )
+    if 0 < values.max() < 256:
+        warn(f"Decode keeps the upper 8 of 16 bits, which turns an image with values below 256 black. {FOR_MASKS}")
     grey = Image.fromarray((values >> 8).astype(np.uint8))
     if "transparency" in image.info:
         grey.putalpha(Image.fromarray(values != image.info["transparency"]).convert("L"))

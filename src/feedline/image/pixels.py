@@ -10,7 +10,7 @@ from feedline.columns import column as columns
 from feedline.columns.collate import as_array, is_array_type
 from feedline.columns.column import Column
 from feedline.columns.memory import Array
-from feedline.errors import DataError, blame, quoted
+from feedline.errors import DataError, blame, quoted, warn
 
 MAX_PIXELS = 1 << 27
 
@@ -26,12 +26,14 @@ class Pixels:
     """`shapes` has each image's height, width and channels.
 
     `runs(most, windows)` yields the pixels of up to `most` images at a time. Those outside the windows may be wrong.
+    `turns` has the EXIF orientation of each file, from 1 (none) to 8. The shapes and pixels are upright already.
     """
 
     shapes: Array
     dtype: np.dtype[Any]
     shape: Shape
     runs: Callable[[int, Windows], Iterable[Run]]
+    turns: Array | None = None
 
 
 def in_memory(values: Array, starts: Array, shapes: Array, shape: Shape) -> Pixels:
@@ -92,6 +94,12 @@ def _check(shape: tuple[int, ...], dtype: np.dtype[Any], found: str) -> None:
         raise DataError(_no_image(found))
     if not is_pixel_type(dtype):
         raise DataError(f"pixels must be integers, float32 or float64, but found {found}. Cast the column first.")
+    if len(shape) == 3 and shape[0] in (1, 3, 4) and min(shape[1:]) >= 8:
+        warn(
+            f"a Pipeline takes height x width x channels, but these images look channels-first: it reads their first "
+            f"axis as a height of {shape[0]}, and their last as channels. Move the channels last in a map, with "
+            'np.moveaxis(image, 0, -1), and give layout="CHW" to the last Pipeline only.'
+        )
 
 
 def _no_image(found: str) -> str:

@@ -10,7 +10,14 @@ import simplejpeg
 from PIL import Image, UnidentifiedImageError
 
 from feedline.errors import DataError, quoted
-from feedline.formats.images.metadata import JPEG, Bytes, exif_orientation, jpeg_orientation, without_metadata
+from feedline.formats.images.metadata import (
+    JPEG,
+    ORIENTATION,
+    Bytes,
+    exif_orientation,
+    jpeg_orientation,
+    without_metadata,
+)
 
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "JPEG2000")
 # Not all of Pillow's others: it starts a program to read some, and a few have no signature to tell them by.
@@ -26,6 +33,8 @@ class Header:
     width: int
     orientation: int
     turbo: bool  # whether simplejpeg (libjpeg-turbo) can read it
+    stored: str = "uint8"  # the type of its stored numbers
+    turned: int = 1  # the orientation of a TIFF, which Pillow has applied already, also to the size
 
     @property
     def upright_size(self) -> tuple[int, int]:
@@ -43,7 +52,15 @@ def header(data: Bytes) -> Header:
 
 def header_of(image: Image.Image) -> Header:
     exif = image.info.get("exif")  # absent from a TIFF, which Pillow rotates itself
-    return Header(image.height, image.width, exif_orientation(exif) if isinstance(exif, bytes) else 1, False)
+    orientation = exif_orientation(exif) if isinstance(exif, bytes) else 1
+    turned = getattr(image, "tag_v2", {}).get(ORIENTATION, 1)
+    stored = "uint16" if has_16_bits(image) else "int32" if image.mode == "I" else "uint8"
+    return Header(image.height, image.width, orientation, False, stored, int(turned) if turned in range(9) else 1)
+
+
+def has_16_bits(image: Image.Image) -> bool:
+    """Mode "I" is 16 bits only in two formats."""
+    return image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM"))
 
 
 @contextmanager
