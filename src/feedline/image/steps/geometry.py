@@ -9,9 +9,9 @@ import numpy as np
 from feedline import arguments
 from feedline.columns.memory import Array
 from feedline.errors import quoted, warn
-from feedline.image.frame import METHODS
 from feedline.image.moves import MARGINS
 from feedline.image.plan import Plan
+from feedline.image.resampling import METHODS
 from feedline.image.step import Draw, Step, height_and_width, numbers, side, sides
 
 

@@ -25,18 +25,52 @@ def resize(
 ) -> None:
     """Resize a window of each image. Images lie end to end in flat arrays, each as height x width x channels.
 
-    A row of `table`, which is trusted, holds the source's width and channels, the window's top, left, height and
-    width, and the output's height and width. `limits` has the type to compute in. For integer pixels it holds their
-    least and greatest value, and for floats nothing.
+    A row of `table`, which is trusted, holds the source's width and channels, and then pairs (y, x): the window's
+    corner and size; the size of the output; that of the whole resized window, of which the output is a part; where in
+    it that part starts; and the steps from there, 1 or -1. `limits` has the type to compute in. For integer pixels it
+    holds their least and greatest value, and for floats nothing.
     """
     for image in range(len(table)):
-        source_width, channels, top, left, window_height, window_width, height, width = table[image]
-        y_taps = _taps(window_height, height, method, antialias, limits)
-        x_taps = _taps(window_width, width, method, antialias, limits)
-        wide = np.zeros((LINES, window_width * channels + LANES), limits.dtype)
+        row = table[image]
+        channels, height, width = row[1], row[6], row[7]
+        top, _, y_taps = _taps(row[4], row[8], row[10], row[12], height, method, antialias, limits)
+        left, used, x_taps = _taps(row[5], row[9], row[11], row[13], width, method, antialias, limits)
+        wide = np.zeros((LINES, used * channels + LANES), limits.dtype)
         narrow = np.empty((LINES, width * channels + LANES), limits.dtype)
-        window = source[starts[image] + (top * source_width + left) * channels :]
-        _resample(window, source_width * channels, channels, y_taps, x_taps, wide, narrow, limits, out[places[image] :])
+        window = source[starts[image] + ((row[2] + top) * row[0] + row[3] + left) * channels :]
+        _resample(window, row[0] * channels, channels, y_taps, x_taps, wide, narrow, limits, out[places[image] :])
+
+
+@kernel
+def pick(source: Array, starts: Array, table: Array, method: int, out: Array, places: Array) -> None:
+    """`resize`, by the nearest pixel."""
+    for image in range(len(table)):
+        row = table[image]
+        channels, size = row[1], row[7] * row[1]
+        columns = np.empty(size, np.uint64)
+        for x in range(row[7]):
+            for channel in range(channels):
+                nearest = _nearest(row[11] + row[13] * x, row[5], row[9], method)
+                columns[x * channels + channel] = (row[3] + nearest) * channels + channel
+        last = -1
+        for y in range(row[6]):
+            nearest = row[2] + _nearest(row[10] + row[12] * y, row[4], row[8], method)
+            line = out[places[image] + y * size :][:size]
+            if nearest == last:
+                above = out[places[image] + (y - 1) * size :]
+                for i in range(size):
+                    line[i] = above[i]
+            else:
+                pixels, last = source[starts[image] + nearest * row[0] * channels :], nearest
+                for i in range(size):
+                    line[i] = pixels[columns[i]]
+
+
+@borrowing
+def _nearest(at: int, before: int, after: int, method: int) -> int:
+    # In float32, as PyTorch has it, so that both pick the same pixel at a tie.
+    point = np.float32(at + 0.5 * (method == NEAREST_EXACT)) * (np.float32(before) / np.float32(after))
+    return min(int(point), before - 1)
 
 
 @borrowing
@@ -67,20 +101,21 @@ def _resample(
 
 
 @kernel
-def _taps(before: int, after: int, method: int, antialias: bool, like: Array) -> tuple[Array, Array, Array]:
-    """For each output position: the first source position that it draws on, how many, and their weights."""
+def _taps(
+    before: int, after: int, start: int, step: int, size: int, method: int, antialias: bool, like: Array
+) -> tuple[int, int, tuple[Array, Array, Array]]:
+    """Where the source positions that are used begin, how many they are, and the taps of `size` output positions.
+
+    Those are, for each: the first of the used positions that it draws on, how many, and their weights.
+    """
     scale = before / after
     stretch = max(scale, 1.0) if antialias else 1.0
     reach = stretch * (2 if method == BICUBIC else 1)
-    first, count = np.empty(after, np.int64), np.ones(after, np.int64)
-    weights = np.zeros((after, 2 * int(reach) + 3), like.dtype)
-    for i in range(after):
-        if method < BILINEAR:
-            # In float32, as PyTorch has it, so that both pick the same pixel at a tie.
-            point = np.float32(i + 0.5 * (method == NEAREST_EXACT)) * (np.float32(before) / np.float32(after))
-            first[i], weights[i, 0] = min(int(point), before - 1), 1
-            continue
-        centre = (i + 0.5) * scale - 0.5
+    first, count = np.empty(size, np.int64), np.empty(size, np.int64)
+    weights = np.zeros((size, 2 * int(reach) + 3), like.dtype)
+    begin, end = before, 0
+    for i in range(size):
+        centre = (start + step * i + 0.5) * scale - 0.5
         low, high = int(np.floor(centre - reach)) + 1, int(np.ceil(centre + reach))
         first[i] = max(low, 0)
         count[i] = min(high, before) - first[i]
@@ -93,7 +128,10 @@ def _taps(before: int, after: int, method: int, antialias: bool, like: Array) ->
                 total += weight
         for tap in range(count[i]):
             weights[i, tap] /= total
-    return first, count, weights
+        begin, end = min(begin, first[i]), max(end, first[i] + count[i])
+    for i in range(size):
+        first[i] -= begin
+    return begin, end - begin, (first, count, weights)
 
 
 @kernel
