@@ -1,5 +1,6 @@
-"""A first look at rows, for a notebook or a terminal. Whatever they hold is shown as plain text."""
+"""A first look at rows, for a notebook or a terminal. Whatever text they hold is shown as plain text."""
 
+from contextlib import suppress
 from html import escape
 from typing import Any
 
@@ -28,6 +29,16 @@ def shown(value: Any, width: int = 80) -> str:
     return printable(text if len(text) <= width else text[: width - 3] + "...")
 
 
+def _cell(value: Any) -> str:
+    from feedline.image.pictures import thumbnail
+
+    text = escape(shown(value))
+    with suppress(Exception):  # a display must not fail, as where Pillow is not installed
+        if picture := thumbnail(value):
+            return f'<img src="{picture}" alt=""/><br/>{text}'
+    return text
+
+
 def html_table(dataset: Dataset) -> str:
     """The first rows, under the dataset's repr."""
     rows: list[dict[Name, Any] | Exception] = []
@@ -40,7 +51,7 @@ def html_table(dataset: Dataset) -> str:
     lines = ["<th></th>" + "".join(f"<th>{escape(shown(name))}</th>" for name in names)]
     for index, row in enumerate(rows):
         if isinstance(row, dict):
-            line = "".join(f"<td>{escape(shown(row.get(name, '')))}</td>" for name in names)
+            line = "".join(f"<td>{_cell(row.get(name, ''))}</td>" for name in names)
         else:
             line = f'<td colspan="{max(1, len(names))}">{escape(shown(f"{type(row).__name__}: {row}", 300))}</td>'
         lines.append(f"<th>{index}</th>{line}")
