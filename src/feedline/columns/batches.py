@@ -12,7 +12,7 @@ from feedline.columns import column as columns
 from feedline.columns.block import Columns, naming
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
-from feedline.columns.padding import Pad, pad_batches
+from feedline.columns.padding import Pad, SharedPad, longest_rows, pad_batches
 from feedline.columns.ragged import Ragged, Spans, unchecked
 
 Padding = Mapping[Name, Pad] | Pad | None
@@ -56,7 +56,7 @@ def cut(block: Columns, cuts: Array, padding: Padding) -> tuple[LazyBatches | li
     block.require(named)
     pieces: dict[Name, Iterator[Any]] = {}
     added: dict[Name, Iterator[Any]] = {}
-    size = 0
+    size, shared = 0, _shared_widths(block, named, cuts)
     for name, column in block.data.items():
         with naming(name):
             column = columns.numeric_form(column)
@@ -65,12 +65,27 @@ def cut(block: Columns, cuts: Array, padding: Padding) -> tuple[LazyBatches | li
                 size += columns.nbytes(column)
                 pieces[name] = _slices(columns.export(column), cuts)
             else:
-                padded, nbytes = pad_batches(name, column, how, cuts)
+                padded, nbytes = pad_batches(name, column, how, cuts, shared.get(name))
                 size += nbytes
                 pieces[name] = padded.pop(name)
                 added |= padded
     batches = LazyBatches(pieces | added, len(cuts) - 1)
     return batches if block.layout is None else list(map(block.layout.build, batches)), size
+
+
+def uneven_names(padding: Padding) -> tuple[Name, ...]:
+    """The columns that are padded on other axes than the first."""
+    return tuple(name for name, how in padding.items() if how.axis != 0) if isinstance(padding, Mapping) else ()
+
+
+def _shared_widths(block: Columns, pads: Mapping[Name, Pad], cuts: Array) -> dict[Name, Array]:
+    """For each column that shares its width, the sizes of each batch's longest row in all that do."""
+    sharing = {name: how.columns for name, how in pads.items() if isinstance(how, SharedPad)}
+    longest = {}
+    for name in sharing:
+        with naming(name):
+            longest[name] = longest_rows(block[name], pads[name], cuts)
+    return {name: np.maximum.reduce([longest[other] for other in others]) for name, others in sharing.items()}
 
 
 def _slices(column: Array | Ragged | list[Any], cuts: Array) -> Iterator[Any]:

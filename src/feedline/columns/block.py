@@ -129,11 +129,13 @@ class Columns:
 class Rows:
     """Rows as a user's code made them. They are collated only when something needs columns.
 
-    `made_from` is the block that the code was given, if that was columns.
+    `made_from` is the block that the code was given, if that was columns. The arrays in the columns `uneven` may differ
+    along any axis.
     """
 
     rows: list[Any]
     made_from: Columns | None = None
+    uneven: Collection[Name] = ()
 
     __setstate__ = compat.restore
 
@@ -170,11 +172,16 @@ class Rows:
         for name, values in layout.split(self.rows):
             if name in wanted:
                 with naming(name):
-                    data[name] = collate(values)
+                    data[name] = columns.collate_uneven(values) if name in self.uneven else collate(values)
         return still_ragged(Columns(data, len(self.rows), None if layout.kind is dict else layout), self.made_from)
 
 
 Block = Columns | Rows
+
+
+def with_uneven(block: Block, names: Collection[Name]) -> Block:
+    """The block, whose arrays in these columns need not have one shape when it is collated."""
+    return replace(block, uneven=names) if names and isinstance(block, Rows) else block
 
 
 def still_ragged(made: Columns, given: Columns | None) -> Columns:

@@ -107,7 +107,7 @@ def _sequences(values: Sequence[Any]) -> Any:
         if value is None:
             continue
         try:
-            array = _array(value)
+            array = numbers_of(value)
         except DataError as error:
             raise blame(error, row) from None
         if array is None:
@@ -159,13 +159,14 @@ def _misshapen(arrays: list[Array], model: Array, values: Sequence[Any]) -> Data
 
 def _other_shape(found: tuple[int, ...], usual: tuple[int, ...]) -> str:
     way_out = "Transpose them" if len(found) == len(usual) == 2 and found[0] == usual[0] else "Give them one shape"
+    axes = " A loader can also pad a map's results on other axes, with Pad(axis=...)." * (len(found) == len(usual))
     return (
         f"found the shape {found} beside {usual}, but rows may differ only along their first axis. {way_out} in a "
-        "map, or batch them yourself with collate_fn."
+        f"map, or batch them yourself with collate_fn.{axes}"
     )
 
 
-def _array(value: Any) -> Array | None:
+def numbers_of(value: Any) -> Array | None:
     """One row's value as an array of numbers, if it is one."""
     if isinstance(value, list | tuple | range):
         inner = collate(value) if len(value) else np.zeros(0, np.int64)

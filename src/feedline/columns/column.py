@@ -14,10 +14,10 @@ import numpy as np
 import pyarrow as pa
 
 from feedline.columns import arrow, memory
-from feedline.columns.collate import as_array, collate, is_array_type
+from feedline.columns.collate import as_array, collate, is_array_type, numbers_of
 from feedline.columns.memory import Array
 from feedline.columns.ragged import BorrowedBytes, Ragged, Spans, picked
-from feedline.errors import DataError, blame, quoted
+from feedline.errors import DataError, blame, call_each, quoted
 
 
 class Uneven(list[Array]):
@@ -31,7 +31,8 @@ class Uneven(list[Array]):
                 raise DataError(
                     f"a batch needs images of one size, but found {first.dtype}{list(first.shape)} beside "
                     f"{image.dtype}{list(image.shape)}. End the Pipeline with a step that sets the size, such as "
-                    "Resize((224, 224)), CenterCrop or CropOrPad, or batch them yourself with collate_fn."
+                    "Resize((224, 224)), CenterCrop or CropOrPad; pad their heights and widths with Pad(axis=...); or "
+                    "batch them yourself with collate_fn."
                 )
         return np.stack(self, out=memory.empty((len(self), *first.shape), first.dtype))
 
@@ -62,6 +63,16 @@ def adopt(value: Any) -> Column:
     if isinstance(value, Sequence) and not isinstance(value, str | bytes):
         return collate(value)
     raise TypeError(f"a column must be an array, a list or a Ragged, not {quoted(value)}")
+
+
+def collate_uneven(values: Sequence[Any]) -> Column:
+    """As `collate`, but arrays may differ along any axis."""
+    if all(map(is_array_type, set(map(type, values)))) and len({tuple(value.shape[1:]) for value in values}) > 1:
+        arrays = call_each(numbers_of, values)
+        if all(array is not None and array.ndim for array in arrays):
+            return Uneven(arrays)
+    column: Column = collate(values)
+    return column
 
 
 def fits_arrow(series: Any) -> bool:

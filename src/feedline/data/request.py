@@ -29,6 +29,7 @@ class Request:
     A row whose entry in `salts` is not 0 gets other random numbers than its epoch and index alone would give it.
     With `pinned`, a mix with a length gives the rows of its first epoch, whatever `epochs` says.
     A caller that gives `guards` copies the rows before it closes them, so until then they may lie in a mapped file.
+    The columns `uneven` will be padded on other axes than the first, so a user's arrays in them may differ on any.
     """
 
     indices: Array
@@ -42,6 +43,7 @@ class Request:
     salts: Array | None = None
     pinned: bool = False
     guards: ExitStack | None = None
+    uneven: tuple[Name, ...] = ()
 
     @classmethod
     def empty(cls) -> "Request":

@@ -10,7 +10,7 @@ from feedline import arguments
 from feedline.columns.batches import Padding
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
-from feedline.columns.padding import Pad, added_names
+from feedline.columns.padding import Pad, SharedPad, added_names, axis_count
 from feedline.data import scanning
 from feedline.data.blaming import SkippedRecords
 from feedline.data.dataset import Dataset
@@ -48,6 +48,7 @@ from feedline.plan.epochs import Epochs
 
 DEFAULT_BUFFER = 10_000
 MANY_RANKS, MUCH_BYTES = 4, 1 << 28  # from these on, it is worth saying that every rank reads everything
+ONE_EACH = "Columns of one width can have a Pad each: pad={('a', 'b'): (fl.Pad(attention_mask='a_mask'), fl.Pad(-100))}"
 
 
 def batching(
@@ -264,14 +265,36 @@ def _padding(source: Source, pad: Any, own_pads: Mapping[Name, Pad]) -> Padding:
     if pad is None:
         return dict(own_pads) or None
     if isinstance(pad, Mapping):
-        pads = {name: _pad(value) for name, value in arguments.by_column("pad", pad).items()}
+        listed = [each for key, value in pad.items() for each in _pads_of(key, value)]
+        pads = dict(listed)
+        if len(pads) < len(listed):
+            raise ValueError(f"pad names a column twice, among {quoted([name for name, _ in listed])}. {ONE_EACH}")
         source._require(pads)
         return {**own_pads, **pads}
     if isinstance(pad, bool | str | list | tuple):
         raise TypeError("pad takes the value to pad with, such as pad=0, or a dict such as pad={'ids': fl.Pad(0)}")
     if added_names(_pad(pad)):
         raise ValueError("a Pad that adds a mask or lengths needs its column: pad={'ids': fl.Pad(...)}")
+    if _pad(pad).axis != 0:
+        raise ValueError("a Pad with an axis needs its column: pad={'image': fl.Pad(axis=...)}")
     return _pad(pad)
+
+
+def _pads_of(key: Any, value: Any) -> list[tuple[Name, Pad]]:
+    """One entry of `pad`. A key of several columns takes one Pad for all, or one for each."""
+    if not isinstance(key, tuple):
+        return [(arguments.column_name("a key of pad", key), _pad(value))]
+    names = arguments.column_names("a key of pad", key)
+    pads = [*map(_pad, value)] if isinstance(value, tuple | list) else [_pad(value)] * len(names)
+    added = [name for pad in pads for name in added_names(pad)]
+    if len(pads) != len(names) or len(set(added)) < len(added):
+        raise ValueError(f"each of the columns {quoted(key)} needs one Pad, and its own names for masks. {ONE_EACH}")
+    if len({(axis_count(pad), pad.length, pad.max_length, pad.multiple_of) for pad in pads}) > 1:
+        raise ValueError(
+            f"the columns {quoted(key)} get one width, so their Pads need the same length, max_length and multiple_of, "
+            "and as many axes"
+        )
+    return [(name, SharedPad(**vars(pad), columns=names)) for name, pad in zip(names, pads, strict=True)]
 
 
 def _pad(value: Any) -> Pad:

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from feedline.columns import memory
-from feedline.columns.batches import LazyBatches, Padding, cut
-from feedline.columns.block import Block, Rows
+from feedline.columns.batches import LazyBatches, Padding, cut, uneven_names
+from feedline.columns.block import Block, Rows, with_uneven
 from feedline.columns.column import row_bytes
 from feedline.columns.forms import Form
 from feedline.columns.memory import Array
@@ -88,12 +88,17 @@ class BatchBuilder(Picklable):
 
     def run(self, task: Task, key: int | None = None) -> TaskResult:
         """With a `key`, the global generators are seeded for each batch: so never in the user's own process."""
-        result = self._assembled(task, key)
+        result = self._assembled(self._padded(task), key)
         if self.batch_fn is not None:
             started = perf_counter()
             self._apply_batch_fn(self.batch_fn, task, key, result)
             result.clock["batch_fn"] = perf_counter() - started
         return result
+
+    def _padded(self, task: Task) -> Task:
+        """With a request that says which columns may differ on any axis."""
+        uneven = uneven_names(self.padding)
+        return replace(task, request=replace(task.request, uneven=uneven)) if uneven else task
 
     def _apply_batch_fn(self, function: Callable[..., Any], task: Task, key: int | None, result: TaskResult) -> None:
         """Replace each batch by its result. An error, or results that prove large, leave the later ones undone."""
@@ -173,12 +178,12 @@ class BatchBuilder(Picklable):
         def work(request: Request) -> Request:
             block = task.dataset._fetch(request)
             if self.collate_fn is None:
-                cut(block.to_columns(), np.array([0, len(block)]), self.padding)
+                cut(with_uneven(block, request.uneven).to_columns(), np.array([0, len(block)]), self.padding)
             return request
 
         if not self.skip:
             return task.request
-        return blaming.attempt(task.dataset, task.request, work, lambda error: None) or Request.empty()
+        return blaming.attempt(task.dataset, self._padded(task).request, work, lambda error: None) or Request.empty()
 
     def _pooled(self, task: Task, key: int | None, result: TaskResult) -> list[Callable[[], Block]]:
         """What gives each batch's rows, where a transform after a user's code works for all of them at once."""
@@ -275,7 +280,7 @@ class BatchBuilder(Picklable):
         if self.collate_fn is not None:
             batches = [self._collated(block, marks, request)]
         else:
-            columns = block.to_columns()
+            columns = with_uneven(block, request.uneven).to_columns()
             if self.fill_last is not None:
                 data = dict(columns.data)
                 add_column(data, self.fill_last, marks)

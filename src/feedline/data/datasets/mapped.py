@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from time import perf_counter
 
-from feedline.columns.block import Block
+from feedline.columns.block import Block, with_uneven
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.data.dataset import Dataset
@@ -45,7 +45,14 @@ class Mapped(Link):
         effects = self._transform._effects
         # Where bad records are skipped, a fault in a column that is dropped here leaves its row out too.
         parent = self._parent if effects.keeps is None or request.again else self._kept
+        if request.uneven and effects.renames:
+            request = replace(request, uneven=self._uneven(request))
         return parent, request if request.borrowed == effects.borrows else replace(request, borrowed=effects.borrows)
+
+    def _uneven(self, request: Request) -> tuple[Name, ...]:
+        """`request.uneven`, under the names that the parent has."""
+        earlier = {new: old for old, new in self._transform._effects.renames.items()}
+        return tuple(earlier.get(name, name) for name in request.uneven)
 
     @cached_property
     def _kept(self) -> Dataset:
@@ -54,6 +61,8 @@ class Mapped(Link):
 
     def _finish(self, block: Block, request: Request) -> Block:
         started = perf_counter()
+        if request.uneven:
+            block = with_uneven(block, self._uneven(request))
         block = self._transform._apply(block, self._for_transform(request))
         kind = self._transform._kind
         request.clock[kind] = request.clock.get(kind, 0.0) + perf_counter() - started
