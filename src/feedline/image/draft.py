@@ -20,13 +20,17 @@ class Draft:
     """
 
     def __init__(self, pixels: Pixels) -> None:
+        self.chosen = np.ones(len(pixels.shapes), bool)
+        self._nested = False  # inside `only`, even if that has chosen every row of this block
+        self._start(pixels)
+
+    def _start(self, pixels: Pixels) -> None:
         self._pixels = pixels
         self._stages: list[Stage] = []
-        self._frame = self._first = Frame(pixels.shapes, pixels.dtype)
+        self._frame = Frame(pixels.shapes, pixels.dtype)
         self._channels = pixels.shape[2]
         height, width, _ = pixels.shape
         self.fixed = None if height is None or width is None else (height, width)  # the size, if all must have the same
-        self.chosen = np.ones(len(pixels.shapes), bool)
         self._refuse(pixels.shapes.min(axis=1) < 1, pixels.shapes, "an image needs at least one pixel. Leave it out")
 
     @property
@@ -37,12 +41,13 @@ class Draft:
     @contextmanager
     def only(self, chosen: Array) -> Iterator[None]:
         """Act on these rows alone. If `fixed` changes inside, the images no longer need to have one size."""
-        outer, fixed = self.chosen, self.fixed
-        self.chosen = outer & chosen
+        outer, fixed = (self.chosen, self._nested), self.fixed
+        self.chosen, self._nested = self.chosen & chosen, True
         try:
             yield
         finally:
-            self.chosen, self.fixed = outer, fixed if self.fixed == fixed else None
+            self.chosen, self._nested = outer
+            self.fixed = fixed if self.fixed == fixed else None
 
     def require(self, valid: Array, problem: str) -> None:
         self._refuse(~valid & self.chosen, self._frame.shapes, problem)
@@ -57,16 +62,15 @@ class Draft:
 
     def _settle(self) -> None:
         """Do what the Frame holds, for a stage that needs whole images."""
-        frame = self._frame
-        if not frame.only_crops or (frame.size != frame.source[:, :2]).any():
-            self._add(frame.placed())
+        if not self._frame.idle:
+            self._add(self._frame.placed())
 
-    def _fill(self, fill: tuple[float, ...]) -> Array:
-        self._require_channels(len(fill), "fill")
+    def _fill(self, fill: tuple[float, ...], name: str = "fill") -> Array:
+        self._require_channels(len(fill), name)
         if self._dtype.kind != "f":
             limits = np.iinfo(self._dtype)
             if not all(value == int(value) and limits.min <= value <= limits.max for value in fill):
-                raise DataError(f"fill is {quoted(list(fill))}, which pixels of {self._dtype} cannot hold.")
+                raise DataError(f"{name} is {quoted(list(fill))}, which pixels of {self._dtype} cannot hold.")
         return np.array(fill, self._dtype)
 
     def _require_channels(self, count: int, name: str) -> None:

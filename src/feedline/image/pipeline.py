@@ -1,25 +1,26 @@
 """The transform that runs image steps on one column."""
 
-from collections.abc import Callable
-from functools import partial
-
-import numpy as np
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from feedline import arguments
-from feedline.columns.block import Block, Columns, naming
+from feedline.columns.block import Block, Columns, Rows, naming
+from feedline.columns.collate import is_array_type
+from feedline.columns.column import Column
 from feedline.columns.layout import Layout, Name
-from feedline.columns.memory import Array
+from feedline.columns.ragged import Spans
 from feedline.data.identity import spelled
 from feedline.data.pickling import cached_property
 from feedline.data.request import Request
 from feedline.data.transforms.transform import Effects, Transform
-from feedline.errors import quoted
+from feedline.errors import DataError
+from feedline.image.draws import Draw
 from feedline.image.pixels import from_arrays
 from feedline.image.plan import Plan
-from feedline.image.step import Decoder, Step
-from feedline.plan.permutation import derive
-
-DRAWS = 32  # the numbers set aside for each row and step
+from feedline.image.step import Decoder, Step, plan_steps, step_list, walk
+from feedline.image.steps.apply import Apply
+from feedline.image.steps.colour import Normalize
+from feedline.image.steps.views import Views
 
 
 class Pipeline(Transform):
@@ -32,6 +33,7 @@ class Pipeline(Transform):
         steps: First `Decode` or `DecodeRaw`, unless the column holds arrays of height x width (x channels) already.
         layout: "HWC" gives height x width x channels, and "CHW" channels first, as PyTorch's models expect.
 
+    >>> import numpy as np
     >>> import feedline as fl
     >>> from feedline.image import CropOrPad, Normalize, Pipeline
     >>> photos = fl.as_dataset({"image": np.zeros((8, 30, 40, 3), np.uint8)})
@@ -44,16 +46,9 @@ class Pipeline(Transform):
     def __init__(self, column: Name, *steps: Decoder | Step, layout: str = "HWC") -> None:
         self._column = arguments.column_name("column", column)
         self._layout = arguments.one_of("layout", layout, "HWC", "CHW")
-        for number, step in enumerate(steps):
-            if not isinstance(step, Decoder | Step):
-                raise TypeError(
-                    f"a Pipeline takes the steps of feedline.image, such as Decode() or Resize(256), not "
-                    f"{quoted(step)}. For a function of your own, use map or random_map before or after it"
-                )
-            if number and isinstance(step, Decoder):
-                raise ValueError(f"{type(step).__name__} must be the first step of a Pipeline")
         self._decoder = steps[0] if steps and isinstance(steps[0], Decoder) else None
-        self._steps = tuple(step for step in steps if isinstance(step, Step))
+        self._steps = step_list("a Pipeline", steps[self._decoder is not None :])
+        _check_order(self._steps)
 
     def __repr__(self) -> str:
         return self._written(repr)
@@ -67,46 +62,84 @@ class Pipeline(Transform):
 
     @cached_property
     def _effects(self) -> Effects:
-        random = any(step._random for step in self._steps)
-        reads = (self._column, *(self._decoder._reads if self._decoder else ()))
-        return Effects(random, reads=reads, writes=(self._column,), bulky=True, borrows=self._column)
+        steps = list(walk(self._steps))
+        writes = (self._column,) if self._views is None else self._views._names
+        return Effects(
+            random=any(step._random for step in steps),
+            user_code=any(isinstance(step, Apply) for step in steps),
+            reads=(self._column, *(self._decoder._reads if self._decoder else ())),
+            writes=writes,
+            drops=() if self._column in writes else (self._column,),
+            bulky=True,
+            borrows=self._column,
+        )
+
+    @cached_property
+    def _views(self) -> Views | None:
+        return next((step for step in self._steps if isinstance(step, Views)), None)
 
     def _apply(self, block: Block, request: Request) -> Block:
-        columns = self._columns(block)
+        columns, loose = self._columns(block)
+        columns = self._changed(columns, request)
+        if not loose.difference(self._effects.reads):
+            return columns
+        ragged: dict[Name, Column] = {
+            name: column for name, column in columns.data.items() if isinstance(column, Spans)
+        }
+        return Rows(columns.to_rows(), Columns(ragged, len(columns)))  # a later step may yet give those one size
+
+    def _changed(self, columns: Columns, request: Request) -> Columns:
         if not columns.data and not len(columns):
             return columns
         columns.require(self._effects.reads)
         with naming(self._column):
             column = columns[self._column]
             plan = Plan(from_arrays(column) if self._decoder is None else self._decoder._open(column, columns))
-            # Counted among random steps only, so that adding a plain one changes no random number.
-            number = 0
-            for step in self._steps:
-                number += step._random
-                step._plan(plan, partial(_draw, request, number))
+            if self._views is not None:
+                return self._with_views(self._views, plan, Draw(request), columns)
+            plan_steps(self._steps, plan, Draw(request))
             return columns.having({self._column: plan.run(self._layout == "CHW")})
 
-    def _columns(self, block: Block) -> Columns:
-        """The images that a user's code made are not collated, since they need not have one size yet."""
+    def _with_views(self, views: Views, plan: Plan, draw: Draw, columns: Columns) -> Columns:
+        for view in views._names:
+            if view != self._column and view in columns.data:
+                raise DataError("Views would replace this column. Give the view another name.", column=view)
+        place = self._steps.index(views)
+        number = plan_steps(self._steps[:place], plan, draw)
+        made = views._run(plan, self._steps[place + 1 :], draw.inner(number + 1), self._layout == "CHW")
+        data: dict[Name, Column] = {}
+        for name, column in columns.data.items():
+            data.update(made.items() if name == self._column else [(name, column)])
+        return Columns(data, len(columns), columns.layout)
+
+    def _columns(self, block: Block) -> tuple[Columns, set[Name]]:
+        """The images that a user's code made need not have one size yet. Their columns stay lists, and are named."""
         if isinstance(block, Columns) or not len(block):
-            return block.to_columns()
+            return block.to_columns(), set()
         layout = Layout.of(block.rows[0])
         if self._column not in layout.names():
-            return block.to_columns()
-        others = block.to_columns([name for name in layout.names() if name != self._column])
-        data = {name: others.data.get(name, list(values)) for name, values in layout.split(block.rows)}
-        return Columns(data, len(block), others.layout)
+            return block.to_columns(), set()
+        values = dict(layout.split(block.rows))
+        loose = {name for name, each in values.items() if name == self._column or _uneven_images(each)}
+        others = block.to_columns(values.keys() - loose)
+        data = {name: others.data.get(name, list(each)) for name, each in values.items()}
+        return Columns(data, len(block), others.layout), loose
 
 
-def _draw(request: Request, step: int, count: int) -> Array:
-    from feedline.kernels.permutation import uniform
+def _uneven_images(values: Sequence[Any]) -> bool:
+    """Whether these are images that cannot be collated before a later Pipeline gives them one size."""
+    if not all(is_array_type(type(value)) and len(value.shape) in (2, 3) for value in values):
+        return False
+    return len({tuple(value.shape[1:]) for value in values}) > 1
 
-    epochs = np.broadcast_to(request.epochs, request.indices.shape)
-    out = np.empty((len(epochs), count))
-    for epoch in set(epochs.tolist()):
-        rows = epochs == epoch
-        positions = (request.indices[rows, None] * DRAWS + np.arange(count)).ravel()
-        points = np.empty(len(positions))
-        uniform(np.uint64(derive(request.seed, epoch, step)), positions, points)
-        out[rows] = points.reshape(-1, count)
-    return out
+
+def _check_order(steps: Sequence[Step], normalized: bool = False) -> bool:
+    """Returns whether some picture is normalised after the steps."""
+    if sum(isinstance(step, Views) for step in walk(steps)) > 1:
+        raise ValueError("a Pipeline takes one Views. Give that all the names, or use a Pipeline for each new column")
+    for step in steps:
+        if normalized and step._colours:
+            raise ValueError(f"{type(step).__name__} works on levels from 0 to 255. Put it before Normalize")
+        inner = [_check_order(each, normalized) for each in step._inner]
+        normalized = normalized or any(inner) or isinstance(step, Normalize)
+    return normalized

@@ -1,5 +1,10 @@
 """The steps of a pipeline, folded into as few passes as give the same pixels, for a whole block of images at once."""
 
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
+from dataclasses import replace
+from typing import Self
+
 import numpy as np
 
 from feedline.columns import memory
@@ -7,18 +12,22 @@ from feedline.columns.column import Uneven
 from feedline.columns.memory import Array
 from feedline.columns.padding import MAX_BATCH_BYTES
 from feedline.columns.ragged import offsets_of
-from feedline.errors import DataError
+from feedline.errors import DataError, at_row
+from feedline.image.frame import Placing
 from feedline.image.moves import Moves
+from feedline.image.patches import Erasing
+from feedline.image.pixels import Pixels, Run, Windows, from_arrays
 from feedline.image.resampling import Moving, fused
-from feedline.image.stage import Stage
+from feedline.image.runner import through
+from feedline.image.stage import Stage, table_of
+from feedline.image.tones import Tones
 
-RUN_VALUES = 1 << 19  # values that one stage hands the next at a time: few enough to stay in the CPU cache
 
-
-class Plan(Moves):
+class Plan(Moves, Tones):
     """Collects steps, and runs them."""
 
     def normalize(self, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
+        """For every row, chosen or not, since it changes their type."""
         scaling = np.empty((2, max(len(mean), len(std))), np.float32)
         scaling[0], scaling[1] = mean, std
         self._require_channels(scaling.shape[1], "Normalize")
@@ -26,47 +35,147 @@ class Plan(Moves):
             self._add(self._frame.placed())
         self._frame.normalize(scaling)
 
+    def erase(self, corner: Array, size: Array, value: tuple[float, ...] | None, keys: Array) -> None:
+        """Overwrite a rectangle of each image with `value`, or without one with noise that its key decides."""
+        if value is None and self._dtype.kind != "f" and (len(keys) or self._channels is not None):
+            raise DataError(
+                f'value="random" is noise around 0, which pixels of {self._dtype} cannot hold. Put RandomErasing '
+                "after Normalize."
+            )
+        fill = None if value is None else self._fill(value, "value")
+        size = size * self.chosen[:, None]
+        if size.any():
+            self._add(self._frame.placed())
+            self._add(Erasing.of(self._frame, table_of(corner, size, keys), fill))
+
+    def apply(self, function: Callable[[Array, int], Array]) -> None:
+        """Run the steps so far, and start again from `function(image, row)`, since only that tells the new shapes."""
+        images = list(self.run(False))
+        for row in np.flatnonzero(self.chosen).tolist():
+            try:
+                images[row] = function(images[row], row)
+                if self._nested and images[row].dtype != self._dtype:
+                    raise TypeError(
+                        f"inside RandomApply or RandomChoice, Apply must keep the type {self._dtype}, as the other "
+                        f"images do, but it returned {images[row].dtype}. Cast its result"
+                    )
+            except Exception as error:
+                at_row(error, row)
+                raise
+        self._start_from(images)
+
+    def hold(self) -> None:
+        """Run the steps so far, and keep their result in memory."""
+        self._start_from(list(self.run(False)))
+
+    def _start_from(self, images: list[Array]) -> None:
+        self._start(replace(from_arrays(images), turns=self._pixels.turns))
+
+    def branch(self, copies: int) -> Self:
+        """A plan for further steps, in which each image stands `copies` times in a row.
+
+        It is for `run_branches`, or after `hold` may run alone.
+        """
+        self._settle()
+        pixels, shapes = self._pixels, self._frame.source
+
+        def runs(most: int, windows: Windows) -> Iterator[Run]:
+            return (_repeated(copies, *run) for run in pixels.runs(most, lambda: _whole(shapes)))
+
+        branch = copy(self)
+        branch.chosen = self.chosen.repeat(copies)
+        height, width = self.fixed or (None, None)
+        branch._start(Pixels(shapes.repeat(copies, axis=0), self._dtype, (height, width, self._channels), runs))
+        return branch
+
     def run(self, planar: bool) -> Array | Uneven:
         """The images: in one array if they have one shape."""
-        shapes = self._frame.shapes[:, [2, 0, 1]] if planar else self._frame.shapes
-        if not len(shapes):
+        if not len(self.chosen):
             if self.fixed is None or self._channels is None:
                 return Uneven()
             shape = (self._channels, *self.fixed) if planar else (*self.fixed, self._channels)
             return np.empty((0, *shape), self._dtype)
-        stages = fused([*self._stages, self._frame.placed(planar)])
-        self._check_memory(stages[:-1], shapes)
-        places = offsets_of(shapes.prod(axis=1))
-        out = memory.empty(int(places[-1]), self._dtype)
-        self._run_stages(stages, out, places)
+        output = Output(self, planar)
+        for run in self._pixels.runs(len(self.chosen), output.needed):
+            output.take(*run)
+        return output.images()
+
+    def run_branches(self, branches: Sequence["Plan"], planar: bool) -> list[Array | Uneven]:
+        """What each branch's `run` would give. The images are read once, as far as any branch needs them."""
+        count = len(self.chosen)
+        if not count:
+            return [branch.run(planar) for branch in branches]
+        outputs = [Output(branch, planar) for branch in branches]
+        shared = fused(self._stages)
+        _check_memory(shared, np.zeros((count, 3)), 0)
+
+        def needed() -> Array:
+            if shared:
+                return _needed(shared[0], self._pixels)
+            windows = np.hstack([output.needed().reshape(count, -1, 4) for output in outputs])
+            return table_of(windows[..., :2].min(axis=1), windows[..., 2:].max(axis=1))
+
+        def share(rows: slice, values: Array, starts: Array) -> None:
+            for branch, output in zip(branches, outputs, strict=True):
+                output.take(*_repeated(len(branch.chosen) // count, rows, values, starts))
+
+        take = through(shared, share)
+        for run in self._pixels.runs(count, needed):
+            take(*run)
+        return [output.images() for output in outputs]
+
+
+class Output:
+    """The memory for a plan's images. `take` fills it, from each `Run` of the pixels that the plan starts from."""
+
+    def __init__(self, plan: Plan, planar: bool) -> None:
+        stages, frame, erasing = plan._stages, plan._frame, None
+        if stages and frame.idle and isinstance(stages[-1], Erasing):  # then it is done where the images end up
+            erasing, placing = stages[-1], stages[-2]
+            assert isinstance(placing, Placing)
+            stages, frame = stages[:-2], placing.frame
+        *between, last = fused([*stages, frame.placed(planar)])
+        self._shapes = frame.shapes[:, [2, 0, 1]] if planar else frame.shapes
+        _check_memory(between, self._shapes, last.dtype.itemsize)
+        self._places = places = offsets_of(self._shapes.prod(axis=1))
+        self._out = out = memory.empty(int(places[-1]), last.dtype)
+
+        def write(rows: slice, values: Array, starts: Array) -> None:
+            last.run(rows, values, starts, out, places[rows])
+            if erasing is not None:
+                erasing.patch(rows, planar, out, places[rows])
+
+        self.take = through(between, write)
+        self.needed: Windows = lambda: _needed((*between, last)[0], plan._pixels)
+
+    def images(self) -> Array | Uneven:
+        out, shapes = self._out, self._shapes
         if (shapes == shapes[0]).all():
             return out.reshape(len(shapes), *shapes[0])
-        return Uneven(part.reshape(shape) for part, shape in zip(np.split(out, places[1:-1]), shapes, strict=True))
+        parts = np.split(out, self._places[1:-1])
+        return Uneven(part.reshape(shape) for part, shape in zip(parts, shapes, strict=True))
 
-    def _check_memory(self, stages: list[Stage], shapes: Array) -> None:
-        """Images within the limit of pixels may still be too many, or have too many channels."""
-        size = shapes.prod(axis=1, dtype=np.float64).sum() * self._dtype.itemsize
-        for stage in stages:  # each holds one image at a time
-            size += stage.shapes.prod(axis=1, dtype=np.float64).max() * stage.dtype.itemsize
-        if size > MAX_BATCH_BYTES:
-            # No row is blamed: the images are sound, so on_error="skip" must not drop them.
-            raise DataError(
-                f"these {len(shapes):,} images would take {size / 2**30:,.1f} GiB, and the limit is "
-                f"{MAX_BATCH_BYTES >> 30}. Make them smaller with Resize, or take fewer at once."
-            )
 
-    def _run_stages(self, stages: list[Stage], out: Array, places: Array) -> None:
-        needed = stages[0].needed if isinstance(stages[0], Moving) else self._first.needed
-        *stages, last = stages
-        sizes = [stage.shapes.prod(axis=1) for stage in stages]
-        largest = [int(size.max()) for size in sizes]
-        most = min(len(places), max(1, RUN_VALUES // max(largest, default=1)))
-        between = [
-            (stage, memory.empty(most * size, stage.dtype), np.arange(most) * size)
-            for stage, size in zip(stages, largest, strict=True)
-        ]
-        for rows, values, starts in self._pixels.runs(most if between else len(places), needed):
-            for stage, scratch, slots in between:
-                stage.run(rows, values, starts, scratch, slots)
-                values, starts = scratch, slots
-            last.run(rows, values, starts, out, places[rows])
+def _needed(first: Stage, pixels: Pixels) -> Array:
+    return first.needed() if isinstance(first, Moving) else _whole(pixels.shapes)
+
+
+def _whole(shapes: Array) -> Array:
+    return table_of(np.zeros((len(shapes), 2), np.int64), shapes[:, :2])
+
+
+def _repeated(copies: int, rows: slice, values: Array, starts: Array) -> Run:
+    return slice(rows.start * copies, (rows.start + len(starts)) * copies), values, starts.repeat(copies)
+
+
+def _check_memory(stages: Sequence[Stage], shapes: Array, itemsize: int) -> None:
+    """Images within the limit of pixels may still be too many, or have too many channels."""
+    size = shapes.prod(axis=1, dtype=np.float64).sum() * itemsize
+    for stage in stages:  # each holds one image at a time
+        size += stage.shapes.prod(axis=1, dtype=np.float64).max() * stage.dtype.itemsize
+    if size > MAX_BATCH_BYTES:
+        # No row is blamed: the images are sound, so on_error="skip" must not drop them.
+        raise DataError(
+            f"these {len(shapes):,} images would take {size / 2**30:,.1f} GiB, and the limit is "
+            f"{MAX_BATCH_BYTES >> 30}. Make them smaller with Resize, or take fewer at once."
+        )

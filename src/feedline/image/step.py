@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -10,13 +10,11 @@ from feedline import arguments
 from feedline.columns.block import Columns
 from feedline.columns.column import Column
 from feedline.columns.layout import Name
-from feedline.columns.memory import Array
 from feedline.data.pickling import Picklable
 from feedline.errors import quoted
+from feedline.image.draws import Draw as Draw
 from feedline.image.pixels import Pixels
 from feedline.image.plan import Plan
-
-Draw = Callable[[int], Array]  # `draw(n)` gives n random numbers in [0, 1) for each image
 
 LONGEST = 1 << 20  # pixels along a side: beyond any real image, and safe to multiply
 
@@ -37,9 +35,46 @@ class Step(Picklable, ABC):
     """A change to images. It only adds to the plan, which then does the work of many steps in one pass."""
 
     _random: ClassVar[bool] = False
+    _colours: ClassVar[bool] = False  # it needs levels from black to white, so it cannot follow Normalize
+
+    @property
+    def _inner(self) -> Sequence[Sequence["Step"]]:
+        """The lists of steps that it holds, of which a picture takes at most one."""
+        return ()
 
     @abstractmethod
     def _plan(self, plan: Plan, draw: Draw) -> None: ...
+
+
+def plan_steps(steps: Iterable[Step], plan: Plan, draw: Draw) -> int:
+    """Returns the count of random steps. Only those are numbered, so that adding a plain one changes no draw."""
+    number = 0
+    for step in steps:
+        number += step._random
+        step._plan(plan, draw.inner(number))
+    return number
+
+
+def walk(steps: Iterable[Step]) -> Iterator[Step]:
+    """The steps, each followed by those inside it."""
+    for step in steps:
+        yield step
+        for inner in step._inner:
+            yield from walk(inner)
+
+
+def step_list(owner: str, value: Any) -> tuple[Step, ...]:
+    """One step or a list of them, as a tuple."""
+    steps = tuple(value) if isinstance(value, list | tuple) else (value,)
+    for step in steps:
+        if isinstance(step, Decoder):
+            raise ValueError(f"{type(step).__name__} must be the first step of a Pipeline")
+        if not isinstance(step, Step):
+            raise TypeError(
+                f"{owner} takes the steps of feedline.image, such as Decode() or Resize(256), not {quoted(step)}. For "
+                "a function of your own, use Apply(fn), or map or random_map before or after the Pipeline"
+            )
+    return steps
 
 
 def side(name: str, value: Any, *, least: int = 1) -> int:
@@ -70,6 +105,28 @@ def numbers(name: str, value: Any) -> tuple[float, ...]:
     if not all(map(math.isfinite, values)):
         raise ValueError(f"{name} must be finite, not {quoted(value)}")
     return tuple(map(float, values))
+
+
+def one_number(name: str, value: Any, least: float, most: float = math.inf) -> float:
+    number, *more = numbers(name, value)
+    if more or not least <= number <= most:
+        raise ValueError(f"{name} must be one number {_span(least, most)}, not {quoted(value)}")
+    return number
+
+
+def chance(value: Any) -> float:
+    return one_number("p", value, 0, 1)
+
+
+def bounds(name: str, value: Any, least: float, most: float = math.inf) -> tuple[float, ...]:
+    pair = numbers(name, value)
+    if len(pair) != 2 or not least <= pair[0] <= pair[1] <= most:
+        raise ValueError(f"{name} must be two numbers {_span(least, most)}, the lesser first, not {quoted(value)}")
+    return pair
+
+
+def _span(least: float, most: float) -> str:
+    return f"of at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"
 
 
 def _several(value: Any) -> list[Any]:
