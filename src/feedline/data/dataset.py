@@ -99,6 +99,10 @@ class Dataset(Source):
         """
         return None
 
+    def _stretches(self, request: Request, length: int) -> Columns | None:
+        """The `length` rows from each of the indices, if it can copy them as stretches, with no index for each row."""
+        return None
+
     def _bytes_at_hand(self) -> float:
         """About how much its rows take, if they lie in memory just as they are fetched; otherwise infinity."""
         return math.inf

@@ -39,16 +39,17 @@ def scan(
     work: Callable[[Request], T],
     workers: Workers | int | None = None,
     skip: Skip | None = None,
+    rows: int | None = None,
 ) -> Iterator[T]:
     """`work` on each block of rows, in order. Unless told, built-in work takes threads, and a user's code this one.
 
-    A number of `workers` means threads.
+    A number of `workers` means threads. `rows` asks for larger blocks, where only built-in work makes small rows.
     """
-    size = len(dataset)
+    size, traits = len(dataset), dataset._traits
+    step = block_rows(dataset) if rows is None or traits.user_code or traits.bulky else rows
     if workers is None:
-        workers = 0 if dataset._traits.user_code or size <= block_rows(dataset) else default_threads()
+        workers = 0 if traits.user_code or size <= step else default_threads()
     pool = workers if isinstance(workers, Workers) else Workers(workers)
-    step = block_rows(dataset)
     if pool.remote and not dataset._traits.sees_blocks:
         step = max(1, min(step, size // SHARES))
     skips = skip is not None  # `skip` itself stays in this process

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from feedline.columns.block import Block
+from feedline.columns.block import Block, Columns
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.columns.ragged import offsets_of, owners_of
@@ -134,6 +134,9 @@ class Decoded(Dataset):
                 index = int(request.indices[position])
                 raise blame(self._locate(index).error(*self._faults[index]), position)
         return self._rows._fetch(request)
+
+    def _stretches(self, request: Request, length: int) -> Columns | None:
+        return None if self._faults else self._rows._stretches(request, length)
 
     def _only(self, names: Collection[Name], whole: bool = False) -> Dataset:
         rows = self._rows._only(names)

@@ -59,6 +59,9 @@ class Cached(Dataset):
     def _fetch(self, request: Request) -> Block:
         return self._rows._fetch(request)
 
+    def _stretches(self, request: Request, length: int) -> Columns | None:
+        return self._rows._stretches(request, length)
+
     def _origins(self, request: Request) -> Origins:
         return self._rows._origins(request) if self._row_origins is None else self._row_origins.take(request.indices)
 

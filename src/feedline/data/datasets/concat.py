@@ -13,6 +13,7 @@ from feedline.columns.forms import Form, common_form
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.columns.ragged import grouped, offsets_of, owners_of
+from feedline.columns.windows import stretches
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.link import descend
 from feedline.data.datasets.mapped import keeping
@@ -131,6 +132,21 @@ class Concat(Dataset):
                 raise
         back = _back(groups)
         return join(blocks) if back is None else join(blocks).take(back)
+
+    def _stretches(self, request: Request, length: int) -> Columns | None:
+        if self._flat is not None:
+            return self._flat._stretches(request, length)
+        if len(request.indices) > MANY_PARTS and self._merged is not None:
+            return self._merged._stretches(request, length)
+        if (request.indices + length > self._offsets[owners_of(self._offsets, request.indices) + 1]).any():
+            return None
+        groups, blocks = self._by_part(request.indices), []
+        for owner, rows in groups:
+            if (block := self._parts[owner]._stretches(self._asks(owner, request.part(rows)), length)) is None:
+                return None
+            blocks.append(self._fitted(block))
+        joined, back = join(blocks).to_columns(), _back(groups)
+        return joined if back is None else stretches(joined, back * length, length)
 
     @cached_property
     def _merged(self) -> Table | None:

@@ -90,6 +90,9 @@ class FlatMapped(Dataset):
     def _fetch(self, request: Request) -> Block:
         return self._rows._fetch(request)
 
+    def _stretches(self, request: Request, length: int) -> Columns | None:
+        return self._rows._stretches(request, length)
+
     def _origins(self, request: Request) -> Origins:
         return self._rows._origins(request)
 

@@ -5,6 +5,8 @@ from abc import abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from feedline.columns.block import Block, Columns
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
@@ -51,6 +53,10 @@ class Link(Dataset):
     @abstractmethod
     def _signature_after(self, signature: str) -> str: ...
 
+    def _keeps_stretches(self, starts: Array, length: int) -> bool:
+        """Whether these stretches of its rows are stretches of its parent's, and `_finish` needs no row's index."""
+        return False
+
     @property
     def _itemwise(self) -> bool:
         """As in `Effects`."""
@@ -70,6 +76,17 @@ class Link(Dataset):
         block = root._fetch(request)
         for link, asked in reversed(steps):
             block = link._finish(block, asked)
+        return block
+
+    def _stretches(self, request: Request, length: int) -> Columns | None:
+        steps, root, request = descend(self, request)
+        if not all(link._keeps_stretches(asked.indices, length) for link, asked in steps):
+            return None
+        if (block := root._stretches(request, length)) is None:
+            return None
+        unnumbered = request.at(np.broadcast_to(-1, len(block)))
+        for link, _ in reversed(steps):
+            block = link._finish(block, unnumbered).to_columns()
         return block
 
     def _origins(self, request: Request) -> Origins:

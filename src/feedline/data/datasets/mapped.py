@@ -76,6 +76,10 @@ class Mapped(Link):
             return Request(request.keys, transform_seed(request.seed, self._traits.random), request.epochs)
         return request
 
+    def _keeps_stretches(self, starts: Array, length: int) -> bool:
+        effects = self._transform._effects
+        return not (effects.random or effects.numbers_rows or effects.user_code)
+
     def _numbers_of(self, indices: Array) -> Array:
         return self._numbered_by()._numbers_of(indices) if self._arrival is None else self._arrival.indices[indices]
 

@@ -180,6 +180,9 @@ class OnDiskTable(Table):
                 data[name] = column.take(request.indices)
         return Columns({name: data[name] for name in self._block.data}, len(request.indices), self._block.layout)
 
+    def _stretches(self, request: Request, length: int) -> Columns | None:
+        return None if self._lazy else super()._stretches(request, length)
+
     def _only(self, names: Collection[Name], whole: bool = False) -> Dataset:
         table = super()._only(names)
         if table is self:

@@ -103,6 +103,9 @@ class Stored(Dataset):
     def _fetch(self, request: Request) -> Columns:
         return self._rows._fetch(request).to_columns()
 
+    def _stretches(self, request: Request, length: int) -> Columns | None:
+        return self._rows._stretches(request, length)
+
     def _origins(self, request: Request) -> Origins:
         return Origins.numbered(request.indices, path=str(self._path))
 
@@ -167,6 +170,10 @@ class _Part(Table):
 
     def _fetch(self, request: Request) -> Columns:
         return fetch_mapped(super()._fetch, request, self._file.unchanged())
+
+    def _stretches(self, request: Request, length: int) -> Columns | None:
+        with self._file.unchanged():
+            return super()._stretches(request, length)
 
     def _only(self, names: Collection[Name], whole: bool = False) -> Dataset:
         table = super()._only(names)

@@ -10,6 +10,7 @@ from feedline.columns.column import Column, copied, row_values, take, text_in_ar
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.columns.ragged import Spans
+from feedline.columns.windows import stretches
 from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity, digest, exact, sketch, spelled, spread
 from feedline.data.request import Request
@@ -34,6 +35,9 @@ class Table(Dataset):
         block = self._block.take(request.indices, request.borrowed).narrowed(request.row_slices)
         objects = {name: copied(column) for name, column in block.data.items() if type(column) is list}
         return block.having(objects) if objects else block
+
+    def _stretches(self, request: Request, length: int) -> Columns | None:
+        return stretches(self._block, request.indices, length)
 
     def _only(self, names: Collection[Name], whole: bool = False) -> Dataset:
         if not set(names) <= self._block.data.keys():

@@ -16,6 +16,7 @@ from feedline.columns.block import Columns, join
 from feedline.columns.column import Column, adopt, take, text_in_arrow
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
+from feedline.columns.windows import stretches
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.concat import Concat
 from feedline.data.identity import Identity, digest, spelled
@@ -150,6 +151,11 @@ def _mapped(array: StoredArray) -> tuple[Array, File]:
     return np.ndarray(array.shape, array.dtype, data, array.start, order="F" if array.by_column else "C"), file
 
 
+def _is_usual(values: Array) -> bool:
+    """Kernels take only aligned numbers in the machine's own byte order."""
+    return values.flags.aligned and values.dtype.isnative and values.dtype.kind in "biuf"
+
+
 class ArrayFile(Dataset):
     """The arrays of one file, or of a pair of idx files. It holds no open handle, and is pickled as its paths."""
 
@@ -172,11 +178,17 @@ class ArrayFile(Dataset):
         self._check()  # reading a map of a file that was cut would kill the process
         data: dict[Name, Column] = {}
         for name, values in self._columns.items():
-            # Kernels take only aligned numbers in the machine's own byte order.
-            usual = values.flags.aligned and values.dtype.isnative and values.dtype.kind in "biuf"
-            data[name] = take(values, request.indices) if usual else _column(values[request.indices])
+            data[name] = take(values, request.indices) if _is_usual(values) else _column(values[request.indices])
         self._check()
         return Columns(data, len(request.indices))
+
+    def _stretches(self, request: Request, length: int) -> Columns | None:
+        if not all(map(_is_usual, self._columns.values())):
+            return None
+        self._check()
+        block = stretches(Columns(dict(self._columns), len(self)), request.indices, length)
+        self._check()
+        return block
 
     def _check(self) -> None:
         for file in self._on_disk:
