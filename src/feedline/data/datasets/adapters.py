@@ -22,7 +22,7 @@ from feedline.data.datasets.table import Range, RowList, Table
 from feedline.data.identity import Identity, digest, exact
 from feedline.data.request import Request
 from feedline.data.source import Source, Traits
-from feedline.errors import DataError, call_each, quoted
+from feedline.errors import DataError, call_each, quoted, warn
 
 SIGNED_ROWS = 4
 JOINED_BYTES = 1 << 30  # a larger Arrow table may be memory-mapped, so its chunks stay where they are
@@ -76,7 +76,20 @@ def as_dataset(x: Any) -> Dataset:
             f"cannot make a Dataset of a {type(x).__name__}, which gives no rows by index. For rows that only arrive "
             "in order, use fl.Stream.from_generator."
         )
+    if has_own_state(x):
+        warn(
+            f"the {type(x).__name__}'s state_dict is never called, so a resumed run gives the same rows only if each "
+            "depends on its index alone. feedline.torch.DataLoader saves and restores a dataset's own state."
+        )
     return UserObject(portable(x) if is_on_disk(x) else x)
+
+
+def has_own_state(x: Any) -> bool:
+    """Whether it follows torchdata's protocol."""
+    try:
+        return callable(x.state_dict) and callable(x.load_state_dict)
+    except Exception:  # a __getattr__ that looks up columns may raise a KeyError
+        return False
 
 
 class UserObject(Dataset):
