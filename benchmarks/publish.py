@@ -61,8 +61,10 @@ def provenance(runs: list[Run]) -> str:
 def ratio_rows(races: dict[str, Race]) -> Iterator[Row]:
     for name, race in races.items():
         ratio = f"**{times(race.ratio)}**" if race.ratio else ""
-        target = f"{race.target:g}x, {_verdict(race.ratio >= race.target)}" if race.ratio and race.target else ""
-        share = f"{race.results['feedline'].rows_per_second / race.limit_rows_per_second:.0%}" if race.limit else ""
+        if race.fastest_loop:
+            ratio += f"; {times(race.over(race.fastest_loop))} a loop by hand"
+        target = f"{race.target:g}x, {race.verdict.replace('missed', '**missed**')}" if ratio and race.target else ""
+        share = f"{race.share_of_limit:.0%}" if race.limit else ""
         yield f"`{name}`", race.summary, race.fastest_peer or "none was run", ratio, target, share
 
 

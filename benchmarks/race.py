@@ -14,7 +14,9 @@ from benchmarks.side import Side, fresh_process, limit_seconds
 from benchmarks.store import serving
 from benchmarks.workload import Workload
 
-SECONDS_A_SIDE = 5  # a slow side stops early, after two epochs at least
+SECONDS_A_SIDE = 5  # a slow side stops early, after two turns at least
+SECONDS_A_TURN = 0.5
+OF_THE_LIMIT = 0.8  # a target beyond this share of the workload's limit counts as met there
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,21 @@ class Race:
     limit: str | None
     limit_rows_per_second: float | None
     figures: list[Figure] = field(default_factory=list)
+    fastest_loop: str | None = None  # of the loops by hand, if it beats every peer
+
+    def over(self, side: str) -> float:
+        return self.results["feedline"].rows_per_second / self.results[side].rows_per_second
+
+    @property
+    def share_of_limit(self) -> float | None:
+        return self.results["feedline"].rows_per_second / self.limit_rows_per_second if self.limit else None
+
+    @property
+    def verdict(self) -> str:
+        if self.ratio >= self.target:
+            return "met"
+        # A limit that feedline passes binds only the peers.
+        return "met at its limit" if OF_THE_LIMIT <= (self.share_of_limit or 0) <= 1 else "missed"
 
 
 def race(workload: Workload, folder: Path, repeats: int) -> Race:
@@ -59,11 +76,11 @@ def race(workload: Workload, folder: Path, repeats: int) -> Race:
         require_same({name: replace(each, **free) for name, each in digests.items()})
         # Taking turns spreads a machine's slow spells over all sides.
         epochs, served = {name: [] for name in sides}, {name: [] for name in sides}
-        for epoch in range(1, repeats + 1):
+        for turn in range(1, repeats + 1):
             for name, side in sides.items():
-                if epoch <= 2 or sum(timing.seconds for timing in epochs[name]) < SECONDS_A_SIDE:
+                if turn <= 2 or sum(timing.seconds for timing in epochs[name]) < SECONDS_A_SIDE:
                     requests()
-                    epochs[name].append(side.time(epoch))
+                    epochs[name].append(side.time(0 if workload.shares else SECONDS_A_TURN))
                     served[name].append(requests())
 
     results = {}
@@ -82,6 +99,8 @@ def race(workload: Workload, folder: Path, repeats: int) -> Race:
         )
     fastest = max(workload.peers.keys() & results.keys(), key=lambda name: results[name].rows_per_second, default=None)
     ratio = results["feedline"].rows_per_second / results[fastest].rows_per_second if fastest else None
+    rival = max(results.keys() - {"feedline"}, key=lambda name: results[name].rows_per_second, default=None)
+    loop = rival if rival in workload.by_hand else None
     limit, limit_rate = None, None
     if workload.limit:
         with fresh_process() as process:
@@ -89,7 +108,7 @@ def race(workload: Workload, folder: Path, repeats: int) -> Race:
         limit, limit_rate = workload.limit.summary, digests["feedline"].rows / seconds
     figures = list(workload.shares.figures(folder, results)) if workload.shares else []
     goals = workload.first, workload.target
-    return Race(workload.summary, results, missing, fastest, ratio, *goals, limit, limit_rate, figures)
+    return Race(workload.summary, results, missing, fastest, ratio, *goals, limit, limit_rate, figures, loop)
 
 
 def _warmed_up(name: str, side: Side, workload: Workload, folder: Path) -> tuple[Digest, int]:

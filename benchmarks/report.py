@@ -8,7 +8,7 @@ from benchmarks.race import Race
 
 
 def race_table(name: str, race: Race) -> Table:
-    table = _table(f"{name}: {race.summary}", "rows/s", "spread", "epochs", "feedline is", "first batch", "peak memory")
+    table = _table(f"{name}: {race.summary}", "rows/s", "spread", "turns", "feedline is", "first batch", "peak memory")
     ours = race.results["feedline"].rows_per_second
     for side, result in sorted(race.results.items(), key=lambda item: -item[1].rows_per_second):
         table.add_row(
@@ -29,14 +29,15 @@ def race_table(name: str, race: Race) -> Table:
 
 
 def ratio_table(races: dict[str, Race]) -> Table:
-    table = _table("Against the fastest peer", "rows/s", "fastest peer", "ratio", "first", "target")
+    table = _table("Against the fastest peer", "rows/s", "fastest peer", "ratio", "target", "over a loop by hand")
     for name, race in races.items():
         rate = f"{race.results['feedline'].rows_per_second:,.0f}"
         if race.ratio is None:
             table.add_row(name, rate, "missing")
             continue
-        goals = [f"{goal:g}x {_verdict(race.ratio >= goal)}" if goal else "" for goal in (race.first, race.target)]
-        table.add_row(name, rate, race.fastest_peer, f"{race.ratio:.2f}x", *goals)
+        target = f"{race.target:g}x {race.verdict.replace('missed', 'MISSED')}" if race.target else ""
+        loop = f"{race.over(race.fastest_loop):.2f}x" if race.fastest_loop else ""
+        table.add_row(name, rate, race.fastest_peer, f"{race.ratio:.2f}x", target, loop)
     return table
 
 

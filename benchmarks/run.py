@@ -16,7 +16,7 @@ from benchmarks.race import Race, Result
 
 LIBRARIES = {"feedline", "numba", "numpy", "pillow", "pyarrow", "simplejpeg", "ray"}
 PEERS = {"datasets", "grain", "keras", "podium-nlp", "spdl", "tensorflow", "tfrecord", "torch", "torchdata", "zephon"}
-PEERS |= {"litdata", "s3fs", "tokenizers", "transformers", "trl"}
+PEERS |= {"litdata", "s3fs", "tokenizers", "transformers", "trl", "albumentations", "polars", "torchvision"}
 
 
 def this_machine() -> str:

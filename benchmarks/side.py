@@ -7,10 +7,10 @@ from collections import deque
 from collections.abc import Mapping
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from itertools import starmap
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,7 @@ class Side:
     """Builds `case` in `process`. Raises `ModuleNotFoundError` where its library is missing."""
 
     def __init__(self, process: ProcessPoolExecutor, case: Case, folder: Path, rows: Rows) -> None:
-        self._process, self._rows = process, rows
+        self._process, self._rows, self._epoch = process, rows, 1
         self._pid = process.submit(_build, case, folder).result()
 
     def warm_up(self, number: int = 0, copies: Path | None = None) -> tuple[Digest, int]:
@@ -55,8 +55,12 @@ class Side:
             if wait([epoch], timeout=0.01).done:
                 return epoch.result(), peak
 
-    def time(self, epoch: int) -> Timing:
-        return self._process.submit(_time, epoch, self._rows).result()
+    def time(self, least: float) -> Timing:
+        """The mean of the next epochs: as many as take `least` seconds, so that noise does not decide a short one."""
+        timings = self._process.submit(_time_several, self._epoch, least, self._rows).result()
+        self._epoch += len(timings)
+        seconds, first_batch_seconds, first_rows = zip(*map(astuple, timings), strict=True)
+        return Timing(mean(seconds), mean(first_batch_seconds), first_rows[0])
 
 
 def limit_seconds(limit: Limit, folder: Path, repeats: int) -> float:
@@ -86,6 +90,13 @@ def _digest(number: int, rows: Rows, copies: Path | None) -> Digest:
         return batch
 
     return digest(starmap(copied, enumerate(_epochs(number))), rows)
+
+
+def _time_several(first: int, least: float, rows: Rows) -> list[Timing]:
+    timings = [_time(first, rows)]
+    while sum(timing.seconds for timing in timings) < least:
+        timings.append(_time(first + len(timings), rows))
+    return timings
 
 
 def _time(epoch: int, rows: Rows) -> Timing:

@@ -113,5 +113,5 @@ WORKLOAD = Workload(
     limit=decoding("*.jsonl", "JSONL"),
     rows=unpadded_rows,
     first=1.2,
-    target=2,
+    target=4,
 )

@@ -103,5 +103,5 @@ WORKLOAD = Workload(
     limit=decoding("*.tfrecord", "TFRecord"),
     rows=rows,
     first=5,
-    target=10,
+    target=12,
 )

@@ -57,7 +57,8 @@ def test_check_refuses_other_padding(damage):
 
 
 @pytest.fixture
-def folder(tmp_path):
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setattr("benchmarks.race.SECONDS_A_TURN", 0.01)
     Sentences.draw(500, mean_length=19).save(tmp_path)
     return tmp_path
 
@@ -72,6 +73,7 @@ def test_race_gives_the_ratio_to_a_peer_and_shows_a_missing_one(folder):
     assert result.ratio == result.results["feedline"].rows_per_second / result.results["loop"].rows_per_second
     assert result.missing == {"absent": "no_such_peer"}
     assert result.limit_rows_per_second > 0
+    assert result.fastest_loop is None
 
 
 @pytest.mark.parametrize(

@@ -85,8 +85,8 @@ def test_a_page_that_lost_a_place_is_refused(root):
 
 
 def test_bars_run_from_parity_to_the_ratio_and_a_loss_is_shown():
-    races = {"new": race_of(2, 4, "<a & b>"), "jpeg": race_of(0.5, 1), "pad-short": race_of(4, 4)}
-    svg = ElementTree.fromstring(chart(races | {"no target": replace(races["new"], target=None)}))
+    races = {"jpeg": race_of(0.5, 1), "pad-short": race_of(2, 4, "<a & b>"), "chat": race_of(4, 4)}
+    svg = ElementTree.fromstring(chart(races | {"unlisted": race_of(9, 4)}))
 
     def spans(kind):
         bars = svg.findall(f"*[@class='{kind}']")
@@ -95,9 +95,18 @@ def test_bars_run_from_parity_to_the_ratio_and_a_loss_is_shown():
     (one, four), (_, two), (half, end) = *spans("ahead"), *spans("behind")
     assert [end, two - one, one - half] == pytest.approx([one, four - two, four - two], abs=0.2)
     assert float(svg.find("*[@class='even']").get("x1")) == one
-    _, *targets = (float(mark.get("x1")) for mark in svg.findall("*[@class='target']"))  # the first is the legend's
-    assert targets == pytest.approx([four, one, four])
     assert "<a & b>" in [shape.text for shape in svg]
+
+
+def test_a_loop_by_hand_that_beats_every_peer_is_the_rival():
+    race = race_of(6, 4)
+    race = replace(race, results=race.results | {"loop": Result(3000, 0, 0, 0, [1])}, fastest_loop="loop")
+    assert "Padding short sequences: 2.00x a loop by hand (6.0x peer)." in chart({"pad-short": race})
+    assert next(publish.ratio_rows({"pad-short": race}))[3] == "**6.0x**; 2.00x a loop by hand"
+
+
+def test_a_target_beyond_the_limit_is_met_near_the_limit_but_not_past_it():
+    assert [race_of(ratio, 30).verdict for ratio in (12, 13, 17, 30)] == ["missed", "met at its limit", "missed", "met"]
 
 
 def test_a_ratio_is_never_rounded_up_to_its_target():
