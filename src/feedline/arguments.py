@@ -22,6 +22,15 @@ def whole_or_none(name: str, value: Any, *, least: int = 0) -> int | None:
     return None if value is None else whole(name, value, least=least)
 
 
+def positive(name: str, value: Any) -> float:
+    """A finite number above 0. A whole one becomes an int."""
+    if not isinstance(value, float | np.floating):
+        return whole(name, value, least=1)
+    if not 0 < value < np.inf:
+        raise ValueError(f"{name} must be a finite number above 0, not {value}")
+    return int(value) if float(value).is_integer() else float(value)
+
+
 def flag(name: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be True or False, not {quoted(value)}")

@@ -167,9 +167,9 @@ def test_buckets_of_a_mix_with_a_length():
     assert [sorted(sorted(batch["row"]) for batch in loader) for _ in range(3)] == [BY_LENGTH] * 3
 
 
-def test_buckets_by_a_column_of_floats():
-    rows = fl.as_dataset({"size": [1.0, 3.0, 1.0, 3.0], "row": range(4)})
-    with advised(fl.DataError, "their lengths as integers"):
+def test_buckets_by_a_column_of_flags():
+    rows = fl.as_dataset({"size": [False, True, False, True], "row": range(4)})
+    with advised(fl.DataError, "their lengths as numbers"):
         fl.DataLoader(rows, 2, bucket_by="size")
     assert grouped(rows.cast({"size": "int64"}), 2, bucket_by="size") == BY_LENGTH
 

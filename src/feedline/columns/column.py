@@ -233,7 +233,7 @@ def packed_bytes(column: Column, kind: pa.DataType) -> tuple[Array, Array] | Non
 
 
 def lengths(column: Column) -> Array:
-    """What `bucket_by` sorts by: the length of each row, or the value itself in a column of integers."""
+    """What `bucket_by` sorts by: the length of each row, or the value itself in a column of numbers."""
     if isinstance(column, pa.Array):
         if arrow.is_list(column.type):
             return arrow.list_lengths(column)
@@ -243,11 +243,11 @@ def lengths(column: Column) -> Array:
     if isinstance(column, np.ndarray):
         if column.ndim > 1:
             return np.full(len(column), column.shape[1], np.int64)
-        if column.dtype.kind in "iu" and not (column < 0).any():
-            return column.astype(np.int64)
+        if column.dtype.kind in "iuf":
+            return column.astype(np.float64 if column.dtype.kind == "f" else np.int64)
     elif all(value is None or hasattr(value, "__len__") for value in column):
         return np.array([0 if value is None else len(value) for value in column], np.int64)
-    raise DataError(f"bucket_by needs sequences, or their lengths as integers, but found {describe(column)}.")
+    raise DataError(f"bucket_by needs sequences, or their lengths as numbers, but found {describe(column)}.")
 
 
 def describe(column: Column) -> str:

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 import numpy as np
 
@@ -30,6 +30,12 @@ def pointing(dataset: "Dataset", indices: Array | Sequence[int]) -> Iterator[Non
         if (position := blamed(error)) is not None:
             point(error, dataset, Request(np.array([indices[position]])))
         raise
+
+
+def raise_at(error: DataError, dataset: "Dataset", index: int) -> NoReturn:
+    """Raise it as the error of that row."""
+    point(error, dataset, Request(np.array([index])))
+    raise error
 
 
 def attempt(

@@ -37,6 +37,7 @@ class Run:
     wanted: Wanted | None = None  # the columns that will be used, if not all
     meter: Meter | None = None  # follows the outermost mix
     rounds: tuple[int, ...] = ()  # under `repeat`, where `epoch` is a hash: the real epoch, and each repeat's round
+    uneven: tuple[Name, ...] = ()  # as in `Request`, for rows that are computed as they are read
 
     def expect(self, size: float) -> None:
         """A source calls this before a read, with about how many bytes that will take."""

@@ -81,7 +81,8 @@ def placed(planner: Planner, position: Position) -> Position:
 def unchangeable(planner: DatasetPlanner) -> str | None:
     """What keeps the loader from taking each source's rows in their order, so that a count tells where it stopped."""
     epochs = planner.epochs
-    options = {"shuffle=True": epochs.batching.shuffle, "bucket_by": epochs.lengths is not None}
+    options = {"shuffle=True": epochs.batching.shuffle, "group_by": epochs.batching.grouped}
+    options["bucket_by"] = epochs.lengths is not None
     options["weights"] = epochs.cumulative_weights is not None
     if option := next((name for name, given in options.items() if given), None):
         return f"the loader's {option}"
@@ -105,7 +106,7 @@ def _in_data(planner: DatasetPlanner, position: Position) -> tuple[int, int]:
     """The data's epoch, and the count of rows in it."""
     if planner.epochs.batching.steps is None:
         return position.epoch, position.row
-    return divmod(position.row, planner.epochs.size)
+    return divmod(position.row, planner.epochs.period)
 
 
 def _in_closed_form(planner: DatasetPlanner, position: Position) -> list[int] | None:
@@ -117,13 +118,14 @@ def _in_closed_form(planner: DatasetPlanner, position: Position) -> list[int] | 
 
 def _by_origins(planner: DatasetPlanner, position: Position) -> Counter[SourceName]:
     epoch, row = _in_data(planner, position)
-    dataset, size = planner.dataset, planner.epochs.size
+    dataset, size = planner.dataset, planner.epochs.period
     *steps, mix = chain_of(dataset)
     total = _counted(planner, epoch, row).copy()
     drawn = planner.epochs.cumulative_weights is not None
+    dropping = size < len(dataset)
     if isinstance(mix, Mixed) and not drawn and all(isinstance(step, Mapped) for step in steps):
         total.update(dict(zip(names_of(mix), mix._given(epoch, 0), strict=True)))
-    elif drawn or dataset._redrawn():
+    elif drawn or dropping or dataset._redrawn():
         for earlier in range(epoch):
             total.update(_counted(planner, earlier, size))
     elif epoch:
@@ -135,7 +137,7 @@ def _counted(planner: DatasetPlanner, epoch: int, rows: int) -> Counter[SourceNa
     """Among the first rows of one of the data's epochs. It goes on from the last call, so asking often costs little."""
     done, counts = planner.counted.get(epoch, (0, Counter()))
     done, counts = (done, counts.copy()) if done <= rows else (0, Counter())
-    first = 0 if planner.epochs.batching.steps is None else epoch * planner.epochs.size
+    first = 0 if planner.epochs.batching.steps is None else epoch * planner.epochs.period
     for start in range(done, rows, COUNTED_ROWS):
         indices, _ = planner.epochs.rows(epoch, first + np.arange(start, min(start + COUNTED_ROWS, rows)))
         counts.update(_sources_of(planner.dataset, Request(indices, epochs=epoch)))

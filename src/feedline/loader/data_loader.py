@@ -53,14 +53,18 @@ class DataLoader(Picklable):
         batch_size: The rows in a batch, on each rank. With `max_tokens`, the most that a batch may have.
         shuffle: Take the rows in a new order in each epoch.
         seed: Chooses the orders, and the numbers of random transforms.
-        drop_last: Leave out the last rows, if they do not fill a batch on every rank.
+        drop_last: Leave out the last rows, if they do not fill a batch on every rank; and each group's short batch.
         fill_last: Fill short batches with repeated rows, and add a column of this name that is False on them.
         steps: Make a pass this many full batches, running on across epochs.
         weights: A weight for each row of a Dataset. An epoch then draws as many rows, with replacement.
-        shuffle_buffer: For a Stream, which is shuffled and bucketed in blocks of twice this many rows.
-        bucket_by: A column, several, or an array of lengths. Rows of like length then share a batch.
+        shuffle_buffer: For a Stream, which is shuffled, bucketed and grouped in blocks of twice this many rows.
+        bucket_by: A column, several, or an array of lengths. Rows of like length then share a batch. A sequence counts
+            along the axes that its `Pad` pads, multiplied. A column of numbers is itself the length, such as seconds.
         max_tokens: The most positions in a batch, padding included, summed over the `bucket_by` columns.
-        pad: `{column: a Pad or a value}`, or one value for every ragged column. Others stay `Ragged`.
+        group_by: A column, several, or for a Dataset a NumPy array of keys. Every batch then holds one value of it. A
+            group's last batch in an epoch, or in a Stream's block, is short. Under `max_tokens` none counts as short.
+        pad: `{column: a Pad or a value}`, or one value for every ragged column. Others stay `Ragged`. A key that is a
+            tuple gives those columns one width, and takes one Pad or value for all, or a tuple of one for each.
         collate_fn: Makes a batch of a list of rows, in place of the built-in collating and padding.
         batch_fn: `batch_fn(batch, rng)` runs on the workers, after padding or `collate_fn` and before `output`, and
             its result is the batch. `rng` is a NumPy `Generator` that depends only on the seed, the epoch and the
@@ -69,7 +73,7 @@ class DataLoader(Picklable):
         shard_by: How ranks share a Stream. With "rows", each reads all of it and keeps its own rows. With "files",
             each reads, transforms and shuffles only its own pieces of the files. A whole epoch then needs the pieces'
             counts of rows, and takes only transforms that keep the count. With `steps` it needs no counts, and also
-            takes `filter`, `flat_map`, `pack`, `mix` and `max_tokens`; each row then comes once a lap.
+            takes `filter`, `flat_map`, `pack`, `mix`, `max_tokens` and `group_by`; each row then comes once a lap.
         gather_state: With "files" and `steps`, each rank has a state of its own. If True, `state_dict()` gives those of
             all ranks, and every rank must call it; they go through `shard`'s group, or else all processes of
             torch.distributed or JAX. If False, it gives this rank's.
@@ -91,7 +95,7 @@ class DataLoader(Picklable):
     """
 
     batch_sampler = None  # Lightning reads it from any validation loader that has a `sampler`
-    _shard_by, _gather_state, _group = "rows", None, None
+    _shard_by, _gather_state, _group, _group_by = "rows", None, None, None
     _changes: list[Any] | None = None  # the fields of a `History`
 
     def __init__(
@@ -107,7 +111,8 @@ class DataLoader(Picklable):
         weights: ArrayLike | None = None,
         shuffle_buffer: int = 10_000,
         bucket_by: Name | Sequence[Name] | ArrayLike | None = None,
-        max_tokens: int | None = None,
+        max_tokens: float | None = None,
+        group_by: Name | Sequence[Name] | Array | None = None,
         pad: Mapping[Any, Pad | float] | Pad | float | None = None,
         collate_fn: Callable[[list[Any]], Any] | None = None,
         batch_fn: Callable[[Any, np.random.Generator], Any] | None = None,
@@ -122,7 +127,8 @@ class DataLoader(Picklable):
         on_error: Literal["raise", "skip"] = "raise",
     ) -> None:
         self._source = rows = source if isinstance(source, Stream) else as_dataset(source)
-        self._batching = how = setup.batching(batch_size, max_tokens, shuffle, seed, drop_last, fill_last, steps)
+        how = setup.batching(batch_size, max_tokens, shuffle, seed, drop_last, fill_last, steps, group_by is not None)
+        self._batching, self._group_by = how, group_by
         self._builder = setup.batch_builder(rows, how, pad, collate_fn, fill_last, on_error, batch_fn)
         self._asked_order = (bucket_by, weights, shuffle_buffer)
         self._asked_workers, self._prefetch = (num_workers, executor), prefetch
@@ -421,8 +427,8 @@ class DataLoader(Picklable):
         return None if self._changes is None else History(*self._changes)
 
     def _planner_of(self, source: Any) -> Planner:
-        by_files = self._shard_by == "files"
-        return setup.planner(source, self._batching, self._builder, self._workers, *self._asked_order, by_files)
+        asked = *self._asked_order, self._group_by, self._shard_by == "files"
+        return setup.planner(source, self._batching, self._builder, self._workers, *asked)
 
     def _start(self, epoch: int) -> Position:
         whole = self._batching.steps is None

@@ -139,6 +139,8 @@ def require_one_shape(how: Batching, builder: BatchBuilder, divides: bool) -> No
         advice = "Pad to a fixed length, with fl.Pad(length=...)."
     elif builder.skip and builder.fill_last is None:
         advice = 'With on_error="skip", give fill_last, which refills a batch that has lost rows.'
+    elif how.tail == "even" and how.grouped:
+        advice = "With group_by, give drop_last=True or fill_last."
     elif how.tail == "even" and how.steps is None and not divides:
         advice = "Give drop_last=True, fill_last or steps."
     else:

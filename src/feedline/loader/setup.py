@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from feedline.executors.executor import Workers
 from feedline.formats.sources import FileStream
 from feedline.loader.batch_functions import BatchFunction
 from feedline.loader.consumed import Planner, planned_source
+from feedline.loader.groups import given_groups, no_full_batch, warn_of_decoding
 from feedline.loader.lengths import RowLengths, given_lengths
 from feedline.loader.output import is_global, require_one_shape, staged
 from feedline.loader.planners.dataset import DatasetPlanner
@@ -44,6 +46,7 @@ from feedline.loader.sizing import (
 from feedline.loader.state import Position
 from feedline.loader.task import BatchBuilder, warn_of_unpadded
 from feedline.plan.batching import Batching, Shard, Tail
+from feedline.plan.buckets import Lengths
 from feedline.plan.epochs import Epochs
 
 DEFAULT_BUFFER = 10_000
@@ -52,7 +55,7 @@ ONE_EACH = "Columns of one width can have a Pad each: pad={('a', 'b'): (fl.Pad(a
 
 
 def batching(
-    batch_size: Any, max_tokens: Any, shuffle: Any, seed: Any, drop_last: Any, fill_last: Any, steps: Any
+    batch_size: Any, max_tokens: Any, shuffle: Any, seed: Any, drop_last: Any, fill_last: Any, steps: Any, grouped: bool
 ) -> Batching:
     if batch_size is None and max_tokens is None:
         raise ValueError("give batch_size, or max_tokens with bucket_by")
@@ -61,11 +64,12 @@ def batching(
     tail: Tail = "drop" if drop_last else "even" if fill_last is None else "fill"
     return Batching(
         arguments.whole_or_none("batch_size", batch_size, least=1),
-        arguments.whole_or_none("max_tokens", max_tokens, least=1),
+        None if max_tokens is None else arguments.positive("max_tokens", max_tokens),
         arguments.flag("shuffle", shuffle),
         arguments.whole("seed", seed),
         tail,
         arguments.whole_or_none("steps", steps, least=1),
+        grouped,
     )
 
 
@@ -102,7 +106,7 @@ def batch_builder(
         if made.count(name) > 1 or name == fill_last:
             raise ValueError(f"pad and fill_last would make the column {quoted(name)} twice. Give each its own name")
     skip = arguments.skips(on_error)
-    return BatchBuilder(padding, collate_fn, fill_last, None if fill_last is None else how.fixed_size, skip, batch_fn)
+    return BatchBuilder(padding, collate_fn, fill_last, None if fill_last is None else how.full_size, skip, batch_fn)
 
 
 def _check_batch_fn(function: Any) -> None:
@@ -146,25 +150,29 @@ def planner(
     bucket_by: Any,
     weights: Any,
     buffer: Any,
+    group_by: Any,
     by_files: bool,
 ) -> Planner:
     buffer = arguments.whole("shuffle_buffer", buffer, least=1)
     if how.max_tokens is not None and bucket_by is None:
         raise ValueError("max_tokens needs bucket_by, to say which columns' lengths count")
-    if buffer != DEFAULT_BUFFER and not how.shuffle and (bucket_by is None or isinstance(source, Dataset)):
+    in_blocks = isinstance(source, Stream) and (bucket_by is not None or how.grouped)
+    if buffer != DEFAULT_BUFFER and not how.shuffle and not in_blocks:
         warn("shuffle_buffer alone shuffles nothing. Give shuffle=True as well, or leave it out.")
     if how.shuffle or weights is not None:
         by = "shuffle=True" if how.shuffle else "weights"
         for rows in source._walk(lambda part: isinstance(part, Stream)):
             if isinstance(rows, Dataset):
                 refuse_stages(rows, by, "Leave it out: the length shuffles each source already.")
-    names = _bucket_names(source, bucket_by)
-    row_lengths = None if names is None else RowLengths(names, builder.padding, how, builder.skip)
+    names, keys = _bucket_names(source, bucket_by), _group_names(source, group_by, weights)
+    row_lengths = RowLengths(names, builder.padding, how, builder.skip, keys) if names or keys else None
     if isinstance(source, Stream):
         if weights is not None:
             raise ValueError("weights draws rows by index, which a Stream cannot give. Use fl.read")
-        if bucket_by is not None and row_lengths is None:
+        if bucket_by is not None and not names:
             raise ValueError("on a Stream, bucket_by must name columns")
+        if how.drops_groups and 2 * buffer < (how.batch_size or 0):
+            raise ValueError(no_full_batch(how, f"a block of 2 x shuffle_buffer={buffer}", " Or raise shuffle_buffer."))
         if by_files:
             if problem := _unshared(source, how):
                 raise ValueError(f'shard_by="files" cannot read this stream: {problem}')
@@ -186,13 +194,31 @@ def planner(
     if weights is not None and how.max_tokens is not None:
         raise ValueError("with weights, max_tokens would give each epoch another number of batches. Use batch_size")
     cumulative = None if weights is None else _cumulative(weights, len(source))
-    lengths = None
-    if row_lengths is not None:
-        scanning.refuse_random(source._only(row_lengths.names), "bucket_by")
-        lengths = row_lengths.measure(source, workers)
-    elif bucket_by is not None:
-        lengths = given_lengths(bucket_by, source, how)
-    return DatasetPlanner(source, Epochs(len(source), how, lengths, cumulative))
+    epochs = Epochs(len(source), how, _lengths(source, how, row_lengths, workers, bucket_by, group_by), cumulative)
+    if how.steps is not None and not epochs.period:
+        raise ValueError(no_full_batch(how, "the dataset"))
+    return DatasetPlanner(source, epochs)
+
+
+def _lengths(
+    source: Dataset, how: Batching, named: RowLengths | None, workers: Workers, bucket_by: Any, group_by: Any
+) -> Lengths | None:
+    """From the columns that are `named`, and from the arrays that were given in their place."""
+    if bucket_by is None and group_by is None:
+        return None
+    lengths = Lengths(np.zeros((0, len(source)), np.int64), how)
+    if named is not None:
+        if named.group_by and source._only(named.group_by)._traits.random:
+            raise ValueError(
+                "group_by reads its column once, but a random transform before it may give other values in every "
+                "epoch. Give group_by the keys from before that transform: np.array(ds.column(name))."
+            )
+        scanning.refuse_random(source._only(named.columns), "bucket_by")
+        warn_of_decoding(source, named.group_by)
+        lengths = named.measure(source, workers)
+    if bucket_by is not None and not len(lengths.table):
+        lengths = replace(given_lengths(bucket_by, source, how), groups=lengths.groups)
+    return replace(lengths, groups=given_groups(group_by, source)) if isinstance(group_by, np.ndarray) else lengths
 
 
 def prefetcher(
@@ -224,10 +250,10 @@ def prefetcher(
 
 def _unshared(stream: Stream, how: Batching) -> str | None:
     """Why ranks cannot read only their shares."""
-    if how.steps is None and how.max_tokens is not None:
+    if how.steps is None and how.fixed_size is None:
         return refusal(stream, True) or (
-            "under max_tokens, no rank knows how many batches it will have, so a whole epoch cannot have equal steps. "
-            'Give the loader steps, or use shard_by="rows".'
+            f"under {'group_by' if how.grouped else 'max_tokens'}, no rank knows how many batches it will have, so a "
+            'whole epoch cannot have equal steps. Give the loader steps, or use shard_by="rows".'
         )
     return refusal(stream, how.steps is not None)
 
@@ -301,12 +327,38 @@ def _pad(value: Any) -> Pad:
     return value if isinstance(value, Pad) else Pad(value)
 
 
-def _bucket_names(source: Source, bucket_by: Any) -> tuple[Name, ...] | None:
-    """None where it gives no columns. A list of integers gives lengths; a tuple of them, places in tuple rows."""
+def _bucket_names(source: Source, bucket_by: Any) -> tuple[Name, ...]:
+    """Empty where it gives no columns. A list of integers gives lengths; a tuple of them, places in tuple rows."""
     several = isinstance(bucket_by, list) and bucket_by and all(isinstance(name, str) for name in bucket_by)
     if not several and not isinstance(bucket_by, str | int | tuple):
-        return None
+        return ()
     names = arguments.column_names("bucket_by", bucket_by)
+    source._require(names)
+    return names
+
+
+def _group_names(source: Source, group_by: Any, weights: Any) -> tuple[Name, ...]:
+    """Empty where it gives no columns."""
+    if group_by is None:
+        return ()
+    if weights is not None:
+        raise ValueError(
+            "with weights, group_by would give each epoch another number of batches. Repeat rows with select in place "
+            "of weights, or mix Streams."
+        )
+    if isinstance(source, Dataset) and source._redrawn():
+        raise ValueError(
+            "a mix with a length has other rows in each epoch, so group_by would give each another number of batches. "
+            "Leave the length out, or mix Streams."
+        )
+    if isinstance(group_by, np.ndarray):
+        if isinstance(source, Stream):
+            raise ValueError("on a Stream, group_by must name columns")
+        return ()
+    try:
+        names = arguments.column_names("group_by", group_by)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{error}. To give a key for each row of a Dataset, give them as a NumPy array") from None
     source._require(names)
     return names
 

@@ -40,8 +40,10 @@ DIFFERENCES = {
     "steps": "steps must be given to both loaders, or to neither",
     "shard_by": 'shard_by="files" must be given to both loaders, or to neither',
     "bucket_by": "bucket_by differs, or the lengths that it finds",
+    "group_by": "group_by differs, or the groups that it finds",
+    "drop_last": "with group_by, drop_last must be given to both loaders, or to neither",
     "weights": "the weights differ",
-    "batch_size": "batch_size was {saved} and is now {here}, which changes the order where there are buckets",
+    "batch_size": "batch_size was {saved} and is now {here}, which changes the order where there are buckets or groups",
 }
 
 
@@ -66,7 +68,8 @@ def settings_of(source: Source, how: Batching, order: Mapping[str, Any]) -> dict
         "seed": how.seed,
         "steps": True if how.steps else None,
         "max_tokens": how.max_tokens,
-        "batch_size": how.batch_size if order["bucket_by"] else None,
+        "batch_size": how.batch_size if order.get("bucket_by") or how.grouped else None,
+        "drop_last": True if how.drops_groups else None,
         **order,
     }
     return {key: value for key, value in settings.items() if value is not None}
@@ -137,7 +140,7 @@ def compare(
     if old and new and data:  # which tells more than a count of rows
         keys = [*(key for key in keys if key not in ("rows", "content")), "content"]
     elif "rows" in keys:  # then the digests differ too, which says nothing more
-        keys = [key for key in keys if key not in ("content", "bucket_by", "weights")]
+        keys = [key for key in keys if key not in ("content", "bucket_by", "group_by", "weights")]
     if not keys:
         return []
 

@@ -1,9 +1,10 @@
 """The plan for a Dataset: which row is at each position of each epoch, and the schedule from any position on.
 
-With `steps`, positions run on across epochs: those from `e * size` belong to the data's epoch `e`.
+With `steps`, positions run on across epochs: those from `e * period` belong to the data's epoch `e`.
 """
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -27,6 +28,11 @@ class Epochs:
     _arranged: dict[int, tuple[Array, Array | None]] = field(default_factory=dict)
     _drawn_so_far: dict[int, tuple[int, Array]] = field(default_factory=dict)
 
+    @cached_property
+    def period(self) -> int:
+        """The positions in one of the data's epochs: one for each row, unless groups drop their last ones."""
+        return int(self.lengths.sizes.sum()) if self.lengths is not None and self.batching.drops_groups else self.size
+
     def steps(self, world: int) -> int:
         """The steps in a whole pass, which are as many in every epoch."""
         return self.batching.steps or self.schedule(next(iter(self._arranged), 0), 0, 0, world).steps
@@ -42,7 +48,7 @@ class Epochs:
         steps = max(0, batching.steps - step)
         if size is not None:
             return schedule.endless(position, size, steps)
-        done, offset = divmod(position, self.size)
+        done, offset = divmod(position, self.period)
         first = done * self._batches + int(np.searchsorted(self._cuts(done), offset))
         return Schedule(steps, lambda batches: self._edges(first + batches))
 
@@ -56,7 +62,7 @@ class Epochs:
         """The index of the row at each of these rising positions, and the epoch that it is read in."""
         if self.batching.steps is None:
             return self._rows(epoch, positions), epoch
-        epochs, offsets = np.divmod(positions, self.size)
+        epochs, offsets = np.divmod(positions, self.period)
         parts = [self._rows(number, offsets[run]) for number, run in _runs(epochs)]
         return np.concatenate(parts), epochs if len(parts) > 1 else int(epochs[0])
 
@@ -98,7 +104,7 @@ class Epochs:
         if epoch not in self._arranged:
             if len(self._arranged) > 1:  # two are enough for a batch that runs across epochs
                 del self._arranged[next(iter(self._arranged))]
-            start = 0 if self.batching.steps is None else epoch * self.size
+            start = 0 if self.batching.steps is None else epoch * self.period
             rows = self._drawn(epoch, np.arange(self.size))
             self._arranged[epoch] = self.lengths.arrange(rows, start, derive(self.batching.seed, epoch))
         return self._arranged[epoch]
@@ -111,12 +117,12 @@ class Epochs:
     @property
     def _batches(self) -> int:
         assert self.lengths is not None
-        return len(self.lengths.budget.sizes)
+        return len(self.lengths.sizes)
 
     def _edges(self, batches: Array) -> Array:
-        """Where batches under a budget begin, counted on across epochs."""
+        """Where listed batches begin, counted on across epochs."""
         epochs, places = np.divmod(batches, self._batches)
-        return np.concatenate([number * self.size + self._cuts(number)[places[run]] for number, run in _runs(epochs)])
+        return np.concatenate([number * self.period + self._cuts(number)[places[run]] for number, run in _runs(epochs)])
 
 
 def _runs(values: Array) -> list[tuple[int, slice]]:

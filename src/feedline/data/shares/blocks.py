@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.columns.block import Block
+from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.columns.ragged import offsets_of
 from feedline.data import scanning
@@ -45,10 +46,10 @@ class Computed:
     growths: dict[int, Growth] = field(default_factory=dict)  # by the number of the step
 
 
-def _compute(steps: Sequence[Step], rows: Dataset, skips: bool, remote: bool) -> Computed:
+def _compute(steps: Sequence[Step], rows: Dataset, skips: bool, remote: bool, uneven: tuple[Name, ...]) -> Computed:
     """If it is `remote`, it runs in a worker process, and so seeds the global generators."""
     done = Computed(rows)
-    run = Run(skip=done.skipped.append if skips else None, batch_rows=USER_ROWS)
+    run = Run(skip=done.skipped.append if skips else None, batch_rows=USER_ROWS, uneven=uneven)
     if remote:
         seed_globals(int(keys_of(rows)[0]))
 
@@ -79,7 +80,8 @@ def _apart(keys: Array) -> Array:
 
 def submit(reading: Reading, steps: Sequence[Step], rows: Dataset, skips: bool) -> Pending[Computed]:
     remote = reading.workers.remote
-    call = partial(_compute, steps, excerpt(rows, np.arange(len(rows)), skips) if remote else rows, skips, remote)
+    sent = excerpt(rows, np.arange(len(rows)), skips) if remote else rows
+    call = partial(_compute, steps, sent, skips, remote, reading.uneven)
     if reading.workers.count and not remote:
         call = partial(unless_stopped, lambda: reading.stopped, call)
     return reading.submit(call, _Label(rows))

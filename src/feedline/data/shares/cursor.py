@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.data.blaming import Skip
 from feedline.data.dataset import Dataset
@@ -32,6 +33,7 @@ class Reading:
     pool: Pool = field(default_factory=lambda: Pool(0))  # reads pieces
     skip: Skip | None = None
     expect: Callable[[float], None] = lambda size: None  # is told the bytes of a window, before it is read
+    uneven: tuple[Name, ...] = ()  # as in `Request`
     stopped: bool = False
     windows: dict[Any, Any] = field(default_factory=dict)  # that were just read again, since resuming needs each often
 

@@ -154,10 +154,14 @@ def computed(
 
     def in_steps(chunk: Dataset, indices: Array, step: int) -> Iterator[tuple[Block, Array]]:
         parts = [slice(start, min(start + step, len(indices))) for start in range(0, len(indices), step)]
-        pooled = Pooled.of(chunk, Request(indices, again=run.skip is not None)) if len(parts) > 1 else None
+        pooled = (
+            Pooled.of(chunk, Request(indices, again=run.skip is not None, uneven=run.uneven))
+            if len(parts) > 1
+            else None
+        )
         fetches = [] if pooled is None else pooled.fetches(parts, lambda rows: None)
         for number, rows in enumerate(parts):
-            request = Request(indices[rows])
+            request = Request(indices[rows], uneven=run.uneven)
             try:
                 part = blaming.attempt(chunk, request, partial(work, chunk, fetches[number : number + 1]), run.skip)
             except Exception:

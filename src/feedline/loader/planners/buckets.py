@@ -1,4 +1,4 @@
-"""`bucket_by` and `max_tokens` on a rank's own share."""
+"""`bucket_by`, `max_tokens` and `group_by` on a rank's own share."""
 
 from contextlib import closing
 
@@ -14,13 +14,15 @@ from feedline.data.streams import cursors
 from feedline.data.streams.chunks import joined
 from feedline.executors.ahead import result_of
 from feedline.executors.executor import Workers
+from feedline.loader.groups import DryBlocks, warn_of_decoding
 from feedline.loader.lengths import RowLengths
 from feedline.plan.permutation import Purpose, derive
 
 
 def bucketed(rows: Dataset, lengths: RowLengths, reading: Reading, key: int, start: int) -> Window:
-    """The rows in batches of like lengths. `start` rows come before them."""
-    measured = rows._only(lengths.names, whole=lengths.skip)
+    """The rows in batches of like lengths, or of one group. `start` rows come before them."""
+    warn_of_decoding(rows, lengths.group_by)
+    measured = rows._only(lengths.columns, whole=lengths.skip)
     works = any(isinstance(part, Mapped) and part._transform._effects.writes != () for part in measured._walk())
     if works and measured._traits.bulky == rows._traits.bulky:  # measuring them takes the work, so keep its result
         parts = np.split(np.arange(len(rows)), range(PACKED_ROWS, len(rows), PACKED_ROWS))
@@ -44,7 +46,7 @@ class Buckets(ParentWindows):
 class _BucketCursor(WindowCursor):
     def __init__(self, share: Buckets, reading: Reading, state: State, ahead: bool) -> None:
         super().__init__(share, reading, state)
-        self._share = share
+        self._share, self._dry = share, DryBlocks(share.lengths.batching)
         self._inner = share.parent.open(reading, state[1], ahead)
 
     def close(self) -> None:
@@ -59,7 +61,9 @@ class _BucketCursor(WindowCursor):
             parts.append(part)
             count += part.size
         taken = Taken.joined([*parts, inner.take(-count % (share.lengths.batching.fixed_size or 1))])
-        return [frontier, taken.size], self._window_of(taken), inner.state
+        window = self._window_of(taken)
+        self._dry.add(window.order)
+        return [frontier, taken.size], window, inner.state
 
     def _again(self, lap: int, recipe: State) -> Window:
         state, count = recipe

@@ -13,6 +13,7 @@ from feedline.loader.sizing import TaskSizer
 from feedline.loader.state import Position
 from feedline.loader.task import PlannedTask, Task
 from feedline.plan.batching import Shard
+from feedline.plan.buckets import Lengths
 from feedline.plan.epochs import Epochs
 from feedline.plan.schedule import Schedule
 
@@ -61,6 +62,11 @@ class DatasetPlanner:
         """What the order depends on, besides the seed, the shuffle and the data."""
         lengths, weights = self.epochs.lengths, self.epochs.cumulative_weights
         return {
-            "bucket_by": None if lengths is None else digest(lengths.table),
+            "bucket_by": None if lengths is None or not len(lengths.table) else _digest(lengths),
+            "group_by": None if lengths is None or lengths.groups is None else digest(lengths.groups),
             "weights": None if weights is None else digest(weights),
         }
+
+
+def _digest(lengths: Lengths) -> str:
+    return digest(lengths.table, *([lengths.axes] if max(lengths.axes, default=1) > 1 else []))

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.columns.batches import Padding
+from feedline.columns.batches import Padding, uneven_names
 from feedline.columns.memory import Array
 from feedline.columns.ragged import offsets_of
+from feedline.data.blaming import Skip
 from feedline.data.dataset import Dataset
 from feedline.data.pickling import cached_property
 from feedline.data.request import Request
@@ -74,7 +75,7 @@ class FilesPlanner(ABC):
         """What the order depends on, besides the seed, the shuffle and the data."""
         return {
             "shard_by": "files",
-            "bucket_by": None if self.row_lengths is None else self.row_lengths.settings(),
+            **({} if self.row_lengths is None else self.row_lengths.settings()),
             "shuffle_buffer": None if self._plain else self.shuffle_buffer,
         }
 
@@ -95,7 +96,7 @@ class FilesPlanner(ABC):
         """`submit` has the `workers` compute what the order depends on. Without them, this thread does."""
         skipped: list[DataError] = []
         size = WindowSize(self.shuffle_buffer)
-        reading = Reading(skip=skipped.append if self.skip else None, expect=partial(size.add, filtered=True))
+        reading = replace(self._reading(skipped.append), expect=partial(size.add, filtered=True))
         if workers is not None and submit is not None and workers.count:
             reading = replace(reading, workers=workers, submit=submit, pool=Pool(LANES))
         with closing(reading.pool), closing(self._tasks(position, shard, sizer, reading)) as tasks:
@@ -107,6 +108,9 @@ class FilesPlanner(ABC):
                 yield replace(planned, skipped=found, seconds=perf_counter() - started)
                 started = perf_counter()
         return skipped
+
+    def _reading(self, skip: Skip = lambda error: None) -> Reading:
+        return Reading(skip=skip if self.skip else None, uneven=uneven_names(self.padding))
 
     @property
     def _plain(self) -> bool:
@@ -248,7 +252,7 @@ class LapPlanner(FilesPlanner):
 
     def stored(self, position: Position, shard: Shard, gather: own_states.Gather) -> Position:
         gather.require(shard)
-        row, state = self._place(position, shard, self._quiet_reading())
+        row, state = self._place(position, shard, self._reading())
         return own_states.stored(position._replace(row=row), state, shard, gather)
 
     def restored(self, positions: Sequence[Position], shard: Callable[[], Shard]) -> Position:
@@ -262,15 +266,12 @@ class LapPlanner(FilesPlanner):
 
     def given(self, position: Position, shard: Shard) -> list[int]:
         """Each source's rows that the outermost mix has given to this rank."""
-        return remixing.given(self._built.share, self._place(position, shard, self._quiet_reading())[1])
+        return remixing.given(self._built.share, self._place(position, shard, self._reading())[1])
 
     def _continued(self, restored: own_states.Restored, shard: Shard) -> Position:
         position, states, other_ranks = restored
         state = self._built.share.dealt(states, shard) if other_ranks else states[0]
         return position._replace(block=_block(shard, state))
-
-    def _quiet_reading(self) -> Reading:
-        return Reading(skip=(lambda error: None) if self.skip else None)
 
     def _place(self, position: Position, shard: Shard, reading: Reading) -> tuple[int, State]:
         """The rank's count of rows, and its cursor's state."""

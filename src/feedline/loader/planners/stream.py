@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.columns.batches import Padding
+from feedline.columns.batches import Padding, uneven_names
 from feedline.columns.memory import Array
 from feedline.columns.ragged import offsets_of
 from feedline.data.dataset import Dataset
@@ -23,6 +23,7 @@ from feedline.data.streams.meter import Meter
 from feedline.data.streams.mixed import MixedStream
 from feedline.errors import DataError, StateError, warn
 from feedline.executors.executor import Workers
+from feedline.loader.groups import DryBlocks, warn_of_decoding
 from feedline.loader.lengths import RowLengths
 from feedline.loader.sizing import MOST_BATCHES, TaskSizer
 from feedline.loader.state import Position
@@ -40,7 +41,7 @@ class ShuffleWindow:
 
     rows: Dataset
     order: Array
-    cuts: Array | None  # under a budget, the positions at which its batches begin and end
+    cuts: Array | None  # under a budget or in groups, the positions at which its batches begin and end
     bookmark: dict[str, Any]
 
     @property
@@ -90,7 +91,7 @@ class WindowReader:
         mix = outermost_mix(self.stream)
         tallier = Tallier(mix, self.above, bookmark) if isinstance(mix, MixedStream) else None
         run = replace(run, meter=None if tallier is None else tallier.meter)
-        size = WindowSize(self.shuffle_buffer)
+        size, dry = WindowSize(self.shuffle_buffer), DryBlocks(self.batching)
         run = replace(run, watcher=size.add) if self._buffered else replace(run, any_count=True)
         while True:
             run = replace(run, epoch=bookmark["epoch"])
@@ -98,6 +99,7 @@ class WindowReader:
             with closing(self.stream._open(run, bookmark["cursor"])) as cursor:
                 while (rows := self._next_rows(cursor, bookmark["number"], run.batch_rows * world, size)) is not None:
                     window = self._arranged(rows, run, bookmark)
+                    dry.add(window.order)
                     any_rows = any_rows or len(window.order) > 0
                     if tallier is not None:
                         order, marked = tallier.tallied(window.rows, window.order, bookmark)
@@ -112,6 +114,8 @@ class WindowReader:
                     }
             if self.batching.steps is None:
                 return
+            if not any_rows and dry.count:
+                raise dry.error()
             if not any_rows:
                 raise DataError(f"the stream has no rows, so it cannot fill steps={self.batching.steps}.")
             bookmark = {"epoch": bookmark["epoch"] + 1, "number": 0, "start": bookmark["start"], "cursor": None}
@@ -141,7 +145,9 @@ class WindowReader:
 
     def _arranged(self, rows: Dataset, run: Run, bookmark: dict[str, Any]) -> ShuffleWindow:
         key = derive(run.seed, run.epoch, Purpose.BLOCK, bookmark["number"])
-        if self.row_lengths is not None and rows._only(self.row_lengths.names, whole=True) is rows:
+        if self.row_lengths is not None:
+            warn_of_decoding(rows, self.row_lengths.group_by)
+        if self.row_lengths is not None and rows._only(self.row_lengths.columns, whole=True) is rows:
             # Measuring them takes all the work, so keep its result. Skipped rows then take no place in the order.
             rows = computed([rows], run)
         order = permutation(len(rows), key) if self.batching.shuffle else np.arange(len(rows))
@@ -173,7 +179,7 @@ class StreamPlanner:
         """What the order depends on, besides the seed, the shuffle and the data."""
         row_lengths = self.windows.row_lengths
         return {
-            "bucket_by": None if row_lengths is None else row_lengths.settings(),
+            **({} if row_lengths is None else row_lengths.settings()),
             "shuffle_buffer": self.windows.shuffle_buffer if self.windows._buffered else None,
         }
 
@@ -224,7 +230,8 @@ class StreamPlanner:
     def _run(self, position: Position, skip: Callable[[DataError], None]) -> Run:
         how = self.windows.batching
         epoch = position.epoch if how.steps is None else 0
-        return Run(how.seed, epoch, how.shuffle, self.threads, skip if self.skip else None, how.batch_size or USER_ROWS)
+        run = Run(how.seed, epoch, how.shuffle, self.threads, skip if self.skip else None, how.batch_size or USER_ROWS)
+        return replace(run, uneven=uneven_names(self.padding))
 
 
 def task_at(
