@@ -27,7 +27,8 @@ class Position(NamedTuple):
 
 
 # Version 2 has the same keys as 1, since torch's distributed checkpoints load a state into the keys of a fresh one.
-# Its "block" is the JSON text of [block, outline, history]. A state that has no outline is still written as version 1.
+# Its "block" is the JSON text of [block, outline, history]. A state that has no outline is still written as version 1,
+# but for the drop-in's, whose block has keys that vary.
 VERSION = 2
 MARK = "feedline_state"
 
@@ -76,10 +77,14 @@ def settings_of(source: Source, how: Batching, order: Mapping[str, Any]) -> dict
 
 
 def dump(
-    position: Position, settings: Mapping[str, Any], outline: Outline | None = None, history: History | None = None
+    position: Position,
+    settings: Mapping[str, Any],
+    outline: Outline | None = None,
+    history: History | None = None,
+    as_text: bool = False,
 ) -> dict[str, Any]:
     body = {MARK: 1, **position._asdict(), "settings": settings}
-    if outline is not None:
+    if as_text or outline is not None:
         body |= {MARK: VERSION, "block": json.dumps([position.block, outline, history], separators=(",", ":"))}
     state: dict[str, Any] = json.loads(json.dumps(body))  # a copy that the user may keep, as JSON gives it back
     return {**state, "checksum": _checksum(state)}
