@@ -120,3 +120,18 @@ def test_damaged_files_are_never_misread_nor_read_out_of_bounds(tmp_path):
     checked = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path), "PYTHONPATH": os.pathsep.join(sys.path)}
     program = "from tests.image.test_jpeg import fuzz; fuzz(3000)"
     subprocess.run([sys.executable, "-c", program], env=os.environ | checked, check=True)
+
+
+@pytest.mark.parametrize("subsampling", [0, 1, 2])
+def test_an_eighth_of_the_size_has_exactly_the_pixels_of_libjpeg(subsampling):
+    rng = np.random.default_rng(subsampling)
+    for quality, restarts in (30, 0), (90, 3), (100, 0):
+        height, width = rng.integers(64, 200, 2).tolist()
+        image = photo(height, width) // 2 + rng.integers(0, 2, (height, width, 3), np.uint8) * 127
+        data = encode(image, quality=quality, subsampling=subsampling, restart_marker_blocks=restarts)
+        expected = simplejpeg.decode_jpeg(data, min_height=1, min_width=1)
+        assert expected.shape == (-(-height // 8), -(-width // 8), 3)
+        for top, left, bottom, right in (0, 0, *expected.shape[:2]), (5, 5, 7, 8):
+            out = np.zeros_like(expected)
+            assert decode_window(data, (top, left, bottom, right), out, eighth=True)
+            np.testing.assert_array_equal(out[top:bottom, left:right], expected[top:bottom, left:right])

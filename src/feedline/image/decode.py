@@ -2,11 +2,10 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -19,10 +18,25 @@ from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.columns.ragged import Spans
 from feedline.errors import DataError, blame, quoted
-from feedline.image.pixels import MAX_PIXELS, Pixels, in_memory, is_pixel_type, not_an_image, one_by_one
+from feedline.image.pixels import (
+    MAX_PIXELS,
+    MIRRORED,
+    UPSIDE_DOWN,
+    Pixels,
+    Reduced,
+    in_memory,
+    is_pixel_type,
+    not_an_image,
+    one_by_one,
+)
+from feedline.image.stage import table_of
 from feedline.image.step import Decoder, side
 
+if TYPE_CHECKING:
+    from feedline.formats.images.header import Header
+
 HELD_BYTES = 1 << 26  # how much of the files that were read for their headers is kept. The rest are read twice
+LEAST_REDUCED = 64  # pixels along a side. libjpeg is asked for a size, which in a tiny image several scales give
 
 
 @dataclass(frozen=True)
@@ -36,6 +50,10 @@ class Decode(Decoder):
         mode: "RGB", "L" for one grey channel, or "RGBA". Without an alpha channel, what is transparent shows white.
             "P" gives the numbers that a mask stores, in one channel: a palette's numbers, or grey values in the file's
             own integer type. A file in colour is then a `DataError`.
+        reduce: Decode a JPEG at a half, a quarter or an eighth where the first resize loses those pixels anyway, which
+            is several times faster for large photos. Sizes, boxes and geometry stay those of the full decode, and
+            values differ by a few levels. Only crops and flips may come before that resize, or before `Views` that all
+            begin so. It must not be by the nearest pixel, or inside `RandomApply` or `RandomChoice`.
 
     >>> import feedline as fl
     >>> from PIL import Image
@@ -46,11 +64,15 @@ class Decode(Decoder):
     """
 
     mode: str = "RGB"
+    reduce: bool = False
 
     _spelling = "Decode(mode)"
 
     def __post_init__(self) -> None:
         arguments.one_of("mode", self.mode, "RGB", "L", "RGBA", "P")
+        vars(self).update(reduce=arguments.flag("reduce", self.reduce))
+        if self.reduce and self.mode == "P":
+            raise ValueError('reduce=True would average the class numbers that mode="P" gives. Leave it out')
         for module in "PIL", "simplejpeg":
             if find_spec(module) is None:
                 raise ModuleNotFoundError(
@@ -61,14 +83,13 @@ class Decode(Decoder):
         from PIL.Image import Image
 
         from feedline.formats.images.header import header, header_of
-        from feedline.image import encoded
 
         values = _values(column)
         headers, contents, held = [], [], 0
         for row, value in enumerate(values):
             if not isinstance(value, bytes | bytearray | memoryview | str | os.PathLike | Image):
                 raise not_an_image("Decode takes the bytes or the path of an image file", value, row)
-            with _blaming(row, value):
+            try:
                 data = _content(value)
                 found = header_of(data) if isinstance(data, Image) else header(data)
                 if found.height * found.width > MAX_PIXELS:
@@ -76,22 +97,49 @@ class Decode(Decoder):
                         f"the image has {found.height:,} x {found.width:,} pixels, over the limit of "
                         f"{MAX_PIXELS:,}. If it is sound, shrink it or cut it into tiles first."
                     )
+            except DataError as error:
+                raise _blamed(error, row, value) from None
             held += 0 if data is value else len(data)
             headers.append(found)
             contents.append(data if held <= HELD_BYTES else value)
-        channels = len(self.mode)
-        shapes = np.array([(*found.upright_size, channels) for found in headers], np.int64).reshape(-1, 3)
+        files = _Files(values, contents, headers, self.mode)
+        return replace(files.pixels(np.ones(len(values), np.int64)), reduced=files.reduced if self.reduce else None)
+
+
+class _Files:
+    """Image files whose headers have been read."""
+
+    def __init__(self, values: list[Any], contents: list[Any], headers: list["Header"], mode: str) -> None:
+        self._values, self._contents, self._headers, self._mode = values, contents, headers, mode
+        self._sizes = np.array([found.upright_size for found in headers], np.int64).reshape(-1, 2)
+        self._turns = np.array([max(found.orientation, found.turned) for found in headers], np.int64)
+        self._dtype = _one_type([found.stored for found in headers]) if mode == "P" else np.dtype(np.uint8)
+
+    def pixels(self, factors: Array) -> Pixels:
+        from feedline.image.encoded import decode
+
+        channels = len(self._mode)
+        shapes = table_of(-(-self._sizes // factors[:, None]), np.full(len(factors), channels))
 
         def images(windows: Array) -> Iterator[Array]:
             scratch = memory.empty(int(shapes.prod(axis=1).max()), np.uint8)
-            for row, (found, window) in enumerate(zip(headers, windows.tolist(), strict=True)):
-                with _blaming(row, values[row]):
-                    pixels = encoded.decode(_content(contents[row]), found, self.mode, window, scratch)
+            files = zip(self._contents, self._headers, windows.tolist(), factors.tolist(), strict=True)
+            for row, (content, found, window, factor) in enumerate(files):
+                try:
+                    pixels = decode(_content(content), found, self._mode, window, scratch, factor)
+                except DataError as error:
+                    raise _blamed(error, row, self._values[row]) from None
                 yield pixels.ravel()
 
-        dtype = _one_type([found.stored for found in headers]) if self.mode == "P" else np.dtype(np.uint8)
-        turns = np.array([max(found.orientation, found.turned) for found in headers], np.int64)
-        return Pixels(shapes, dtype, (None, None, channels), lambda _, windows: one_by_one(images(windows())), turns)
+        shape = None, None, channels
+        return Pixels(shapes, self._dtype, shape, lambda _, windows: one_by_one(images(windows())), self._turns)
+
+    def reduced(self, most: Array) -> Reduced:
+        able = np.array([found.turbo for found in self._headers], bool) & (self._sizes.min(axis=1) >= LEAST_REDUCED)
+        factors = np.where(able, 2 ** np.log2(most.clip(1, 8)).astype(np.int64), 1)
+        # The squares begin at the first stored corner, so a turn can put the incomplete ones at the top or left.
+        mirrored = np.column_stack([np.isin(self._turns, UPSIDE_DOWN), np.isin(self._turns, MIRRORED)])
+        return Reduced(self.pixels(factors), factors, mirrored * (-self._sizes % factors[:, None]))
 
 
 def _one_type(names: list[str]) -> np.dtype[Any]:
@@ -130,14 +178,10 @@ def _content(value: Any) -> Any:
         raise DataError("there is no such file. Paths are local, and relative to the working folder.") from None
 
 
-@contextmanager
-def _blaming(row: int, value: Any) -> Iterator[None]:
-    """Mark a DataError with its row, and put the image's path into its message if the row holds one."""
-    try:
-        yield
-    except DataError as error:
-        named = f"{quoted(os.fspath(value), 400)}: " if isinstance(value, str | os.PathLike) else ""
-        raise blame(DataError(f"{named}{error}"), row) from None
+def _blamed(error: DataError, row: int, value: Any) -> DataError:
+    """Marked with its row, and with the image's path in its message if the row holds one."""
+    named = f"{quoted(os.fspath(value), 400)}: " if isinstance(value, str | os.PathLike) else ""
+    return blame(DataError(f"{named}{error}"), row)
 
 
 SIGNATURES = {b"\xff\xd8\xff": "JPEG", b"\x89PNG": "PNG"}

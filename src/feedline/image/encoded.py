@@ -14,7 +14,7 @@ from feedline.formats.images.header import ADVICE, Header, has_16_bits, header_o
 from feedline.formats.images.metadata import JPEG, Bytes
 from feedline.image.jpeg import decode_window
 from feedline.image.jpeg_damage import checked
-from feedline.image.pixels import MAX_PIXELS
+from feedline.image.pixels import MAX_PIXELS, MIRRORED, UPSIDE_DOWN
 
 TILE_WIDTH, TILE_HEIGHT = 0x0142, 0x0143
 SPACES = {"RGB": "RGB", "L": "GRAY", "RGBA": "RGBA"}
@@ -23,38 +23,47 @@ MOST_CLASSES = 128  # a palette file that uses more colours is taken for a pictu
 FOR_MASKS = 'For the class numbers of a mask, use Decode("P"), or name its column in masks= of the image\'s Pipeline.'
 
 
-def decode(data: Bytes | Image.Image, found: Header, mode: str, window: Sequence[int], scratch: Array) -> Array:
-    """The upright pixels, which may lie in `scratch`, and be wrong outside the window (top, left, bottom, right)."""
+def decode(
+    data: Bytes | Image.Image, found: Header, mode: str, window: Sequence[int], scratch: Array, factor: int
+) -> Array:
+    """The upright pixels, which may lie in `scratch`, and be wrong outside the window (top, left, bottom, right).
+
+    A JPEG that simplejpeg reads can be made smaller by a `factor` of 2, 4 or 8. The window is in its small pixels.
+    """
+    shape = -(-found.height // factor), -(-found.width // factor), len(mode)
     if isinstance(data, Image.Image):
         with reporting():
             pixels = _converted(data, mode)
     elif found.turbo and mode != "P":
-        pixels = _jpeg(data, found, mode, window, scratch)
+        pixels = _jpeg(data, found, mode, window, np.ndarray(shape, np.uint8, scratch), factor)
     else:
         pixels = _by_pillow(checked(data, "") if data[:2] == JPEG else data, mode)
-    if pixels.shape != (found.height, found.width, len(mode)):  # kernels trust the size
+    if pixels.shape != shape:  # kernels trust the size
         raise DataError(f"the image does not have the size that its header gave. {ADVICE}")
     return _upright(pixels, found.orientation)
 
 
-def _jpeg(data: Bytes, found: Header, mode: str, window: Sequence[int], scratch: Array) -> Array:
-    top, left, bottom, right = window
-    unused = found.height * found.width - (bottom - top) * (right - left)
-    if unused >= WORTH_SKIPPING and mode == "RGB" and found.orientation == 1:
-        pixels: Array = scratch[: found.height * found.width * 3].reshape(found.height, found.width, 3)
-        if decode_window(data, window, pixels):
-            return pixels
+def _jpeg(data: Bytes, found: Header, mode: str, window: Sequence[int], room: Array, factor: int) -> Array:
+    height, width, _ = room.shape
+    top, left, bottom, right = window = window if found.orientation == 1 else (0, 0, height, width)
+    unused = height * width - (bottom - top) * (right - left)
+    ours_is_faster = factor == 8 or (factor == 1 and unused >= WORTH_SKIPPING)
+    if ours_is_faster and mode == "RGB" and decode_window(data, window, room, factor == 8):
+        return room
+    least = {"min_height": height, "min_width": width} if factor > 1 else {}
     try:
-        pixels = simplejpeg.decode_jpeg(data, SPACES[mode], buffer=scratch, strict=True)
+        pixels: Array = simplejpeg.decode_jpeg(data, SPACES[mode], buffer=room, strict=True, **least)
         if simplejpeg.decode_jpeg_header(data)[2] not in ("CMYK", "YCCK"):
             return pixels
     except ValueError as error:
         data = checked(data, str(error))  # Pillow would not notice damage to the compressed data
-    return _by_pillow(data, mode)
+    return _by_pillow(data, mode, factor)
 
 
-def _by_pillow(data: Bytes, mode: str) -> Array:
+def _by_pillow(data: Bytes, mode: str, factor: int = 1) -> Array:
     with opened(data) as image:
+        if factor > 1:
+            image.draft(None, (image.width // factor, image.height // factor))
         # A TIFF is decoded a whole tile at a time, and its tiles may be larger than the image.
         tags = getattr(image, "tag_v2", {})
         if (tile := int(tags.get(TILE_WIDTH, 0)) * int(tags.get(TILE_HEIGHT, 0))) > MAX_PIXELS:
@@ -144,7 +153,7 @@ def _upright(image: Array, orientation: int) -> Array:
     from feedline.kernels.image.pixels import gather_tiles
 
     view = image.swapaxes(0, 1) if orientation > 4 else image
-    view = view[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
+    view = view[:: -1 if orientation in UPSIDE_DOWN else 1, :: -1 if orientation in MIRRORED else 1]
     out = np.empty(view.shape, view.dtype)
     gather_tiles(view, out)
     return out

@@ -1,4 +1,4 @@
-"""Decoding only a window of a JPEG, which no binding of libjpeg offers.
+"""Decoding only a window of a JPEG, which no binding of libjpeg offers, or an eighth of its size, faster than libjpeg.
 
 It handles the usual kind: baseline YCbCr in one scan, subsampled 4:4:4, 4:2:2 or 4:2:0. Others are left to libjpeg.
 """
@@ -21,10 +21,10 @@ USUAL_FRAME = re.compile(rb"\x08\x03\x01([\x11\x21\x22])(.)\x02\x11(.)\x03\x11(.
 USUAL_SCAN = re.compile(rb"\x03\x01(.)\x02(.)\x03\2\x00\x3f\x00", re.DOTALL)
 
 
-def decode_window(data: bytes | memoryview, window: Sequence[int], out: Array) -> bool:
+def decode_window(data: bytes | memoryview, window: Sequence[int], out: Array, eighth: bool = False) -> bool:
     """Fill the window (top, left, bottom, right) of the RGB image `out`. False if the file is unusual or damaged.
 
-    libjpeg must have accepted the headers.
+    libjpeg must have accepted the headers. With `eighth`, `out` and the window are those of the small image.
     """
     from feedline.kernels.image.jpeg import decode_blocks, to_rgb
 
@@ -44,17 +44,18 @@ def decode_window(data: bytes | memoryview, window: Sequence[int], out: Array) -
     if coding is None or width <= 4:  # in so narrow an image, libjpeg upsamples chroma by another method
         return False
     tall, wide = coding.unit
-    rows, columns = -(-height // (8 * tall)), -(-width // (8 * wide))
+    high, broad = coding.unit if eighth else (8 * tall, 8 * wide)  # a unit's pixels
+    rows, columns = -(-height // high), -(-width // broad)
     top, left, bottom, right = window
-    y, x = max(top - 2, 0) // (8 * tall), max(left - 2, 0) // (8 * wide)
-    down, across = min((bottom + 1) // (8 * tall) + 1, rows) - y, min((right + 1) // (8 * wide) + 1, columns) - x
-    luma = np.empty((8 * tall * down, 8 * wide * across), np.uint8)
-    chroma = np.empty((2, 8 * down, 8 * across), np.uint8)
+    y, x = max(top - 2, 0) // high, max(left - 2, 0) // broad
+    down, across = min((bottom + 1) // high + 1, rows) - y, min((right + 1) // broad + 1, columns) - x
+    luma = np.empty((high * down, broad * across), np.uint8)
+    chroma = np.empty((2, *luma.shape) if eighth else (2, 8 * down, 8 * across), np.uint8)
     scan = np.frombuffer(memoryview(data).toreadonly()[end:], np.uint8)
     grid = rows, columns, tall, wide, coding.interval or rows * columns
-    if not decode_blocks(scan, coding.tables, coding.steps, grid, (y, x), luma, chroma):
+    if not decode_blocks(scan, coding.tables, coding.steps, grid, (y, x, down, across), luma, chroma):
         return False
-    to_rgb(luma, chroma, (8 * tall * y, 8 * wide * x), (top, left, bottom, right), out)
+    to_rgb(luma, chroma, (high * y, broad * x), (top, left, bottom, right), out)
     return True
 
 

@@ -13,13 +13,15 @@ from feedline.data.identity import spelled
 from feedline.data.pickling import cached_property
 from feedline.data.request import Request
 from feedline.data.transforms.transform import Effects, Transform
-from feedline.errors import DataError
+from feedline.errors import DataError, warn
+from feedline.image.decode import Decode
 from feedline.image.draws import Draw
 from feedline.image.pixels import from_arrays
 from feedline.image.plan import Plan
 from feedline.image.step import Decoder, Step, plan_steps, step_list, walk
 from feedline.image.steps.apply import Apply
 from feedline.image.steps.colour import Normalize
+from feedline.image.steps.reducible import resizes_first
 from feedline.image.steps.views import Views
 
 
@@ -49,6 +51,12 @@ class Pipeline(Transform):
         self._decoder = steps[0] if steps and isinstance(steps[0], Decoder) else None
         self._steps = step_list("a Pipeline", steps[self._decoder is not None :])
         _check_order(self._steps)
+        if isinstance(self._decoder, Decode) and self._decoder.reduce and not resizes_first(self._steps):
+            warn(
+                "Decode(reduce=True) decodes these images whole, since it needs a bilinear or bicubic resize of every "
+                "image, after nothing but crops and flips. Put the resize first, or leave reduce out."
+            )
+            self._decoder = Decode(self._decoder.mode)
 
     def __repr__(self) -> str:
         return self._written(repr)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from feedline.columns.memory import Array
 from feedline.errors import DataError, blame, quoted, warn
 
 MAX_PIXELS = 1 << 27
+UPSIDE_DOWN, MIRRORED = (3, 4, 7, 8), (2, 3, 6, 7)  # the EXIF turns that flip each axis, after 5 to 8 have swapped them
 
 Shape = tuple[int | None, int | None, int | None]  # None where it may differ between images
 Run = tuple[slice, Array, Array]  # consecutive rows, a flat array that holds their pixels, and where each begins
@@ -27,6 +28,7 @@ class Pixels:
 
     `runs(most, windows)` yields the pixels of up to `most` images at a time. Those outside the windows may be wrong.
     `turns` has the EXIF orientation of each file, from 1 (none) to 8. The shapes and pixels are upright already.
+    `reduced(most)`, where the decoder offers it, gives the same images, each up to `most` times smaller.
     """
 
     shapes: Array
@@ -34,6 +36,15 @@ class Pixels:
     shape: Shape
     runs: Callable[[int, Windows], Iterable[Run]]
     turns: Array | None = None
+    reduced: Callable[[Array], "Reduced"] | None = None
+
+
+class Reduced(NamedTuple):
+    """Images whose pixel (y, x) stands for the square of side `factor` from `factor * (y, x) - inset` at full size."""
+
+    pixels: Pixels
+    factors: Array
+    insets: Array
 
 
 def in_memory(values: Array, starts: Array, shapes: Array, shape: Shape) -> Pixels:

@@ -17,7 +17,8 @@ from feedline.image.frame import Placing
 from feedline.image.moves import Moves
 from feedline.image.patches import Erasing
 from feedline.image.pixels import Pixels, Run, Windows, from_arrays
-from feedline.image.resampling import Moving, fused
+from feedline.image.reduction import reading_reduced, spare_factor
+from feedline.image.resampling import Moving, Resizing, fused
 from feedline.image.runner import through
 from feedline.image.stage import Stage, table_of
 from feedline.image.tones import Tones
@@ -95,6 +96,7 @@ class Plan(Moves, Tones):
                 return Uneven()
             shape = (self._channels, *self.fixed) if planar else (*self.fixed, self._channels)
             return np.empty((0, *shape), self._dtype)
+        self._reduce([])
         output = Output(self, planar)
         for run in self._pixels.runs(len(self.chosen), output.needed):
             output.take(*run)
@@ -105,6 +107,7 @@ class Plan(Moves, Tones):
         count = len(self.chosen)
         if not count:
             return [branch.run(planar) for branch in branches]
+        self._reduce(branches)
         outputs = [Output(branch, planar) for branch in branches]
         shared = fused(self._stages)
         _check_memory(shared, np.zeros((count, 3)), 0)
@@ -123,6 +126,19 @@ class Plan(Moves, Tones):
         for run in self._pixels.runs(count, needed):
             take(*run)
         return [output.images() for output in outputs]
+
+    def _reduce(self, branches: Sequence["Plan"]) -> None:
+        """Decode the images as small as the first resize allows, or that of each branch, if the decoder offers it."""
+        if self._pixels.reduced is None:
+            return
+        resized = any(isinstance(stage, Resizing) for stage in self._stages)
+        copies = {} if resized else {branch: len(branch.chosen) // len(self.chosen) for branch in branches}
+        chains = [(plan._stages, count) for plan, count in [(self, 1), *copies.items()] if plan._stages]
+        self._pixels, factors, insets = self._pixels.reduced(np.min([spare_factor(*each) for each in chains], axis=0))
+        self._stages, sizes, insets = reading_reduced(self._stages, self._pixels.shapes[:, :2], factors, insets)
+        for branch, count in copies.items():
+            repeated = (each.repeat(count, axis=0) for each in (sizes, factors, insets))
+            branch._stages, _, _ = reading_reduced(branch._stages, *repeated)
 
 
 class Output:

@@ -18,6 +18,9 @@ FAR = 2.0**30  # pixels: outside any image, and within the warp kernel's fixed p
 CORNER, WINDOW, SIZE = slice(2, 4), slice(4, 6), slice(6, 8)
 WHOLE, START, STEP = slice(8, 10), slice(10, 12), slice(12, 14)  # the rest of a resize's
 POINT, DOWN, ACROSS = WHOLE, START, STEP  # and of a warp's
+# What a resize spans may begin and end inside a pixel: where in the window, and its size, in PARTS of a pixel.
+INSET, EXTENT = slice(14, 16), slice(16, 18)
+PARTS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +58,8 @@ class Resizing(Resampling):
         from feedline.kernels.image.resize import pick, resize
 
         dtype, number = frame.fill.dtype, METHODS.index(method)
-        table = table_of(frame.source[:, 1:], frame.corner, frame.size, size, size, frame.low, frame.step)
+        span = frame.low, PARTS * frame.size
+        table = table_of(frame.source[:, 1:], frame.corner, frame.size, size, size, frame.low, frame.step, *span)
         shapes = table_of(size, frame.source[:, 2])
         if method.startswith("nearest"):
             return cls(shapes, dtype, pick, table, (number,))
@@ -65,8 +69,8 @@ class Resizing(Resampling):
         table = self.table
         window, corner = table[:, WINDOW], table[:, CORNER]
         first = table[:, START] - (table[:, STEP] < 0) * (table[:, SIZE] - 1)
-        scale = window / table[:, WHOLE]
-        reach = 2 * np.maximum(scale, 1) + 2 + (window >> 22)  # of the widest filter, and of float32's rounding
+        scale = table[:, EXTENT] / PARTS / table[:, WHOLE]
+        reach = 2 * np.maximum(scale, 1) + 3 + (window >> 22)  # of the widest filter, the inset, float32's rounding
         low, high = np.maximum(first * scale - reach, 0), np.minimum((first + table[:, SIZE]) * scale + reach, window)
         return table_of(corner + low.astype(np.int64), corner + high.astype(np.int64))
 

@@ -1,6 +1,7 @@
 """Decoding a part of a baseline JPEG (ITU-T T.81), in integers that give exactly libjpeg's pixels.
 
-Every Huffman code is read, so damage is found wherever it lies. Only the wanted blocks are turned into samples.
+Every Huffman code is read, so damage is found wherever it lies. Only the wanted blocks are turned into samples: 8 x 8
+of them, or for an image at an eighth of its size one for each luma block.
 """
 
 from functools import reduce
@@ -42,6 +43,8 @@ def _zigzag() -> Array:
 
 
 ZIGZAG = _zigzag()
+# What each cosine adds up to over the first half of a block, in 13-bit fixed point. Over the second it is the opposite.
+HALVES = np.rint([np.cos(np.arange(1, 8, 2) * n * np.pi / 16).sum() * 2**13.5 for n in range(8)]).astype(np.int64)
 
 
 @kernel
@@ -82,7 +85,8 @@ def decode_blocks(data: Array, tables: Array, steps: Array, grid: Any, wanted: A
 
     `tables` has the DC and the AC table of luma, then of chroma, and `steps` each component's quantiser. `grid` is the
     rows and columns of units, the rows and columns of luma blocks in a unit, and the units between restart markers.
-    `wanted` is the first row and column of the units that `luma` and the two planes of `chroma` have room for.
+    `wanted` is the first row and column of the units that `luma` and the two planes of `chroma` have room for, and
+    their counts. At an eighth of the size, which the size of `luma` tells, the three planes have one shape.
     """
     clean = np.empty(len(data) + MARGIN, np.uint8)
     block, levels = np.zeros(65, np.int32), np.zeros(3, np.int64)
@@ -133,31 +137,62 @@ def _units(
 ) -> bool:
     """Decode the units (MCUs) from `first` up to `last`. False unless they use exactly the `size` bytes of `clean`."""
     _, columns, tall, wide, _ = grid
+    eighth = len(luma) == tall * wanted[2]
     reader = _refilled(clean, (np.uint64(0), 0, 0))
     row, column = divmod(first, columns)
     for _ in range(first, last):
         y, x = row - wanted[0], column - wanted[1]
-        inside = 0 <= 8 * y < chroma.shape[1] and 0 <= 8 * x < chroma.shape[2]
+        inside = 0 <= y < wanted[2] and 0 <= x < wanted[3]
         for number in range(tall * wide + 2):
             component = max(0, number - tall * wide + 1)
             dc, ac = tables[min(component, 1), 0], tables[min(component, 1), 1]
             move, value, reader = _coefficient(clean, reader, dc)
             levels[component] += value
-            if inside:
+            if component:
+                plane, top, left = chroma[component - 1], y, x
+            else:
+                plane, top, left = luma, y * tall + (number >> wide - 1), x * wide + (number & wide - 1)
+            if inside and (not eighth or (component and tall == 2)):
                 block[0] = levels[component]
                 place, reader = _read_block(clean, reader, ac, move, block)
-                if component:
-                    plane, top, left = chroma[component - 1], y, x
-                else:
-                    plane, top, left = luma, y * tall + (number >> wide - 1), x * wide + (number & wide - 1)
-                if not _transform(block, steps[component], plane, 8 * top, 8 * left):
+                if eighth:
+                    _quarters(block, steps[component], plane, 2 * top, 2 * left)
+                elif not _transform(block, steps[component], plane, 8 * top, 8 * left):
                     return False
             else:
                 place, reader = _skip_block(clean, reader, ac, move)
+                if inside:  # a block's first coefficient is its mean
+                    mean, span = _sample(levels[component] * steps[component, 0], 3), wide if component else 1
+                    plane[top, span * left] = plane[top, span * left + span - 1] = mean
             if move != 1 or 64 < place <= END or _bits_read(reader) > 8 * size:
                 return False
         row, column = (row + 1, 0) if column + 1 == columns else (row, column + 1)
     return bool(_bits_read(reader) > 8 * size - 8)
+
+
+@borrowing
+def _quarters(block: Array, steps: Array, plane: Array, top: int, left: int) -> None:
+    """Write the means of a block's four quarters, and clear it. Only the first and the odd coefficients move them."""
+    upper_even = upper_odd = lower_even = lower_odd = 0
+    for x in range(8):
+        even, odd = (block[x] * steps[x]) << 15, 0
+        for y in range(1, 8, 2):
+            odd += HALVES[y] * block[8 * y + x] * steps[8 * y + x]
+        upper, lower = even + odd + (1 << 12) >> 13, even - odd + (1 << 12) >> 13
+        if x:
+            upper_odd, lower_odd = upper_odd + HALVES[x] * upper, lower_odd + HALVES[x] * lower
+        else:
+            upper_even, lower_even = upper << 15, lower << 15
+    plane[top, left], plane[top + 1, left] = _sample(upper_even + upper_odd, 20), _sample(lower_even + lower_odd, 20)
+    plane[top, left + 1] = _sample(upper_even - upper_odd, 20)
+    plane[top + 1, left + 1] = _sample(lower_even - lower_odd, 20)
+    for at in range(64):
+        block[at] = 0
+
+
+@borrowing
+def _sample(value: int, bits: int) -> int:
+    return min(max((value + (1 << bits - 1) >> bits) + 128, 0), 255)
 
 
 @borrowing

@@ -27,14 +27,15 @@ def resize(
 
     A row of `table`, which is trusted, holds the source's width and channels, and then pairs (y, x): the window's
     corner and size; the size of the output; that of the whole resized window, of which the output is a part; where in
-    it that part starts; and the steps from there, 1 or -1. `limits` has the type to compute in. For integer pixels it
-    holds their least and greatest value, and for floats nothing.
+    it that part starts; the steps from there, 1 or -1; and in eighths of a pixel, the start and size of what is resized
+    within the window. `limits` has the type to compute in. For integer pixels it holds their least and greatest value,
+    and for floats nothing.
     """
     for image in range(len(table)):
         row = table[image]
-        channels, height, width = row[1], row[6], row[7]
-        top, _, y_taps = _taps(row[4], row[8], row[10], row[12], height, method, antialias, limits)
-        left, used, x_taps = _taps(row[5], row[9], row[11], row[13], width, method, antialias, limits)
+        channels, width = row[1], row[7]
+        top, _, y_taps = _taps(row, 0, method, antialias, limits)
+        left, used, x_taps = _taps(row, 1, method, antialias, limits)
         wide = np.zeros((LINES, used * channels + LANES), limits.dtype)
         narrow = np.empty((LINES, width * channels + LANES), limits.dtype)
         window = source[starts[image] + ((row[2] + top) * row[0] + row[3] + left) * channels :]
@@ -102,20 +103,21 @@ def _resample(
 
 @kernel
 def _taps(
-    before: int, after: int, start: int, step: int, size: int, method: int, antialias: bool, like: Array
+    row: Array, axis: int, method: int, antialias: bool, like: Array
 ) -> tuple[int, int, tuple[Array, Array, Array]]:
-    """Where the source positions that are used begin, how many they are, and the taps of `size` output positions.
+    """Where the source positions that are used begin, how many they are, and the taps of the output's positions.
 
     Those are, for each: the first of the used positions that it draws on, how many, and their weights.
     """
-    scale = before / after
+    before, size, after, start, step = row[4 + axis], row[6 + axis], row[8 + axis], row[10 + axis], row[12 + axis]
+    inset, scale = row[14 + axis] / 8, row[16 + axis] / 8 / after
     stretch = max(scale, 1.0) if antialias else 1.0
     reach = stretch * (2 if method == BICUBIC else 1)
     first, count = np.empty(size, np.int64), np.empty(size, np.int64)
     weights = np.zeros((size, 2 * int(reach) + 3), like.dtype)
     begin, end = before, 0
     for i in range(size):
-        centre = (start + step * i + 0.5) * scale - 0.5
+        centre = (start + step * i + 0.5) * scale - 0.5 + inset
         low, high = int(np.floor(centre - reach)) + 1, int(np.ceil(centre + reach))
         first[i] = max(low, 0)
         count[i] = min(high, before) - first[i]
