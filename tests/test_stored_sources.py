@@ -18,7 +18,7 @@ from feedline.data.datasets import stored
 from feedline.data.pickling import Picklable
 from feedline.formats.pieces import manifest
 from feedline.loader import state
-from feedline.text import vocab
+from feedline.text import vocab_file
 from tests import public
 from tests.new_samples import PICKLES, named_in
 from tests.stored_sources import SAMPLES, SOURCES, begun_by_files, folder_of, inside, loader_of, plain
@@ -27,7 +27,7 @@ FORMATS = [
     (manifest, ["manifest"]),
     (pickling, [*PICKLES, "every-source", "pickled-names"]),
     (stored, ["cache"]),
-    (vocab, ["vocab"]),
+    (vocab_file, ["vocab"]),
 ]
 STATES = {1: ["orders", "states", "packed-states", "names", "torch-state", "trainer-state"], 2: ["long-runs"]}
 VERSIONS = range(1, pickling.VERSION + 1)

@@ -386,6 +386,7 @@ class TestVocabularies:
     def test_what_it_was_made_without(self):
         vocab = Vocab(specials=())
         vocab += ["a"]
+        vocab.finalize()
         with pytest.raises(fl.FeedlineError, match=r"Vocab\(keep_freqs=True\)"):
             vocab.get_freqs()
         with pytest.raises(ValueError, match=r"Put PAD\(\) among its specials"):

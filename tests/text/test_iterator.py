@@ -139,7 +139,7 @@ def test_reprs_show_the_position():
         lambda: Iterator(numbered(), output="tensorflow"),
         lambda: Iterator(numbered(), sort_key="text"),
         lambda: BucketIterator(numbered()),
-        lambda: SingleBatchIterator(None),
+        lambda: list(SingleBatchIterator(None)),
     ],
 )
 def test_wrong_arguments_are_refused(wrong):

@@ -92,6 +92,7 @@ def test_wrong_arguments_are_refused(make):
 def test_a_finalised_vocabulary_keeps_its_counts_only_if_asked_and_never_changes():
     assert counted("b a a", keep_freqs=True, max_size=3).get_freqs() == {"a": 2, "b": 1}
     vocab = counted("a")
+    vocab.finalize()
     with pytest.raises(fl.FeedlineError, match="keep_freqs"):
         vocab.get_freqs()
     with pytest.raises(fl.FeedlineError, match="finalised"):

@@ -1,10 +1,13 @@
 """Fields, vocabularies, text datasets and their iterators, with Podium's names, on feedline's loader."""
 
 from feedline.text import datasets, preproc, vocab
-from feedline.text.dataset import Dataset, concat
+from feedline.text.concatenation import concat
+from feedline.text.dataset import Dataset
 from feedline.text.example import Example
-from feedline.text.field import Field, LabelField, MultilabelField, MultioutputField
+from feedline.text.field import Field
 from feedline.text.iterator import BucketIterator, Iterator, SingleBatchIterator
+from feedline.text.labels import LabelField, MultilabelField
+from feedline.text.multioutput import MultioutputField
 from feedline.text.specials import BOS, EOS, MASK, PAD, SEP, UNK, Special
 from feedline.text.tabular import TabularDataset
 from feedline.text.vectors import embedding_matrix

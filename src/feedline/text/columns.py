@@ -1,6 +1,7 @@
 """A field with its tokens, and how those become a column of numbers."""
 
 import threading
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
@@ -11,14 +12,13 @@ import numpy as np
 from feedline.columns.column import Column
 from feedline.columns.memory import Array
 from feedline.columns.padding import Pad
-from feedline.columns.ragged import Spans, holder
+from feedline.columns.ragged import Spans
 from feedline.data.pickling import Picklable
 from feedline.errors import DataError, at_row, blame, call_each, quoted
 from feedline.text.coders import key_of
-from feedline.text.field import Field, LabelField, MultilabelField, missing
-from feedline.text.specials import PAD
+from feedline.text.field import Field
+from feedline.text.labels import LabelField, MultilabelField
 from feedline.text.tokens import Lexicon, TokenRows
-from feedline.text.vocab import unknown
 
 _NUMBERING = threading.RLock()
 
@@ -40,6 +40,8 @@ class Numbering(Picklable):
     @cached_property
     def numeric(self) -> bool:
         """Whether batches hold numbers. Without a numericalizer they do if the tokens are numbers."""
+        if self.field._overrides("numericalize"):
+            return not self.field._unpadded
         if self.field.vocab is not None or self.field._function is not None:
             return True
         kinds = set(map(type, self.lexicon.tokens)) - {type(None)}
@@ -64,29 +66,6 @@ class Numbering(Picklable):
             numbers[gaps], faulty[gaps] = field._missing_token, not field._allow_missing
         return IdTable(numbers, faulty if faulty.any() else None)
 
-    def number(self, token: Any) -> Any:
-        """Call the numericalizer on one token, with no caching."""
-        field = self.field
-        if token is None:
-            if not field._allow_missing:
-                raise DataError(missing(field))
-            return field._missing_token
-        if field.vocab is not None:
-            if (known := field.vocab._numbers(Lexicon([token]))[0]) < 0:
-                raise DataError(f"in the field {quoted(field.name)}, {unknown(token)}")
-            return known
-        try:
-            number = token if field._function is None else field._function(token)
-        except Exception as error:
-            error.add_note(f"Raised by the numericalizer of the field {quoted(field.name)}, on {quoted(token)}.")
-            raise
-        if type(number) is not int and np.asarray(number).dtype.kind not in "biuf":
-            raise DataError(
-                f"the numericalizer of the field {quoted(field.name)} must give a number, but gave {quoted(number)} "
-                f"for {quoted(token)}."
-            )
-        return number
-
     def stacked(self, numbers: list[Any]) -> Array:
         try:
             array = np.array(numbers) if numbers else np.zeros(0, np.int64)
@@ -106,7 +85,7 @@ class Numbering(Picklable):
         known, key = self.field._numbered, key_of(token)
         if key not in known:
             try:
-                known[key] = self.number(token)
+                known[key] = self.field._number(token)
             except Exception:
                 return None
         return known[key]
@@ -123,7 +102,9 @@ class FieldColumn(Picklable):
 
     @classmethod
     def of(cls, field: Field, tokens: TokenRows) -> "FieldColumn":
-        shaped = isinstance(field, MultilabelField) or field._fixed_length is not None
+        shaped = (
+            isinstance(field, MultilabelField) or field._fixed_length is not None or field._overrides("numericalize")
+        )
         singles = bool(tokens.single.all()) and any(token is not None for token in tokens.lexicon.tokens)
         flat = isinstance(field, LabelField) or (singles and not shaped)
         return cls(field, tokens, Numbering(field, tokens.lexicon), flat)
@@ -136,15 +117,19 @@ class FieldColumn(Picklable):
         """Whether its rows are sequences of numbers, which may differ in length."""
         return self.numbering.numeric and not self.flat and not isinstance(self.field, MultilabelField)
 
+    @cached_property
+    def custom(self) -> bool:
+        """Whether a subclass's `numericalize` makes its rows, whose lengths may then differ from the tokens'."""
+        return self.field._overrides("numericalize")
+
     @property
-    def padding_id(self) -> float | None:
-        vocab = self.field.vocab
-        return vocab.get_padding_index() if vocab and PAD() in vocab._specials else self.field._padding_token
+    def runs_user_code(self) -> bool:
+        return self.custom or self.field._uncached
 
     @property
     def pad(self) -> Pad | None:
         """How `fl.DataLoader` pads it when its `pad` argument does not say."""
-        field, value = self.field, self.padding_id
+        field, value = self.field, self.field._padding_id
         if not self.ragged or field._unpadded or value is None:
             return None
         return Pad(
@@ -161,15 +146,18 @@ class FieldColumn(Picklable):
         for name, value in options.items():
             if value is not None and not self.numbering.numeric:
                 field._ignores(name, "its tokens are not numbers. Give it a numericalizer, such as Vocab()")
-        if fixed and self.ragged and self.padding_id is None and (self.tokens.codes.lengths != fixed).any():
+        if fixed and self.ragged and field._padding_id is None and (self.tokens.codes.lengths != fixed).any():
             field._ignores("fixed_length in an fl.DataLoader", "it has no padding id. Give it padding_token=")
 
     def fetch(self, rows: Array) -> Column:
+        if self.custom:
+            results = call_each(self._result, rows.tolist())
+            return self._joined(results) if self.numbering.numeric else results
         if not self.numbering.numeric:
             return self.tokens.values(rows)
         spans = self._uncached(rows) if self.field._uncached else self._looked_up(rows)
         if isinstance(self.field, MultilabelField):
-            return self._multi_hot(self.field, rows, spans)
+            return self.field._multi_hot(spans, self.absent(rows))
         return spans.values if self.flat else spans
 
     def absent(self, rows: Array) -> Array:
@@ -177,14 +165,22 @@ class FieldColumn(Picklable):
         absent = self.tokens.single[rows]
         if absent.any():
             absent[absent] = [value is None for value in self.tokens.values(rows[absent])]
+        if self.custom and absent.any():  # it may fill the gap
+            absent[absent] = [self._result(row) is None for row in rows[absent].tolist()]
         return absent
+
+    def pairs(self, rows: Array) -> Iterator[tuple[Any, Any]]:
+        """`(raw, tokens)` for each of these rows."""
+        kept = self.tokens.raw
+        raw = [None] * len(rows) if kept is None else [kept[row] for row in rows.tolist()]
+        return zip(raw, self.tokens.values(rows), strict=True)
 
     def _looked_up(self, rows: Array) -> Spans:
         table = self.numbering.table
         if table.faulty is not None and (found := self.tokens.first_with(rows, table.faulty)):
             token = self.tokens.lexicon.tokens[found[1]]
             try:
-                self.numbering.number(token)  # to raise its own error
+                self.field._number(token)  # to raise its own error
             except Exception as error:
                 at_row(error, found[0])
                 raise
@@ -193,31 +189,44 @@ class FieldColumn(Picklable):
         return self.tokens.looked_up(rows, table.numbers)
 
     def _uncached(self, rows: Array) -> Spans:
-        vocab = self.field.vocab
+        lists = [value if isinstance(value, list) else [value] for value in self.tokens.values(rows)]
+        return self._packed(call_each(self.field._numbers, lists))
 
-        def numbers(value: Any) -> list[Any]:
-            tokens = value if isinstance(value, list) else [value]
-            if vocab is not None and None not in tokens:  # a subclass may override numericalize, as to mask
-                return list(vocab.numericalize(tokens))
-            return list(map(self.numbering.number, tokens))
+    def _packed(self, rows: list[list[Any]]) -> Spans:
+        values = self.numbering.stacked([number for row in rows for number in row])
+        return Spans.packed(values, np.array(list(map(len, rows)), np.int64))
 
-        found = call_each(numbers, self.tokens.values(rows))
-        values = self.numbering.stacked([number for row in found for number in row])
-        return Spans.packed(values, np.array(list(map(len, found)), np.int64))
+    @cached_property
+    def _results(self) -> dict[int, Any]:
+        return {}
 
-    def _multi_hot(self, field: MultilabelField, rows: Array, spans: Spans) -> Array:
-        classes = field._classes or len(field.vocab or ())
-        absent = self.absent(rows)
-        real = np.repeat(~absent, spans.lengths)
-        labels = spans.values
-        wrong = real & ((labels < 0) | (labels >= classes) | (labels % 1 != 0))
-        if wrong.any():
-            problem = (
-                f"the field {quoted(field.name)} has {classes} classes, but a label here has the number "
-                f"{labels[wrong][0]}. Raise num_of_classes, or leave the row out."
-            )
-            raise blame(DataError(problem), holder(spans.lengths, int(wrong.argmax())))
-        matrix = np.zeros((len(rows), classes), np.result_type(np.int64, field._missing_token))
-        matrix[np.repeat(np.arange(len(rows)), spans.lengths)[real], labels[real].astype(np.int64)] = 1
-        matrix[absent] = field._missing_token
-        return matrix
+    def _result(self, row: int) -> Any:
+        """What a subclass's `numericalize` gives for a row."""
+        if row in self._results:
+            return self._results[row]
+        try:
+            result = self.field.numericalize(*self.pairs(np.array([row])))
+        except Exception as error:
+            error.add_note(f"Raised by numericalize of the field {quoted(self.field.name)}.")
+            raise
+        return result if self.field._uncached else self._results.setdefault(row, result)
+
+    def _joined(self, results: list[Any]) -> Column:
+        """The results of a subclass's `numericalize`, in the shape that the field has in a batch."""
+        field = self.field
+        width = field._width if isinstance(field, MultilabelField) else 1 if self.flat else None
+
+        def numbers(result: Any) -> list[Any]:
+            row = np.atleast_1d([field.get_default_value()] * (width or 1) if result is None else result)
+            if row.dtype.kind not in "biuf" or width not in (None, len(row)):
+                wanted = "numbers" if width is None else "one number" if width == 1 else f"{width} numbers"
+                raise DataError(
+                    f"numericalize of the field {quoted(field.name)} must give {wanted}, but gave {quoted(result)}. To "
+                    "get it as it is, give the field disable_batch_matrix=True."
+                )
+            return list(row)
+
+        spans = self._packed(call_each(numbers, results))
+        if width is None:
+            return spans
+        return spans.values if self.flat else spans.values.reshape(len(results), width, *spans.values.shape[1:])

@@ -1,6 +1,6 @@
 """Counting tokens for a vocabulary: which rows count, and which tokens get a number."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from feedline.columns.memory import Array
 from feedline.data.pickling import Picklable
-from feedline.errors import FeedlineError, quoted
+from feedline.errors import FeedlineError, quoted, warn
 from feedline.text.tokens import TokenRows
 
 Frequencies = dict[Any, int]  # in the order of first appearance
@@ -40,6 +40,12 @@ class VocabLimits(NamedTuple):
     def tokens(self, freqs: Frequencies) -> list[Any]:
         ranking = self.ranking(np.fromiter(freqs.values(), np.int64, len(freqs)))
         return list(map(list(freqs).__getitem__, ranking.tolist()))
+
+
+def listed(name: str, tokens: Any) -> list[Any]:
+    if isinstance(tokens, str | bytes | set | frozenset | Mapping) or not isinstance(tokens, Iterable):
+        raise TypeError(f"{name} must be a list of tokens, not {quoted(tokens)}")
+    return [token.item() if isinstance(token, np.generic) else token for token in tokens]
 
 
 def add(freqs: Frequencies, counts: Iterable[tuple[Any, int]]) -> None:
@@ -98,11 +104,13 @@ class Candidate(Picklable):
         part = Candidate(columns, self.known, (*self.ancestors, self), choice)
         return self.splits.setdefault(choice, part).offer()
 
+    def narrowed(self, columns: Sequence[FieldTokens]) -> "Candidate":
+        """What takes its place when its own dataset has been filtered in place."""
+        return Candidate(columns, self.known, (*self.ancestors, self), self.choice, self.divided).offer()
+
 
 def training_columns(candidates: Sequence[Candidate]) -> Sequence[FieldTokens]:
     likely = [candidate for candidate in candidates if candidate.known] or candidates
-    if not likely:
-        raise FeedlineError(f"this vocabulary has counted nothing, and no training split uses it. {ADVICE}")
     first = likely[0]
     if len(likely) > 1 or (first.divided and not first.known and first.choice is None):
         names = [one.field.name for one in first.columns if one.field.vocab and not one.field.vocab._finalized]
@@ -111,3 +119,27 @@ def training_columns(candidates: Sequence[Candidate]) -> Sequence[FieldTokens]:
             f"known to be the one that their vocabularies should count. {ADVICE}"
         )
     return first.columns
+
+
+def finalize(fields: Iterable[Any], datasets: Sequence[Sequence[FieldTokens]], chosen: bool) -> None:
+    """`chosen` says that the user named the datasets, and so gets a warning if they are not what is counted."""
+    vocabs = {field.name: field.vocab for field in fields if field.vocab is not None}
+    all_fixed = all(vocab._finalized for vocab in vocabs.values())
+    for name, vocab in vocabs.items():
+        described = f"the vocabulary of the field {quoted(name)}"
+        if not vocab._finalized:
+            if not any(column.field.vocab is vocab for columns in datasets for column in columns):
+                raise ValueError(f"none of these datasets uses {described}")
+            if chosen and vocab._eager:
+                problem = "is eager, so it counts every dataset that was loaded with it, whichever are named here"
+                warn(f"{described} {problem}. Remove eager=True, or call finalize_fields() without datasets.")
+            vocab._finalize_from(datasets)
+        elif chosen and (vocab._by_use or all_fixed):  # a pretrained vocabulary beside a new one is no mistake
+            when = "at its first use" if vocab._by_use else "already"
+            warn(f"{described} was finalised {when}, so these datasets are not counted. Call finalize_fields earlier.")
+
+
+def count_eagerly(columns: Sequence[FieldTokens]) -> None:
+    for vocab in {id(column.field.vocab): column.field.vocab for column in columns}.values():
+        if vocab is not None and vocab._eager and not vocab._finalized:
+            vocab._count(columns)

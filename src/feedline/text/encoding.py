@@ -1,21 +1,24 @@
 """Running a field's hooks and tokenizer over blocks of rows: in kernels where possible, else row by row."""
 
-import math
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from feedline.columns.column import Column, is_instance, packed_bytes, row_values
+from feedline.columns.column import Column, packed_bytes, row_values
 from feedline.columns.memory import Array
 from feedline.columns.ragged import Spans, offsets_of
 from feedline.errors import DataError, call_each, quoted
-from feedline.text.coders import ObjectCoder, WordCoder
-from feedline.text.field import Field, LabelField, Tokenizing, missing
-from feedline.text.specials import BOS, EOS, Special
-from feedline.text.tokens import CodedBlock, TokenMerger, coded_block
+from feedline.text.coders import ObjectCoder, WordCoder, split_words
+from feedline.text.columns import FieldColumn
+from feedline.text.hooks import WordHook, as_tokens
+from feedline.text.labels import LabelField
+from feedline.text.specials import BOS, EOS
+from feedline.text.tokenizing import Pair, Tokenizing, missing, plain
+from feedline.text.tokens import CodedBlock, Lexicon, TokenMerger, coded_block
 
 
 class ThreadCoders(threading.local):
@@ -27,24 +30,29 @@ class FieldEncoder:
     """Turns blocks of one column into codes, for each output of one field. Thread-safe."""
 
     def __init__(self, field: Tokenizing) -> None:
-        self.outputs = field._outputs
-        self.described = f"the field {' and '.join(quoted(output.name) for output in self.outputs)}"
+        self.outputs, self.described = tuple(field.get_output_fields()), field._described()
+        self.custom = field._overrides("preprocess")
         for output in self.outputs:
             output._warn_unless_tokenized_by([field], "a MultioutputField tokenizes for it. Give the argument to that")
-        self._tokenizer, self._pre = field._tokenizer, field._pre
+        self._field, self._pre = field, field._pre
         lower = self._pre == [str.lower]
         self._python_hooks = bool(self._pre) and not lower
-        unhooked = not any(output._post for output in self.outputs)
-        applied = {type(special).apply for output in self.outputs for special in inserted_specials(output)}
+        hooks = [hook for output in self.outputs for hook in output._post]
+        by_word = all(isinstance(hook, WordHook) and type(hook).__call__ is WordHook.__call__ for hook in hooks)
+        applied = {type(special).apply for output in self.outputs for special in output._inserted_specials}
         sequences = not any(isinstance(output, LabelField) for output in self.outputs)
         self._kernel_splits = (
-            self._tokenizer is str.split and unhooked and sequences and applied <= {BOS.apply, EOS.apply}
+            field._tokenizer is str.split
+            and not self.custom
+            and by_word
+            and sequences
+            and applied <= {BOS.apply, EOS.apply}
         )
-        self._untokenized = self._tokenizer is None and unhooked and not applied
+        self._untokenized = field._tokenizer is None and not self.custom and not hooks and not applied
         self.runs_user_code = self._python_hooks or not (self._kernel_splits or self._untokenized)
         self._words, self._coders = WordCoder(lower), ThreadCoders(len(self.outputs))
         self.mergers = [
-            TokenMerger(inserted_specials(output) if self._kernel_splits else ()) for output in self.outputs
+            TokenMerger(output._inserted_specials if self._kernel_splits else ()) for output in self.outputs
         ]
 
     def encode(self, column: Column) -> list[CodedBlock]:
@@ -56,7 +64,20 @@ class FieldEncoder:
                 error.add_note(f"Raised by a hook or the tokenizer of {self.described}.")
             raise
 
+    def finish(self) -> list[FieldColumn]:
+        """The outputs' columns, once all blocks are in their mergers."""
+        columns = []
+        for field, merger in zip(self.outputs, self.mergers, strict=True):
+            rows = merger.finish()
+            if field._post and rows.lexicon.words:  # the kernel split these, and they have passed no hook yet
+                _, words = field._finished(None, split_words(rows.lexicon.words), False)
+                rows = replace(rows, lexicon=Lexicon(words + rows.lexicon.objects))
+            columns.append(FieldColumn.of(field, rows))
+        return columns
+
     def _encode(self, column: Column) -> list[CodedBlock]:
+        if self.custom:
+            return self._coded(call_each(self._preprocessed, row_values(column)))
         text = packed_bytes(column, pa.large_string())
         if (
             text
@@ -67,7 +88,7 @@ class FieldEncoder:
             return self._split(*text, None)
         values = row_values(column)
         if not text or self._pre or not all(values):
-            values = call_each(self._prepared, values)
+            values = call_each(partial(self._field._prepared, outputs=self.outputs), values)
         outputs = list(zip(self.outputs, self._coders.objects, strict=True))
         if set(map(type, values)) == {str}:
             if self._kernel_splits:
@@ -75,69 +96,33 @@ class FieldEncoder:
                 return self._split(np.frombuffer(b"".join(texts), np.uint8), offsets_of(list(map(len, texts))), values)
             if self._untokenized:
                 return [coded_block(coder, values, values if field._keep_raw else None) for field, coder in outputs]
-        by_output = zip(*call_each(self._tokenized, values), strict=True)
-        return [
-            coded_block(coder, [tokens for _, tokens in rows], [raw for raw, _ in rows] if field._keep_raw else None)
-            for (field, coder), rows in zip(outputs, by_output, strict=True)
-        ]
+        tokenize = partial(self._field._tokenized, outputs=self.outputs, specials=not self._kernel_splits)
+        return self._coded(call_each(tokenize, values))
+
+    def _coded(self, rows: list[list[Pair]]) -> list[CodedBlock]:
+        blocks = []
+        for field, coder, pairs in zip(self.outputs, self._coders.objects, zip(*rows, strict=True), strict=True):
+            raw = [raw for raw, _ in pairs]
+            keeps = field._keep_raw or (self.custom and any(value is not None for value in raw))
+            blocks.append(coded_block(coder, [tokens for _, tokens in pairs], raw if keeps else None))
+        return blocks
 
     def _split(self, data: Array, offsets: Array, raw: list[Any] | None) -> list[CodedBlock]:
         codes = Spans.packed(*self._words.split(data, offsets))
         single = np.zeros(len(codes), bool)
         return [CodedBlock(self._words, [], codes, single, raw if field._keep_raw else None) for field in self.outputs]
 
-    def _prepared(self, value: Any) -> Any:
-        """The value after the pre-tokenize hooks, or None if it is missing. "" is missing only without a tokenizer."""
-        value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
-        blank = self._tokenizer is None and isinstance(value, str) and not value
-        absent = value is None or blank or (isinstance(value, float) and math.isnan(value))
-        value = None if absent else self._pre(value)
-        for field in self.outputs if value is None else ():
-            if not field._allow_missing:
+    def _preprocessed(self, value: Any) -> list[Pair]:
+        """What a subclass's `preprocess` gives, for each output."""
+        result = self._field.preprocess(plain(value))
+        try:
+            by_name = {name: (raw, tokens) for name, (raw, tokens) in result}
+            pairs = [by_name[field.name] for field in self.outputs]
+        except (TypeError, ValueError, KeyError):
+            names = quoted([field.name for field in self.outputs], 200)
+            problem = f"preprocess must return a tuple with (name, (raw, tokens)) for each of {names}"
+            raise TypeError(f"{problem}, not {quoted(result)}") from None
+        for field, (_, tokens) in zip(self.outputs, pairs, strict=True):
+            if tokens is None and not field._allow_missing:
                 raise DataError(missing(field))
-        return value
-
-    def _tokenized(self, raw: Any) -> list[tuple[Any, Any]]:
-        if raw is None:
-            return [(None, None)] * len(self.outputs)
-        if self._tokenizer is str.split and not isinstance(raw, str):
-            raise DataError(
-                f"{self.described} splits text, but found {quoted(raw)}. Give it tokenizer=None, or cast the column to "
-                "str."
-            )
-        tokens = raw if self._tokenizer is None else self._tokenizer(raw)
-        tokens = list(tokens) if isinstance(tokens, Iterator) else tokens
-        # Each output gets a list of its own, which its hooks may change.
-        return [self._finished(field, raw, tokens[:] if type(tokens) is list else tokens) for field in self.outputs]
-
-    def _finished(self, field: Field, raw: Any, tokens: Any) -> tuple[Any, Any]:
-        for hook in field._post:
-            result = hook(raw, tokens)
-            if not isinstance(result, tuple) or len(result) != 2:
-                raise TypeError(f"a post-tokenize hook must return (raw, tokens), not {quoted(result)}")
-            raw, tokens = result
-        tokens = as_tokens(tokens)
-        if isinstance(field, LabelField) and isinstance(tokens, list):
-            problem = f"the field {quoted(field.name)} takes one label a row, but found {quoted(tokens)}."
-            raise DataError(f"{problem} For several, use a MultilabelField.")
-        for special in () if self._kernel_splits or tokens is None else inserted_specials(field):
-            tokens = as_tokens(special.apply(tokens if isinstance(tokens, list) else [tokens]))
-        return raw, tokens
-
-
-def as_tokens(tokens: Any) -> Any:
-    """What a tokenizer or a hook gave, as a list of tokens. One bare token stays as it is."""
-    tokens = tokens.tolist() if isinstance(tokens, np.ndarray | np.generic) else tokens
-    if type(tokens) is not list:
-        if isinstance(tokens, str | bytes | Mapping) or not isinstance(tokens, Iterable):
-            return tokens
-        tokens = list(tokens)
-    # Take the text of spaCy's tokens: they are equal only to themselves, and keep their whole document alive.
-    if tokens and type(tokens[0]) is not str and is_instance(tokens[0], "spacy.tokens", "Token"):
-        return [getattr(token, "text", token) for token in tokens]
-    return tokens
-
-
-def inserted_specials(field: Field) -> list[Special]:
-    specials = () if field.vocab is None else field.vocab._specials
-    return [special for special in specials if type(special).apply is not Special.apply]
+        return [(raw, as_tokens(tokens)) for raw, tokens in pairs]

@@ -38,6 +38,18 @@ class Example(ByField):
 
     __slots__ = ()
 
+    @staticmethod
+    def with_fields(fields: Any) -> Any:
+        """`ExampleFactory(fields)`.
+
+        >>> from feedline.text import Field
+        >>> Example.with_fields([Field("text")]).from_list(["a gem"]).text
+        (None, ['a', 'gem'])
+        """
+        from feedline.text.factory import ExampleFactory
+
+        return ExampleFactory(fields)
+
 
 class Batch(ByField):
     """Unpacks into its values, as in `text, label = batch`."""

@@ -1,122 +1,25 @@
 """Fields: how a column becomes tokens, and the tokens numbers."""
 
-import importlib
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from numbers import Real
 from typing import Any
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from feedline import arguments
-from feedline.columns.column import is_instance
-from feedline.data.pickling import Picklable
-from feedline.errors import quoted, warn
-from feedline.text.example import listing, outline
-from feedline.text.settings import FixedSettings
-from feedline.text.specials import PAD
-from feedline.text.vocab import Vocab
+from feedline.columns.memory import Array
+from feedline.errors import DataError, quoted, warn
+from feedline.text.example import outline
+from feedline.text.hooks import GivenHooks, Hook, Hooks, as_tokens, checked_hook
+from feedline.text.settings import setting
+from feedline.text.specials import PAD, Special
+from feedline.text.tokenizing import MissingValueError, Pair, Tokenizing, missing
+from feedline.text.tokens import Lexicon
+from feedline.text.vocab import Vocab, unknown
 
-Tokenizer = Callable[[Any], Any]
-
-
-def _tokenizer_function(tokenizer: Any) -> Tokenizer | None:
-    if tokenizer is None:
-        return None
-    if isinstance(tokenizer, str):
-        kind, _, detail = tokenizer.partition("-")
-        if kind == "split" and (detail or tokenizer == kind):
-            return partial(str.split, sep=detail) if detail else str.split
-        if kind == "spacy":
-            _spacy_pipeline(model := detail or "en_core_web_sm")  # loaded here, so that a missing model fails early
-            return SpacyWords(model)
-        raise ValueError(
-            f'tokenizer must be "split", "split-SEPARATOR", "spacy", "spacy-MODEL", a function or None, not '
-            f"{quoted(tokenizer)}"
-        )
-    if is_instance(tokenizer, "tokenizers", "Tokenizer"):
-        return partial(_encoded_tokens, tokenizer)
-    if hasattr(tokenizer, "convert_tokens_to_ids"):  # from transformers: calling it would give ids and masks
-        tokenizer = tokenizer.tokenize
-    if not callable(tokenizer):
-        raise TypeError(f'tokenizer must be a function, a name such as "split", or None, not {quoted(tokenizer)}')
-    function: Tokenizer = tokenizer
-    return function
-
-
-@dataclass(frozen=True)
-class SpacyWords:
-    """spaCy's tokenizer. It holds only the model's name, which keeps its pickle small."""
-
-    model: str
-
-    def __call__(self, text: str) -> list[str]:
-        return [token.text for token in _spacy_pipeline(self.model).tokenizer(text)]
-
-
-def spacy() -> Any:
-    try:
-        return importlib.import_module("spacy")
-    except ImportError as error:
-        error.add_note("This needs spaCy: pip install spacy")
-        raise
-
-
-@cache
-def _spacy_pipeline(model: str) -> Any:
-    try:
-        return spacy().blank(model) if len(model) == 2 else spacy().load(model)
-    except OSError as error:
-        error.add_note('Install the model with "python -m spacy download", or name a language, as in "spacy-en".')
-        raise
-
-
-def _encoded_tokens(tokenizer: Any, text: str) -> Any:
-    return tokenizer.encode(text).tokens
-
-
-Hook = Callable[..., Any]
-GivenHooks = Hook | Iterable[Hook] | None
 Numericalizer = Vocab | Callable[[Any], Any] | None
-
-
-class Hooks(list[Hook]):
-    """Functions that run in turn. It is callable so that `Picklable` gives it to cloudpickle, which takes lambdas."""
-
-    @classmethod
-    def of(cls, name: str, given: GivenHooks) -> "Hooks":
-        hooks = () if given is None else given if isinstance(given, Iterable) and not callable(given) else [given]
-        return cls(arguments.function(f"each of {name}", hook) for hook in hooks)
-
-    def __call__(self, raw: Any) -> Any:
-        for hook in self:
-            raw = hook(raw)
-        return raw
-
-
-class Tokenizing(FixedSettings, Picklable):
-    """What Field and MultioutputField share: a tokenizer, the hooks before it, and the fields that get the tokens."""
-
-    def __init__(self, tokenizer: Any, pretokenize_hooks: GivenHooks) -> None:
-        self._tokenizer = _tokenizer_function(tokenizer)
-        self._pre = Hooks.of("pretokenize_hooks", pretokenize_hooks)
-
-    def add_pretokenize_hook(self, hook: Hook) -> None:
-        """Run `hook(raw) -> raw` after the others, on datasets that are loaded from now on.
-
-        >>> Field("text").add_pretokenize_hook(str.lower)
-        """
-        self._pre.append(arguments.function("hook", hook))
-
-    def remove_pretokenize_hooks(self) -> None:
-        """Forget all hooks that run before the tokenizer.
-
-        >>> Field("text", pretokenize_hooks=[str.lower]).remove_pretokenize_hooks()
-        """
-        self._pre.clear()
-
-    @property
-    def _outputs(self) -> tuple["Field", ...]:
-        raise NotImplementedError
 
 
 class Field(Tokenizing):
@@ -124,8 +27,8 @@ class Field(Tokenizing):
 
     Args:
         name: What examples and batches call it.
-        tokenizer: "split", "split-SEPARATOR", "spacy", "spacy-MODEL", a function, a spaCy pipeline, a Hugging Face
-            tokenizer, or None to take the values as they are.
+        tokenizer: "split", "split-SEPARATOR", "spacy", "spacy-MODEL", "toktok", "moses", a function, a spaCy
+            pipeline, a Hugging Face tokenizer, or None to take the values as they are.
         keep_raw: Keep the text too, as the hooks leave it.
         numericalizer: A `Vocab`, or a function from a token to a number. Without one, batches hold the tokens.
         is_target: Marks the field that a stratified split uses by default.
@@ -144,6 +47,8 @@ class Field(Tokenizing):
     >>> TabularDataset([{"review": "A gem"}], {"review": text})[0].text
     (None, ['a', 'gem'])
     """
+
+    _counts_itself = False  # `preprocess` has counted for its eager vocabulary, so a dataset of its examples must not
 
     def __init__(
         self,
@@ -184,7 +89,7 @@ class Field(Tokenizing):
         self._unpadded = arguments.flag("disable_batch_matrix", disable_batch_matrix)
         self._uncached = arguments.flag("disable_numericalize_caching", disable_numericalize_caching)
         self._padding_token, self._missing_token = padding_token, missing_data_token
-        self._post = Hooks.of("posttokenize_hooks", posttokenize_hooks)
+        self._post = Hooks.of("posttokenize_hooks", posttokenize_hooks, after=True)
         self._warn_of_unused_options()
 
     @property
@@ -197,12 +102,42 @@ class Field(Tokenizing):
         """The numericalizer, if it is a vocabulary."""
         return self._vocab
 
+    @setting
+    def use_vocab(self) -> bool:
+        """Whether it has a vocabulary."""
+        return self._vocab is not None
+
+    @setting
+    def eager(self) -> bool:
+        """Whether it has a vocabulary that counts all that is loaded."""
+        return self._vocab is not None and self._vocab._eager
+
+    @setting
+    def is_finalized(self) -> bool:
+        """Whether its vocabulary's numbers are fixed. True if it has none."""
+        return self._vocab is None or self._vocab._finalized
+
+    @setting
+    def is_target(self) -> bool:
+        """As it was given."""
+        return self._is_target
+
+    @setting
+    def include_lengths(self) -> bool:
+        """As it was given."""
+        return self._include_lengths
+
+    @setting
+    def disable_numericalize_caching(self) -> bool:
+        """As it was given."""
+        return self._uncached
+
     def add_posttokenize_hook(self, hook: Hook) -> None:
         """Run `hook(raw, tokens) -> (raw, tokens)` after the others, on datasets that are loaded from now on.
 
         >>> Field("text").add_posttokenize_hook(lambda raw, tokens: (raw, tokens[:100]))
         """
-        self._post.append(arguments.function("hook", hook))
+        self._post.append(checked_hook("hook", hook, after=True))
 
     def remove_posttokenize_hooks(self) -> None:
         """Forget all hooks that run after the tokenizer.
@@ -211,13 +146,157 @@ class Field(Tokenizing):
         """
         self._post.clear()
 
+    def get_output_fields(self) -> tuple["Field", ...]:
+        """The field itself, alone.
+
+        >>> len(Field("text").get_output_fields())
+        1
+        """
+        return (self,)
+
+    def update_vocab(self, tokenized: Any) -> None:
+        """Count one row's tokens in the vocabulary, if there is one.
+
+        >>> field = Field("text", numericalizer=Vocab())
+        >>> field.update_vocab(["a", "a"])
+        >>> field.vocab.get_freqs()
+        Counter({'a': 2})
+        """
+        if self._vocab is not None:
+            self._vocab += _listed(tokenized)
+
+    def finalize(self) -> None:
+        """Fix the vocabulary's numbers, if there is one. `finalize_fields` calls a subclass's own, after counting.
+
+        >>> field = Field("text", numericalizer=Vocab())
+        >>> field.finalize()
+        >>> field.is_finalized
+        True
+        """
+        if self._vocab is not None:
+            self._vocab.finalize()
+
+    def numericalize(self, data: Pair) -> Any:
+        """The numbers of one `(raw, tokens)`, unpadded: None if it is missing, and the tokens with no numericalizer.
+
+        A subclass may override it, to give a number or an array of them, or with `disable_batch_matrix` anything. It
+        is then called once for each row, or with `disable_numericalize_caching` whenever the row is read.
+
+        >>> Field("digits", numericalizer=int).numericalize((None, ["4", "2"]))
+        array([4, 2])
+        """
+        _, tokens = data
+        if tokens is None:
+            self.get_default_value()
+        if tokens is None or (self._vocab is None and self._function is None):
+            return tokens
+        numbers = self._numbers(_listed(tokens))
+        return np.array(numbers) if numbers else np.zeros(0, np.int64)
+
+    def get_default_value(self) -> float:
+        """The number that stands for a missing value. It needs `allow_missing_data=True`.
+
+        >>> Field("text", allow_missing_data=True).get_default_value()
+        -1
+        """
+        if not self._allow_missing:
+            raise MissingValueError(missing(self))
+        return self._missing_token
+
+    def pad_to_length(
+        self,
+        array: ArrayLike | None,
+        length: int,
+        custom_pad_symbol: float | None = None,
+        pad_left: bool = False,
+        truncate_left: bool = False,
+    ) -> Array:
+        """One row's numbers, padded or cut to a length.
+
+        Args:
+            array: What `numericalize` gave. A missing row is filled with `missing_data_token`.
+            length: The length.
+            custom_pad_symbol: The number to pad with, in place of the field's own.
+            pad_left: Pad before the row.
+            truncate_left: Cut off its beginning, and not its end.
+
+        >>> Field("text", numericalizer=Vocab()).pad_to_length([5, 3], 4, pad_left=True)
+        array([1, 1, 5, 3])
+        """
+        length = arguments.whole("length", length)
+        if array is None:
+            return np.full(length, self.get_default_value())
+        row = np.atleast_1d(array)
+        if (lack := length - len(row)) <= 0:
+            return row[-lack:] if truncate_left else row[:length]
+        value = self._padding_id if custom_pad_symbol is None else custom_pad_symbol
+        if value is None:
+            raise ValueError(f"the field {quoted(self._name)} has no padding id. Give custom_pad_symbol")
+        padding = np.full((lack, *row.shape[1:]), value, np.result_type(row, value) if row.size else None)
+        return np.concatenate([padding, row] if pad_left else [row, padding]) if row.size else padding
+
     def __repr__(self) -> str:
         shown = {"name": repr(self._name), "keep_raw": self._keep_raw, "is_target": self._is_target}
         return outline(self, shown if self._vocab is None else {**shown, "vocab": self._vocab})
 
     @property
-    def _outputs(self) -> tuple["Field", ...]:
-        return (self,)
+    def _given(self) -> Any:
+        """The object that the user gave as this field."""
+        return self
+
+    @property
+    def _padding_id(self) -> float | None:
+        vocab = self._vocab
+        return vocab.get_padding_index() if vocab and PAD() in vocab._specials else self._padding_token
+
+    @property
+    def _inserted_specials(self) -> list[Special]:
+        specials = () if self._vocab is None else self._vocab._specials
+        return [special for special in specials if type(special).apply is not Special.apply]
+
+    def _finished(self, raw: Any, tokens: Any, specials: bool) -> Pair:
+        """After the post-tokenize hooks, and with `specials` after those too."""
+        for hook in self._post:
+            result = hook(raw, tokens)
+            if not isinstance(result, tuple) or len(result) != 2:
+                raise TypeError(f"a post-tokenize hook must return (raw, tokens), not {quoted(result)}")
+            raw, tokens = result
+        tokens = as_tokens(tokens)
+        for special in self._inserted_specials if specials and tokens is not None else ():
+            tokens = as_tokens(special.apply(tokens if isinstance(tokens, list) else [tokens]))
+        return raw, tokens
+
+    def _after_counting(self, rows: Iterable[Any]) -> None:
+        """The end of `finalize_fields`. `rows` yields the tokens that were counted."""
+        if self._overrides("finalize"):
+            self.finalize()
+
+    def _numbers(self, tokens: Sequence[Any]) -> list[Any]:
+        if self._vocab is not None and None not in tokens:  # a Vocab's subclass may override numericalize, as to mask
+            return list(self._vocab.numericalize(tokens))
+        return list(map(self._number, tokens))
+
+    def _number(self, token: Any) -> Any:
+        """Call the numericalizer on one token, with no caching."""
+        if token is None:
+            if not self._allow_missing:
+                raise DataError(missing(self))
+            return self._missing_token
+        if self.vocab is not None:
+            if (known := self.vocab._numbers(Lexicon([token]))[0]) < 0:
+                raise DataError(f"in the field {quoted(self.name)}, {unknown(token)}")
+            return known
+        try:
+            number = token if self._function is None else self._function(token)
+        except Exception as error:
+            error.add_note(f"Raised by the numericalizer of the field {quoted(self.name)}, on {quoted(token)}.")
+            raise
+        if type(number) is not int and np.asarray(number).dtype.kind not in "biuf":
+            raise DataError(
+                f"the numericalizer of the field {quoted(self.name)} must give a number, but gave {quoted(number)} "
+                f"for {quoted(token)}."
+            )
+        return number
 
     def _ignores(self, argument: str, reason: str) -> None:
         warn(f"the field {quoted(self._name)} ignores {argument}, since {reason}.")
@@ -243,152 +322,10 @@ class Field(Tokenizing):
                 return
 
 
+def _listed(tokens: Any) -> Sequence[Any]:
+    return tokens if isinstance(tokens, list | tuple) else [tokens]
+
+
 def _parts(function: Any) -> Any:
     """Makes equal partials compare equal, such as those of two fields with the tokenizer "split-,"."""
     return (function.func, function.args, function.keywords) if isinstance(function, partial) else function
-
-
-def missing(field: Field) -> str:
-    return (
-        f"a value of the field {quoted(field.name)} is missing. Fill it in, leave the row out, or give the field "
-        "allow_missing_data=True."
-    )
-
-
-class LabelField(Field):
-    """A field with one label a row, which is not tokenized.
-
-    Args:
-        name: What examples and batches call it.
-        numericalizer: A function such as `int`, or a `Vocab` without specials. By default it is a new one, so the
-            commonest label is 0.
-        is_target: As in `Field`.
-        allow_missing_data: As in `Field`. An empty string is missing too.
-        disable_numericalize_caching: As in `Field`.
-        missing_data_token: As in `Field`.
-        pretokenize_hooks: Functions `label -> label`, run in turn.
-
-    >>> from feedline.text import TabularDataset
-    >>> TabularDataset({"y": ["b", "a", "a"]}, {"y": LabelField("label")}).column("label")
-    array([1, 0, 0])
-    """
-
-    def __init__(
-        self,
-        name: str,
-        numericalizer: Numericalizer = None,
-        *,
-        is_target: bool = True,
-        allow_missing_data: bool = False,
-        disable_numericalize_caching: bool = False,
-        missing_data_token: float = -1,
-        pretokenize_hooks: GivenHooks = None,
-    ) -> None:
-        super().__init__(
-            name,
-            tokenizer=None,
-            numericalizer=_for_labels(numericalizer),
-            is_target=is_target,
-            allow_missing_data=allow_missing_data,
-            disable_numericalize_caching=disable_numericalize_caching,
-            missing_data_token=missing_data_token,
-            pretokenize_hooks=pretokenize_hooks,
-        )
-
-
-class MultilabelField(Field):
-    """A field with any number of labels a row, which a batch holds as a row of 0s and 1s.
-
-    Args:
-        name: What examples and batches call it.
-        tokenizer: As in `Field`. By default each value is a list of labels already.
-        numericalizer: As in `LabelField`.
-        num_of_classes: The width of a batch's rows; by default, the size of the vocabulary.
-        is_target: As in `Field`.
-        allow_missing_data: As in `Field`.
-        disable_numericalize_caching: As in `Field`.
-        missing_data_token: The number that fills a missing row.
-        pretokenize_hooks: As in `Field`.
-        posttokenize_hooks: As in `Field`.
-
-    >>> from feedline.text import TabularDataset
-    >>> TabularDataset({"tags": ["a,b", "b"]}, {"tags": MultilabelField("tags", "split-,")}).column("tags").tolist()
-    [[1, 1], [1, 0]]
-    """
-
-    def __init__(
-        self,
-        name: str,
-        tokenizer: Any = None,
-        numericalizer: Numericalizer = None,
-        num_of_classes: int | None = None,
-        *,
-        is_target: bool = True,
-        allow_missing_data: bool = False,
-        disable_numericalize_caching: bool = False,
-        missing_data_token: float = -1,
-        pretokenize_hooks: GivenHooks = None,
-        posttokenize_hooks: GivenHooks = None,
-    ) -> None:
-        super().__init__(
-            name,
-            tokenizer,
-            numericalizer=_for_labels(numericalizer),
-            is_target=is_target,
-            allow_missing_data=allow_missing_data,
-            disable_numericalize_caching=disable_numericalize_caching,
-            missing_data_token=missing_data_token,
-            pretokenize_hooks=pretokenize_hooks,
-            posttokenize_hooks=posttokenize_hooks,
-        )
-        self._classes = arguments.whole_or_none("num_of_classes", num_of_classes, least=1)
-        if self._classes is None and self._vocab is None:
-            raise ValueError("a MultilabelField whose numericalizer is a function needs num_of_classes")
-
-
-def _for_labels(numericalizer: Numericalizer) -> Numericalizer:
-    if isinstance(numericalizer, Vocab) and numericalizer._specials:
-        raise ValueError("labels have no special tokens. Give the field Vocab(specials=()), or no numericalizer")
-    return Vocab(specials=()) if numericalizer is None else numericalizer
-
-
-class MultioutputField(Tokenizing):
-    """Tokenizes a column once for several fields, whose own tokenizers and pre-tokenize hooks are not used.
-
-    Args:
-        output_fields: The fields. Each runs its post-tokenize hooks on the tokens, and numbers them in its own way.
-        tokenizer: As in `Field`.
-        pretokenize_hooks: As in `Field`.
-        pretokenization_hooks: The name that Podium's manual has for `pretokenize_hooks`.
-
-    >>> from feedline.text import TabularDataset
-    >>> size = Field("size", posttokenize_hooks=[lambda raw, tokens: (raw, [len(token) for token in tokens])])
-    >>> TabularDataset({"text": ["a gem"]}, {"text": MultioutputField([Field("word"), size])})[0]
-    Example({
-        word: (None, ['a', 'gem']),
-        size: (None, [1, 3])
-    })
-    """
-
-    def __init__(
-        self,
-        output_fields: Iterable[Field],
-        tokenizer: Any = "split",
-        pretokenize_hooks: GivenHooks = None,
-        *,
-        pretokenization_hooks: GivenHooks = None,
-    ) -> None:
-        if pretokenize_hooks is not None and pretokenization_hooks is not None:
-            raise ValueError("pretokenize_hooks and pretokenization_hooks are one argument: give one of the two")
-        super().__init__(tokenizer, pretokenization_hooks if pretokenize_hooks is None else pretokenize_hooks)
-        self._fields = tuple(output_fields)
-        for field in self._fields:
-            if not isinstance(field, Field):
-                raise TypeError(f"the outputs of a MultioutputField must be Fields, not {quoted(field)}")
-
-    def __repr__(self) -> str:
-        return outline(self, {"fields": listing(self._fields)})
-
-    @property
-    def _outputs(self) -> tuple[Field, ...]:
-        return self._fields

@@ -1,137 +1,30 @@
 """Podium's iterators, built on `fl.DataLoader`."""
 
 from collections import abc
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
 
 from feedline import arguments
-from feedline.columns.block import Columns
-from feedline.columns.layout import Name
-from feedline.columns.memory import Array
-from feedline.columns.padding import Pad
-from feedline.data import blaming, dataset
-from feedline.data.identity import Identity
-from feedline.data.origins import Origins
+from feedline.data import blaming
 from feedline.data.pickling import Picklable
-from feedline.data.request import Request
-from feedline.data.source import Traits
-from feedline.errors import DataError, blame, quoted
+from feedline.errors import FeedlineError, quoted
 from feedline.loader.data_loader import DataLoader
 from feedline.loader.lengths import WindowedLengths
 from feedline.loader.output import converter, staged
-from feedline.text.columns import FieldColumn
+from feedline.text.batching import ROW, IndexedRows, Key, Shaper, integer_keys
 from feedline.text.dataset import Dataset
-from feedline.text.example import Batch, Example, outline
-from feedline.text.settings import FixedSettings
-
-Key = Callable[[Example], Any]
-
-ROW = 0  # the name of the column of row indices. It is no string, so no field has it
-
-
-class IndexedRows(dataset.Dataset):
-    """A text dataset plus a column of row indices. It declares no default padding: the iterator chooses that."""
-
-    def __init__(self, rows: Dataset) -> None:
-        self._rows = rows
-        self._traits = Traits(functions=rows._traits.functions, staged=True)
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def _fetch(self, request: Request) -> Columns:
-        return self._rows._fetch(request).having({ROW: request.indices})
-
-    def _origins(self, request: Request) -> Origins:
-        return self._rows._origins(request)
-
-    def _known_columns(self) -> list[Name]:
-        return [*self._rows.columns, ROW]
-
-    def _identity(self) -> Identity:
-        return self._rows._identity()
-
-
-@dataclass(frozen=True)
-class Shaper:
-    """Gives a loader's batch Podium's shapes. Rows are sorted by `sort_keys`, and arrays go through `conversions`."""
-
-    columns: Mapping[str, FieldColumn]
-    unpadded: bool
-    sort_keys: Array | None
-    conversions: Sequence[Callable[[Any], Any]] = ()
-
-    def pads(self, batch_size: int) -> dict[str, Pad]:
-        pads = {}
-        for name, column in self.columns.items():
-            if column.ragged and not (self.unpadded or column.field._unpadded):
-                if column.padding_id is None:
-                    _require_even(column, batch_size)
-                pads[name] = Pad(column.padding_id or 0, length=column.field._fixed_length)
-        return pads
-
-    def __call__(self, batch: dict[Name, Any]) -> Batch:
-        rows = batch[ROW]
-        order = None if self.sort_keys is None else np.argsort(self.sort_keys[rows], kind="stable")
-        return Batch({name: self._shaped(column, batch[name], rows, order) for name, column in self.columns.items()})
-
-    def _shaped(self, column: FieldColumn, values: Any, rows: Array, order: Array | None) -> Any:
-        field, numeric = column.field, column.numbering.numeric
-        absent = column.absent(rows) if field._allow_missing else np.zeros(len(rows), bool)
-        if numeric and column.flat:
-            values = values[:, None]
-        is_matrix = numeric and not (self.unpadded or field._unpadded)
-        if is_matrix:
-            if field._allow_missing and absent.any():
-                values[absent] = field._missing_token
-            shaped = self._matrix(values if order is None else values[order])
-        else:
-            if numeric:
-                values = [None if gap else self._matrix(row) for row, gap in zip(values, absent, strict=True)]
-            shaped = values if order is None else [values[place] for place in order]
-        if not field._include_lengths:
-            return shaped
-        lengths = column.tokens.codes.lengths[rows] * ~absent
-        if is_matrix:
-            lengths = np.minimum(lengths, values.shape[1])
-        return shaped, self._matrix(lengths if order is None else lengths[order])
-
-    def _matrix(self, array: Any) -> Any:
-        for conversion in self.conversions:
-            array = conversion(array)
-        return array
-
-
-def _integer_keys(key: Key, rows: Dataset) -> Array:
-    """An integer for each row that compares with the others as the rows' keys do, whatever type those have."""
-    keys = rows._each(key)
-    order = sorted(range(len(keys)), key=keys.__getitem__)
-    sort_keys = np.zeros(len(keys), np.int64)
-    sort_keys[order[1:]] = np.cumsum([keys[low] < keys[high] for low, high in pairwise(order)], dtype=np.int64)
-    return sort_keys
-
-
-def _require_even(column: FieldColumn, batch_size: int) -> None:
-    """Without a padding id no row may need padding. All rows are checked at once, as any two may share a batch."""
-    lengths, fixed = column.tokens.codes.lengths, column.field._fixed_length
-    present = ~column.absent(np.arange(len(lengths)))
-    if present.any() and (fixed is not None or batch_size > 1):
-        width = fixed or int(lengths[present].max())
-        if (short := np.flatnonzero(present & (lengths < width))).size:
-            problem = (
-                f"the field {quoted(column.field.name)} has no padding id, but this row has {lengths[short[0]]} tokens "
-                f"where a batch may need {width}. Put PAD() among its vocabulary's specials, or give it padding_token= "
-                "or disable_batch_matrix=True."
-            )
-            raise blame(DataError(problem), int(short[0]))
-
+from feedline.text.example import Batch, outline
+from feedline.text.settings import FixedSettings, setting
 
 Output = Literal["numpy", "torch", "jax"]
+
+
+class NoRandomStateError(FeedlineError, RuntimeError):
+    """Podium's programs expect a RuntimeError."""
 
 
 class Iterator(FixedSettings, Picklable):
@@ -141,13 +34,14 @@ class Iterator(FixedSettings, Picklable):
     field with `include_lengths` gives `(ids, lengths)`.
 
     Args:
-        dataset: A text dataset.
+        dataset: A text dataset, or None to give it later, by `set_dataset`.
         batch_size: The rows in a batch.
         sort_key: Orders the rows within each batch, by `sort_key(example)`.
         shuffle: Take the rows in a new order in each epoch.
         seed: Chooses the orders.
         matrix_class: A function to apply to each array, such as `torch.tensor`.
         disable_batch_matrix: Give each field as a list of unpadded rows.
+        internal_random_state: What `get_internal_random_state` gave. It takes the place of `seed`.
         shard: As in `fl.DataLoader`.
         output: As in `fl.DataLoader`.
         device: As in `fl.DataLoader`.
@@ -160,15 +54,19 @@ class Iterator(FixedSettings, Picklable):
     [[2, 3], [4, 1]] [[0], [1]]
     """
 
+    # The loader's epoch chooses the order. It is `_first_order` in the iterator's own epoch `_first_epoch`.
+    _first_order = _first_epoch = 0
+
     def __init__(
         self,
-        dataset: Dataset,
+        dataset: Dataset | None = None,
         batch_size: int = 32,
         sort_key: Key | None = None,
         shuffle: bool = True,
-        seed: int = 1,
+        seed: int | None = 1,
         matrix_class: Callable[[Any], Any] | None = None,
         disable_batch_matrix: bool = False,
+        internal_random_state: Sequence[int] | None = None,
         *,
         shard: Any = None,
         output: Output = "numpy",
@@ -177,15 +75,80 @@ class Iterator(FixedSettings, Picklable):
         converter(output, device)
         if output != "numpy" and matrix_class is not None:
             raise ValueError("output takes the place of matrix_class: give one of the two")
-        self._dataset = _checked(dataset)
+        self._dataset = None if dataset is None else _checked(dataset)
         self._batch_size = arguments.whole("batch_size", batch_size, least=1)
         self._sort_key = _optional_function("sort_key", sort_key)
-        self._shuffle, self._seed = arguments.flag("shuffle", shuffle), arguments.whole("seed", seed)
+        self._shuffle, self._seed = arguments.flag("shuffle", shuffle), arguments.whole_or_none("seed", seed) or 0
+        if internal_random_state is not None:
+            self._seed, self._first_order = self._checked_state(internal_random_state)
+        elif shuffle and seed is None:
+            raise ValueError("an iterator that shuffles needs a seed, or an internal_random_state")
         self._matrix_class = _optional_function("matrix_class", matrix_class)
         self._unpadded = arguments.flag("disable_batch_matrix", disable_batch_matrix)
         self._shard, self._output = shard, (output, device)
         self._state: dict[str, Any] | None = None  # the loader's state, in an unpickled iterator
-        self._loader  # noqa: B018 (built here, so that wrong arguments fail early)
+        if dataset is not None:
+            self._current()  # built here, so that wrong arguments fail early
+
+    @setting
+    def batch_size(self) -> int:
+        """The rows in a batch."""
+        return self._batch_size
+
+    @setting
+    def sort_key(self) -> Key | None:
+        """As it was given."""
+        return self._sort_key
+
+    @setting
+    def matrix_class(self) -> Callable[[Any], Any]:
+        """As it was given, or else `np.array`."""
+        return self._matrix_class or np.array
+
+    @setting
+    def epoch(self) -> int:
+        """How many passes it has completed."""
+        return self._first_epoch + self._position()[0] - self._first_order
+
+    @setting
+    def iterations(self) -> int:
+        """How many batches of this pass it has handed out."""
+        return self._position()[1]
+
+    def set_dataset(self, dataset: Dataset) -> None:
+        """Serve another dataset, with `epoch` and `iterations` at 0. The orders go on, and do not start over.
+
+        `iterator(dataset)` does this, and begins a pass.
+
+        >>> from feedline.text import LabelField, TabularDataset
+        >>> batches = Iterator(batch_size=1)
+        >>> batches.set_dataset(TabularDataset({"y": [7, 8]}, [LabelField("y", int)]))
+        >>> len(batches)
+        2
+        """
+        checked = _checked(dataset)
+        self._restart(self._next_order(), 0)
+        self._forget_rows()
+        self._dataset = checked
+        self._current()
+
+    def get_internal_random_state(self) -> tuple[int, int]:
+        """Two numbers that choose the orders of the passes that have not begun.
+
+        >>> Iterator(seed=7).get_internal_random_state()
+        (7, 0)
+        """
+        self._require_shuffle()
+        return self._seed, self._next_order()
+
+    def set_internal_random_state(self, state: Sequence[int]) -> None:
+        """Begin a new pass, in the orders that `get_internal_random_state` stood for. `epoch` stays.
+
+        >>> Iterator().set_internal_random_state(Iterator(seed=7).get_internal_random_state())
+        """
+        seed, order = self._checked_state(state)
+        self._restart(order, self._first_epoch + self._position()[0] - self._first_order)
+        self._seed = seed
 
     def reset(self) -> None:
         """Start over, with the first batch of the first epoch.
@@ -197,37 +160,87 @@ class Iterator(FixedSettings, Picklable):
         >>> [batch.y.item() for batch in batches]
         [7, 8]
         """
-        if (loader := vars(self).pop("_loader", None)) is not None:
-            loader.close()
-        self._state = None
+        self._restart(self._first_order, 0)
+
+    def __call__(self, dataset: Dataset) -> abc.Iterator[Batch]:
+        self.set_dataset(dataset)
+        return iter(self)
 
     def __len__(self) -> int:
-        return len(self._loader)
+        return len(self._current())
 
     def __iter__(self) -> abc.Iterator[Batch]:
-        loader = self._loader
+        loader = self._current()
         loader.load_state_dict(loader.state_dict())  # resume after a `break`, instead of beginning a new epoch
         output = staged(*self._output)
         steps = [step for step in (self._matrix_class, output.ahead, output.convert) if step is not None]
-        yield from map(replace(self._shaper, conversions=steps), loader)
+        shaper, source = replace(self._shaper, conversions=steps), self._rows
+        for batch in loader:
+            with blaming.pointing(source, batch[ROW]):
+                shaped = shaper(batch)
+            yield shaped
 
     def __repr__(self) -> str:
         return outline(self, self._shown())
 
     def __getstate__(self) -> tuple[int, dict[str, Any]]:
-        version, attributes = super().__getstate__()
         if "_loader" in vars(self):
-            attributes["_state"] = self._loader.state_dict()
-        return version, attributes
+            self._state = self._current().state_dict()
+        return super().__getstate__()
 
     def _shown(self) -> dict[str, Any]:
-        position = {"epoch": self._loader.epoch, "iteration": self._loader.step}
+        position = {"epoch": self.epoch, "iteration": self.iterations}
         return {"batch_size": self._batch_size, **position, "shuffle": self._shuffle}
+
+    def _position(self) -> tuple[int, int]:
+        """The loader's epoch and step."""
+        return (self._first_order, 0) if self._dataset is None else (self._loader.epoch, self._loader.step)
+
+    def _next_order(self) -> int:
+        order, step = self._position()
+        return order + bool(step)
+
+    def _restart(self, order: int, epoch: int) -> None:
+        if (loader := vars(self).pop("_loader", None)) is not None:
+            loader.close()
+        self._state, self._first_order, self._first_epoch = None, order, epoch
+
+    def _forget_rows(self) -> None:
+        for name in "_rows", "_shaper", "_buckets":
+            vars(self).pop(name, None)
+
+    def _current(self) -> DataLoader:
+        """The loader. If the dataset has changed in place, it is a new one, at the start of the next pass."""
+        if self._dataset is not None and self._rows._columns is not self._dataset._columns:
+            epoch = self._first_epoch + self._next_order() - self._first_order
+            self._restart(self._next_order(), epoch)
+            self._forget_rows()
+        return self._loader
+
+    def _require_shuffle(self) -> None:
+        if not self._shuffle:
+            raise NoRandomStateError("an iterator with shuffle=False has no random state.")
+
+    def _checked_state(self, state: Any) -> tuple[int, int]:
+        self._require_shuffle()
+        if not isinstance(state, Sequence) or len(state) != 2:
+            raise ValueError(f"a random state is what get_internal_random_state gave, not {quoted(state)}")
+        seed, order = (arguments.whole("each number of a random state", number) for number in state)
+        return seed, order
+
+    @cached_property
+    def _rows(self) -> Dataset:
+        """A copy of the dataset that shares its columns, and that no change in place reaches."""
+        if self._dataset is None:
+            raise TypeError("this iterator has no dataset. Give it one with set_dataset")
+        rows = object.__new__(type(self._dataset))
+        vars(rows).update(vars(self._dataset))
+        return rows
 
     @cached_property
     def _shaper(self) -> Shaper:
-        sort_keys = None if self._sort_key is None else _integer_keys(self._sort_key, self._dataset)
-        return Shaper(self._dataset._columns, self._unpadded, sort_keys)
+        sort_keys = None if self._sort_key is None else integer_keys(self._sort_key, self._rows)
+        return Shaper(self._rows._columns, self._unpadded, sort_keys)
 
     @cached_property
     def _buckets(self) -> Any:
@@ -236,10 +249,10 @@ class Iterator(FixedSettings, Picklable):
     @cached_property
     def _loader(self) -> DataLoader:
         shaper = self._shaper
-        with blaming.pointing(self._dataset, range(len(self._dataset))):
+        with blaming.pointing(self._rows, range(len(self._rows))):
             pads = shaper.pads(self._batch_size)
         loader = DataLoader(
-            IndexedRows(self._dataset),
+            IndexedRows(self._rows),
             self._batch_size,
             self._shuffle,
             seed=self._seed,
@@ -249,6 +262,8 @@ class Iterator(FixedSettings, Picklable):
         )
         if self._state is not None:
             loader.load_state_dict(self._state)
+        elif self._first_order:
+            loader.set_epoch(self._first_order)
         return loader
 
 
@@ -256,7 +271,7 @@ class SingleBatchIterator(Iterator):
     """An `Iterator` whose one batch is the whole dataset.
 
     Args:
-        dataset: A text dataset.
+        dataset: A text dataset, or None to give it later, by `set_dataset`.
         shuffle: Take the rows in a new order in each epoch.
         add_padding: If False, each field is a list of unpadded rows.
         shard: As in `fl.DataLoader`.
@@ -271,7 +286,7 @@ class SingleBatchIterator(Iterator):
 
     def __init__(
         self,
-        dataset: Dataset,
+        dataset: Dataset | None = None,
         shuffle: bool = True,
         add_padding: bool = True,
         *,
@@ -279,9 +294,14 @@ class SingleBatchIterator(Iterator):
         output: Output = "numpy",
         device: Any = None,
     ) -> None:
-        size, unpadded = max(1, len(_checked(dataset))), not arguments.flag("add_padding", add_padding)
+        unpadded = not arguments.flag("add_padding", add_padding)
         options = {"shard": shard, "output": output, "device": device}
-        super().__init__(dataset, size, shuffle=shuffle, disable_batch_matrix=unpadded, **options)
+        super().__init__(dataset, shuffle=shuffle, disable_batch_matrix=unpadded, **options)
+
+    @cached_property
+    def _loader(self) -> DataLoader:
+        self._batch_size = max(1, len(self._rows))
+        return super()._loader
 
 
 def _optional_function(name: str, function: Any) -> Callable[..., Any] | None:
@@ -301,12 +321,13 @@ class BucketIterator(Iterator):
     """An `Iterator` whose batches hold rows with like keys, which saves padding. The batches come in random order.
 
     Args:
-        dataset: A text dataset.
+        dataset: A text dataset, or None to give it later, by `set_dataset`.
         batch_size: The rows in a batch.
         sort_key: Orders the rows within each batch, by `sort_key(example)`.
         shuffle: Make other batches, in a new order, in each epoch.
         seed: Chooses the orders.
         matrix_class: As in `Iterator`.
+        internal_random_state: As in `Iterator`.
         look_ahead_multiplier: How many batches are sorted together, at most. By default, the loader's own 256.
         bucket_sort_key: The key of an example, such as its length; by default `sort_key`.
         shard: As in `fl.DataLoader`.
@@ -321,15 +342,16 @@ class BucketIterator(Iterator):
 
     def __init__(
         self,
-        dataset: Dataset,
+        dataset: Dataset | None = None,
         batch_size: int = 32,
         sort_key: Key | None = None,
         shuffle: bool = True,
-        seed: int = 1,
+        seed: int | None = 1,
         matrix_class: Callable[[Any], Any] | None = None,
-        *,
+        internal_random_state: Sequence[int] | None = None,
         look_ahead_multiplier: int | None = None,
         bucket_sort_key: Key | None = None,
+        *,
         shard: Any = None,
         output: Output = "numpy",
         device: Any = None,
@@ -339,14 +361,24 @@ class BucketIterator(Iterator):
         self._window = arguments.whole_or_none("look_ahead_multiplier", look_ahead_multiplier, least=1)
         self._bucket_key = _optional_function("bucket_sort_key", bucket_sort_key)
         options = {"shard": shard, "output": output, "device": device}
-        super().__init__(dataset, batch_size, sort_key, shuffle, seed, matrix_class, **options)
+        super().__init__(
+            dataset, batch_size, sort_key, shuffle, seed, matrix_class, False, internal_random_state, **options
+        )
+
+    @setting
+    def look_ahead_multiplier(self) -> int | None:
+        """As it was given."""
+        return self._window
+
+    @setting
+    def bucket_sort_key(self) -> Key | None:
+        """As it was given."""
+        return self._bucket_key
 
     def _shown(self) -> dict[str, Any]:
         return {**super()._shown(), "look_ahead_multiplier": self._window}
 
     @cached_property
     def _buckets(self) -> Any:
-        sort_keys = (
-            self._shaper.sort_keys if self._bucket_key is None else _integer_keys(self._bucket_key, self._dataset)
-        )
+        sort_keys = self._shaper.sort_keys if self._bucket_key is None else integer_keys(self._bucket_key, self._rows)
         return sort_keys if self._window is None or sort_keys is None else WindowedLengths(sort_keys, self._window)

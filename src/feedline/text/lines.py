@@ -29,11 +29,14 @@ class Line(NamedTuple):
 
 
 def lines_of(
-    path: str | os.PathLike[str], encoding: str = "utf-8", if_not_text: str = "Save the file as UTF-8 text."
+    path: str | os.PathLike[str],
+    encoding: str = "utf-8",
+    if_not_text: str = "Save the file as UTF-8 text.",
+    newline: str | None = None,
 ) -> Iterator[Line]:
     """`if_not_text` is the way out that an error gives for bytes which the encoding does not fit."""
     try:
-        for chunk in stream(path, Lines(encoding))._chunks():
+        for chunk in stream(path, Lines(encoding, newline=newline))._chunks():
             for row, text in enumerate(chunk.column("text")):
                 yield Line(text.removeprefix("\ufeff"), chunk, row)  # joined files have a BOM in the middle
     except DataError as error:

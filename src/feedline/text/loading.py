@@ -1,6 +1,6 @@
 """From the rows of a source, or from examples, to the tokens of their fields."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import closing
 from functools import partial
 from typing import Any, NamedTuple
@@ -22,11 +22,14 @@ from feedline.errors import DataError, Place, blame, quoted
 from feedline.executors.ahead import ahead
 from feedline.executors.cores import default_threads
 from feedline.executors.threads import Pool
+from feedline.text.adapter import as_field
 from feedline.text.coders import ObjectCoder
 from feedline.text.columns import FieldColumn
-from feedline.text.encoding import FieldEncoder, as_tokens
+from feedline.text.encoding import FieldEncoder
 from feedline.text.example import Example
-from feedline.text.field import Field, Tokenizing, missing
+from feedline.text.field import Field
+from feedline.text.hooks import as_tokens
+from feedline.text.tokenizing import Tokenizing, missing
 from feedline.text.tokens import CodedBlock, TokenMerger, coded_block
 
 LABEL = "tokenizing"
@@ -35,6 +38,7 @@ LABEL = "tokenizing"
 class LoadedRows(NamedTuple):
     columns: list[FieldColumn]
     origins: Origins | None = None
+    preprocessed: Collection[str] = ()  # the fields whose tokens came from `preprocess`, which counts for itself
 
 
 def load(source: Dataset | Stream, fields: Any, classes: Classes | None = None) -> LoadedRows:
@@ -65,14 +69,15 @@ def load(source: Dataset | Stream, fields: Any, classes: Classes | None = None) 
     else:
         scanning.refuse_random(source, "a text dataset")
         blocks = scanning.scan(source, LABEL, partial(encode, source), 0 if serial else None)
-    mergers = [pair for _, encoder in encoders for pair in zip(encoder.outputs, encoder.mergers, strict=True)]
+    mergers = [merger for _, encoder in encoders for merger in encoder.mergers]
     origins = []
     for coded, own in blocks:
         origins.append(own)
-        for (_, merger), block in zip(mergers, coded, strict=True):
+        for merger, block in zip(mergers, coded, strict=True):
             merger.add(block)
-    columns = [FieldColumn.of(field, merger.finish()) for field, merger in mergers]
-    return LoadedRows(columns, Origins.joined(origins).compact())
+    columns = [column for _, encoder in encoders for column in encoder.finish()]
+    preprocessed = [field.name for _, encoder in encoders if encoder.custom for field in encoder.outputs]
+    return LoadedRows(columns, Origins.joined(origins).compact(), preprocessed)
 
 
 def by_column(fields: Any, columns: Callable[[], list[Name]]) -> dict[Name, list[Tokenizing]]:
@@ -87,24 +92,22 @@ def by_column(fields: Any, columns: Callable[[], list[Name]]) -> dict[Name, list
         fields = dict(zip(names, fields, strict=True))
     if not isinstance(fields, Mapping):
         raise TypeError(f'fields must be a dict such as {{"column": Field("name")}}, or a list, not {quoted(fields)}')
-    return {name: unpacked for name, entry in fields.items() if (unpacked := _unpacked(entry))}
+    return {name: unpacked for name, entry in fields.items() if (unpacked := fields_in(entry))}
 
 
 def outputs_of(fields: Any) -> list[Field]:
     """The fields that examples have, given a list or a dict of fields."""
     entries = fields.values() if isinstance(fields, Mapping) else fields
-    outputs = [output for entry in entries for field in _unpacked(entry) for output in field._outputs]
+    outputs = [output for entry in entries for field in fields_in(entry) for output in field.get_output_fields()]
     names = [field.name for field in outputs]
     if not names or len(set(names)) < len(names):
         raise ValueError(f"a dataset needs at least one field, and no name twice, not {quoted(names, 200)}")
     return outputs
 
 
-def _unpacked(entry: Any) -> list[Tokenizing]:
-    fields = [field for field in (entry if isinstance(entry, tuple | list) else [entry]) if field is not None]
-    if not all(isinstance(field, Tokenizing) for field in fields):
-        raise TypeError(f"a column takes a Field, a tuple of them or None, not {quoted(entry)}")
-    return fields
+def fields_in(entry: Any) -> list[Tokenizing]:
+    """The fields that one entry of a `fields` argument gives."""
+    return [as_field(field) for field in (entry if isinstance(entry, tuple | list) else [entry]) if field is not None]
 
 
 def _decoded(column: Column, classes: list[Any]) -> Column:
@@ -125,15 +128,11 @@ def _streamed(source: Stream, encode: Any, threads: int) -> Iterator[tuple[list[
 
 
 def examples_at(columns: Mapping[str, FieldColumn], rows: Array) -> list[Example]:
-    pairs = []
-    for column in columns.values():
-        kept = column.tokens.raw
-        raw = [None] * len(rows) if kept is None else [kept[row] for row in rows.tolist()]
-        pairs.append(zip(raw, column.tokens.values(rows), strict=True))
+    pairs = [column.pairs(rows) for column in columns.values()]
     return [Example(zip(columns, row, strict=True)) for row in zip(*pairs, strict=True)]
 
 
-def columns_of(given: Iterable[Mapping[str, Any]], fields: Any) -> list[FieldColumn]:
+def load_examples(given: Iterable[Mapping[str, Any]], fields: Any) -> LoadedRows:
     rows, columns = list(given), []
     for field in outputs_of(fields):
         pairs: list[Any] = [row.get(field.name) if isinstance(row, Mapping) else None for row in rows]
@@ -149,4 +148,4 @@ def columns_of(given: Iterable[Mapping[str, Any]], fields: Any) -> list[FieldCol
         merger = TokenMerger()
         merger.add(coded_block(ObjectCoder(), [as_tokens(tokens) for _, tokens in pairs], raw))
         columns.append(FieldColumn.of(field, merger.finish()))
-    return columns
+    return LoadedRows(columns, None, [column.field.name for column in columns])

@@ -1,13 +1,10 @@
-"""The numbering of tokens, and its JSON file."""
+"""The numbering of tokens."""
 
-import json
 import operator
 import os
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -16,18 +13,20 @@ from feedline import arguments
 from feedline.columns.memory import Array
 from feedline.data.pickling import Picklable
 from feedline.errors import DataError, FeedlineError, quoted
-from feedline.text import counting, specials
-from feedline.text.counting import Candidate, FieldTokens, training_columns
-from feedline.text.settings import FixedSettings
+from feedline.text import counting, vocab_file
+from feedline.text.counting import ADVICE, Candidate, FieldTokens, listed, training_columns
+from feedline.text.settings import FixedSettings, setting
 from feedline.text.specials import BOS, EOS, MASK, PAD, SEP, UNK, Special
 from feedline.text.tokens import Lexicon
 
 __all__ = ["BOS", "EOS", "MASK", "PAD", "SEP", "UNK", "Special", "Vocab"]
 
-VERSION = 1
-MARK = "feedline_vocab"
 _USUAL = (UNK(), PAD())
 _FINALIZING = threading.RLock()
+
+
+class FinalizedError(FeedlineError, RuntimeError):
+    """A vocabulary is finalised, and so cannot do this. Podium's programs expect a RuntimeError."""
 
 
 class Vocab(FixedSettings, Picklable):
@@ -35,6 +34,11 @@ class Vocab(FixedSettings, Picklable):
 
     It is finalised by a dataset's `finalize_fields`, or else at its first use, when it counts the training split.
     `vocab += tokens` counts more. `vocab[token]` is a number, and `vocab[number]` a token.
+
+    `+=` also takes a set, whose tokens count in sorted order, or another vocabulary, whose counts and specials it adds.
+    `+` gives a new vocabulary, which is finalised if the first is. The sum of two vocabularies has the sum of their
+    `max_size` and the lower `min_freq`. Both must be finalised, or neither; unless both have kept their counts,
+    each token of a finalised one counts once.
 
     Args:
         max_size: The most entries, specials included.
@@ -57,15 +61,13 @@ class Vocab(FixedSettings, Picklable):
         keep_freqs: bool = False,
         eager: bool = False,
     ) -> None:
-        self._specials = _checked_specials(specials)
+        self._set_specials(_checked_specials(specials))
         self._max_size = arguments.whole_or_none("max_size", max_size, least=len(self._specials))
         self._min_freq = arguments.whole("min_freq", min_freq)
         self._keep_freqs = arguments.flag("keep_freqs", keep_freqs)
         self._eager = arguments.flag("eager", eager)
         self._freqs: counting.Frequencies = {}
         self._candidates: list[Candidate] = []
-        self._itos: list[Any] = list(self._specials)
-        self._stoi: dict[Any, int] = {token: index for index, token in enumerate(self._itos)}
         self._finalized = self._by_use = False  # `_by_use`: finalised by its first use, not by finalize_fields
 
     @classmethod
@@ -75,7 +77,7 @@ class Vocab(FixedSettings, Picklable):
         >>> Vocab.from_itos([PAD(), "a", "b"]).stoi["b"]
         2
         """
-        tokens = _listed("itos", itos)
+        tokens = listed("itos", itos)
         if twice := [token for token, count in Counter(tokens).items() if count > 1 and token is not None]:
             raise ValueError(f"itos lists {quoted(twice[0])} twice, but a token has one number")
         vocab = cls(specials=[token for token in tokens if isinstance(token, Special)])
@@ -101,7 +103,7 @@ class Vocab(FixedSettings, Picklable):
 
         >>> Vocab.from_itos([UNK(), "a"]).save("vocab.json")
         """
-        _write(path, self.itos, self._freqs if self._keep_freqs else None)
+        vocab_file.write(path, self.itos, self._freqs if self._keep_freqs else None)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -111,8 +113,8 @@ class Vocab(FixedSettings, Picklable):
         >>> Vocab.load("vocab.json").itos
         ['<UNK>', 'a']
         """
-        with _naming_file(path):
-            itos, freqs = _read(path)
+        with vocab_file.naming_file(path):
+            itos, freqs = vocab_file.read(path)
             vocab = cls.from_itos(itos)
         vocab._freqs, vocab._keep_freqs = freqs or {}, freqs is not None
         return vocab
@@ -120,14 +122,29 @@ class Vocab(FixedSettings, Picklable):
     @property
     def itos(self) -> list[Any]:
         """The token of each number."""
-        self.finalize()
+        self._settle()
         return self._itos
 
     @property
     def stoi(self) -> dict[Any, int]:
         """The number of each token."""
-        self.finalize()
+        self._settle()
         return self._stoi
+
+    @setting
+    def specials(self) -> tuple[Special, ...]:
+        """The special tokens, in the order of their numbers."""
+        return self._specials
+
+    @setting
+    def eager(self) -> bool:
+        """As it was given."""
+        return self._eager
+
+    @setting
+    def is_finalized(self) -> bool:
+        """Whether its numbers are fixed. Asking does not fix them."""
+        return self._finalized
 
     def finalize(self) -> None:
         """Fix the numbers, if they are not fixed yet, from the training split and whatever `+=` has added.
@@ -141,22 +158,23 @@ class Vocab(FixedSettings, Picklable):
         if not self._finalized:
             with _FINALIZING:
                 if not self._finalized:
-                    counted = self._freqs and (self._eager or not self._candidates)
-                    self._finalize_from([] if counted else [training_columns(self._candidates)])
+                    self._finalize_from([training_columns(self._candidates)] if self._awaits_split else [])
                     self._by_use = True
 
     def get_freqs(self) -> Counter[Any]:
-        """How often each token occurred, also those that got no number. It needs `keep_freqs=True`.
+        """How often each token occurred, also those that get no number. Once finalised, it needs `keep_freqs=True`.
 
-        >>> vocab = Vocab(keep_freqs=True)
+        Until then these are the counts so far. But with `keep_freqs=True`, a training split that is yet to be counted
+        is counted now, which finalises the vocabulary.
+
+        >>> vocab = Vocab()
         >>> vocab += ["a", "b", "b"]
         >>> vocab.get_freqs()
         Counter({'b': 2, 'a': 1})
         """
-        self.finalize()
-        if not self._keep_freqs:
-            raise FeedlineError("this vocabulary has not kept its counts. Make it with Vocab(keep_freqs=True).")
-        return Counter(self._freqs)
+        if self._keep_freqs and self._awaits_split:
+            self._settle()
+        return Counter(self._counts())
 
     def get_padding_index(self) -> int:
         """The number of `PAD`.
@@ -196,12 +214,39 @@ class Vocab(FixedSettings, Picklable):
             raise IndexError(f"there is no token {key} in a vocabulary of {len(self)}")
         return self._itos[key]
 
-    def __iadd__(self, tokens: Iterable[Any]) -> Self:
+    def __iadd__(self, tokens: "Iterable[Any] | Vocab") -> Self:
         if self._finalized:
-            raise FeedlineError("this vocabulary is finalised, and cannot change. Add tokens before its first use.")
-        counting.add(self._freqs, Counter(_listed("what is added to a Vocab", tokens)).items())
+            raise FinalizedError("this vocabulary is finalised, and cannot change. Add tokens before its first use.")
+        if isinstance(tokens, Vocab):
+            counts, specials = dict(tokens._counts()), _united(self._specials, tokens._specials)
+            arguments.whole_or_none("max_size", self._max_size, least=len(specials))
+            self._set_specials(specials)
+        else:
+            # A set of strings has another order in each process, and the order breaks ties.
+            ordered = sorted(tokens, key=_set_order) if isinstance(tokens, set | frozenset) else tokens
+            counts = Counter(listed("what is added to a Vocab", ordered))
+        counting.add(self._freqs, counts.items())
         self._drop_specials()
         return self
+
+    def __add__(self, other: "Iterable[Any] | Vocab") -> "Vocab":
+        parts: list[Any] = [self, other]
+        if not isinstance(other, Vocab):
+            total = Vocab(self._max_size, self._min_freq, self._specials, self._keep_freqs)
+        elif self._finalized != other._finalized:
+            raise FinalizedError("only one of these vocabularies is finalised. Call finalize() on the other.")
+        else:
+            size = None if self._max_size is None or other._max_size is None else self._max_size + other._max_size
+            specials, keep = _united(self._specials, other._specials), self._keep_freqs or other._keep_freqs
+            counted = not self._finalized or (self._keep_freqs and other._keep_freqs)
+            # Without counts, min_freq would drop the tokens that have passed it already.
+            total = Vocab(size, min(self._min_freq, other._min_freq) if counted else 1, specials, keep)
+            parts = parts if counted else [self._itos, other._itos]
+        for part in parts:
+            total += part
+        if self._finalized:
+            total.finalize()
+        return total
 
     def __len__(self) -> int:
         return len(self.itos)
@@ -224,6 +269,29 @@ class Vocab(FixedSettings, Picklable):
             f"{type(self).__name__}({{specials: {self._specials!r}, eager: {self._eager}, "
             f"is_finalized: {self._finalized}, size: {size}}})"
         )
+
+    @property
+    def _awaits_split(self) -> bool:
+        """Whether finalising it would count a training split."""
+        return bool(self._candidates) and not (self._eager and self._freqs)
+
+    def _settle(self) -> None:
+        """Finalise it for a use. Unasked, it is never finalised with nothing in it."""
+        if not self._finalized:
+            with _FINALIZING:
+                if not (self._finalized or self._freqs or self._candidates):
+                    raise FeedlineError(f"this vocabulary has counted nothing, and no training split uses it. {ADVICE}")
+                self.finalize()
+
+    def _counts(self) -> counting.Frequencies:
+        if self._finalized and not self._keep_freqs:
+            raise FinalizedError("this vocabulary has not kept its counts. Make it with Vocab(keep_freqs=True).")
+        return self._freqs
+
+    def _set_specials(self, specials: tuple[Special, ...]) -> None:
+        self._specials = specials
+        self._itos: list[Any] = list(specials)
+        self._stoi: dict[Any, int] = {token: index for index, token in enumerate(specials)}
 
     def _numbers(self, lexicon: Lexicon) -> Array:
         """The number of each of the lexicon's tokens, with -1 for an unknown one if there is no UNK."""
@@ -257,10 +325,12 @@ def unknown(token: Any) -> str:
     )
 
 
-def _listed(name: str, tokens: Any) -> list[Any]:
-    if isinstance(tokens, str | bytes | set | frozenset | Mapping) or not isinstance(tokens, Iterable):
-        raise TypeError(f"{name} must be a list of tokens, not {quoted(tokens)}")
-    return [token.item() if isinstance(token, np.generic) else token for token in tokens]
+def _united(first: tuple[Special, ...], second: tuple[Special, ...]) -> tuple[Special, ...]:
+    return tuple(dict.fromkeys(first + second))
+
+
+def _set_order(token: Any) -> tuple[str, Any]:
+    return type(token).__name__, token if isinstance(token, str | int | float) else repr(token)
 
 
 def _checked_specials(given: Any) -> tuple[Special, ...]:
@@ -271,75 +341,3 @@ def _checked_specials(given: Any) -> tuple[Special, ...]:
     if len(set(specials)) < len(specials):
         raise ValueError(f"specials has two tokens of one class: {quoted(specials, 200)}")
     return specials
-
-
-def _write(path: str | os.PathLike[str], itos: list[Any], freqs: dict[Any, int] | None) -> None:
-    counts = None if freqs is None else [[_encoded(token), count] for token, count in freqs.items()]
-    text = json.dumps({MARK: VERSION, "itos": list(map(_encoded, itos)), "freqs": counts}, indent=0)
-    target = Path(path).expanduser()
-    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")  # every rank may save at once
-    try:
-        partial.write_text(text + "\n", "utf-8")
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def _read(path: str | os.PathLike[str]) -> tuple[list[Any], dict[Any, int] | None]:
-    saved = json.loads(Path(path).expanduser().read_bytes())
-    if arguments.whole(MARK, saved[MARK], least=1) > VERSION:
-        raise DataError(f"it has format version {quoted(saved[MARK])}, from a newer release. Upgrade feedline.")
-    itos = list(map(_decoded, _listed("itos", saved["itos"])))
-    if saved["freqs"] is None:
-        return itos, None
-    pairs = (_listed("an entry of freqs", pair) for pair in _listed("freqs", saved["freqs"]))
-    return itos, {_decoded(token): arguments.whole("a count", count) for token, count in pairs}
-
-
-@contextmanager
-def _naming_file(path: str | os.PathLike[str]) -> Iterator[None]:
-    """Whatever is wrong with a vocabulary's file becomes a DataError with its path."""
-    name = os.fspath(path)
-    try:
-        yield
-    except DataError as error:
-        error.path = name
-        raise
-    except (ValueError, TypeError, KeyError, RecursionError) as error:
-        problem = (
-            f"this is no file that Vocab.save wrote, or it is damaged ({quoted(error, 100)}). For another library's "
-            "vocabulary, use Vocab.from_itos or Vocab.from_stoi."
-        )
-        raise DataError(problem, path=name) from None
-
-
-def _encoded(token: Any) -> Any:
-    if isinstance(token, Special):
-        return {"special": _name(type(token)), "token": str(token)}
-    if token is not None and not isinstance(token, str | int | float):
-        raise TypeError(f"JSON holds tokens that are text or numbers, not {quoted(token)}. Pickle this vocabulary")
-    return token
-
-
-def _decoded(entry: Any) -> Any:
-    if not isinstance(entry, dict):
-        return _encoded(entry)
-    name = entry["special"]
-    classes = list(_classes(Special))
-    # A class that was saved from __main__ is often loaded from a module, so its bare name counts too.
-    own = str(name).rpartition(".")[2]
-    alike = [kind for kind in classes if kind.__name__ == own and kind.__module__ != specials.__name__]
-    found = [kind for kind in classes if _name(kind) == name] or (alike if len(set(map(_name, alike))) == 1 else [])
-    if not found:
-        raise DataError(f"it has a special token of the class {quoted(name, 200)}. Define or import that class first.")
-    return found[-1](entry["token"])  # the latest definition, since a notebook's cell may have run twice
-
-
-def _name(kind: type) -> str:
-    return kind.__name__ if kind.__module__ == specials.__name__ else f"{kind.__module__}.{kind.__qualname__}"
-
-
-def _classes(kind: type[Special]) -> Iterator[type[Special]]:
-    yield kind
-    for subclass in kind.__subclasses__():
-        yield from _classes(subclass)

@@ -43,7 +43,16 @@ class CoNLLU(Dataset):
             raise DataError("it has no sentences. Expected a line for each word.", path=os.fspath(file_path))
         columns = {name: [[word[at] for word in words] for _, words in found] for at, name in enumerate(COLUMNS)}
         rows = ParsedLines(columns, [line for line, _ in found])
-        self._loaded(load(rows, fields or list(map(_default_field, COLUMNS))))
+        self._loaded(load(rows, fields or self.get_default_fields()))
+
+    @staticmethod
+    def get_default_fields() -> dict[str, Field]:
+        """New fields for all ten columns, as a treebank has by default.
+
+        >>> CoNLLU.get_default_fields()["form"].use_vocab
+        True
+        """
+        return {name: _default_field(name) for name in COLUMNS}
 
 
 def _default_field(name: str) -> Field:

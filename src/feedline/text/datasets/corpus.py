@@ -9,12 +9,27 @@ from pathlib import Path
 from feedline.data.progress import progress
 from feedline.errors import FeedlineError
 from feedline.storage.publish import build_once, cache_folder
-from feedline.text.field import Field, LabelField
+from feedline.text.dataset import Dataset
+from feedline.text.field import Field
+from feedline.text.labels import LabelField
 from feedline.text.vocab import Vocab
 
 
-def sentiment_fields() -> dict[str, Field]:
-    return {"text": Field("text", numericalizer=Vocab()), "label": LabelField("label")}
+class SentimentDataset(Dataset):
+    """A corpus with the columns "text" and "label"."""
+
+    TEXT_FIELD_NAME = "text"
+    LABEL_FIELD_NAME = "label"
+
+    @staticmethod
+    def get_default_fields() -> dict[str, Field]:
+        """New fields, as the corpus has by default: words split at white space with a `Vocab`, and a `LabelField`.
+
+        >>> from feedline.text.datasets import SST
+        >>> list(SST.get_default_fields())
+        ['text', 'label']
+        """
+        return {"text": Field("text", numericalizer=Vocab()), "label": LabelField("label")}
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,7 @@ import numpy as np
 
 from feedline.formats.folders.format import TextFolder
 from feedline.formats.sources import read
-from feedline.text.dataset import Dataset
-from feedline.text.datasets.corpus import Corpus, sentiment_fields
+from feedline.text.datasets.corpus import Corpus, SentimentDataset
 from feedline.text.loading import load
 
 CORPUS = Corpus(
@@ -20,7 +19,7 @@ CORPUS = Corpus(
 )
 
 
-class IMDB(Dataset):
+class IMDB(SentimentDataset):
     """Film reviews (Maas et al., 2011) in the columns "text" and "label": the "positive" ones, then the "negative".
 
     Args:
@@ -36,7 +35,7 @@ class IMDB(Dataset):
     """
 
     def __init__(self, dir_path: str | os.PathLike[str], fields: Any = None) -> None:
-        self._read(dir_path, fields or sentiment_fields(), None)
+        self._read(dir_path, fields or self.get_default_fields(), None)
 
     @classmethod
     def get_dataset_splits(cls, fields: Any = None) -> tuple["IMDB", ...]:
@@ -44,7 +43,7 @@ class IMDB(Dataset):
 
         They are read from `$FEEDLINE_DATA/imdb/aclImdb`, or else downloaded into the cache folder.
         """
-        folder, fields = CORPUS.find(), fields or sentiment_fields()
+        folder, fields = CORPUS.find(), fields or cls.get_default_fields()
         return tuple(cls.__new__(cls)._read(folder / name, fields, name == "train") for name in ("train", "test"))
 
     def _read(self, path: Any, fields: Any, training: bool | None) -> "IMDB":

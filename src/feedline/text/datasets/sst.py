@@ -6,8 +6,7 @@ from typing import Any
 
 from feedline import arguments
 from feedline.errors import quoted
-from feedline.text.dataset import Dataset
-from feedline.text.datasets.corpus import Corpus, sentiment_fields
+from feedline.text.datasets.corpus import Corpus, SentimentDataset
 from feedline.text.lines import ParsedLines, lines_of
 from feedline.text.loading import load
 
@@ -24,7 +23,7 @@ BINARY = ("negative", "negative", None, "positive", "positive")
 _PART = re.compile(r"\([0-4](?=\s)|[()]|[^\s()]+")
 
 
-class SST(Dataset):
+class SST(SentimentDataset):
     """Sentences from film reviews with their sentiment (Socher et al., 2013), in the columns "text" and "label".
 
     Args:
@@ -45,7 +44,7 @@ class SST(Dataset):
     def __init__(
         self, file_path: str | os.PathLike[str], fields: Any = None, fine_grained: bool = False, subtrees: bool = False
     ) -> None:
-        self._read(file_path, fields or sentiment_fields(), fine_grained, subtrees, None)
+        self._read(file_path, fields or self.get_default_fields(), fine_grained, subtrees, None)
 
     @classmethod
     def get_dataset_splits(
@@ -55,7 +54,7 @@ class SST(Dataset):
 
         They are read from `$FEEDLINE_DATA/sst`, or else downloaded into the cache folder.
         """
-        folder, fields = CORPUS.find(), fields or sentiment_fields()
+        folder, fields = CORPUS.find(), fields or cls.get_default_fields()
         return tuple(
             cls.__new__(cls)._read(folder / f"{name}.txt", fields, fine_grained, subtrees, name == "train")
             for name in ("train", "dev", "test")
