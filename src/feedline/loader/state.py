@@ -107,7 +107,8 @@ def read(state: Any) -> Saved:
             f"this state has format version {version}, from a newer release; this one reads up to {VERSION}. "
             "Upgrade feedline."
         )
-    body = {key: value for key, value in state.items() if key != "checksum"}
+    # The drop-in's "objects" are the user's, and are no JSON.
+    body = {key: value for key, value in state.items() if key not in ("checksum", "objects")}
     missing = [key for key in (*Position._fields, "settings", "checksum") if key not in state]
     if missing:
         raise StateError(f"this state is damaged: it lacks {quoted(missing, 200)}. Load an earlier checkpoint.")
