@@ -59,6 +59,7 @@ MODULES = {
 # A class or function that has been renamed, or has moved on its own: where it is today.
 NAMES = {
     "data.concat.Pieces": "data.datasets.concat.ChunkedTable",
+    "data.source.Traits": "data.traits.Traits",
     "data.streams.chained.Chained": "data.streams.mixed.ConcatStream",
     "data.streams.generated.Generated": "data.streams.sources.GeneratorStream",
     "data.streams.walked.Walked": "data.streams.sources.DatasetStream",

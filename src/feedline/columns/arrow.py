@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -33,11 +34,16 @@ def is_text(kind: pa.DataType) -> bool:
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
 
 
+def is_bytes(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
+
+
 def leaf_type(kind: pa.DataType) -> pa.DataType:
     """The type of the values, below any lists."""
     return leaf_type(kind.value_type) if is_list(kind) else kind
 
 
+@cache
 def number_dtype(kind: pa.DataType) -> np.dtype[Any]:
     """NumPy's name for one of Arrow's number types."""
     return np.dtype(f"float{kind.bit_width}" if pa.types.is_floating(kind) else str(kind))
@@ -223,11 +229,8 @@ def _largest(values: pa.Array) -> int:
         return 0
     if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):  # a view is 16 bytes, and begins with its length
         return int(np.frombuffer(values.buffers()[1], np.int32, 4 * len(values), 16 * values.offset)[::4].max())
-    if is_text(kind) or pa.types.is_binary(kind) or pa.types.is_large_binary(kind):
-        dtype = np.dtype(np.int32 if kind in (pa.string(), pa.binary()) else np.int64)
-        return int(
-            np.diff(np.frombuffer(values.buffers()[1], dtype, len(values) + 1, values.offset * dtype.itemsize)).max()
-        )
+    if is_text(kind) or is_bytes(kind):
+        return int(np.diff(byte_offsets(values)).max())
     return int(values.nbytes) + repeated_bytes(values)
 
 
@@ -265,5 +268,25 @@ def _numbers(array: pa.Array) -> Array:
     if array.null_count or pa.types.is_boolean(array.type) or not len(array):
         copied: Array = array.to_numpy(zero_copy_only=False)
         return copied
+    return stored_numbers(array)
+
+
+def stored_numbers(array: pa.Array) -> Array:
+    """Its integers or floats, uncopied. What stands for a missing one is arbitrary."""
     dtype = number_dtype(array.type)
+    if not len(array):
+        return np.zeros(0, dtype)
     return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+
+
+def byte_offsets(array: pa.Array) -> Array:
+    """Where each value of text or bytes begins in the array's data, and where the last one ends."""
+    dtype = np.dtype(np.int32 if pa.types.is_string(array.type) or pa.types.is_binary(array.type) else np.int64)
+    if not len(array):
+        return np.zeros(1, dtype)
+    return np.frombuffer(array.buffers()[1], dtype, len(array) + 1, array.offset * dtype.itemsize)
+
+
+def missing_rows(array: pa.Array) -> Array:
+    """A boolean for each row."""
+    return _numbers(array.is_null())

@@ -9,16 +9,23 @@ import numpy as np
 import pyarrow as pa
 
 from feedline.columns import arrow, memory
-from feedline.columns.block import naming
+from feedline.columns.block import Columns, naming
 from feedline.columns.collate import collate
-from feedline.columns.column import Column, Uneven, copied, describe, holds_sequences, numeric_form, row_values
+from feedline.columns.column import (
+    Column,
+    Uneven,
+    copied,
+    describe,
+    holds_sequences,
+    numeric_form,
+    row_values,
+    storable,
+)
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.columns.numbers import convert, scalar
 from feedline.columns.ragged import Spans
 from feedline.errors import DataError, blame, blamed, call_each, quoted
-
-MIXED_LABELS = "labels must all be text, or all numbers, or all lists of those. Give them one type with cast or a map."
 
 
 def cast(column: Column, dtype: np.dtype[Any] | type[str]) -> Column:
@@ -173,16 +180,9 @@ def _stackable(name: Name, column: Column, dtype: np.dtype[Any]) -> Array:
         return numbers
 
 
-def label_array(column: Column) -> pa.Array:
-    """A column of labels, or of lists of them, in Arrow."""
-    if isinstance(column, pa.Array) and isinstance(column.type, pa.JsonType):
-        column = arrow.to_objects(column)
-    try:
-        if holds_sequences(column):
-            column = arrow.to_arrow(column)
-        array = column if isinstance(column, pa.Array) else pa.array(column, from_pandas=True)
-    except (pa.ArrowException, OverflowError):
-        raise DataError(MIXED_LABELS) from None
-    if pa.types.is_nested(array.type.value_type if arrow.is_list(array.type) else array.type):
-        raise DataError(MIXED_LABELS)
-    return array
+def as_table(block: Columns) -> pa.Table:
+    arrays = {}
+    for name, column in block.data.items():
+        with naming(name):
+            arrays[str(name)] = storable(column, "cannot be held in Arrow. Convert it in a map, or drop it.")
+    return pa.table(arrays)

@@ -13,17 +13,18 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from feedline import arguments
-from feedline.columns.block import Block, Columns, naming
-from feedline.columns.column import describe, row_values, storable
+from feedline.columns.block import Block, Columns
+from feedline.columns.column import describe, row_values
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
-from feedline.data import blaming, scanning
+from feedline.columns.values import as_table
+from feedline.data import blaming, fitting, scanning
 from feedline.data.origins import Origin, Origins
 from feedline.data.pickling import cached_property
 from feedline.data.request import Request
 from feedline.data.source import Source
 from feedline.data.transforms import expansion
-from feedline.data.transforms.labels import distinct_labels
+from feedline.data.transforms.labels import ClassRule
 from feedline.data.transforms.packing import Packing
 from feedline.data.transforms.transform import Transform
 from feedline.errors import DataError, Place, quoted, warn
@@ -167,12 +168,9 @@ class Dataset(Source):
         >>> fl.as_dataset({"ids": [[1, 2], [3]], "text": ["a", "b"]}).to_arrow().to_pydict()
         {'ids': [[1, 2], [3]], 'text': ['a', 'b']}
         """
-        whole, arrays = scanning.whole(self, "reading"), {}
+        whole = scanning.whole(self, "reading")
         with blaming.pointing(self, range(len(self))):
-            for name, column in whole.data.items():
-                with naming(name):
-                    arrays[str(name)] = storable(column, "cannot be held in Arrow. Convert it in a map, or drop it.")
-        return pa.table(arrays)
+            return as_table(whole)
 
     def select(self, indices: ArrayLike) -> "Dataset":
         """A lazy view of some rows.
@@ -375,11 +373,11 @@ class Dataset(Source):
 
         return cast(Self, Packed.of(self, how))
 
-    def _distinct(self, name: Name) -> list[Any]:
-        source = self._only([name])
-        scanning.refuse_random(source, "encode_labels")
-        with naming(name):
-            return distinct_labels(block[name] for block in scanning.column_blocks(source, "finding labels", [name]))
+    def _fitted_classes(self, names: Sequence[Name], rule: ClassRule) -> dict[Name, tuple[Any, ...]]:
+        return fitting.classes(self, names, rule)
+
+    def _fitted_moments(self, names: Sequence[Name]) -> dict[Name, tuple[Any, Any]]:
+        return fitting.moments(self, names)
 
     def _holds_lists(self, name: Name) -> bool:
         source = None if self._waits() else self._only([name])

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from copy import deepcopy
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -11,125 +11,22 @@ from numpy.typing import DTypeLike
 from feedline import arguments
 from feedline.columns.block import no_such_column
 from feedline.columns.layout import Name
-from feedline.columns.padding import Pad
+from feedline.data.hints import absent
 from feedline.data.identity import Identity
 from feedline.data.pickling import Picklable
+from feedline.data.traits import Traits as Traits
 from feedline.data.transforms.expansion import Expansion
 from feedline.data.transforms.functions import Map, MapBatches, RandomMap
-from feedline.data.transforms.labels import EncodeLabels
+from feedline.data.transforms.labels import ClassRule, EncodeColumns, EncodeLabels, HashLabels
+from feedline.data.transforms.moments import Standardize
 from feedline.data.transforms.names import Drop, Keep, Rename, WithIndex
 from feedline.data.transforms.packing import Packing
-from feedline.data.transforms.transform import Classes, Transform
+from feedline.data.transforms.transform import Transform
 from feedline.data.transforms.values import Cast, FillMissing, Stack
 from feedline.errors import DataError, quoted, warn
 
 PICKLED_LEVELS = 16  # of a chain, that one recursion of `pickle` goes through
 DEEP = 150  # levels of recursion, each of which takes a few of Python's 1,000 frames
-
-_OF_ANY_SOURCE = {
-    "shuffle shuffled": "The loader shuffles: fl.DataLoader(source, batch_size, shuffle=True).",
-    "batch batched": "The loader makes the batches: fl.DataLoader(source, batch_size).",
-    "padded_batch": "The loader pads: fl.DataLoader(source, batch_size, pad=0).",
-    "shard": 'The loader shards: fl.DataLoader(source, batch_size, shard="auto").',
-    "prefetch": "The loader prefetches unasked.",
-    "set_format with_format": 'The loader converts: fl.DataLoader(source, batch_size, output="torch").',
-    "remove_columns select_columns": "Name the columns to keep, keep(*names), or to leave out, drop(*names).",
-    "rename_column rename_columns": "Use rename({old: new}).",
-    "column_names": "Use columns.",
-}
-_OF_A_DATASET = {
-    "limit head skip": "Take a slice, such as ds[:100].",
-    "repeat": "Each pass over a loader is the next epoch, and DataLoader(steps=...) runs on across epochs.",
-    "train_test_split": "Use split([0.9, 0.1]).",
-}
-_OF_A_STREAM = {
-    "take head": "For the first rows, use limit(n).",
-    "origin": "Its rows have no indices. Ask the loader: loader.origins(step).",
-    "skipped": 'A loader skips bad records, and lists them: fl.DataLoader(..., on_error="skip").skipped.',
-    "cache column select split train_test_split": "That needs rows by index, which fl.read gives.",
-}
-
-
-def absent(source: Any, name: str, kind: str) -> AttributeError:
-    """`kind` is "Dataset" or "Stream", since the source's own class is one that the user has never heard of."""
-    known = _OF_ANY_SOURCE | (_OF_A_DATASET if kind == "Dataset" else _OF_A_STREAM)
-    advice = [text for names, text in known.items() if name in names.split()]
-    return AttributeError(" ".join([f"a {kind} has no attribute {name!r}.", *advice]), name=name, obj=source)
-
-
-@dataclass(frozen=True)
-class Traits:
-    """What is known of a source without reading it."""
-
-    functions: bool = False  # reading it calls a user's function
-    objects: bool = False  # reading it calls a user's own dataset object
-    random: int = 0  # how many random transforms it has
-    classes: Classes = field(default_factory=dict)
-    pads: Mapping[Name, Pad] = field(default_factory=dict)  # how a loader pads these columns unless it is told
-    bulky: bool = False  # a row may take megabytes, as a decoded photo does
-    sees_blocks: bool = False  # a user's function gets whole blocks, whose size must not depend on the workers
-    staged: bool = False  # its values are made anew for each fetch, and then copied into the batches
-    parts: int = 1  # how many joined sources a fetch may have to ask, each at a cost of its own
-    deferred: bool = False  # a dataset beneath it computes its rows at first use: see `Dataset._pending`
-    packed_length: int | None = None  # of the `pack` that made its rows
-    features: Mapping[Name, Any] | None = None  # Hugging Face's types, which the files gave these columns
-
-    @property
-    def user_code(self) -> bool:
-        return self.functions or self.objects
-
-    def then(self, transform: Transform) -> "Traits":
-        effects = transform._effects
-        features = {
-            name: own for name, own in effects.carried(self.features or {}).items() if name not in effects.classes
-        }
-        return Traits(
-            self.functions or effects.user_code,
-            self.objects,
-            self.random + effects.random,
-            {**effects.carried(self.classes), **effects.classes},
-            {} if effects.writes is None else effects.carried(self.pads),  # it may have put anything there
-            self.bulky or effects.bulky,
-            self.sees_blocks or effects.sees_blocks,
-            parts=self.parts,
-            deferred=self.deferred,
-            packed_length=self.packed_length,
-            features=features or None,
-        )
-
-    def repacked(self, length: int) -> "Traits":
-        """For rows that were joined or cut: a column's pad value still holds, but not a length that it was given."""
-        return replace(self, pads={name: Pad(pad.value) for name, pad in self.pads.items()}, packed_length=length)
-
-    @classmethod
-    def joined(cls, parts: Sequence["Traits"]) -> "Traits":
-        classes, features = _joined_labels(parts)
-        functions, objects = any(part.functions for part in parts), any(part.objects for part in parts)
-        pads = {name: pad for name, pad in parts[0].pads.items() if all(part.pads.get(name) == pad for part in parts)}
-        bulky, sees_blocks = any(part.bulky for part in parts), any(part.sees_blocks for part in parts)
-        random, count = max(part.random for part in parts), sum(part.parts for part in parts)
-        deferred = any(part.deferred for part in parts)
-        lengths = [part.packed_length or 0 for part in parts]
-        traits = cls(functions, objects, random, classes, pads, bulky, sees_blocks, parts=count, deferred=deferred)
-        return replace(traits, packed_length=max(lengths) if all(lengths) else None, features=features or None)
-
-
-def _joined_labels(parts: Sequence[Traits]) -> tuple[Classes, dict[Name, Any]]:
-    """Their classes and features. Names that only a file gave the labels do not stop a join, but are given up."""
-    features = {name: own for part in reversed(parts) for name, own in (part.features or {}).items()}
-    classes: dict[Name, list[Any]] = {}
-    differing: dict[Name, str] = {}
-    for part in parts:
-        for name, labels in part.classes.items():
-            if classes.setdefault(name, labels) != labels:
-                found = f"{quoted(classes[name], 200)} and {quoted(labels, 200)}"
-                differing[name] = f"the sources number the labels of {quoted(name)} differently: {found}."
-    for name, problem in differing.items():
-        if name not in features:
-            raise ValueError(f"{problem} Call encode_labels after joining, or give each the same classes.")
-        warn(f"{problem} They are joined as plain numbers. If one number means two things, renumber them in a map.")
-        del classes[name], features[name]
-    return classes, features
 
 
 class Source(Picklable, ABC):
@@ -195,8 +92,10 @@ class Source(Picklable, ABC):
     def _packed(self, how: Packing) -> Self: ...
 
     @abstractmethod
-    def _distinct(self, name: Name) -> list[Any]:
-        """The sorted labels of a column."""
+    def _fitted_classes(self, names: Sequence[Name], rule: ClassRule) -> dict[Name, tuple[Any, ...]]: ...
+
+    @abstractmethod
+    def _fitted_moments(self, names: Sequence[Name]) -> dict[Name, tuple[Any, Any]]: ...
 
     def _setting(self) -> str:
         """For a refused state's message: how its last step chooses or packs rows, if it does."""
@@ -236,6 +135,16 @@ class Source(Picklable, ABC):
         """
         return {name: list(labels) for name, labels in self._traits.classes.items()}
 
+    @property
+    def moments(self) -> dict[Name, tuple[Any, Any]]:
+        """For each standardized column, the mean and the deviation (over n, not n - 1) that it was scaled by.
+
+        >>> import feedline as fl
+        >>> fl.as_dataset({"age": [20, 40]}).standardize("age").moments
+        {'age': (30.0, 10.0)}
+        """
+        return deepcopy(dict(self._traits.moments or {}))
+
     def map(self, fn: Callable[[Any], Any] | Transform) -> Self:
         """Replace each row by `fn(row)`, or apply a `feedline.image.Pipeline`.
 
@@ -265,18 +174,32 @@ class Source(Picklable, ABC):
         """
         return self._then(RandomMap(arguments.function("fn", fn)))
 
-    def map_batches(self, fn: Callable[[Any], Any]) -> Self:
+    def map_batches(
+        self,
+        fn: Callable[[Any], Any],
+        *,
+        columns: Name | Iterable[Name] | None = None,
+        format: Literal["numpy", "arrow"] = "numpy",
+    ) -> Self:
         """Replace batches by `fn(batch)`, which must have as many rows.
 
         Args:
             fn: Gets at most one of the loader's batches, unpadded, or blocks of 1,024 rows under `cache` and `filter`
                 (32 after an image `Pipeline`). It returns all the new columns, as a dict or a table.
+            columns: If given, `fn` gets only these, and the columns that it returns are added to the rows, or replace
+                those of their names. The others are not converted, so they may have gaps.
+            format: "numpy" gives `fn` a dict of columns, and "arrow" a `pyarrow.Table`, in which a value may be null.
 
         >>> import feedline as fl
         >>> fl.as_dataset({"x": [1, 2]}).map_batches(lambda batch: {"x": batch["x"] * 10}).column("x")
         array([10, 20])
+        >>> rows = fl.as_dataset({"x": [1, 2], "text": ["a", "b"]})
+        >>> rows.map_batches(lambda batch: {"y": -batch["x"]}, columns=["x"])[1]
+        {'x': 2, 'text': 'b', 'y': -2}
         """
-        return self._then(MapBatches(arguments.function("fn", fn)))
+        names = None if columns is None else arguments.column_names("columns", columns)
+        in_arrow = arguments.one_of("format", format, "numpy", "arrow") == "arrow"
+        return self._then(MapBatches(arguments.function("fn", fn), names, in_arrow))
 
     def keep(self, *names: Name) -> Self:
         """Keep only these columns, in this order. A Stream of Parquet or Arrow files then fetches no others.
@@ -423,25 +346,79 @@ class Source(Picklable, ABC):
         """
         return self._packed(Packing.checked(columns, length, split, overlap, too_long))
 
-    def encode_labels(self, name: Name, classes: Iterable[Any] | None = None) -> Self:
-        """Turn labels, or lists of them, into the numbers 0..k-1. An unknown label is an error.
+    def encode_labels(
+        self,
+        name: Name | Iterable[Name],
+        classes: Iterable[Any] | Mapping[Any, list[Any]] | None = None,
+        *,
+        min_freq: int = 1,
+        max_size: int | None = None,
+        unknown: str | int | None = None,
+    ) -> Self:
+        """Turn labels, or lists of them, into the numbers 0..k-1.
 
         Args:
-            name: The column.
-            classes: The labels, in the order of their numbers. By default they are all that the column holds, sorted;
-                a Stream needs them.
+            name: The column, or a list of columns, whose classes are found in one pass.
+            classes: The labels, in the order of their numbers; or another source's `.classes`, which has them for each
+                column. By default they are all that the column holds, sorted. A Stream needs them.
+            min_freq: A label that occurs less often gets no class of its own.
+            max_size: The most classes, counting `unknown`. The commonest stay, and of equals the first in sorted order.
+            unknown: The name of a class 0 for rare, unseen and missing labels, such as "<unk>". Without it they are
+                errors. Give it also with `classes`. Numbers are still an error where the classes are text, and the
+                reverse.
 
         >>> import feedline as fl
-        >>> pets = fl.as_dataset({"pet": ["dog", "cat", "dog"]}).encode_labels("pet")
-        >>> pets.column("pet"), pets.classes["pet"]
-        (array([1, 0, 1]), ['cat', 'dog'])
+        >>> pets = fl.as_dataset({"pet": ["dog", "cat", "dog"]})
+        >>> pets.encode_labels("pet").column("pet")
+        array([1, 0, 1])
+        >>> train = pets.encode_labels("pet", min_freq=2, unknown="<unk>")
+        >>> train.classes
+        {'pet': ['<unk>', 'dog']}
+        >>> fl.as_dataset({"pet": ["eel", "dog"]}).encode_labels("pet", train.classes, unknown="<unk>").column("pet")
+        array([0, 1])
         """
-        self._require([arguments.column_name("name", name)])
-        if classes is None:
-            classes = self._distinct(name)
-        if isinstance(classes, str | bytes | set | frozenset) or not isinstance(classes, Iterable):
-            raise TypeError(f"classes must be a list of labels, in the order of their numbers, not {quoted(classes)}")
-        labels = tuple(label.item() if isinstance(label, np.generic) else label for label in classes)
-        if len(set(labels)) < len(labels):
-            raise ValueError(f"classes lists a label twice: {quoted(list(labels), 200)}")
-        return self._then(EncodeLabels(name, labels, self._holds_lists(name)))
+        self._require(names := arguments.column_names("name", name))
+        rule = ClassRule.checked(min_freq, max_size, unknown, classes is not None)
+        labels = self._fitted_classes(names, rule) if classes is None else rule.given(names, classes)
+        parts = tuple(EncodeLabels(name, labels[name], self._holds_lists(name), unknown is not None) for name in names)
+        return self._then(parts[0] if len(parts) == 1 else EncodeColumns(parts))
+
+    def hash_labels(self, names: Name | Iterable[Name], buckets: int) -> Self:
+        """Turn labels, or lists of them, into numbers below `buckets`, with nothing to fit.
+
+        A missing label gets 0, and any other `1 + hash % (buckets - 1)`. The hash is the unsigned MurmurHash3_x86_32,
+        with the seed 0, of `str(label)` in UTF-8, so 7 and "7" agree. A whole float counts as an integer, and bytes
+        are hashed as they are.
+
+        Args:
+            names: One column or several.
+            buckets: From 2 to 2**32.
+
+        >>> import feedline as fl
+        >>> fl.as_dataset({"site": ["hello", None]}).hash_labels("site", 1000).column("site")
+        array([119,   0])
+        """
+        self._require(checked := arguments.column_names("names", names))
+        count = arguments.whole("buckets", buckets, least=2)
+        return self._then(HashLabels(checked, count, tuple(filter(self._holds_lists, checked))))
+
+    def standardize(self, names: Name | Iterable[Name], moments: Mapping[Any, Any] | None = None) -> Self:
+        """Scale columns to mean 0 and deviation 1, as float32.
+
+        Missing values are left out of the moments, and are NaN. An infinite one is an error. With a deviation of 0
+        only the mean is taken off, so a constant column becomes 0. Vectors of one length have moments for each place
+        on their last axis, and ragged sequences of numbers have one pair for all their values.
+
+        Args:
+            names: One column or several, whose moments are found in one pass.
+            moments: `{name: (mean, std)}`, such as another source's `.moments`. A Stream needs them.
+
+        >>> import feedline as fl
+        >>> train = fl.as_dataset({"age": [20, None, 40]}).standardize("age")
+        >>> train.column("age")
+        array([-1., nan,  1.], dtype=float32)
+        >>> fl.as_dataset({"age": [55]}).standardize("age", train.moments).column("age")
+        array([2.5], dtype=float32)
+        """
+        self._require(checked := arguments.column_names("names", names))
+        return self._then(Standardize.checked(checked, self._fitted_moments(checked) if moments is None else moments))

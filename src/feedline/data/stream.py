@@ -1,7 +1,7 @@
 """Rows in the order in which they arrive."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self, cast
@@ -14,6 +14,7 @@ from feedline.data.pickling import cached_property
 from feedline.data.source import Source
 from feedline.data.streams.meter import Meter
 from feedline.data.transforms import expansion
+from feedline.data.transforms.labels import ClassRule
 from feedline.data.transforms.packing import Packing
 from feedline.data.transforms.transform import Transform
 from feedline.data.wanted import Wanted
@@ -235,5 +236,14 @@ class Stream(Source):
 
         return cast(Self, PackedStream(self, how))
 
-    def _distinct(self, name: Name) -> list[Any]:
-        raise ValueError("a Stream cannot know its labels in advance. List them: encode_labels(name, classes=[...])")
+    def _fitted_classes(self, names: Sequence[Name], rule: ClassRule) -> dict[Name, tuple[Any, ...]]:
+        raise ValueError(
+            "a Stream cannot know its labels in advance. List them, encode_labels(name, classes=[...]), or give the "
+            ".classes of a sample, such as fl.as_dataset(list(stream.limit(100_000))).encode_labels(name)."
+        )
+
+    def _fitted_moments(self, names: Sequence[Name]) -> dict[Name, tuple[Any, Any]]:
+        raise ValueError(
+            "a Stream cannot know its moments in advance. Give it those of a sample: standardize(names, "
+            "fl.as_dataset(list(stream.limit(100_000))).standardize(names).moments)."
+        )

@@ -51,6 +51,7 @@ class Cached(Dataset):
             bulky=known.bulky,
             packed_length=known.packed_length,
             features=known.features,
+            moments=known.moments,
         )
 
     def __len__(self) -> int:

@@ -46,7 +46,9 @@ class FlatMapped(Dataset):
         self._skip = skip
         self._hides_code = isinstance(how, FlatMap) or needs_key(parent)
         known = parent._traits
-        self._traits = Traits(classes=known.classes, bulky=known.bulky, deferred=True, features=known.features)
+        self._traits = Traits(
+            classes=known.classes, bulky=known.bulky, deferred=True, features=known.features, moments=known.moments
+        )
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """Once it has its rows, a worker or a file gets only those."""

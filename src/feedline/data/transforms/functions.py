@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from feedline.columns.block import Block, Columns, Rows, still_ragged
+from feedline.columns.layout import Name
+from feedline.columns.values import as_table
 from feedline.data.pickling import cached_property
 from feedline.data.request import Request
 from feedline.data.transforms.transform import Effects, Transform
@@ -65,30 +68,55 @@ class RandomMap(Map):
 @dataclass(frozen=True)
 class MapBatches(Transform):
     function: Callable[..., Any]
+    columns: tuple[Name, ...] | None = None
+    in_arrow: bool = False
 
     _kind = "map_batches"
 
     @cached_property
     def _effects(self) -> Effects:
-        return Effects(user_code=True, sees_blocks=True)
+        return Effects(user_code=True, sees_blocks=True, reads=self.columns or (), reads_no_more=bool(self.columns))
+
+    def _signature(self) -> str:
+        return self._kind + ("" if self.columns is None else repr(self.columns)) + " arrow" * self.in_arrow
 
     def _apply(self, block: Block, request: Request) -> Block:
-        given = block.to_columns()
-        batch = given.to_batch()
+        whole = block.to_columns()
+        if self.columns is None:
+            return self._called(whole, request)
+        # Copies, since the function may change a column in place and return it under another name.
+        given = Columns({name: whole[name] for name in self.columns}, len(whole))
+        made = self._called(given if self.in_arrow else given.take(np.arange(len(given))), request)
+        if made.layout is not None:
+            raise DataError(
+                "with columns=, the function given to map_batches must return a dict of columns or a table."
+            )
+        # Rows that were tuples or dataclasses become dicts if they gain a column.
+        return Columns(
+            whole.data | made.data, len(whole), whole.layout if made.data.keys() <= whole.data.keys() else None
+        )
+
+    def _called(self, given: Columns, request: Request) -> Columns:
+        batch = as_table(given) if self.in_arrow else given.to_batch()
         try:
             result = self.function(batch)
         except Exception as error:
             error.add_note(f"Raised by the function given to map_batches, on the rows {request}.")
             raise
-        if isinstance(result, list) and isinstance(batch, dict) and result and isinstance(result[0], Mapping):
+        if (
+            isinstance(result, list)
+            and isinstance(batch, dict | pa.Table)
+            and result
+            and isinstance(result[0], Mapping)
+        ):
             raise DataError("the function given to map_batches must return a dict of columns, not a list of rows.")
         try:
             made = Columns.adopt(result)
         except (TypeError, ValueError) as error:
             raise DataError(f"the function given to map_batches must return a dict of columns: {error}.") from None
-        if len(made) != len(block):
+        if len(made) != len(given):
             raise DataError(
-                f"the function given to map_batches got {len(block)} rows and returned {len(made)}. It must return as "
+                f"the function given to map_batches got {len(given)} rows and returned {len(made)}. It must return as "
                 "many as it gets; use filter to drop rows."
             )
         # A copy, since a function may write its next result into the same array.

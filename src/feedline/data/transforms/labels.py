@@ -1,22 +1,28 @@
-"""Turning labels into the numbers 0..k-1."""
+"""Turning labels into numbers: by their place among some classes, or by a hash."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from numbers import Number
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from feedline import arguments
 from feedline.columns import arrow
-from feedline.columns.block import Block, naming
+from feedline.columns.block import Block
 from feedline.columns.column import Column
+from feedline.columns.labels import Counts, Lookup, hashable_array, hashed, is_missing, label_array
 from feedline.columns.layout import Name
+from feedline.columns.memory import Array
 from feedline.columns.ragged import Spans
-from feedline.columns.values import MIXED_LABELS, label_array
 from feedline.data.pickling import cached_property
 from feedline.data.request import Request
-from feedline.data.transforms.transform import Effects, Transform
-from feedline.errors import DataError, blame, quoted
+from feedline.data.transforms.transform import Effects, Transform, fitted_for
+from feedline.errors import DataError, blame, blamed, quoted, warn
+
+MOST_BUCKETS = 1 << 32
 
 
 @dataclass(frozen=True)
@@ -24,56 +30,190 @@ class EncodeLabels(Transform):
     name: Name
     labels: tuple[Any, ...]
     listed: bool = field(default=False, repr=False)  # the rows hold lists, which no rows of JSON or objects can show
+    unknown: bool = False  # the first label stands for all that are not listed
 
     _kind = "encode_labels"
     _spelling = "EncodeLabels(name, labels)"
 
     @cached_property
-    def _codes(self) -> dict[Any, int]:
-        return {label: code for code, label in enumerate(self.labels)}
+    def _lookup(self) -> Lookup:
+        return Lookup(self.labels, 0 if self.unknown else -1)
 
     @cached_property
     def _effects(self) -> Effects:
-        return Effects(reads=(self.name,), writes=(self.name,), classes={self.name: list(self.labels)})
+        names = (self.name,)
+        return Effects(reads=names, writes=names, classes={self.name: list(self.labels)}, takes_dictionaries=True)
 
     def _apply(self, block: Block, request: Request) -> Block:
-        columns = block.to_columns()
-        column = columns[self.name]
-        if self.listed and not len(column):
-            column = pa.nulls(0, pa.large_list(pa.int64()))
-        with naming(self.name):
-            return columns.having({self.name: self._encode(label_array(column))})
+        return block.to_columns().changed({self.name: self}, _encoded)
 
-    def _encode(self, array: pa.Array) -> Column:
-        nested = arrow.is_list(array.type)
-        if nested and array.null_count:
-            problem = "the list of labels is missing. Give it a value with fill_missing, such as []."
-            raise blame(DataError(problem), arrow.first_missing(array) or 0)
-        # Arrow finds the distinct labels, so that Python looks up each only once.
-        encoded = (array.flatten() if nested else array).dictionary_encode(null_encoding="encode")
-        distinct, places = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
-        codes = np.array([self._codes.get(label, -1) for label in distinct], np.int64)[places]
-        if (codes < 0).any():
+    def _codes_of(self, array: pa.Array) -> Array:
+        if self.unknown:
+            self._refuse_other_type(array)
+        codes = self._lookup(array)
+        if not self.unknown and codes.min(initial=0) < 0:
             first = int(codes.argmin())
-            label = distinct[places[first]]
-            if label is None:
-                problem = "the label is missing. Give it a value with fill_missing, or drop the row with filter."
+            if is_missing(label := array[first].as_py()):
+                problem = "the label is missing. Give it a value with fill_missing, drop the row with filter,"
             else:
                 problem = (
-                    f"the label {quoted(label)} is not among the classes {quoted(list(self.labels), 200)}. Add it to "
-                    "classes, or drop the row with filter."
+                    f"the label {quoted(label)} is not among the classes {quoted(list(self.labels[:100]), 200)}. Add "
+                    "it to classes, drop the row with filter,"
                 )
-            raise blame(DataError(problem), arrow.row_of(array, first) if nested else first)
-        return Spans.packed(codes, arrow.list_lengths(array)) if nested else codes
+            raise blame(DataError(f'{problem} or give such labels a class with unknown="<unk>".'), first)
+        return codes
+
+    def _refuse_other_type(self, array: pa.Array) -> None:
+        """Where the classes are text and the column has numbers, or the reverse, every label would pass as unknown."""
+        kind = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
+        if self._class_type and (arrow.is_number if self._class_type is str else arrow.is_text)(kind):
+            for row, label in enumerate(array.to_pylist()):
+                if not is_missing(label) and label != self.labels[0]:
+                    problem = (
+                        f"found {quoted(label)}, but the classes are {'text' if self._class_type is str else 'numbers'}"
+                        f", such as {quoted(self.labels[1])}. Give the column their type, with cast or a schema."
+                    )
+                    raise blame(DataError(problem), row)
+
+    @cached_property
+    def _class_type(self) -> type | None:
+        kinds = set(map(type, self.labels[1:]))
+        return next((shared for shared in (str, Number) if kinds and all(issubclass(k, shared) for k in kinds)), None)
 
 
-def distinct_labels(columns: Iterable[Column]) -> list[Any]:
-    """All labels in the parts of a column, sorted."""
-    found: set[Any] = set()
-    for column in columns:
-        array = label_array(column)
-        found.update((array.flatten() if arrow.is_list(array.type) else array).unique().to_pylist())
+def _encoded(column: Column, how: EncodeLabels) -> Column:
+    return _numbered(label_array(column), how.listed, how._codes_of)
+
+
+def _numbered(array: pa.Array, listed: bool, number: Callable[[pa.Array], Array]) -> Column:
+    """`number` of a column's labels, which may be in lists. `listed` says that they are."""
+    if listed and (not len(array) or pa.types.is_null(array.type)):
+        array = pa.nulls(len(array), pa.large_list(pa.int64()))
+    if not arrow.is_list(array.type):
+        return number(array)
+    if array.null_count:
+        problem = "the list of labels is missing. Give it a value with fill_missing, such as []."
+        raise blame(DataError(problem), int(arrow.missing_rows(array).argmax()))
     try:
-        return sorted(found - {None})
-    except TypeError:
-        raise DataError(MIXED_LABELS) from None
+        return Spans.packed(number(array.flatten()), arrow.list_lengths(array))
+    except DataError as error:
+        raise blame(error, arrow.row_of(array, blamed(error) or 0)) from None
+
+
+@dataclass(frozen=True)
+class EncodeColumns(Transform):
+    """Several columns in one step, since each link of a chain has a cost for every task."""
+
+    parts: tuple[EncodeLabels, ...]
+
+    _kind = "encode_labels"
+    _spelling = "EncodeColumns(parts)"
+
+    @cached_property
+    def _effects(self) -> Effects:
+        classes = {part.name: list(part.labels) for part in self.parts}
+        return Effects(reads=tuple(classes), writes=tuple(classes), classes=classes, takes_dictionaries=True)
+
+    def _apply(self, block: Block, request: Request) -> Block:
+        return block.to_columns().changed({part.name: part for part in self.parts}, _encoded)
+
+    def _making(self, names: Collection[Name]) -> Transform:
+        parts = tuple(part for part in self.parts if part.name in names)
+        return self if len(parts) == len(self.parts) else EncodeColumns(parts)
+
+
+@dataclass(frozen=True)
+class HashLabels(Transform):
+    names: tuple[Name, ...]
+    buckets: int
+    listed: tuple[Name, ...] = field(default=(), repr=False)  # as in `EncodeLabels`
+
+    _kind = "hash_labels"
+    _spelling = "HashLabels(names, buckets)"
+
+    def __post_init__(self) -> None:
+        if self.buckets > MOST_BUCKETS:
+            raise ValueError(f"buckets must be at most 2**32, since the hash has 32 bits, not {self.buckets}")
+
+    @cached_property
+    def _effects(self) -> Effects:
+        return Effects(reads=self.names, writes=self.names, recodes=self.names, takes_dictionaries=True)
+
+    def _apply(self, block: Block, request: Request) -> Block:
+        return block.to_columns().changed({name: name in self.listed for name in self.names}, self._hashed)
+
+    def _hashed(self, column: Column, listed: bool) -> Column:
+        return _numbered(hashable_array(column), listed, partial(hashed, buckets=self.buckets))
+
+    def _making(self, names: Collection[Name]) -> Transform:
+        own = tuple(name for name in self.names if name in names)
+        return self if own == self.names else HashLabels(own, self.buckets, self.listed)
+
+
+@dataclass(frozen=True)
+class ClassRule:
+    """The options of `encode_labels`, which choose a column's classes."""
+
+    min_freq: int
+    max_size: int | None
+    unknown: Any
+
+    @classmethod
+    def checked(cls, min_freq: Any, max_size: Any, unknown: Any, given: bool) -> "ClassRule":
+        """`given` says that the user has listed the classes."""
+        unknown = unknown.item() if isinstance(unknown, np.generic) else unknown
+        if unknown is not None and (not isinstance(unknown, str | int) or isinstance(unknown, bool)):
+            raise TypeError(f'unknown names a class, such as "<unk>" or -1, and cannot be {quoted(unknown)}')
+        least = arguments.whole("min_freq", min_freq, least=1)
+        rule = cls(least, arguments.whole_or_none("max_size", max_size, least=1), unknown)
+        if rule.min_freq > 1 or rule.max_size is not None:
+            if given:
+                raise ValueError("min_freq and max_size choose the classes, but those are given. Leave the two out.")
+            if unknown is None:
+                raise ValueError(
+                    'min_freq and max_size leave labels out, which then need a class: add unknown="<unk>".'
+                )
+        return rule
+
+    def fitted(self, counts: Counts) -> tuple[Any, ...]:
+        labels, times = counts.at_least(self.min_freq)
+        if self.unknown is None:
+            return tuple(labels)
+        if self.unknown in labels:
+            times = np.delete(times, labels.index(self.unknown))
+            labels.remove(self.unknown)
+        if self.max_size is not None:
+            commonest = np.argsort(-times, kind="stable")[: self.max_size - 1]
+            labels = [labels[place] for place in np.sort(commonest).tolist()]
+        return (self.unknown, *labels)
+
+    def given(self, names: Sequence[Name], classes: Any) -> dict[Name, tuple[Any, ...]]:
+        """From one list for all these columns, or from another source's `.classes`."""
+        by_column = isinstance(classes, Mapping) and all(map(_is_list, classes.values()))
+        if not by_column:
+            return dict.fromkeys(names, self._after_unknown(_checked_labels(classes)))
+        found = {name: _checked_labels(fitted_for(name, classes, "classes")) for name in names}
+        if moved := [name for name, labels in found.items() if labels and self._after_unknown(labels) != labels]:
+            warn(
+                f"the classes of {quoted(moved, 200)} do not begin with {quoted(self.unknown)}, so their numbers "
+                "differ from those in the source that they came from. Give that one the same unknown."
+            )
+        return {name: self._after_unknown(labels) for name, labels in found.items()}
+
+    def _after_unknown(self, labels: tuple[Any, ...]) -> tuple[Any, ...]:
+        if self.unknown is None or labels[:1] == (self.unknown,):
+            return labels
+        return (self.unknown, *(label for label in labels if label != self.unknown))
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list | np.ndarray)
+
+
+def _checked_labels(classes: Any) -> tuple[Any, ...]:
+    if isinstance(classes, str | bytes | set | frozenset) or not isinstance(classes, Iterable):
+        raise TypeError(f"classes must be a list of labels, in the order of their numbers, not {quoted(classes)}")
+    labels = tuple(label.item() if isinstance(label, np.generic) else label for label in classes)
+    if len(set(labels)) < len(labels):
+        raise ValueError(f"classes lists a label twice: {quoted(list(labels), 200)}")
+    return labels

@@ -10,6 +10,7 @@ from feedline.columns.layout import Name
 from feedline.data.identity import spelled
 from feedline.data.pickling import Picklable, cached_property
 from feedline.data.request import Request
+from feedline.errors import quoted
 
 T = TypeVar("T")
 Classes = Mapping[Name, list[Any]]
@@ -32,6 +33,10 @@ class Effects:
     drops: Collection[Name] = ()
     keeps: Collection[Name] | None = None  # it drops all other columns
     classes: Classes = field(default_factory=dict)  # of the labels that it encodes
+    moments: Mapping[Name, tuple[Any, Any]] = field(default_factory=dict)  # of the columns that it standardizes
+    recodes: Collection[Name] = ()  # the classes or moments that these columns had no longer hold
+    reads_no_more: bool = False  # it uses no column but those in `reads`, although `writes` is None
+    takes_dictionaries: bool = False  # it replaces the columns that it reads, and is quicker on Arrow's dictionaries
     itemwise: bool = False  # it keeps the lengths of sequences, and works as well on a part of one
     bulky: bool = False  # a row that it makes may take megabytes
     pools: bool = False  # a call has a high cost of its own, which `_apply_together` shares among blocks
@@ -70,3 +75,14 @@ class Transform(Picklable, ABC):
     def _signature(self) -> str:
         """Its visible settings, for the name of a saved cache."""
         return self._kind if self._effects.user_code else spelled(self)
+
+
+def fitted_for(name: Name, fitted: Mapping[Any, T], what: str) -> T:
+    """A column's entry in another source's `.classes` or `.moments`, whose keys JSON may have turned into text."""
+    for key in name, str(name):
+        if key in fitted:
+            return fitted[key]
+    raise ValueError(
+        f"{what} has no entry for the column {quoted(name)}, only for {quoted(list(fitted), 200)}. Take .{what} from "
+        "the fitted source before stack, drop or rename has changed its columns."
+    )
