@@ -8,9 +8,19 @@ from feedline.image.steps.apply import Apply
 from feedline.image.steps.choices import RandomApply, RandomChoice
 from feedline.image.steps.colour import ColorJitter, GaussianBlur, Normalize, RandomGrayscale, RandomSolarize
 from feedline.image.steps.erasing import RandomErasing
-from feedline.image.steps.geometry import CenterCrop, CropOrPad, RandomCrop, RandomFlip, RandomResizedCrop, Resize
+from feedline.image.steps.geometry import (
+    CenterCrop,
+    CropOrPad,
+    RandomCrop,
+    RandomFlip,
+    RandomResizedCrop,
+    RandomVerticalFlip,
+    Resize,
+)
 from feedline.image.steps.policies import RandAugment, TrivialAugmentWide
+from feedline.image.steps.scales import RandomShortestSize, ScaleJitter
 from feedline.image.steps.views import Views
+from feedline.image.steps.warps import RandomAffine, RandomRotation
 
 __all__ = [
     "Apply",
@@ -24,6 +34,7 @@ __all__ = [
     "Normalize",
     "Pipeline",
     "RandAugment",
+    "RandomAffine",
     "RandomApply",
     "RandomChoice",
     "RandomCrop",
@@ -31,8 +42,12 @@ __all__ = [
     "RandomFlip",
     "RandomGrayscale",
     "RandomResizedCrop",
+    "RandomRotation",
+    "RandomShortestSize",
     "RandomSolarize",
+    "RandomVerticalFlip",
     "Resize",
+    "ScaleJitter",
     "TrivialAugmentWide",
     "Views",
     "show",

@@ -12,8 +12,8 @@ from numpy.typing import DTypeLike
 
 from feedline import arguments
 from feedline.columns import memory
-from feedline.columns.block import Columns, naming
-from feedline.columns.column import Column, byte_spans, describe, export, row_values
+from feedline.columns.block import Columns
+from feedline.columns.column import Column, byte_spans, describe, row_values
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.columns.ragged import Spans
@@ -29,6 +29,7 @@ from feedline.image.pixels import (
     not_an_image,
     one_by_one,
 )
+from feedline.image.sizes import integers
 from feedline.image.stage import table_of
 from feedline.image.step import Decoder, side
 
@@ -225,7 +226,7 @@ class DecodeRaw(Decoder):
         spans = byte_spans(column) or _joined(column)
         shapes = np.empty((len(column), 3), np.int64)
         for axis, each in enumerate(self.shape):
-            shapes[:, axis] = _sizes(others, each) if isinstance(each, str) else each
+            shapes[:, axis] = integers(others, each, "DecodeRaw") if isinstance(each, str) else each
         # In floats, since a product of damaged sizes could wrap around to the right integer.
         needed = shapes.prod(axis=1, dtype=np.float64) * dtype.itemsize
         wrong = (needed != spans.lengths) | (shapes < 1).any(axis=1)
@@ -245,14 +246,6 @@ def _joined(column: Column) -> Spans:
         if not isinstance(value, bytes | bytearray):
             raise not_an_image("DecodeRaw takes bytes", value, row)
     return Spans.packed(np.frombuffer(b"".join(values), np.uint8), np.array([len(value) for value in values], np.int64))
-
-
-def _sizes(columns: Columns, name: Name) -> Array:
-    with naming(name):
-        sizes = export(columns[name]) if len(columns) else np.zeros(0, np.int64)
-        if not isinstance(sizes, np.ndarray) or sizes.dtype.kind not in "iu" or sizes.size != len(sizes):
-            raise DataError(f"DecodeRaw needs one integer a row for a size, but found {describe(columns[name])}.")
-    return sizes.ravel()
 
 
 def _wrong_size(data: Array, shape: Array, dtype: str, needed: float) -> DataError:

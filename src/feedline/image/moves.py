@@ -1,5 +1,6 @@
 """The part of a plan that moves pixels: crops, pads, flips, resizes and warps."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,7 +27,16 @@ class Move:
 
 
 class Moves(Draft):
+    sides: Mapping[str, Array] = {}  # the columns that sizes name
+    followed = False  # by masks or boxes
     moves: tuple[Move, ...] = ()  # unlike the Frame, they keep each edge at which the image was cut
+
+    def sizes(self, size: Sequence[int | str]) -> Array:
+        """Each image's height and width, given as numbers or as the names of columns."""
+        sizes = np.empty(self.size.shape, np.int64)
+        for axis, each in enumerate(size):
+            sizes[:, axis] = self.sides[each] if isinstance(each, str) else each
+        return sizes
 
     def window(self, offset: ArrayLike, size: ArrayLike, fill: tuple[float, ...] = (0,)) -> None:
         """Crop to `size` from `offset`, padding with `fill` where that leaves the image."""
@@ -77,6 +87,20 @@ class Moves(Draft):
             self._note("warp", size, matrices)
             self._leave_crops()
             self._add(Warping.of(self._frame, matrices, size, method, value, fill is not None))
+
+    def repeat(self, move: Move, fill: tuple[float, ...]) -> None:
+        """Make a move that another plan has made, mixing no values: each pixel is the one nearest to its centre."""
+        if move.kind == "window":
+            self.window(move.how, move.after, fill)
+        elif move.kind == "flip":
+            for axis in 0, 1:
+                self.flip(move.how[:, axis], axis)
+        elif move.kind == "resize":
+            self.resize(move.after, "nearest-exact", False)
+        elif move.kind == "warp":
+            self.warp(move.how, "nearest", fill, move.after)
+        else:
+            self.pad(-move.how, move.after - move.before + move.how, fill, move.kind)
 
     def _note(self, kind: str, size: Array, how: Array) -> None:
         self.moves = (*self.moves, Move(kind, self.size, size, how))

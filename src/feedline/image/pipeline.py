@@ -18,11 +18,14 @@ from feedline.image.decode import Decode
 from feedline.image.draws import Draw
 from feedline.image.pixels import from_arrays
 from feedline.image.plan import Plan
+from feedline.image.sizes import sides_in
 from feedline.image.step import Decoder, Step, plan_steps, step_list, walk
 from feedline.image.steps.apply import Apply
 from feedline.image.steps.colour import Normalize
+from feedline.image.steps.policies import Policy
 from feedline.image.steps.reducible import resizes_first
 from feedline.image.steps.views import Views
+from feedline.image.targets import Targets
 
 
 class Pipeline(Transform):
@@ -34,6 +37,20 @@ class Pipeline(Transform):
         column: The column's name, or its place where rows are tuples.
         steps: First `Decode` or `DecodeRaw`, unless the column holds arrays of height x width (x channels) already.
         layout: "HWC" gives height x width x channels, and "CHW" channels first, as PyTorch's models expect.
+        masks: One or more columns of masks, which follow the image's geometry and no other step. They are files
+            (palette and 16-bit ones too) or arrays, with a class number for each of the image's pixels. They come out
+            as height x width in their own type, each pixel taken from the one nearest to its centre.
+        boxes: One or more columns of boxes (x1, y1, x2, y2) in pixels, which come out as float32, in a `Ragged` unless
+            they are padded. A turned box is the hull of its corners. Each is clipped to the image after every step,
+            and vanishes once it has no area. No other column, such as an area, is updated.
+        box_labels: One or more columns with a value for each box, which vanishes with it.
+        mask_fill: The class number of a mask's padding. Padding that mirrors or extends the image does so to the mask,
+            and adds no boxes.
+        annotated: For photos with an EXIF turn, whether the masks and boxes were drawn on the "stored" pixels or on
+            the "upright" picture. Without it a mask decides where it can, by its size or by an EXIF turn of its own,
+            and any other such photo is a `DataError`.
+
+    `RandAugment`, `TrivialAugmentWide`, `Views` and an `Apply` that changes the size are refused with masks or boxes.
 
     >>> import numpy as np
     >>> import feedline as fl
@@ -41,16 +58,36 @@ class Pipeline(Transform):
     >>> photos = fl.as_dataset({"image": np.zeros((8, 30, 40, 3), np.uint8)})
     >>> photos.map(Pipeline("image", Normalize(118, 85), CropOrPad(32, 32), layout="CHW"))
     Dataset(8 rows; image: float32[3, 32, 32])
+    >>> row = {"image": np.zeros((1, 4)), "mask": np.array([[0, 7, 7, 3]]), "boxes": [[1, 0, 3, 1], [3, 0, 4, 1]]}
+    >>> steps = Pipeline("image", CropOrPad(2, 2), masks="mask", boxes="boxes", box_labels="labels")
+    >>> row = fl.as_dataset([row | {"labels": [7, 3]}]).map(steps)[0]
+    >>> row["mask"].tolist(), row["boxes"].tolist(), row["labels"].tolist()
+    ([[7, 7], [255, 255]], [[0.0, 0.0, 2.0, 1.0]], [7])
     """
 
     _kind = "image"
+    _targets = Targets()
 
-    def __init__(self, column: Name, *steps: Decoder | Step, layout: str = "HWC") -> None:
+    def __init__(
+        self,
+        column: Name,
+        *steps: Decoder | Step,
+        layout: str = "HWC",
+        masks: Name | Sequence[Name] | None = None,
+        boxes: Name | Sequence[Name] | None = None,
+        box_labels: Name | Sequence[Name] | None = None,
+        mask_fill: int = 255,
+        annotated: str | None = None,
+    ) -> None:
         self._column = arguments.column_name("column", column)
         self._layout = arguments.one_of("layout", layout, "HWC", "CHW")
         self._decoder = steps[0] if steps and isinstance(steps[0], Decoder) else None
         self._steps = step_list("a Pipeline", steps[self._decoder is not None :])
         _check_order(self._steps)
+        targets = Targets.checked(self._column, masks, boxes, box_labels, mask_fill, annotated)
+        if targets.names:
+            self._targets = targets
+            _check_followed(self._steps)
         if isinstance(self._decoder, Decode) and self._decoder.reduce and not resizes_first(self._steps):
             warn(
                 "Decode(reduce=True) decodes these images whole, since it needs a bilinear or bicubic resize of every "
@@ -66,21 +103,26 @@ class Pipeline(Transform):
 
     def _written(self, show: Callable[[object], str]) -> str:
         parts = [self._column, *filter(None, [self._decoder]), *self._steps]
-        return f"Pipeline({', '.join(map(show, parts))}, layout={self._layout!r})"
+        return f"Pipeline({', '.join([*map(show, parts), f'layout={self._layout!r}', *self._targets.options()])})"
 
     @cached_property
     def _effects(self) -> Effects:
         steps = list(walk(self._steps))
-        writes = (self._column,) if self._views is None else self._views._names
+        writes = (self._column, *self._targets.names) if self._views is None else self._views._names
         return Effects(
             random=any(step._random for step in steps),
             user_code=any(isinstance(step, Apply) for step in steps),
-            reads=(self._column, *(self._decoder._reads if self._decoder else ())),
+            reads=(self._column, *(self._decoder._reads if self._decoder else ()), *self._sides, *self._targets.names),
             writes=writes,
             drops=() if self._column in writes else (self._column,),
             bulky=True,
             borrows=self._column,
         )
+
+    @cached_property
+    def _sides(self) -> tuple[str, ...]:
+        """The columns that steps take sizes from."""
+        return tuple(dict.fromkeys(name for step in walk(self._steps) for name in step._reads))
 
     @cached_property
     def _views(self) -> Views | None:
@@ -102,11 +144,15 @@ class Pipeline(Transform):
         columns.require(self._effects.reads)
         with naming(self._column):
             column = columns[self._column]
-            plan = Plan(from_arrays(column) if self._decoder is None else self._decoder._open(column, columns))
+            images = from_arrays(column) if self._decoder is None else self._decoder._open(column, columns)
+            plan = Plan(images)
+            plan.sides = {name: sides_in(columns, name) for name in self._sides}
+            plan.followed = bool(self._targets.names)
             if self._views is not None:
                 return self._with_views(self._views, plan, Draw(request), columns)
             plan_steps(self._steps, plan, Draw(request))
-            return columns.having({self._column: plan.run(self._layout == "CHW")})
+            followers = self._targets.followed(columns, images, plan) if plan.followed else {}
+            return columns.having({self._column: plan.run(self._layout == "CHW"), **followers})
 
     def _with_views(self, views: Views, plan: Plan, draw: Draw, columns: Columns) -> Columns:
         for view in views._names:
@@ -128,7 +174,8 @@ class Pipeline(Transform):
         if self._column not in layout.names():
             return block.to_columns(), set()
         values = dict(layout.split(block.rows))
-        loose = {name for name, each in values.items() if name == self._column or _uneven_images(each)}
+        own = {self._column, *self._targets.masks, *self._targets.boxes}
+        loose = {name for name, each in values.items() if name in own or _uneven_images(each)}
         others = block.to_columns(values.keys() - loose)
         data = {name: others.data.get(name, list(each)) for name, each in values.items()}
         return Columns(data, len(block), others.layout), loose
@@ -139,6 +186,19 @@ def _uneven_images(values: Sequence[Any]) -> bool:
     if not all(is_array_type(type(value)) and len(value.shape) in (2, 3) for value in values):
         return False
     return len({tuple(value.shape[1:]) for value in values}) > 1
+
+
+def _check_followed(steps: Sequence[Step]) -> None:
+    for step in walk(steps):
+        if isinstance(step, Policy):
+            raise ValueError(
+                f"{type(step).__name__} cannot be used with masks or boxes. Use ColorJitter and RandomAffine, on their "
+                "own or in a RandomChoice"
+            )
+        if isinstance(step, Views):
+            raise ValueError(
+                "Views cannot be used with masks or boxes. Copy the columns in a map, and give each copy a Pipeline"
+            )
 
 
 def _check_order(steps: Sequence[Step], normalized: bool = False) -> bool:

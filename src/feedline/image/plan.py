@@ -63,6 +63,13 @@ class Plan(Moves, Tones):
             except Exception as error:
                 at_row(error, row)
                 raise
+            if self.followed and images[row].shape[:2] != tuple(self.size[row]):
+                (height, width), (tall, wide) = self.size[row].tolist(), images[row].shape[:2]
+                # No row is blamed: the function is at fault, so on_error="skip" must not drop the row.
+                raise DataError(
+                    f"with masks or boxes, Apply must keep the size {height} x {width}, but it returned {tall} x "
+                    f"{wide}. Change the size with a step such as Resize or CenterCrop, which they can follow."
+                )
         self._start_from(images)
 
     def hold(self) -> None:
@@ -85,6 +92,7 @@ class Plan(Moves, Tones):
 
         branch = copy(self)
         branch.chosen = self.chosen.repeat(copies)
+        branch.sides = {name: sides.repeat(copies) for name, sides in self.sides.items()}
         height, width = self.fixed or (None, None)
         branch._start(Pixels(shapes.repeat(copies, axis=0), self._dtype, (height, width, self._channels), runs))
         return branch

@@ -15,8 +15,7 @@ from feedline.errors import quoted
 from feedline.image.draws import Draw as Draw
 from feedline.image.pixels import Pixels
 from feedline.image.plan import Plan
-
-LONGEST = 1 << 20  # pixels along a side: beyond any real image, and safe to multiply
+from feedline.image.sizes import LONGEST
 
 
 class Decoder(Picklable, ABC):
@@ -36,6 +35,11 @@ class Step(Picklable, ABC):
 
     _random: ClassVar[bool] = False
     _colours: ClassVar[bool] = False  # it needs levels from black to white, so it cannot follow Normalize
+
+    @property
+    def _reads(self) -> tuple[str, ...]:
+        """The columns that it takes sizes from."""
+        return ()
 
     @property
     def _inner(self) -> Sequence[Sequence["Step"]]:
@@ -86,20 +90,15 @@ def side(name: str, value: Any, *, least: int = 1) -> int:
 
 def sides(name: str, value: Any, *counts: int, least: int = 1) -> tuple[int, ...]:
     """One number of pixels, or a sequence of one of these lengths."""
-    values = _several(value)
+    values = several(value)
     if len(values) not in (1, *counts):
         raise ValueError(f"{name} must be one integer, or {' or '.join(map(str, counts))} of them, not {quoted(value)}")
     return tuple(side(name, each, least=least) for each in values)
 
 
-def height_and_width(value: Any) -> tuple[int, int]:
-    size = sides("size", value, 2)
-    return size[0], size[-1]
-
-
 def numbers(name: str, value: Any) -> tuple[float, ...]:
     """One finite number or several, as a tuple."""
-    values = _several(value)
+    values = several(value)
     if not values or not all(isinstance(each, Real) and not isinstance(each, bool) for each in values):
         raise TypeError(f"{name} must be one or more numbers, not {quoted(value)}")
     if not all(map(math.isfinite, values)):
@@ -129,6 +128,6 @@ def _span(least: float, most: float) -> str:
     return f"of at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"
 
 
-def _several(value: Any) -> list[Any]:
+def several(value: Any) -> list[Any]:
     value = value.tolist() if hasattr(value, "tolist") else value
     return list(value) if isinstance(value, Sequence) and not isinstance(value, str | bytes) else [value]

@@ -1,7 +1,7 @@
 """Steps that crop, pad, flip and resize."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,15 +12,30 @@ from feedline.errors import quoted, warn
 from feedline.image.moves import MARGINS
 from feedline.image.plan import Plan
 from feedline.image.resampling import METHODS
-from feedline.image.step import Draw, Step, height_and_width, numbers, side, sides
+from feedline.image.sizes import named_in
+from feedline.image.step import Draw, Step, chance, numbers, several, side, sides
+
+
+class Sized(Step):
+    """A step whose `size` may name columns."""
+
+    size: int | Sequence[int | str]
+
+    @property
+    def _size(self) -> tuple[int | str, ...]:
+        return size_or_columns(self.size)
+
+    @property
+    def _reads(self) -> tuple[str, ...]:
+        return named_in(self._size)
 
 
 @dataclass(frozen=True)
-class CenterCrop(Step):
+class CenterCrop(Sized):
     """Keep the middle of the image, as torchvision does. A smaller image is padded with zeros.
 
     Args:
-        size: The height and width, or one number for a square.
+        size: The height and width, or the names of two columns that hold them; or one number for a square.
 
     >>> import feedline as fl
     >>> from feedline.image import Pipeline
@@ -29,18 +44,18 @@ class CenterCrop(Step):
     array([[2, 3, 4]], dtype=uint8)
     """
 
-    size: int | Sequence[int]
+    size: int | Sequence[int | str]
 
     _spelling = "CenterCrop(size)"
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "size", height_and_width(self.size))
+        object.__setattr__(self, "size", self._size)
 
     def _plan(self, plan: Plan, draw: Draw) -> None:
-        size = height_and_width(self.size)
+        size = plan.sizes(self._size)
         spare = plan.size - size
         plan.window(np.where(spare < 0, -(-spare // 2), np.rint(spare / 2)), size)
-        plan.fixed = size
+        plan.fixed = _fixed(self._size)
 
 
 @dataclass(frozen=True)
@@ -48,8 +63,8 @@ class CropOrPad(Step):
     """Crop or pad with zeros around the middle, as `tf.image.resize_with_crop_or_pad` does.
 
     Args:
-        height: The height in pixels. An odd row is cut from the bottom, or added there.
-        width: The width in pixels. An odd column is cut from the right, or added there.
+        height: The height in pixels, or the name of a column. An odd row is cut from the bottom, or added there.
+        width: The width in pixels, or the name of a column. An odd column is cut from the right, or added there.
 
     >>> import feedline as fl
     >>> from feedline.image import Pipeline
@@ -58,27 +73,32 @@ class CropOrPad(Step):
     [[2, 3], [0, 0]]
     """
 
-    height: int
-    width: int
+    height: int | str
+    width: int | str
 
     _spelling = "CropOrPad(height, width)"
 
     def __post_init__(self) -> None:
-        vars(self).update(height=side("height", self.height), width=side("width", self.width))
+        given = {"height": self.height, "width": self.width}
+        vars(self).update({name: side(name, value) for name, value in given.items() if not isinstance(value, str)})
+
+    @property
+    def _reads(self) -> tuple[str, ...]:
+        return named_in((self.height, self.width))
 
     def _plan(self, plan: Plan, draw: Draw) -> None:
-        size = self.height, self.width
+        size = plan.sizes((self.height, self.width))
         spare = plan.size - size
         plan.window(np.sign(spare) * (abs(spare) // 2), size)
-        plan.fixed = size
+        plan.fixed = _fixed((self.height, self.width))
 
 
 @dataclass(frozen=True)
-class RandomCrop(Step):
+class RandomCrop(Sized):
     """Crop at a random place, as torchvision does.
 
     Args:
-        size: The height and width, or one number for a square.
+        size: The height and width, or the names of two columns that hold them; or one number for a square.
         padding: Pixels to add first: on every side, as (left and right, top and bottom), or as
             (left, top, right, bottom).
         pad_if_needed: Pad an image that is still too small, which is otherwise a `DataError`.
@@ -92,7 +112,7 @@ class RandomCrop(Step):
     Dataset(8 rows; image: uint8[32, 32, 3])
     """
 
-    size: int | Sequence[int]
+    size: int | Sequence[int | str]
     padding: int | Sequence[int] | None = None
     pad_if_needed: bool = False
     fill: float | Sequence[float] = 0
@@ -103,7 +123,7 @@ class RandomCrop(Step):
 
     def __post_init__(self) -> None:
         vars(self).update(
-            size=height_and_width(self.size),
+            size=self._size,
             padding=self._margins(),
             pad_if_needed=arguments.flag("pad_if_needed", self.pad_if_needed),
             fill=numbers("fill", self.fill),
@@ -119,17 +139,20 @@ class RandomCrop(Step):
         return (sides("padding", 0 if self.padding is None else self.padding, 2, 4, least=0) * 4)[:4]
 
     def _plan(self, plan: Plan, draw: Draw) -> None:
-        size, fill = height_and_width(self.size), numbers("fill", self.fill)
+        size, fill = plan.sizes(self._size), numbers("fill", self.fill)
         left, top, right, bottom = self._margins()
         plan.pad((top, left), (bottom, right), fill, self.padding_mode)
         if self.pad_if_needed:
             lack = np.maximum(size - plan.size, 0)
             plan.pad(lack, lack, fill, self.padding_mode)
         room = plan.size - size
-        problem = f"RandomCrop needs at least {size[0]} x {size[1]}. Resize it first, or give pad_if_needed=True"
-        plan.require(room.min(axis=1) >= 0, problem)
+        small = (room.min(axis=1) < 0) & plan.chosen
+        if small.any():
+            height, width = size[small.argmax()].tolist()
+            problem = f"RandomCrop needs at least {height} x {width}. Resize it first, or give pad_if_needed=True"
+            plan.require(~small, problem)
         plan.window(_offsets(room, draw(2)), size)
-        plan.fixed = size
+        plan.fixed = _fixed(self._size)
 
 
 @dataclass(frozen=True)
@@ -152,13 +175,36 @@ class RandomFlip(Step):
     _spelling = "RandomFlip(p)"
 
     def __post_init__(self) -> None:
-        chance, *more = numbers("p", self.p)
-        if more or not 0 <= chance <= 1:
-            raise ValueError(f"p must be one number from 0 to 1, not {quoted(self.p)}")
-        object.__setattr__(self, "p", chance)
+        object.__setattr__(self, "p", chance(self.p))
 
     def _plan(self, plan: Plan, draw: Draw) -> None:
         plan.flip(draw(1)[:, 0] < self.p)
+
+
+@dataclass(frozen=True)
+class RandomVerticalFlip(Step):
+    """Turn the image upside down at random, as in a mirror below it.
+
+    Args:
+        p: The chance of a flip.
+
+    >>> import feedline as fl
+    >>> from feedline.image import Pipeline
+    >>> square = fl.as_dataset({"image": np.array([[[1, 2], [3, 4]]], np.uint8)})
+    >>> square.map(Pipeline("image", RandomVerticalFlip(p=1)))[0]["image"][..., 0].tolist()
+    [[3, 4], [1, 2]]
+    """
+
+    p: float = 0.5
+
+    _random = True
+    _spelling = "RandomVerticalFlip(p)"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "p", chance(self.p))
+
+    def _plan(self, plan: Plan, draw: Draw) -> None:
+        plan.flip(draw(1)[:, 0] < self.p, axis=0)
 
 
 TRIES = 10
@@ -166,49 +212,58 @@ PILLOW_METHODS = {0: "nearest", 2: "bilinear", 3: "bicubic"}  # as torchvision r
 
 
 @dataclass(frozen=True)
-class Resize(Step):
+class Resize(Sized):
     """Resize, as torchvision does. Integer pixels are rounded, and keep their type.
 
     Args:
-        size: The height and width; or one number, for the shorter side, which keeps the proportions.
+        size: The height and width, or the names of two columns that hold them; or one number, for the shorter side,
+            which keeps the proportions.
         interpolation: "bilinear", "bicubic", "nearest" or "nearest-exact", or torchvision's constant for one.
         max_size: With one number as `size`, the most that the longer side may be.
         antialias: Average over all the pixels when shrinking, as Pillow does. Without it, as OpenCV and TensorFlow do.
+        cover: Keep the proportions, and be just large enough to cover `size`. A crop to `size` then cuts one side only,
+            and costs only the pixels that it keeps.
 
     >>> import feedline as fl
     >>> from feedline.image import Pipeline
     >>> photos = fl.as_dataset({"image": np.zeros((8, 30, 40, 3), np.uint8)})
     >>> photos.map(Pipeline("image", Resize(15)))
     Dataset(8 rows; image: uint8[15, 20, 3])
+    >>> photos.map(Pipeline("image", Resize((6, 20), cover=True)))
+    Dataset(8 rows; image: uint8[15, 20, 3])
     """
 
-    size: int | Sequence[int]
+    size: int | Sequence[int | str]
     interpolation: Any = "bilinear"
     max_size: int | None = None
     antialias: bool = True
+    cover: bool = field(default=False, kw_only=True)
 
     _spelling = "Resize(size, interpolation, max_size, antialias)"
 
     def __post_init__(self) -> None:
-        size = sides("size", self.size, 2)
+        size = self._size[: len(several(self.size))]
         max_size = None if self.max_size is None else side("max_size", self.max_size)
-        if max_size is not None and (len(size) == 2 or max_size <= size[0]):
+        if max_size is not None and (len(size) == 2 or max_size <= int(size[0])):
             raise ValueError("max_size needs one number as size, and must be greater than it")
-        vars(self).update(size=size, max_size=max_size, **_sampling(self.interpolation, self.antialias))
+        cover = arguments.flag("cover", self.cover)
+        if cover and max_size is not None:
+            raise ValueError("an image that is held to max_size may not cover size. Leave out max_size or cover")
+        vars(self).update(size=size, max_size=max_size, cover=cover, **sampling(self.interpolation, self.antialias))
 
     def _plan(self, plan: Plan, draw: Draw) -> None:
-        size = sides("size", self.size, 2)
-        if len(size) == 2:
-            plan.resize(size, self.interpolation, self.antialias)
-            plan.fixed = size
-            return
-        plan.resize(self._proportional(plan.size, size[0]), self.interpolation, self.antialias)
-        if plan.fixed is not None:
-            height, width = self._proportional(np.array([plan.fixed]), size[0])[0].tolist()
-            plan.fixed = height, width
+        size, fixed = plan.sizes(self._size), _fixed(self._size)
+        if self.cover or len(several(self.size)) == 1:
+            size = self._covering(plan.size, size)
+            if fixed and plan.fixed:
+                fixed = _fixed(self._covering(np.array([plan.fixed]), np.array([fixed]))[0].tolist())
+            else:
+                fixed = None
+        plan.resize(size, self.interpolation, self.antialias)
+        plan.fixed = fixed
 
-    def _proportional(self, sizes: Array, shorter: int) -> Array:
-        scaled: Array = sizes * shorter // np.maximum(sizes.min(axis=1, keepdims=True), 1)
+    def _covering(self, sizes: Array, least: Array) -> Array:
+        scaled: Array = np.maximum(least, sizes * least[:, ::-1] // np.maximum(sizes[:, ::-1], 1))
         if self.max_size is None:
             return scaled
         longer = scaled.max(axis=1, keepdims=True)
@@ -216,11 +271,11 @@ class Resize(Step):
 
 
 @dataclass(frozen=True)
-class RandomResizedCrop(Step):
+class RandomResizedCrop(Sized):
     """Crop a random part of the image, and resize it, as torchvision does.
 
     Args:
-        size: The height and width, or one number for a square.
+        size: The height and width, or the names of two columns that hold them; or one number for a square.
         scale: The least and greatest share of the image's area.
         ratio: The least and greatest width over height of the part.
         interpolation: As for `Resize`.
@@ -233,7 +288,7 @@ class RandomResizedCrop(Step):
     Dataset(8 rows; image: uint8[24, 24, 3])
     """
 
-    size: int | Sequence[int]
+    size: int | Sequence[int | str]
     scale: Sequence[float] = (0.08, 1.0)
     ratio: Sequence[float] = (3 / 4, 4 / 3)
     interpolation: Any = "bilinear"
@@ -244,10 +299,10 @@ class RandomResizedCrop(Step):
 
     def __post_init__(self) -> None:
         vars(self).update(
-            size=height_and_width(self.size),
-            scale=_range("scale", self.scale, zero=True),
-            ratio=_range("ratio", self.ratio, zero=False),
-            **_sampling(self.interpolation, self.antialias),
+            size=self._size,
+            scale=positive_range("scale", self.scale, zero=True),
+            ratio=positive_range("ratio", self.ratio),
+            **sampling(self.interpolation, self.antialias),
         )
 
     def _plan(self, plan: Plan, draw: Draw) -> None:
@@ -262,10 +317,9 @@ class RandomResizedCrop(Step):
         found = fits.any(axis=1, keepdims=True)
         part = np.where(found, tries[np.arange(len(tries)), fits.argmax(axis=1)], np.maximum(largest, 1))
         room = plan.size - part.astype(np.int64)
-        size = height_and_width(self.size)
         plan.window(np.where(found, _offsets(room, points[:, -2:]), room // 2), part)
-        plan.resize(size, self.interpolation, self.antialias)
-        plan.fixed = size
+        plan.resize(plan.sizes(self._size), self.interpolation, self.antialias)
+        plan.fixed = _fixed(self._size)
 
 
 def _offsets(room: Array, points: Array) -> Array:
@@ -273,16 +327,31 @@ def _offsets(room: Array, points: Array) -> Array:
     return np.array(points * (room + 1), np.int64)
 
 
-def _sampling(interpolation: Any, antialias: Any) -> dict[str, Any]:
+def sampling(interpolation: Any, antialias: Any) -> dict[str, Any]:
+    return {"interpolation": method_named(interpolation, *METHODS), "antialias": arguments.flag("antialias", antialias)}
+
+
+def method_named(interpolation: Any, *methods: str) -> str:
     name = getattr(interpolation, "value", interpolation)
-    name = PILLOW_METHODS.get(name, name) if type(name) is int else name
-    return {
-        "interpolation": arguments.one_of("interpolation", name, *METHODS),
-        "antialias": arguments.flag("antialias", antialias),
-    }
+    return arguments.one_of("interpolation", PILLOW_METHODS.get(name, name) if type(name) is int else name, *methods)
 
 
-def _range(name: str, value: Any, *, zero: bool) -> tuple[float, ...]:
+def size_or_columns(value: Any, name: str = "size") -> tuple[int | str, ...]:
+    """A height and a width, each in pixels or as the name of a column."""
+    if isinstance(value, str):
+        raise TypeError(f'{name} takes the names of two columns, as in ("height", "width"), not {quoted(value)}')
+    if isinstance(value, tuple | list) and len(value) == 2:
+        return tuple(each if isinstance(each, str) else side(name, each) for each in value)
+    size = sides(name, value, 2)
+    return size[0], size[-1]
+
+
+def _fixed(size: Sequence[int | str]) -> tuple[int, int] | None:
+    height, width = size
+    return None if isinstance(height, str) or isinstance(width, str) else (height, width)
+
+
+def positive_range(name: str, value: Any, *, zero: bool = False) -> tuple[float, ...]:
     bounds = numbers(name, value)
     if len(bounds) != 2 or not 0 <= bounds[0] <= bounds[1] or not bounds[1 if zero else 0]:
         raise ValueError(f"{name} must be two positive numbers, the lesser first, not {quoted(value)}")

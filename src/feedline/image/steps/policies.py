@@ -11,7 +11,7 @@ from feedline.columns.memory import Array
 from feedline.image.affine import affine
 from feedline.image.plan import Plan
 from feedline.image.step import Draw, Step, numbers
-from feedline.image.steps.geometry import PILLOW_METHODS
+from feedline.image.steps.geometry import method_named
 from feedline.image.tones import Change
 
 # The operations: first those that are a `Change`, and then the others.
@@ -115,11 +115,9 @@ Policy = RandAugment | TrivialAugmentWide
 
 
 def _settings(policy: Policy) -> dict[str, Any]:
-    name = getattr(policy.interpolation, "value", policy.interpolation)
-    name = PILLOW_METHODS.get(name, name) if type(name) is int else name
     return {
         "num_magnitude_bins": arguments.whole("num_magnitude_bins", policy.num_magnitude_bins, least=2),
-        "interpolation": arguments.one_of("interpolation", name, "nearest", "bilinear"),
+        "interpolation": method_named(policy.interpolation, "nearest", "bilinear"),
         "fill": None if policy.fill is None else numbers("fill", policy.fill),
     }
 
