@@ -16,20 +16,27 @@ SCALE, RATIO = (0.08, 1.0), (3 / 4, 4 / 3)
 
 
 def write(folder: Path, count: int = 2000) -> None:
-    """Noise at three scales, which compresses as photos do. Each class has a tint, which any crop keeps."""
     from PIL import Image
 
     rng = np.random.default_rng(0)
     for number in range(count):
         label, width, height = number % CLASSES, int(rng.integers(460, 541)), int(rng.integers(345, 406))
-        pixels = np.full((height, width, 3), 100, np.float32)
-        pixels[..., label % 3] += 60
-        for cell, channels, strength in (32, 3, 0.2), (8, 1, 0.3), (2, 1, 0.28):
-            grain = rng.integers(0, 256, (height // cell, width // cell, channels), np.uint8).squeeze()
-            smooth = np.atleast_3d(Image.fromarray(grain).resize((width, height), Image.BILINEAR))
-            pixels += strength * (smooth.astype(np.float32) - 128)
+        pixels = picture(rng, height, width, label)
         (folder / str(label)).mkdir(exist_ok=True)
         Image.fromarray(pixels.astype(np.uint8)).save(folder / str(label) / f"{number}.jpg", quality=90)
+
+
+def picture(rng: np.random.Generator, height: int, width: int, label: int) -> np.ndarray:
+    """Noise at three scales, which compresses as photos do. Each class has a tint, which any crop keeps."""
+    from PIL import Image
+
+    pixels = np.full((height, width, 3), 100, np.float32)
+    pixels[..., label % 3] += 60
+    for cell, channels, strength in (32, 3, 0.2), (8, 1, 0.3), (2, 1, 0.28):
+        grain = rng.integers(0, 256, (height // cell, width // cell, channels), np.uint8).squeeze()
+        smooth = np.atleast_3d(Image.fromarray(grain).resize((width, height), Image.BILINEAR))
+        pixels += strength * (smooth.astype(np.float32) - 128)
+    return pixels
 
 
 def tinted_rows(batch: dict[str, np.ndarray]) -> Iterable[bytes]:
@@ -87,40 +94,79 @@ def with_tf_data(folder: Path, antialias: bool, cached: bool = False) -> Epochs:
 
 
 def with_spdl(folder: Path) -> Epochs:
-    """Its threads decode, crop, scale and flip with FFmpeg."""
+    """Its threads decode, crop, scale and flip with FFmpeg. The filters cost as much again as the decoding."""
     import spdl.io
-    from spdl.pipeline import PipelineBuilder
 
-    def load(item):
-        path, label = item
-        packets = spdl.io.demux_image(path)
+    try:
+        known = spdl.io.demux_config(format="image2")  # so that it does not probe each file
+    except RuntimeError as error:
+        raise ModuleNotFoundError(str(error), name="FFmpeg's libraries") from None
+
+    def load(path):
+        packets = spdl.io.demux_image(path, demux_config=known)
         top, left, height, width = _box(packets.height, packets.width)
         flip = ",hflip" * (random.random() < 0.5)
         filters = f"crop={width}:{height}:{left}:{top},scale={SIZE}:{SIZE}:flags=fast_bilinear,format=rgb24{flip}"
-        return spdl.io.decode_packets(packets, filter_desc=filters), label
+        return spdl.io.decode_packets(packets, filter_desc=filters)
 
-    def collate(rows):
-        frames, labels = zip(*rows, strict=True)
-        return {"image": spdl.io.to_numpy(spdl.io.convert_frames(list(frames))), "label": np.array(labels, np.int64)}
+    return _spdl_epochs(folder, lambda paths: spdl.io.to_numpy(spdl.io.convert_frames(list(map(load, paths)))))
+
+
+def with_spdl_and_opencv(folder: Path) -> Epochs:
+    """SPDL runs any function that releases the GIL, and is fastest with no FFmpeg."""
+    import cv2
+    import simplejpeg
+
+    cv2.setNumThreads(0)
+
+    def load(paths):
+        images = np.empty((len(paths), SIZE, SIZE, 3), np.uint8)
+        for path, out in zip(paths, images, strict=True):
+            image = simplejpeg.decode_jpeg(Path(path).read_bytes())
+            top, left, height, width = _box(*image.shape[:2])
+            cv2.resize(image[top : top + height, left : left + width], (SIZE, SIZE), out)
+            if random.random() < 0.5:
+                cv2.flip(out, 1, out)
+        return images
+
+    return _spdl_epochs(folder, load)
+
+
+def _spdl_epochs(folder: Path, load: Callable[[tuple[str, ...]], np.ndarray]) -> Epochs:
+    """A thread makes a whole batch, since each item that passes through the event loop costs time under the GIL."""
+    from spdl.pipeline import PipelineBuilder
+
+    def batch_of(rows):
+        paths, labels = zip(*rows, strict=True)
+        return {"image": load(paths), "label": np.array(labels, np.int64)}
 
     def epochs(epoch):
-        builder = PipelineBuilder().add_source(random.sample(files, len(files))).pipe(load, concurrency=cores)
-        pipeline = builder.aggregate(BATCH_SIZE).pipe(collate).add_sink(4).build(num_threads=cores)
+        builder = PipelineBuilder().add_source(random.sample(files, len(files))).aggregate(BATCH_SIZE)
+        pipeline = builder.pipe(batch_of, concurrency=cores).add_sink(4).build(num_threads=cores)
         with pipeline.auto_stop():
             yield from pipeline
 
     files, cores = _listed(folder), os.cpu_count()
-    try:
-        spdl.io.demux_image(files[0][0])
-    except RuntimeError as error:
-        raise ModuleNotFoundError(str(error), name="FFmpeg's libraries") from None
     return epochs
 
 
 def with_torch(folder: Path, cached: bool = False) -> Epochs:
-    """The calls to Pillow that torchvision's transforms make, with a worker a core. Pillow always antialiases."""
-    import torch
+    """The calls to Pillow that torchvision's transforms make. Pillow always antialiases."""
     from PIL import Image
+
+    def load(path):
+        image = decoded[path] if cached else Image.open(path)
+        top, left, height, width = _box(image.height, image.width)
+        image = image.crop((left, top, left + width, top + height)).resize((SIZE, SIZE), Image.BILINEAR)
+        return np.array(image.transpose(Image.FLIP_LEFT_RIGHT) if random.random() < 0.5 else image)
+
+    decoded = {path: Image.open(path).copy() for path, _ in _listed(folder) if cached}
+    return torch_epochs(folder, load)
+
+
+def torch_epochs(folder: Path, load: Callable[[str], object], batch_size: int = BATCH_SIZE) -> Epochs:
+    """PyTorch's loader with a worker a core, which makes each path's image by `load`."""
+    import torch
 
     class Photos(torch.utils.data.Dataset):
         def __len__(self):
@@ -128,17 +174,11 @@ def with_torch(folder: Path, cached: bool = False) -> Epochs:
 
         def __getitem__(self, index):
             path, label = files[index]
-            image = decoded[index] if cached else Image.open(path)
-            top, left, height, width = _box(image.height, image.width)
-            image = image.crop((left, top, left + width, top + height)).resize((SIZE, SIZE), Image.BILINEAR)
-            if random.random() < 0.5:
-                image = image.transpose(Image.FLIP_LEFT_RIGHT)
-            return {"image": np.array(image), "label": label}
+            return {"image": load(path), "label": label}
 
     files = _listed(folder)
-    decoded = [Image.open(path).copy() for path, _ in files if cached]
     loader = torch.utils.data.DataLoader(
-        Photos(), BATCH_SIZE, True, num_workers=os.cpu_count(), persistent_workers=True
+        Photos(), batch_size, True, num_workers=os.cpu_count(), persistent_workers=True
     )
     return lambda epoch: loader
 

@@ -12,5 +12,5 @@ WORKLOAD = Workload(
     peers={"torch with Pillow": photos.with_torch, "tf.data": partial(photos.with_tf_data, antialias=True)},
     limit=photos.DECODING,
     rows=photos.tinted_rows,
-    target=2,
+    target=3.5,
 )
