@@ -154,18 +154,29 @@ class Case:
             rows = rows.at(
                 shuffled(model.size, epoch, shuffle=shuffle, seed=given["seed"], weights=given.get("weights"))
             )
-        if "bucket_by" in given or (shuffle and model.stream):
+        if "bucket_by" in given or "group_by" in given or (shuffle and model.stream):
             rows = replace(rows, ordered=False)
         if model.endless:
             rows = rows.first(FIRST_ROWS) if rows.ordered else rows.some(FIRST_ROWS, unbounded=True)
         if most := self.pad and (self.pad.length or self.pad.max_length):
-            rows = rows.mapped(lambda values: {**values, "input_ids": values["input_ids"][:most]})
+            kept = slice(most) if self.pad.keep == "first" else slice(-most, None)
+            rows = rows.mapped(lambda values: {**values, "input_ids": values["input_ids"][kept]})
         return rows
 
     @property
     def pad(self):
         pad = self.options.get("pad")
-        return fl.Pad(0) if pad == 0 else pad and pad["input_ids"]
+        return None if pad is None else fl.Pad(0) if pad == 0 else pad.get("input_ids", fl.Pad(0))
+
+    @property
+    def padded_names(self):
+        pad = self.options.get("pad")
+        names = ("input_ids", "position_ids", "segment_ids") if pad == 0 else next(iter(pad or [()]))
+        return [names] if isinstance(names, str) else names
+
+    @property
+    def drops_groups(self):
+        return bool("group_by" in self.options and self.options.get("drop_last") and "max_tokens" not in self.options)
 
     def rows(self, batches, repeats=False):
         """The batches' rows as plain values, without padding, and without the repeats that `fill_last` marks."""
@@ -189,7 +200,7 @@ class Case:
             gap = (0,) * (width - len(values))
             return values + gap if pad.side == "right" else gap + values
 
-        for name in ["input_ids", "position_ids", "segment_ids"] if self.options["pad"] == 0 else ["input_ids"]:
+        for name in self.padded_names:
             for row, (values, length) in enumerate(zip(columns.get(name, ()), lengths, strict=False)):
                 columns[name][row] = values[:length] if pad.side == "right" else values[len(values) - length :]
                 assert padded(columns[name][row]) == values

@@ -101,7 +101,9 @@ def no_random_number_comes_twice(case, rng):
 @check(lambda case: not case.model.stream and case.model.random)
 def a_dataset_s_random_numbers_do_not_depend_on_the_order(case, rng):
     """Under `weights`, that holds for a row's first draw."""
-    in_order = case.but(shuffle=False, weights=None, bucket_by=None, max_tokens=None, batch_size=7).epoch(1)
+    in_order = case.but(
+        shuffle=False, weights=None, bucket_by=None, max_tokens=None, group_by=None, batch_size=7
+    ).epoch(1)
     if "weights" not in case.options:
         assert bag(case.epoch(1)) == bag(in_order)
     elif not case.model.twins and not case.model.varies:
@@ -112,7 +114,7 @@ def a_dataset_s_random_numbers_do_not_depend_on_the_order(case, rng):
 @check(has_epochs)
 def ranks_share_an_epoch_in_equal_steps(case, rng):
     options, rows, world, run = case.options, case.epoch(0), case.world, case.first_pass
-    size = None if "max_tokens" in options else options["batch_size"]
+    size = None if "max_tokens" in options or "group_by" in options else options["batch_size"]
     evened = "drop_last" in options or "fill_last" in options
     if size and not case.model.faults:
         impossible = len(rows) % world and (size == 1 or len(rows) < world)
@@ -120,11 +122,16 @@ def ranks_share_an_epoch_in_equal_steps(case, rng):
     if run is None:
         return
     served, sizes = case.rows(run.batches), [size_of(batch) for batch in run.batches]
-    assert served == (rows[: len(served)] if "drop_last" in options else rows)
+    if case.drops_groups:
+        assert not bag(served) - bag(rows)
+    else:
+        assert served == (rows[: len(served)] if "drop_last" in options else rows)
     assert not bag(case.rows(run.batches, repeats=True)).keys() - bag(rows).keys()
     assert all(0 < count <= (options["batch_size"] or count) for count in sizes)
     if case.model.faults:
         return
+    if evened and "max_tokens" not in options:
+        assert set(sizes) <= {options["batch_size"]}
     if size:
         assert set(sizes if evened else sizes[: -2 * world]) <= {size}
         assert len(served) == len(rows) - ("drop_last" in options) * (len(rows) % (size * world))
@@ -137,8 +144,20 @@ def ranks_share_an_epoch_in_equal_steps(case, rng):
 
 @check(lambda case: case.first_pass and "max_tokens" in case.options)
 def no_batch_is_over_the_budget(case, rng):
+    name = case.options["bucket_by"]
     for batch in case.first_pass.batches:
-        assert size_of(batch) * max(map(len, batch["input_ids"])) <= case.options["max_tokens"]
+        longest = max(map(len, batch[name])) if name == "input_ids" else float(max(batch[name]))
+        assert size_of(batch) * longest <= case.options["max_tokens"]
+
+
+@check(lambda case: case.first_pass and "group_by" in case.options)
+def a_batch_holds_one_group(case, rng):
+    by = case.options["group_by"]
+    if isinstance(by, str):
+        assert all(len({row[by] for row in case.rows([batch], True)}) == 1 for batch in case.first_pass.batches)
+    else:
+        with case.loader((rng.randrange(case.world), case.world)) as loader:
+            assert all(len(set(by[loader.indices(step)])) == 1 for step in range(len(loader)))
 
 
 @check(lambda case: not has_epochs(case))
@@ -159,7 +178,7 @@ def steps_run_on_across_epochs(case, rng):
     if case.model.faults:
         return
     assert [len(run.steps) for run in passes] == [steps] * 3
-    if "max_tokens" not in case.options:
+    if "max_tokens" not in case.options and "group_by" not in case.options:
         assert len(served) == 3 * steps * case.world * case.options["batch_size"]
     rank = rng.randrange(case.world)
     own = [plain([step[rank] for step in run.steps]) for run in passes]
@@ -236,14 +255,15 @@ def resume(case, run, step, rng, again):
     keys = ["epoch", "step", "row"]
     assert [[s[key] for key in keys] for s in same.states] == [[s[key] for key in keys] for s in run.states[step + 1 :]]
 
-    changes = {} if "bucket_by" in case.options else {"batch_size": rng.randint(1, 5)}
-    other = case.but(rng.randint(1, 4), drop_last=False, fill_last="real", **changes)
+    changes = {} if {"bucket_by", "group_by"} & set(case.options) else {"batch_size": rng.randint(1, 5)}
+    changes |= {} if case.drops_groups else {"drop_last": False, "fill_last": "real"}
+    other = case.but(rng.randint(1, 4), **changes)
     with suppress(Refused):
         rest = other.run(state)
         served, owed = case.rows(rest.batches), case.rows(same.batches)
-        if case.options.get("steps"):
+        if case.options.get("steps") or case.drops_groups:
             assert served[: len(owed)] == owed[: len(served)]
-            assert served or case.model.faults
+            assert served or case.model.faults or case.drops_groups
         elif case.options.get("drop_last"):
             before = len(case.rows(batch for batches in run.steps[: step + 1] for batch in batches))
             assert served == case.epoch(state["epoch"])[before:]

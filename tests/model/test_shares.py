@@ -201,6 +201,10 @@ def test_laps(seed, patch, tmp_path):
     if rng.random() < 0.3:
         options |= {"bucket_by": "input_ids", "shuffle_buffer": rng.choice([2, 5])}
         options |= {"max_tokens": 24, "batch_size": None} if rng.random() < 0.5 else {}
+    if rng.random() < 0.3:
+        rows = rows.map(lambda row: {**row, "odd": len(row["input_ids"]) % 2, "seconds": len(row["input_ids"]) / 4})
+        options |= {"group_by": "odd", "shuffle_buffer": rng.choice([2, 5])}
+        options |= {"bucket_by": "seconds", "max_tokens": 6.5} if rng.random() < 0.4 else {}
     with Job(rows, 1, options) as job:
         # Which documents share a sequence depends on the ranks, and so do the marks of the model's own sequences.
         owed = set() if model.packed else set(tokens_of(job.steps(min(model.size, 30))))
@@ -225,6 +229,7 @@ def test_laps(seed, patch, tmp_path):
             assert plain(list(islice(batches, 3))) == plain([step[rank] for step in ahead[:3]])
             assert loader.state_dict() == later[rank]
 
+    assert all(len(set(batch.get("odd", [0]))) == 1 for step in served + ahead for batch in step)
     counts = Counter(tokens_of(served + ahead))
     if overlap:  # a sequence's first tokens may have come before, but none of the others
         counts = Counter(
