@@ -2,8 +2,7 @@
 
 import re
 import warnings
-from itertools import chain
-from pathlib import Path
+from decimal import Decimal
 
 import click
 from rich.filesize import decimal
@@ -14,12 +13,13 @@ from feedline.cli.terminal import command, count, error_json, say, show_json, sh
 from feedline.columns.layout import Name, cells
 from feedline.data.dataset import Dataset
 from feedline.data.preview import shown
-from feedline.errors import DataError
+from feedline.errors import DataError, quoted
 from feedline.executors.executor import KINDS
 from feedline.formats.layouts.side_files import named_as_image
 from feedline.formats.writing.target import Target
 from feedline.formats.writing.write import write_to
 from feedline.storage.publish import cache_folder, discard
+from feedline.storage.trimming import entries, trim
 
 SIDE_BY_SIDE = 100  # characters; in wider rows, each column gets a line of its own
 
@@ -127,41 +127,43 @@ def convert(
         say(f"Wrote {count(rows, 'row')} to {files[0]}{others}.")
 
 
-# FEEDLINE_CACHE may name a folder that holds other things, so only names of the kind that feedline gives are touched.
-CACHE_ENTRY = re.compile(r"(?P<unfinished>\.)?(?P<name>[0-9a-f]{24}(\.(?!lock|partial)\w+)?)(?(unfinished)\.partial)")
+def _size(text: str) -> int:
+    """The bytes that a text such as 500MB or 1.5GiB stands for."""
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", text.strip().lower())):
+        raise ValueError(f"expected a size such as 500MB, 20GB or 1.5TiB, not {quoted(text)}.")
+    number, prefix, binary = match.groups()
+    unit: int = (1024 if binary else 1000) ** " kmgt".index(prefix or " ")
+    return int(Decimal(number) * unit)
 
 
 @command
 @click.option("--clear", is_flag=True, help="Delete them. They are built again when they are needed.")
-def cache(clear: bool, as_json: bool) -> None:
-    """Show the cache folder and its size, or clear it.
+@click.option("--trim", "most", type=_size, metavar="SIZE", help="Delete the least recently used, down to SIZE: 20GB.")
+def cache(clear: bool, most: int | None, as_json: bool) -> None:
+    """Show the cache folder and its size, trim it, or clear it.
 
-    It holds indexes, converted files and copies of remote ones.
+    It holds indexes, converted files and copies of remote ones. Trimming spares those that a process has open, and
+    always deletes what killed jobs left half-written.
     The environment variable FEEDLINE_CACHE chooses the folder. Downloaded text corpora, in its folder "datasets", are
     neither counted nor deleted.
     """
+    if clear and most is not None:
+        raise click.UsageError("give --clear or --trim, not both. --trim 0 deletes all that no process has open.")
     folder = cache_folder()
-    before = _entries(folder)
+    before = entries(folder)
     if clear:
         for path in before:
             discard(path)
-    left = _entries(folder) if clear else before
-    size, freed = sum(left.values()), sum(before.values()) - sum(left.values())
+    elif most is not None:
+        trim(folder, most)
+    left = entries(folder) if clear or most is not None else before
+    size, freed = left.total(), (before - left).total()
     if as_json:
         show_json({"folder": str(folder), "entries": len(left), "bytes": size, "freed_bytes": freed})
         return
     say(f"{folder}: {count(len(left), 'item')}, {decimal(size)}")
     if clear:
         say(f"Freed {decimal(freed)}." + (" What is left is being built by a running job." if left else ""))
-
-
-def _entries(folder: Path) -> dict[Path, int]:
-    """The size in bytes of each entry of the cache folder, also of those that are still being built."""
-    sizes: dict[Path, int] = {}
-    for path in chain.from_iterable(folder.glob(pattern) for pattern in ("*", "remote/*")):
-        if match := CACHE_ENTRY.fullmatch(path.name):
-            files = path.rglob("*") if path.is_dir() else [path]
-            size = sum(file.stat().st_size for file in files if file.is_file())
-            entry = path.with_name(match["name"])
-            sizes[entry] = sizes.get(entry, 0) + size
-    return sizes
+    elif most is not None:
+        reason = " What is left is open in a running job, or cannot be deleted by this user."
+        say(f"Freed {decimal(freed)}.{reason if size > most else ''}")

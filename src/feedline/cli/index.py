@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 import click
 
@@ -18,7 +19,7 @@ from feedline.storage.file import File, is_data_name
 
 
 @command
-@with_source
+@partial(with_source, folders=False)
 @click.option("--output", type=click.Path(dir_okay=False), help="A path or URL. By default _feedline, beside the data.")
 def index(source: SourceOptions, output: str | None, as_json: bool) -> None:
     """Count the rows, for ranks that each read only their share.

@@ -54,12 +54,14 @@ PARAMETERS = (
     click.option("--field", help="The key of a JSON file that holds its list of records."),
     click.option("--newline", help="What ends a line of plain text: \\n, \\r\\n or \\r; '' for any."),
     click.option("--partitions", is_flag=True, default=None, help="Make Parquet's folders such as year=2024 columns."),
+    click.option("--column", multiple=True, metavar="NAME=SUFFIX[:TYPE]", help="Of a tar archive: label=cls:int."),
+    click.option("--reader", metavar="MODULE:FUNCTION", help="Your own format: the function of a Reader."),
+)
+FOLDER_OPTIONS = (
     click.option("--images", help="The folder of the images that a COCO file describes."),
     click.option("--beside", multiple=True, metavar="NAME=PATTERN", help="A column from side files: caption=.txt."),
     click.option("--path", is_flag=True, default=None, help="Add the paths of an ImageFolder's files."),
     click.option("--sizes", is_flag=True, default=None, help="Add the heights and widths of an ImageFolder's files."),
-    click.option("--column", multiple=True, metavar="NAME=SUFFIX[:TYPE]", help="Of a tar archive: label=cls:int."),
-    click.option("--reader", metavar="MODULE:FUNCTION", help="Your own format: the function of a Reader."),
 )
 
 
@@ -94,8 +96,11 @@ class SourceOptions:
         return None if self.options is None else self.format
 
 
-def with_source(run: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the paths and format options, which reach it as one `source`."""
+def with_source(run: Callable[..., None], folders: bool = True) -> Callable[..., None]:
+    """Give a command the paths and format options, which reach it as one `source`.
+
+    Without `folders`, it lacks the options of the formats whose rows are files.
+    """
 
     @wraps(run)
     def with_parameters(paths: tuple[str, ...], format: str | None, split: str | None, **arguments: Any) -> None:
@@ -104,20 +109,22 @@ def with_source(run: Callable[..., None]) -> Callable[..., None]:
             options["delimiter"] = "\t"
         if "newline" in options:
             options["newline"] = options["newline"].replace("\\n", "\n").replace("\\r", "\r")
-        options |= {name: True for name in ("path", "sizes") if arguments.pop(name)}
-        if beside := _pairs("beside", arguments.pop("beside")):
+        options |= {name: True for name in ("path", "sizes") if arguments.pop(name, None)}
+        if beside := _pairs("beside", arguments.pop("beside", ())):
             options["beside"] = beside
         if options.keys() & {"beside", "path", "sizes"}:
             format = format or "ImageFolder"
         if columns := _pairs("column", arguments.pop("column")):
             options["columns"] = {name: _typed(*text.partition(":")[::2]) for name, text in columns.items()}
-        if (images := arguments.pop("images")) is not None:
+        if (images := arguments.pop("images", None)) is not None:
             format, options["images"] = format or "COCO", images
         if (reader := arguments.pop("reader")) is not None:
             format, options["fn"] = format or "Reader", _function(reader)
+        if format == "COCO" and not folders:
+            raise click.UsageError("this command is not for COCO, whose rows are counted when it is listed.")
         run(source=_source(paths[0] if len(paths) == 1 else list(paths), format, options, split), **arguments)
 
-    for parameter in reversed(PARAMETERS):
+    for parameter in reversed((*PARAMETERS, *(FOLDER_OPTIONS if folders else ()))):
         with_parameters = parameter(with_parameters)
     return with_parameters
 

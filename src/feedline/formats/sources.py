@@ -37,6 +37,7 @@ from feedline.formats.splits import checked_split
 from feedline.plan.permutation import Purpose, derive, permutation
 from feedline.storage.file import File, data_suffix, sampled
 from feedline.storage.paths import PathSpec, items_of
+from feedline.storage.publish import opening
 from feedline.storage.remote.address import checked_options
 from feedline.storage.remote.remembering import remembering
 
@@ -80,6 +81,7 @@ def read(
     return dataset if known_sound else without_bad_records(dataset)
 
 
+@opening()
 @remembering()
 def _read(
     source: PathSpec, format: Format | FolderFormat | COCO | None, split: str | None, options: Mapping[str, Any]

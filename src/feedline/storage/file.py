@@ -9,13 +9,14 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from operator import methodcaller
 from pathlib import Path
-from typing import ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from feedline.errors import DataError
+from feedline.storage.publish import use
 from feedline.storage.remote.address import is_url
 from feedline.storage.remote.retries import map_concurrently
 
@@ -77,6 +78,14 @@ class File:
     archived: ClassVar[bool] = False  # it lies in a zip, and so can be read only from its start
 
     _spelling = "File(name, path, size, modified)"
+
+    def __post_init__(self) -> None:
+        if not self.archived:  # its archive does it, once for all its members
+            use(self.path, self)
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+        self.__post_init__()
 
     @classmethod
     def at(cls, name: str, path: str | None = None) -> "File":

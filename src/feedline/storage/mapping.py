@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from feedline.storage.compression import PlainBytes, compression_of
 from feedline.storage.file import File
-from feedline.storage.publish import build_once, cache_folder, cache_name
+from feedline.storage.publish import build_once, cache_folder, cache_name, opening
 from feedline.storage.zip import ZipMember
 
 
@@ -20,6 +20,7 @@ def mapping(file: File) -> NDArray[np.uint8]:
         return np.frombuffer(source.read_buffer(), np.uint8)
 
 
+@opening()
 def unpacked_copy(file: File, name: str) -> File:
     """A compressed file's plain bytes, under this name in the cache folder."""
 

@@ -4,12 +4,22 @@ import errno
 import glob
 import hashlib
 import os
+import re
 import secrets
 import shutil
+import time
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
+from feedline.storage.holds import hold
+
+ENTRY = r"[0-9a-f]{24}(\.(?!lock|partial)\w+)?"  # the name of an entry of the cache folder
+_IN_AN_ENTRY = re.compile(r"[/\\][0-9a-f]{24}")
+_LONG_USE = 60  # seconds, after which the end of a use is recorded too
+_opening: ContextVar[ExitStack | None] = ContextVar("opening", default=None)
 _SPARE_BYTES = 1 << 26  # left free for the index, and for the job's checkpoints
 
 
@@ -25,6 +35,49 @@ def cache_name(value: object) -> str:
     return hashlib.blake2b(ascii(value).encode(), digest_size=12).hexdigest()
 
 
+def use(path: str | Path, owner: object = None) -> None:
+    """If `path` lies in an entry of the cache folder, record that as used now, and keep it from being trimmed.
+
+    It is kept while `owner` lives, or without one to the end of the outermost `opening`. The time is that of the
+    entry's lock file: access times are often switched off, and an entry whose own time moves is checked for damage.
+    """
+    if not _IN_AN_ENTRY.search(str(path)) or (entry := _entry_of(path)) is None:
+        return
+    release, lock, begun = hold(entry), beside(entry, "lock"), time.time()
+    with suppress(OSError):  # the cache may be read-only
+        lock.touch()
+
+    def end() -> None:
+        if time.time() - begun > _LONG_USE:
+            with suppress(OSError):
+                os.utime(lock)
+        release()
+
+    if owner is not None:
+        weakref.finalize(owner, end)
+    elif (stack := _opening.get()) is not None:
+        stack.callback(end)
+    else:
+        end()
+
+
+@contextmanager
+def opening() -> Iterator[None]:
+    """Around the code that finds or builds entries, until the objects that will `use` them exist."""
+    with ExitStack() as stack:
+        if _opening.get() is None:
+            stack.callback(_opening.reset, _opening.set(stack))
+        yield
+
+
+def _entry_of(path: str | Path) -> Path | None:
+    folder, inner = (Path(os.path.normpath(each)) for each in (cache_folder(), path))
+    for parent in folder / "remote", folder:
+        if parent in inner.parents and re.fullmatch(ENTRY, name := inner.parts[len(parent.parts)]):
+            return parent / name
+    return None
+
+
 def check_space(folder: Path, needed: int, job: str, way_out: str = "") -> None:
     """Before `job` writes that many bytes into a part of the cache folder."""
     free = shutil.disk_usage(folder).free
@@ -36,21 +89,24 @@ def check_space(folder: Path, needed: int, job: str, way_out: str = "") -> None:
         raise OSError(errno.ENOSPC, problem, str(folder))
 
 
+@opening()
 def build_once(path: Path, build: Callable[[Path], object], is_valid: Callable[[Path], bool] = Path.exists) -> None:
     """Unless a valid file or folder is at `path`, have `build` make one at a temporary path, and move it there."""
     import filelock
 
+    use(path)
     if path.exists() and is_valid(path):
         return
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        use(path)  # again, since there may have been no folder for the lock
         # The system frees this lock when its holder dies, so a killed job blocks nobody.
-        lock = filelock.FileLock(_beside(path, "lock"))
+        lock = filelock.FileLock(beside(path, "lock"))
         lock.acquire()
     except OSError as error:
         error.add_note(f"feedline needs to write in {path.parent}. FEEDLINE_CACHE chooses the folder for its caches.")
         raise
-    partial = _beside(path, "partial")
+    partial = beside(path, "partial")
     try:
         if path.exists() and is_valid(path):
             return
@@ -65,13 +121,16 @@ def build_once(path: Path, build: Callable[[Path], object], is_valid: Callable[[
         lock.release()
 
 
-def discard(path: Path) -> None:
-    """Delete what `build_once` made at `path`, or left half-built, unless a job is building it now."""
+def discard(path: Path, keep_whole: bool = False) -> bool:
+    """Delete what `build_once` left half-built at `path`, and what it made. False if a job is building it now."""
     import filelock
 
-    with suppress(filelock.Timeout), filelock.FileLock(_beside(path, "lock"), timeout=0):
-        _remove(_beside(path, "partial"))
-        _remove(path)
+    with suppress(filelock.Timeout), filelock.FileLock(beside(path, "lock"), timeout=0):
+        _remove(beside(path, "partial"))
+        if not keep_whole:
+            _remove(path)
+        return True
+    return False
 
 
 @contextmanager
@@ -89,7 +148,7 @@ def scratch(path: Path) -> Iterator[Path]:
             with filelock.FileLock(left.with_suffix(".lock"), timeout=0):
                 _remove(left)
             left.with_suffix(".lock").unlink()
-    folder = _beside(path, f"{secrets.token_hex(4)}.partial")
+    folder = beside(path, f"{secrets.token_hex(4)}.partial")
     with ExitStack() as stack:
         stack.callback(folder.with_suffix(".lock").unlink, missing_ok=True)
         with no_lock:
@@ -99,7 +158,7 @@ def scratch(path: Path) -> Iterator[Path]:
         yield folder
 
 
-def _beside(path: Path, kind: str) -> Path:
+def beside(path: Path, kind: str) -> Path:
     return path.with_name(f".{path.name}.{kind}")
 
 

@@ -22,7 +22,7 @@ import pyarrow as pa
 
 from feedline.errors import DataError, quoted
 from feedline.storage.file import File, is_clutter
-from feedline.storage.publish import build_once, cache_folder, cache_name, check_space
+from feedline.storage.publish import build_once, cache_folder, cache_name, check_space, opening
 from feedline.storage.tree import Tree, is_listed
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # its signature, and the lengths of the name and the extra field after it
@@ -82,6 +82,7 @@ class ZipMember(File):
         name = rename(self.member)
         return None if name == self.member else (members(self.archive) or {}).get(name)
 
+    @opening()
     def local(self) -> File:
         copy = File.at(self.name, str(unpacked([self]) / self.member))
         return _Unpacked(copy.name, copy.path, copy.size, copy.modified, self)

@@ -23,6 +23,7 @@ from feedline.data.identity import Identity
 from feedline.data.origins import Origins
 from feedline.data.request import Request
 from feedline.errors import DataError
+from feedline.storage.publish import use
 
 VERSION = 2  # which added the manifest's list of other files
 MANIFEST = "manifest.json"
@@ -136,6 +137,7 @@ class MappedFile:
     def __init__(self, path: Path, status: os.stat_result, checksum: int) -> None:
         self._path, self.checksum = path, checksum
         self._inode, self._size, self.modified = status.st_ino, status.st_size, status.st_mtime_ns
+        use(path, self)
 
     @contextmanager
     def unchanged(self) -> Iterator[None]:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -33,6 +33,7 @@ from feedline.formats.records.reader import MAX_RECORD_BYTES
 from feedline.formats.records.text import strings
 from feedline.storage.compression import PlainBytes, is_packed
 from feedline.storage.file import File
+from feedline.storage.publish import use
 
 Wanted = Callable[[str], bool]  # takes a file's path
 
@@ -61,6 +62,14 @@ class Listing:
     labels: Array
     names: pa.Array
     classes: list[str] | None
+
+    def __post_init__(self) -> None:
+        for folder in self.folders:  # they may have been downloaded, or unpacked from a zip
+            use(folder.path, self)
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+        self.__post_init__()
 
     def __len__(self) -> int:
         return len(self.names)

@@ -52,7 +52,7 @@ from feedline.formats.records.undecoded import (
 )
 from feedline.storage.compression import compression_of, is_utf8
 from feedline.storage.file import File
-from feedline.storage.publish import build_once
+from feedline.storage.publish import build_once, use
 from feedline.storage.remote.address import is_url
 
 _CELL_BYTES = 8  # a number, or the offset of a text
@@ -179,6 +179,7 @@ def _check_disk(findings: Findings, file: File) -> None:
 
 def _open_cache(path: Path, build: Callable[[Path], None], check: Callable[[Path], Notes | None]) -> Notes:
     """The notes of the cache at `path`, which is built first if `check` finds none."""
+    use(path)
     notes = check(path)
     if notes is None:
         build_once(path, build, lambda path: check(path) is not None)

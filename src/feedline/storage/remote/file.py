@@ -3,7 +3,7 @@
 import io
 import threading
 from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from feedline.errors import DataError
 from feedline.executors.threads import once
 from feedline.storage.file import File, Ranges, content_digest, sampled
-from feedline.storage.publish import build_once, cache_folder, cache_name, check_space
+from feedline.storage.publish import build_once, cache_folder, cache_name, check_space, opening, use
 from feedline.storage.remote.address import Address
 from feedline.storage.remote.drivers import driver
 from feedline.storage.remote.drivers.generic import Info
@@ -156,11 +156,13 @@ def _no_progress(label: str, total: int) -> AbstractContextManager[Callable[[int
     return nullcontext(lambda amount: None)
 
 
+@opening()
 def download(files: Sequence[File], progress: Progress = _no_progress) -> list[File]:
     """The same files, with a copy in place of each remote one."""
     remote = [file for file in files if isinstance(file, RemoteFile)]
     places = map_concurrently(lambda file: _place(_key(file), {(): file}), remote)
     paths = dict(zip(remote, places, strict=True))
+    _use_all(places)
     _fetch({path: file for file, path in paths.items()}, _save_locked, progress)
     copies: dict[File, File] = {
         file: LocalCopy(file.name, str(path), file.size, path.stat().st_mtime_ns, file) for file, path in paths.items()
@@ -174,12 +176,22 @@ def download_tree(files: Mapping[tuple[str, ...], RemoteFile], progress: Progres
         if Path(*parts).parts != parts or ".." in parts or Path(*parts).anchor:
             raise DataError("no local file can have this name. Rename it.", path=file.name)
     folder = _place(cache_name([list(files), map_concurrently(_key, files.values())]), files)
+    _use_all([folder])
     _fetch({folder.joinpath(*parts): file for parts, file in files.items()}, _save_unlocked, progress)
     return folder
 
 
 def _folder() -> Path:
     return cache_folder() / "remote"
+
+
+def _use_all(places: Sequence[Path]) -> None:
+    """Before any is fetched, so that those which are there already stay there meanwhile."""
+    if places:
+        with suppress(OSError):  # where it is needed, `build_once` says so
+            _folder().mkdir(parents=True, exist_ok=True)
+    for place in places:
+        use(place)
 
 
 def _key(file: RemoteFile) -> str:
