@@ -238,25 +238,61 @@ class Dataset(Source):
         return FlatMapped(self, how, arguments.whole_or_none("num_workers", num_workers), arguments.skips(on_error))
 
     def split(
-        self, ratios: Sequence[float], *, seed: int = 0, stratify: Name | None = None, shuffle: bool = True
+        self,
+        ratios: Sequence[float],
+        *,
+        seed: int = 0,
+        stratify: Name | None = None,
+        shuffle: bool = True,
+        group: Name | None = None,
     ) -> tuple["Dataset", ...]:
         """Deal the rows into disjoint parts, the same ones on every run.
 
-        The parts of a mix with a `length` keep the rows of its first epoch.
+        The parts of a mix with a `length` keep the rows of its first epoch. A part that gets no row warns, unless its
+        ratio is 0.
 
         Args:
             ratios: The parts' relative sizes, such as `[0.9, 0.1]` or `[5, 3, 2]`.
             seed: Chooses the parts.
             stratify: A column of labels, each of which is shared out by the ratios.
             shuffle: If False, the first rows go to the first part, and so on.
+            group: A column, such as a patient or a series, whose rows stay in one part, and in their order. The ratios
+                still count rows, as nearly as whole groups allow. Under `stratify`, a group with several labels goes
+                by its rarest.
 
         >>> import feedline as fl
         >>> [len(part) for part in fl.as_dataset(range(10)).split([5, 3, 2])]
         [5, 3, 2]
+        >>> [part.column("who") for part in fl.as_dataset({"who": list("abcabc")}).split([2, 1], group="who")]
+        [['a', 'c', 'a', 'c'], ['b', 'b']]
         """
-        from feedline.data.datasets.view import split
+        from feedline.data.datasets.view import parts
 
-        return tuple(self._view(rows, "split") for rows in split(self, ratios, seed, stratify, shuffle))
+        return parts(self, ratios, seed, stratify, shuffle, group)
+
+    def windows(self, length: int, *, stride: int = 1, by: Name | None = None, order: Name | None = None) -> "Dataset":
+        """Make a row of every `length` consecutive rows: each column but `by` gains a first axis.
+
+        It reads `by` and `order` now, and copies no other value until a batch needs it. Groups come as they first
+        appear, and a warning counts those that are too short. A window has the origin of its first row, and is a bad
+        record if any of its rows is. Windows that overlap share rows, so a shuffled `split` of them is refused unless
+        its `group` is `by`, and an unshuffled one warns: split the rows first.
+
+        Args:
+            length: The rows in a window. For a forecast, the past and the future together.
+            stride: The rows from one window's start to the next. A group's last rows may then be in none.
+            by: A column that tells the series. No window holds rows of two.
+            order: A column of numbers, times or ISO 8601 text, to sort each series by. Ties keep their order, and gaps
+                are not noticed. By default the rows are taken as they come.
+
+        >>> import feedline as fl
+        >>> sales = fl.as_dataset({"shop": list("ababa"), "sold": [1, 10, 2, 20, 3]})
+        >>> [(row["shop"], row["sold"].tolist()) for row in sales.windows(2, by="shop")]
+        [('a', [1, 2]), ('a', [2, 3]), ('b', [10, 20])]
+        """
+        from feedline.data.datasets.windows import Windows
+
+        return Windows.checked(self, length, stride, by, order)
 
     def cache(
         self,

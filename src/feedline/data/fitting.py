@@ -8,11 +8,15 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
+from feedline.columns import arrow
 from feedline.columns.block import Columns, naming
+from feedline.columns.column import Column
 from feedline.columns.labels import Counts
 from feedline.columns.layout import Name
 from feedline.columns.moments import NO_VALUES, Moments
+from feedline.columns.ragged import Spans
 from feedline.data import scanning
 from feedline.data.request import Request
 from feedline.data.transforms.labels import ClassRule
@@ -55,11 +59,13 @@ def classes(dataset: "Dataset", names: Sequence[Name], rule: ClassRule) -> dict[
 
 
 def moments(dataset: "Dataset", names: Sequence[Name]) -> dict[Name, tuple[Any, Any]]:
+    stepped = set(dataset._traits.neighbours.stepped)
+
     def measure(block: Columns) -> dict[Name, Moments]:
         found = {}
         for name in names:
             with naming(name):
-                found[name] = Moments.of(block[name])
+                found[name] = Moments.of(_steps(block[name]) if name in stepped else block[name])
         return found
 
     totals = dict.fromkeys(names, NO_VALUES)
@@ -71,6 +77,13 @@ def moments(dataset: "Dataset", names: Sequence[Name]) -> dict[Name, tuple[Any, 
     if empty := [name for name, total in totals.items() if not total.count.all()]:
         warn(f"standardize found no values in {quoted(empty, 200)}, and takes their mean and deviation for 0.")
     return {name: (total.mean.tolist(), total.deviation.tolist()) for name, total in totals.items()}
+
+
+def _steps(windows: Column) -> Column:
+    """Windows of single numbers as sequences, whose values share their moments, as the places of a vector do not."""
+    if isinstance(windows, pa.Array) and len(arrow.shape_of(windows.type)) == 1:
+        return windows.cast(pa.large_list(windows.type.value_type))
+    return Spans.of(windows) if isinstance(windows, np.ndarray) and windows.ndim == 2 else windows
 
 
 def _scan(

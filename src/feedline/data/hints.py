@@ -23,6 +23,7 @@ _OF_A_STREAM = {
     "origin": "Its rows have no indices. Ask the loader: loader.origins(step).",
     "skipped": 'A loader skips bad records, and lists them: fl.DataLoader(..., on_error="skip").skipped.',
     "cache column select split train_test_split": "That needs rows by index, which fl.read gives.",
+    "windows": "They need rows by index, which fl.read gives, also of large files. To cut up sequences, use pack.",
 }
 
 

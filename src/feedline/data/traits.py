@@ -6,6 +6,7 @@ from typing import Any
 
 from feedline.columns.layout import Name
 from feedline.columns.padding import Pad
+from feedline.data.neighbours import Neighbours
 from feedline.data.transforms.transform import Classes, Transform
 from feedline.errors import quoted, warn
 
@@ -27,6 +28,7 @@ class Traits:
     packed_length: int | None = None  # of the `pack` that made its rows
     features: Mapping[Name, Any] | None = None  # Hugging Face's types, which the files gave these columns
     moments: Mapping[Name, tuple[Any, Any]] | None = None  # that `standardize` has scaled these columns by
+    neighbours: Neighbours = Neighbours()  # noqa: RUF009 (it is frozen)
 
     @property
     def user_code(self) -> bool:
@@ -53,6 +55,7 @@ class Traits:
             packed_length=self.packed_length,
             features=still_true(self.features) or None,
             moments={**still_true(self.moments), **effects.moments} or None,
+            neighbours=self.neighbours.then(effects),
         )
 
     def repacked(self, length: int) -> "Traits":
@@ -72,7 +75,10 @@ class Traits:
         first, *others = (part.moments or {} for part in parts)
         moments = {name: own for name, own in first.items() if all(other.get(name) == own for other in others)}
         length = max(lengths) if all(lengths) else None
-        return replace(traits, packed_length=length, features=features or None, moments=moments or None)
+        neighbours = Neighbours.joined([part.neighbours for part in parts])
+        return replace(
+            traits, packed_length=length, features=features or None, moments=moments or None, neighbours=neighbours
+        )
 
 
 def _joined_labels(parts: Sequence[Traits]) -> tuple[Classes, dict[Name, Any]]:

@@ -52,6 +52,7 @@ class Cached(Dataset):
             packed_length=known.packed_length,
             features=known.features,
             moments=known.moments,
+            neighbours=known.neighbours,
         )
 
     def __len__(self) -> int:

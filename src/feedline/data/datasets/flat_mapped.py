@@ -47,7 +47,12 @@ class FlatMapped(Dataset):
         self._hides_code = isinstance(how, FlatMap) or needs_key(parent)
         known = parent._traits
         self._traits = Traits(
-            classes=known.classes, bulky=known.bulky, deferred=True, features=known.features, moments=known.moments
+            classes=known.classes,
+            bulky=known.bulky,
+            deferred=True,
+            features=known.features,
+            moments=known.moments,
+            neighbours=known.neighbours,
         )
 
     def __reduce_ex__(self, protocol: Any) -> Any:

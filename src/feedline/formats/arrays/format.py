@@ -186,7 +186,7 @@ class ArrayFile(Dataset):
         if not all(map(_is_usual, self._columns.values())):
             return None
         self._check()
-        block = stretches(Columns(dict(self._columns), len(self)), request.indices, length)
+        block = stretches(Columns(dict(self._columns.items()), len(self)), request.indices, length)
         self._check()
         return block
 
