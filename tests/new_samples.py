@@ -60,6 +60,8 @@ def main():
             path.write_bytes(pickle.dumps(loader, protocol=5))
     if not (path := SAMPLES / f"long-runs-v{state.VERSION}").exists():
         stored_runs.write_sample(path)
+    if not (grouped := SAMPLES / f"grouped-runs-v{state.VERSION}").exists():
+        stored_runs.write_grouped_sample(grouped, path)
     if not (path := SAMPLES / f"pickled-names-v{version}.txt").exists():
         write_pickled_names(path)
     if not (path := SAMPLES / f"cache-v{stored.VERSION}").exists():

@@ -4,10 +4,13 @@ A run has some legs. Each loads the states that the one before has saved, and ta
 """
 
 import json
+import pickle
+import shutil
 import warnings
 from contextlib import chdir
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -73,9 +76,43 @@ RUNS = {
 }
 
 
+def keyed(rows):
+    return rows.map(lambda row: {"n": row["n"], "group": "abc"[row["n"] ** 2 % 7 % 3], "seconds": row["n"] % 11 / 4})
+
+
+GROUPINGS = {
+    "groups": {"group_by": "group"},
+    "groups that drop": {"group_by": "group", "drop_last": True, "steps": 1000},
+    "groups in buckets": {"group_by": "group", "bucket_by": "seconds", "fill_last": "real"},
+    "seconds": {"bucket_by": "seconds", "max_tokens": 4.5},
+    "groups in seconds": {"group_by": "group", "bucket_by": "seconds", "max_tokens": 4.5},
+}
+
+
+def by_rows(source, **options):
+    return [(world, source, {"shuffle": True, **options}) for world in (2, 2, 3)]
+
+
+# They have a sample of their own, and read the files of the other.
+GROUPED_RUNS = {
+    **{f"{name} of a dataset": by_rows(lambda: keyed(fl.read("a")), **how) for name, how in GROUPINGS.items()},
+    **{f"{name} of a stream": by_rows(lambda: keyed(fl.stream("a")), **how) for name, how in GROUPINGS.items()},
+    **{f"{name} in laps": by_files(lambda: keyed(fl.stream("a")), **how | LAPS) for name, how in GROUPINGS.items()},
+    "epochs in seconds": by_files(lambda: keyed(fl.stream("a")), bucket_by="seconds"),
+}
+
+
+def begun_in_groups():
+    rows = {"a": [[n] * (n % 4) for n in range(20)], "b": [[n] * (n % 3) for n in range(20)], "g": [0, 1] * 10}
+    pads = {("a", "b"): fl.Pad(axis=-1, max_length=2, keep="last")}
+    loader = fl.DataLoader(rows, shuffle=True, group_by="g", bucket_by="a", max_tokens=6.5, pad=pads)
+    loader.advance(2)
+    return loader
+
+
 def leg(name, number, states):
     """Each rank's batches, and the states after them."""
-    world, source, options = RUNS[name][number]
+    world, source, options = (RUNS | GROUPED_RUNS)[name][number]
     options = {"shuffle_buffer": 10 if options.get("shuffle") else 10_000, "seed": 5, **options}
     batches, saved = [], []
     for rank in range(world):
@@ -90,11 +127,23 @@ def leg(name, number, states):
     return {"batches": batches, "states": saved if "gather_state" in options else saved[:1]}
 
 
+def played(table):
+    runs = {name: [] for name in table}
+    for name, legs in runs.items():
+        legs += (leg(name, number, legs and legs[-1]["states"]) for number in range(len(table[name])))
+    return json.dumps(runs) + "\n"
+
+
+def write_grouped_sample(folder, files):
+    with TemporaryDirectory() as scratch, chdir(shutil.copytree(files, Path(scratch, "copy"))):
+        runs = played(GROUPED_RUNS)
+    folder.mkdir()
+    (folder / "runs.json").write_text(runs)
+    (folder / "loader.pickle").write_bytes(pickle.dumps(begun_in_groups(), protocol=5))
+
+
 def write_sample(folder):
     folder.mkdir()
     with chdir(folder):
         write_files()
-        runs = {name: [] for name in RUNS}
-        for name, legs in runs.items():
-            legs += (leg(name, number, legs and legs[-1]["states"]) for number in range(len(RUNS[name])))
-        Path("runs.json").write_text(json.dumps(runs) + "\n")
+        Path("runs.json").write_text(played(RUNS))

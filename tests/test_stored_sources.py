@@ -29,7 +29,10 @@ FORMATS = [
     (stored, ["cache"]),
     (vocab_file, ["vocab"]),
 ]
-STATES = {1: ["orders", "states", "packed-states", "names", "torch-state", "trainer-state"], 2: ["long-runs"]}
+STATES = {
+    1: ["orders", "states", "packed-states", "names", "torch-state", "trainer-state"],
+    2: ["long-runs", "grouped-runs"],
+}
 VERSIONS = range(1, pickling.VERSION + 1)
 STORED = [(version, path.stem) for version in VERSIONS for path in sorted(folder_of(version).glob("*.pickle"))]
 
