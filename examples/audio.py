@@ -1,43 +1,52 @@
-"""Classify sound clips from spectrograms of (frames, 80), which are computed once and masked anew in each epoch.
+"""Classify speech clips, in batches of at most 20 seconds. Each epoch decodes them anew, and masks them at random.
 
 python examples/audio.py clips.csv
 
-The file has the columns `label` and `path`: a WAV file of 16 bits and one channel, relative to it. It needs `torch`.
+The file has the columns `label` and `path`: a sound file such as WAV or FLAC, relative to it. It needs `soundfile` and
+`torch`.
 """
 
 import sys
-import wave
 from pathlib import Path
 
 import numpy as np
+import soundfile
 import torch
 
 import feedline as fl
 
-WINDOW, HOP, BANDS = 320, 160, 80
+BANDS, HIGHEST_HZ = 80, 8000
 listing = Path(sys.argv[1])
 
 
+def timed(row):
+    return {**row, "seconds": soundfile.info(listing.parent / row["path"]).duration}  # from the header alone
+
+
 def spectrogram(row):
-    with wave.open(str(listing.parent / row["path"])) as clip:
-        samples = np.frombuffer(clip.readframes(clip.getnframes()), "<i2") / 2**15
-    frames = np.lib.stride_tricks.sliding_window_view(samples, WINDOW)[::HOP] * np.hanning(WINDOW)
-    bands = np.abs(np.fft.rfft(frames))[:, 1:].reshape(len(frames), BANDS, -1).sum(axis=2)
-    return {"features": np.log1p(bands).astype(np.float32), "label": row["label"]}
+    samples, rate = soundfile.read(listing.parent / row["path"], dtype="float32", always_2d=True)
+    window, hop = rate // 50, rate // 100
+    frames = np.lib.stride_tricks.sliding_window_view(samples.mean(axis=1), window)[::hop] * np.hanning(window)
+    spectrum = np.abs(np.fft.rfft(frames)) / hop
+    edges = np.linspace(0, HIGHEST_HZ, BANDS + 1)[:, None]
+    hertz = np.fft.rfftfreq(window, 1 / rate)
+    bands = ((edges[:-1] < hertz) & (hertz <= edges[1:])) @ spectrum.T
+    return {"features": np.log1p(160 * bands).astype(np.float32), "label": row["label"], "seconds": row["seconds"]}
 
 
 def mask_time(row, rng):
-    start = rng.integers(len(row["features"]))
-    row["features"][start : start + 5] = 0  # a row is a copy, so the cache is unchanged
+    start = rng.integers(row["features"].shape[-1])
+    row["features"][:, start : start + 5] = 0
     return row
 
 
-clips = fl.read(listing).encode_labels("label").map(spectrogram).cache()
+clips = fl.read(listing).encode_labels("label").map(timed).cache()
 train, valid = clips.split([0.8, 0.2], stratify="label")
 
-# Rows that a random transform makes cannot be measured ahead, so the loader is given their lengths.
-options = {"max_tokens": 2000, "pad": {"features": fl.Pad(0, lengths="frames")}, "output": "torch"}
-loader = fl.DataLoader(train.random_map(mask_time), bucket_by=train.column("features").lengths, shuffle=True, **options)
+# Features are (bands, frames). The loader gets the seconds from before the map, so it decodes nothing to plan an epoch.
+options = {"max_tokens": 20.0, "pad": {"features": fl.Pad(axis=-1, lengths="frames")}, "output": "torch"}
+augmented = train.map(spectrogram).random_map(mask_time)
+loader = fl.DataLoader(augmented, bucket_by=train.column("seconds"), shuffle=True, **options)
 
 torch.manual_seed(0)
 model = torch.nn.Linear(BANDS, len(clips.classes["label"]))
@@ -45,7 +54,7 @@ optimizer = torch.optim.Adam(model.parameters(), lr=0.05)
 
 
 def scores(batch):
-    return model(batch["features"].sum(1) / batch["frames"][:, None])  # the mean over real frames: padding adds 0
+    return model(batch["features"].sum(-1) / batch["frames"][:, None])  # the mean over real frames: padding adds 0
 
 
 for _ in range(10):
@@ -54,6 +63,6 @@ for _ in range(10):
         torch.nn.functional.cross_entropy(scores(batch), batch["label"]).backward()
         optimizer.step()
 
-held_out = fl.DataLoader(valid, bucket_by="features", **options)
+held_out = fl.DataLoader(valid.map(spectrogram), bucket_by=valid.column("seconds"), **options)
 right = sum(int((scores(batch).argmax(1) == batch["label"]).sum()) for batch in held_out)
 print(f"accuracy {right / len(valid):.1%} on {len(valid)} held-out clips")

@@ -1,13 +1,15 @@
 """The examples that are whole jobs, on made-up files whose right answers are known. They run in this process."""
 
+import io
 import json
 import runpy
 import sys
-import wave
+import tarfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+import soundfile
 import torch
 from PIL import Image
 
@@ -57,27 +59,50 @@ def test_a_tagger_learns_tags_that_depend_on_the_word_before(job, tmp_path):
         assert ((batch["ids"] == 0) == (batch["tags"] == -100)).all()
 
 
-def test_tones_are_told_apart_from_batches_of_frames_within_the_budget(job, tmp_path):
+def test_tones_are_told_apart_from_batches_within_a_budget_of_seconds(job, tmp_path):
     rng = np.random.default_rng(0)
     lines = ["path,label"]
     for number in range(60):
         pitch, frames = (400, 1200, 3000)[number % 3], 30 + 3 * number
-        samples = 8000 * np.sin(2 * np.pi * pitch * np.arange(160 * (frames + 1)) / 16_000)
-        with wave.open(str(tmp_path / f"{number}.wav"), "wb") as clip:
-            clip.setparams((1, 2, 16_000, 0, "NONE", ""))
-            clip.writeframes(rng.normal(samples, 500).astype("<i2").tobytes())
-        lines.append(f"{number}.wav,{pitch} Hz")
+        name, rate, channels = (f"{number}.wav", 16_000, 1) if number % 2 else (f"{number}.flac", 24_000, 2)
+        samples = np.sin(2 * np.pi * pitch * np.arange(rate // 100 * (frames + 1)) / rate) / 4
+        soundfile.write(tmp_path / name, rng.normal(samples[:, None], 0.015, (len(samples), channels)), rate)
+        lines.append(f"{name},{pitch} Hz")
     (tmp_path / "clips.csv").write_text("\n".join(lines))
     made, (result,) = job("audio.py", tmp_path / "clips.csv")
     assert result == "accuracy 100.0% on 12 held-out clips"
 
-    cached = made["clips"].column("features")
-    assert cached.lengths.tolist() == list(range(30, 210, 3))
-    assert cached.values.any(axis=1).all()  # no mask has reached the cache
+    assert made["clips"].column("seconds") == pytest.approx(np.arange(31, 211, 3) / 100)
     for batch in made["loader"]:
-        rows, frames, bands = batch["features"].shape
-        assert (rows * frames <= 2000, bands) == (True, 80)
-        assert set((batch["frames"] - batch["features"].any(2).sum(1)).tolist()) <= {1, 2, 3, 4, 5}
+        rows, bands, frames = batch["features"].shape
+        assert rows * batch["seconds"].max() <= 20
+        assert (bands, frames) == (80, round(100 * float(batch["seconds"].max())) - 1)
+        assert set((batch["frames"] - batch["features"].any(1).sum(1)).tolist()) <= {1, 2, 3, 4, 5}
+
+
+def test_captioned_images_come_in_aspect_buckets_and_resume_exactly(job, tmp_path):
+    pytest.importorskip("simplejpeg")
+    buckets = {(50, 52): (128, 128), (30, 52): (96, 160), (70, 40): (160, 96), (20, 60): (80, 208)}
+    for shard in range(4):
+        with tarfile.open(tmp_path / f"{shard}.tar", "w") as archive:
+            for number in range(24 * shard, 24 * shard + 24):
+                height, width = list(buckets)[number % 4]
+                Image.new("RGB", (width, height), (2 * number,) * 3).save(image := io.BytesIO(), "jpeg")
+                meta = json.dumps({"height": height, "width": width}).encode()
+                for suffix, data in ("jpg", image.getvalue()), ("json", meta), ("txt", b"grey %d" % number):
+                    member = tarfile.TarInfo(f"{number:04}.{suffix}")
+                    member.size = len(data)
+                    archive.addfile(member, io.BytesIO(data))
+    made, lines = job("aspect_buckets.py", tmp_path)
+    with made["make_loader"]() as loader:
+        batches = list(loader)
+    assert lines == [f"step {n}: {each['image'].shape}, {each['caption'][0]!r}" for n, each in enumerate(batches, 1)]
+    assert np.array_equal(made["batch"]["image"], batches[-1]["image"])
+    numbers = np.array([[int(caption.split()[1]) for caption in batch["caption"]] for batch in batches])
+    assert sorted(numbers.flat) == list(range(96))
+    for batch, own in zip(batches, numbers, strict=True):
+        assert {batch["image"].shape} == {(8, 3, *list(buckets.values())[number % 4]) for number in own}
+        assert batch["image"].mean(axis=(1, 2, 3)) == pytest.approx(2 * own / 127.5 - 1, abs=0.01)
 
 
 def test_a_rare_class_of_images_is_served_as_often_as_a_common_one(job, tmp_path):
