@@ -40,7 +40,7 @@ def time_both(case: Case, folder: Path, repeats: int) -> list[list[float]]:
     """For each decoder, an epoch's time on the clock and on the processor."""
     sides = {
         "our decoder": nullcontext(),
-        "simplejpeg": mock.patch("feedline.image.encoded.decode_window", lambda *arguments: False),
+        "simplejpeg": mock.patch("feedline.image.encoded.decode_window", return_value=False),
     }
     epochs, digests, seconds = {name: case(folder) for name in sides}, {}, {name: [] for name in sides}
     for name, decoder in sides.items():

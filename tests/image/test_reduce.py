@@ -18,7 +18,11 @@ from feedline.image import (
     RandomErasing,
     RandomFlip,
     RandomResizedCrop,
+    RandomRotation,
+    RandomShortestSize,
+    RandomVerticalFlip,
     Resize,
+    ScaleJitter,
     Views,
 )
 from tests.image.pictures import distance, encode, photo, same, through
@@ -63,6 +67,8 @@ CHAINS = {
     "random crops": ([RandomResizedCrop(36), RandomFlip(), RandomErasing(1)], {2, 4, 8}),
     "flips and crops first": ([RandomFlip(), RandomCrop(333), RandomFlip(), CenterCrop(322), Resize(40)], {8}),
     "some are padded": ([CropOrPad(450, 390), Resize(40)], {1, 8}),
+    "upside down": ([RandomVerticalFlip(), RandomShortestSize([40, 90]), RandomRotation(30, "bilinear")], {4, 8}),
+    "jitter": ([ScaleJitter((90, 90), (1, 1.1)), RandomCrop(80, pad_if_needed=True), RandomVerticalFlip()], {4}),
     "then a function": ([Resize(40), Apply(lambda image, rng: image[::-1]), Resize(20)], {8}),
     "views": ([RandomFlip(), RandomCrop(391), Views(a=[Resize(70)], b=(3, [RandomFlip(), Resize(20)]))], {4}),
     "views, resized after": ([Views(a=(2, [RandomCrop(335)]), b=[]), Resize((40, 40))], {8}),
@@ -80,6 +86,21 @@ def test_the_picture_stays_in_place_under_every_turn(name, factors):
     for ours, alone in zip(small, rows_of(FILES, Decode(reduce=True), *steps, batch_size=1), strict=True):
         for column in ours:
             same(ours[column], alone[column])
+
+
+def test_masks_and_boxes_are_those_of_the_full_decode(factors):
+    mask = waves(401, 523)[..., 0] // 40
+    rows = fl.as_dataset([{"image": file, "mask": mask, "boxes": [[30.0, 50, 390, 301]]} for file in FILES])
+    steps, targets = (RandomFlip(), RandomResizedCrop(24, (0.4, 1))), {"masks": "mask", "boxes": "boxes"}
+    small, whole = (
+        list(rows.map(Pipeline("image", Decode(reduce=reduce), *steps, **targets, annotated="stored")))
+        for reduce in (True, False)
+    )
+    assert set(factors) == {1, 8}
+    for ours, expected in zip(small, whole, strict=True):
+        assert distance(ours["image"], expected["image"]) < 1.3
+        for column in targets.values():
+            same(ours[column], expected[column])
 
 
 @pytest.mark.parametrize("mode", ["RGB", "L", "RGBA"])

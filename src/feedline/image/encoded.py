@@ -18,7 +18,7 @@ from feedline.image.pixels import MAX_PIXELS, MIRRORED, UPSIDE_DOWN
 
 TILE_WIDTH, TILE_HEIGHT = 0x0142, 0x0143
 SPACES = {"RGB": "RGB", "L": "GRAY", "RGBA": "RGBA"}
-WORTH_SKIPPING = 1 << 15  # unused pixels; with fewer, libjpeg decodes the whole image as fast as we do the window
+WORTH_SKIPPING = 1 << 15  # pixels; libjpeg decodes a smaller image about as fast as we do a window of it
 MOST_CLASSES = 128  # a palette file that uses more colours is taken for a picture, not a mask
 FOR_MASKS = 'For the class numbers of a mask, use Decode("P"), or name its column in masks= of the image\'s Pipeline.'
 
@@ -46,9 +46,10 @@ def decode(
 def _jpeg(data: Bytes, found: Header, mode: str, window: Sequence[int], room: Array, factor: int) -> Array:
     height, width, _ = room.shape
     top, left, bottom, right = window = window if found.orientation == 1 else (0, 0, height, width)
-    unused = height * width - (bottom - top) * (right - left)
-    ours_is_faster = factor == 8 or (factor == 1 and unused >= WORTH_SKIPPING)
-    if ours_is_faster and mode == "RGB" and decode_window(data, window, room, factor == 8):
+    # A pipeline that never crops is spared the wait for our decoder to compile.
+    is_part = (bottom - top) * (right - left) < height * width
+    use_ours = factor == 8 or (factor == 1 and is_part and height * width >= WORTH_SKIPPING)
+    if use_ours and mode == "RGB" and decode_window(data, window, room, factor == 8):
         return room
     least = {"min_height": height, "min_width": width} if factor > 1 else {}
     try:

@@ -55,7 +55,7 @@ def decode_window(data: bytes | memoryview, window: Sequence[int], out: Array, e
     grid = rows, columns, tall, wide, coding.interval or rows * columns
     if not decode_blocks(scan, coding.tables, coding.steps, grid, (y, x, down, across), luma, chroma):
         return False
-    to_rgb(luma, chroma, (high * y, broad * x), (top, left, bottom, right), out)
+    to_rgb(luma, chroma, (high * y, broad * x), (top, left, bottom, right), out.reshape(height, -1))
     return True
 
 

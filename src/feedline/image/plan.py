@@ -159,6 +159,9 @@ class Output:
             assert isinstance(placing, Placing)
             stages, frame = stages[:-2], placing.frame
         *between, last = fused([*stages, frame.placed(planar)])
+        copies = isinstance(last, Placing) and last.frame.idle and not planar
+        if copies and between and isinstance(between[-1], Resizing):
+            last = between.pop()  # it can write to the output itself
         self._shapes = frame.shapes[:, [2, 0, 1]] if planar else frame.shapes
         _check_memory(between, self._shapes, last.dtype.itemsize)
         self._places = places = offsets_of(self._shapes.prod(axis=1))

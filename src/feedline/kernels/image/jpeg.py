@@ -67,7 +67,7 @@ def fill_table(definition: Array, is_ac: bool, table: Array) -> bool:
                 table[LONG + code - first_long :][:span] = entry
                 table[code >> 16 - PEEK] = first_long << 16 | BAD << 8
             code, at = code + span, at + 1
-    for peek in range(1 << PEEK):
+    for peek in range(is_ac << PEEK):  # a block has only one DC code
         total = table[peek] & 0xFFFF
         while total & 255 < PEEK and total >> 8 < BAD - 16:
             entry = table[(peek << (total & 255)) % (1 << PEEK)]
@@ -311,25 +311,31 @@ def _transform(typing: Any, block: Any, steps: Any, plane: Any, top: Any, left: 
 def to_rgb(luma: Array, chroma: Array, corner: Any, window: Any, out: Array) -> None:
     """Fill the window (top, left, bottom, right) of the image `out`, from planes that begin at its pixel `corner`.
 
-    The planes must reach two pixels beyond the window, or to the image's edge.
+    `out` has a row's pixels in one axis. The planes must reach two pixels beyond the window, or to the image's edge.
     """
-    top, left, bottom, right = window
+    doubled = np.empty((2, luma.shape[1]), np.uint8)
+    _to_rgb(luma, chroma, corner, window, np.empty(chroma.shape[2] + 2, np.int16), doubled, out)
+
+
+@borrowing
+def _to_rgb(luma: Array, chroma: Array, corner: Any, window: Any, sums: Array, doubled: Array, out: Array) -> None:
+    top, _, bottom, _ = window
     tall, wide = luma.shape[0] // chroma.shape[1], luma.shape[1] // chroma.shape[2]
     # The last blocks reach past the image's edge. Those samples must not take part in the interpolation.
     rows = min(chroma.shape[1], -((corner[0] - out.shape[0]) // tall))
-    columns = min(chroma.shape[2], -((corner[1] - out.shape[1]) // wide))
-    sums, doubled = np.empty(columns + 2, np.int16), np.empty((2, 2 * columns), np.uint8)
+    columns = min(chroma.shape[2], -((corner[1] - out.shape[1] // 3) // wide))
     biases = (8, 7) if tall == 2 else (4, 8)  # libjpeg rounds even and odd columns differently
-    x = left - corner[1]
+    # A loop's last pixels are done one by one, slowly, unless their count is round. So it covers the planes' width.
+    left, right = corner[1], corner[1] + luma.shape[1]
     for y in range(top - corner[0], bottom - corner[0]):
         near = y // tall
         cb, cr = chroma[0, near], chroma[1, near]
         if wide == 2:
             far = min(max(near + (tall - 1) * (y % 2 * 2 - 1), 0), rows - 1)
-            _double(cb, chroma[0, far], biases, sums, doubled[0])
-            _double(cr, chroma[1, far], biases, sums, doubled[1])
+            _double(cb, chroma[0, far], biases, sums[: columns + 2], doubled[0])
+            _double(cr, chroma[1, far], biases, sums[: columns + 2], doubled[1])
             cb, cr = doubled[0], doubled[1]
-        _convert(luma[y, x:], cb[x:], cr[x:], out[y + corner[0]].reshape(-1)[3 * left : 3 * right])
+        _convert(luma[y], cb, cr, out[y + corner[0]][3 * left : 3 * right])
 
 
 # NumPy's functions keep integers narrow, and so vectors wide, where numba's operators would widen them to 64 bits.
