@@ -66,7 +66,9 @@ def test_only_the_used_columns_are_read_and_batches_and_states_stay(rows, monkey
     with monkeypatch.context() as patch:
         patch.setattr(BatchOpener, "narrowed", lambda self, wanted: self)
         whole = [run(**options) for options in choices]
-    monkeypatch.setattr(batches, "conformed", lambda batch, like: read.update(like.names) or conformed(batch, like))
+    monkeypatch.setattr(
+        batches, "conformed", lambda batch, like, kept: read.update(like.names) or conformed(batch, like, kept)
+    )
     assert [run(**options) for options in choices] == whole
     assert read == set(needed.split())
 

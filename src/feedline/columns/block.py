@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from feedline import compat
 from feedline.columns import column as columns
-from feedline.columns import forms
+from feedline.columns import dictionaries, forms
 from feedline.columns.collate import collate
 from feedline.columns.column import Column
 from feedline.columns.layout import Layout, Name
@@ -77,9 +77,10 @@ class Columns:
         return Columns(data, rows.stop - rows.start, self.layout)
 
     def compact(self) -> "Columns":
-        """Fit to be pickled: without the values of other rows, which ragged columns share."""
+        """Fit to be pickled: without the values of other rows, which ragged columns and dictionaries share."""
         spans = {name: column for name, column in self.data.items() if isinstance(column, Spans)}
-        return self.having({name: Spans.of(column.gathered()) for name, column in spans.items()})
+        coded = {name: dictionaries.lightened(own) for name, own in self.data.items() if dictionaries.is_coded(own)}
+        return self.having({name: Spans.of(column.gathered()) for name, column in spans.items()} | coded)
 
     def detached(self) -> "Columns":
         """Fit to be held for long: after `take`, it keeps no other rows in memory."""

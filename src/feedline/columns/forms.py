@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from feedline.columns import arrow
+from feedline.columns import arrow, dictionaries
 from feedline.columns.column import Column, Uneven, row_values
 from feedline.columns.numbers import common_dtype, convert
 from feedline.columns.ragged import Spans
@@ -83,6 +83,8 @@ def join(parts: Sequence[Column]) -> Column:
     parts = [part for part in parts if len(part)] or parts[:1]
     if len(parts) > 1 and _uneven(parts):
         return Uneven(image for part in parts for image in row_values(part))
+    if any(map(dictionaries.is_coded, parts)) and all(map(_is_text, parts)):
+        return dictionaries.joined(parts)
     form = common_form(parts)
     fitted: list[Any] = list(parts) if form is None else [form.fit(part) for part in parts]
     kinds = set(map(type, fitted))
@@ -99,6 +101,10 @@ def join(parts: Sequence[Column]) -> Column:
     if list not in kinds and len({part.type for part in fitted}) == 1:
         return pa.concat_arrays(fitted)
     return [value for part in fitted for value in row_values(part)]
+
+
+def _is_text(column: Column) -> bool:
+    return dictionaries.is_coded(column) or (isinstance(column, pa.Array) and arrow.is_text(column.type))
 
 
 def _uneven(parts: Sequence[Column]) -> bool:

@@ -4,6 +4,7 @@ Text and integers go through a kernel. Arrow finds the distinct values of any ot
 then looks at each of those once.
 """
 
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from feedline.columns import arrow
+from feedline.columns import arrow, dictionaries
 from feedline.columns.column import Column, holds_sequences, row_values
 from feedline.columns.memory import Array
 from feedline.errors import DataError, call_each, quoted
@@ -105,17 +106,35 @@ class _Table:
         return pa.Array.from_buffers(pa.large_string(), self.size, buffers)
 
 
-def _numbered(array: pa.Array, number: Callable[[pa.Array], Array], missing: int) -> Array:
-    """`number` of each label, which may give anything for a missing one. It gets a dictionary rather than its rows."""
-    if not pa.types.is_dictionary(array.type):
-        numbers = number(array)
-    elif 0 < len(dictionary := array.dictionary) <= len(array):
-        numbers = _numbered(dictionary, number, missing).take(arrow.stored_numbers(array.indices), mode="clip")
-    else:
-        return _numbered(dictionary.take(array.indices), number, missing)
-    if array.null_count:
-        numbers[arrow.missing_rows(array)] = missing
-    return numbers
+class _Numbering(ABC):
+    """A number for each label of an array, and `missing` where there is none.
+
+    A dictionary's values are numbered rather than its rows, and only once, since the next rows mostly share it.
+    """
+
+    def __init__(self, missing: int) -> None:
+        self._missing = missing
+        self._last: tuple[pa.Array, Array] | None = None  # a dictionary, and its numbers
+
+    @abstractmethod
+    def _number(self, array: pa.Array) -> Array:
+        """It may give anything for a missing label."""
+
+    def __call__(self, array: pa.Array) -> Array:
+        if not len(array):
+            return np.zeros(0, np.int64)
+        if not isinstance(array, pa.DictionaryArray):
+            numbers = self._number(array)
+        else:
+            dictionary, last = array.dictionary, self._last
+            if last is None or not dictionary.equals(last[0]):
+                if not dictionaries.pays(len(dictionary), len(array)):
+                    return self(dictionary.take(array.indices))
+                last = self._last = pa.concat_arrays([dictionary]), self(dictionary)  # a copy, which holds no file open
+            numbers = last[1].take(arrow.stored_numbers(array.indices), mode="clip")
+        if array.null_count:
+            numbers[arrow.missing_rows(array)] = self._missing
+        return numbers
 
 
 def _each_distinct(array: pa.Array, number: Callable[[pa.Array], Sequence[int] | Array]) -> Array:
@@ -123,16 +142,14 @@ def _each_distinct(array: pa.Array, number: Callable[[pa.Array], Sequence[int] |
     return np.asarray(number(encoded.dictionary), np.int64)[arrow.stored_numbers(encoded.indices)]
 
 
-class Lookup:
+class Lookup(_Numbering):
     """The place of each label among some classes, and `otherwise` for the rest. Its tables are built at first use."""
 
     def __init__(self, classes: Sequence[Any], otherwise: int) -> None:
         self._codes = {label: code for code, label in enumerate(classes)}
         self._otherwise = otherwise
         self._tables: dict[type, tuple[_Table, Array] | None] = {}
-
-    def __call__(self, array: pa.Array) -> Array:
-        return _numbered(array, self._number, self._codes.get(None, self._otherwise))
+        super().__init__(self._codes.get(None, otherwise))
 
     def _number(self, array: pa.Array) -> Array:
         # With no number for unknown labels, there are no more distinct ones than classes.
@@ -232,22 +249,24 @@ def _as_bytes(label: Any) -> Any:
         raise DataError(f"{quoted(label)} cannot be written as UTF-8. Mend it in a map.") from None
 
 
-def hashed(array: pa.Array, buckets: int) -> Array:
+class Hashing(_Numbering):
     """From 1 to `buckets - 1` for each label, and 0 for a missing one."""
 
-    def number(labels: pa.Array) -> Array:
+    def __init__(self, buckets: int) -> None:
+        super().__init__(0)
+        self._buckets = buckets
+
+    def _number(self, array: pa.Array) -> Array:
         from feedline.kernels.labels import murmur3
 
-        if pa.types.is_integer(labels.type):
-            labels = labels.cast(pa.large_string())
-        elif not arrow.is_bytes(labels.type) and not arrow.is_text(labels.type):
-            return _each_distinct(labels, spelled_out)
-        hashes = np.empty(len(labels), np.int64)
-        murmur3(*_Runs.of(labels), hashes)
-        return 1 + hashes % (buckets - 1)
+        if pa.types.is_integer(array.type):
+            array = array.cast(pa.large_string())
+        elif not arrow.is_bytes(array.type) and not arrow.is_text(array.type):
+            return _each_distinct(array, self._spelled_out)
+        hashes = np.empty(len(array), np.int64)
+        murmur3(*_Runs.of(array), hashes)
+        return 1 + hashes % (self._buckets - 1)
 
-    def spelled_out(labels: pa.Array) -> Array:
-        values = row_values(arrow.from_arrow(labels)) if arrow.is_number(labels.type) else labels.to_pylist()
-        return hashed(pa.array(map(_as_bytes, values), pa.large_binary()), buckets)
-
-    return _numbered(array, number, 0) if len(array) else np.zeros(0, np.int64)
+    def _spelled_out(self, array: pa.Array) -> Array:
+        labels = row_values(arrow.from_arrow(array)) if arrow.is_number(array.type) else array.to_pylist()
+        return self(pa.array(map(_as_bytes, labels), pa.large_binary()))

@@ -27,6 +27,8 @@ from feedline.columns.numbers import convert, scalar
 from feedline.columns.ragged import Spans
 from feedline.errors import DataError, blame, blamed, call_each, quoted
 
+_STACKED_BYTES, _STACKED_ROWS = 1 << 20, 2000
+
 
 def cast(column: Column, dtype: np.dtype[Any] | type[str]) -> Column:
     return _to_numbers(column, dtype) if isinstance(dtype, np.dtype) else _to_text(column)
@@ -144,7 +146,7 @@ def _fill_numbers(array: pa.Array, value: Any) -> pa.Array:
     """A list fills missing rows; a number fills gaps, also inside lists."""
     dtype = arrow.number_dtype(arrow.leaf_type(array.type))
     if not arrow.is_list(array.type):
-        result = array.fill_null(pa.array(scalar(value, dtype, "the fill value"))[0])
+        result = array.fill_null(arrow.to_arrow(scalar(value, dtype, "the fill value"))[0])
         return pa.array(filled(result.to_numpy(), value)) if dtype.kind == "f" else result
     if not isinstance(value, list):
         return arrow.with_values(array, _fill_numbers(array.flatten(), value))
@@ -160,14 +162,15 @@ def stacked(columns: Mapping[Name, Column], dtype: np.dtype[Any]) -> Array:
     """Columns of numbers, or of vectors of one length, side by side in one matrix."""
     parts: list[Any] = list(columns.values())
     plain = all(isinstance(part, np.ndarray) and part.ndim == 1 and part.dtype.kind in "biuf" for part in parts)
-    if plain and dtype.kind == "f":
-        # One call converts them all, and one transposes: twice as fast as a strided copy of each.
-        rows = len(parts[0])
-        wide, matrix = (memory.empty(len(parts) * rows, dtype) for _ in range(2))
+    if plain and (dtype.kind == "f" or all(np.can_cast(part.dtype, dtype) for part in parts)):
+        # For each stretch of rows, one call converts them all and one transposes, while they are in the CPU's cache.
+        rows, step = len(parts[0]), max(_STACKED_ROWS, _STACKED_BYTES // (len(parts) * dtype.itemsize))
+        wide, matrix = memory.empty(len(parts) * min(rows, step), dtype), memory.empty((rows, len(parts)), dtype)
         with suppress(FloatingPointError), np.errstate(over="raise"):  # the checked way below names the row
-            np.concatenate(parts, out=wide, casting="unsafe")
-            matrix = matrix.reshape(rows, len(parts))
-            matrix[...] = wide.reshape(len(parts), rows).T
+            for start in range(0, rows, step):
+                own = matrix[start : start + step]
+                np.concatenate([part[start : start + step] for part in parts], out=wide[: own.size], casting="unsafe")
+                own[...] = wide[: own.size].reshape(len(parts), -1).T
             return matrix
     return np.column_stack([_stackable(name, column, dtype) for name, column in columns.items()])
 

@@ -178,9 +178,8 @@ def planner(
                 raise ValueError(f'shard_by="files" cannot read this stream: {problem}')
             kind = EpochPlanner if how.steps is None else LapPlanner
             return kind(source, how, buffer, row_lengths, builder.skip, builder.padding)
-        return StreamPlanner(
-            WindowReader(source, how, buffer, row_lengths), workers.count > 0, builder.skip, builder.padding
-        )
+        windows = WindowReader(source, how, buffer, row_lengths)
+        return StreamPlanner(windows, workers.count > 0, builder.skip, builder.padding, workers.remote)
 
     if by_files:
         raise ValueError(

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from feedline.columns.block import Block, Columns, Rows
 from feedline.columns.column import Column, copied, row_values, take, text_in_arrow
@@ -32,9 +33,22 @@ class Table(Dataset):
         return len(self._block)
 
     def _fetch(self, request: Request) -> Columns:
-        block = self._block.take(request.indices, request.borrowed).narrowed(request.row_slices)
+        block = self._taken(request).narrowed(request.row_slices)
         objects = {name: copied(column) for name, column in block.data.items() if type(column) is list}
         return block.having(objects) if objects else block
+
+    def _taken(self, request: Request) -> Columns:
+        """Consecutive rows of text stay where they are, if the caller will soon be done with them."""
+        rows, data = request.indices, self._block.data
+        in_order = request.guards is not None and len(rows) > 1 and rows[-1] - rows[0] == len(rows) - 1
+        texts = in_order and {name for name, own in data.items() if isinstance(own, pa.LargeStringArray)}
+        if not texts or (np.diff(rows) != 1).any():
+            return self._block.take(rows, request.borrowed)
+        taken = {
+            name: own[rows[0] : rows[-1] + 1] if name in texts else take(own, rows, name == request.borrowed)
+            for name, own in data.items()
+        }
+        return Columns(taken, len(rows), self._block.layout)
 
     def _stretches(self, request: Request, length: int) -> Columns | None:
         return stretches(self._block, request.indices, length)

@@ -91,6 +91,9 @@ class MapBatches(Transform):
             raise DataError(
                 "with columns=, the function given to map_batches must return a dict of columns or a table."
             )
+        if self.in_arrow:  # a table's names are text, also those of a tuple's places
+            names = {str(name): name for name in self.columns}
+            made = Columns({names.get(str(name), name): column for name, column in made.data.items()}, len(made))
         # Rows that were tuples or dataclasses become dicts if they gain a column.
         return Columns(
             whole.data | made.data, len(whole), whole.layout if made.data.keys() <= whole.data.keys() else None

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from numbers import Number
 from typing import Any
 
@@ -13,7 +12,7 @@ from feedline import arguments
 from feedline.columns import arrow
 from feedline.columns.block import Block
 from feedline.columns.column import Column
-from feedline.columns.labels import Counts, Lookup, hashable_array, hashed, is_missing, label_array
+from feedline.columns.labels import Counts, Hashing, Lookup, hashable_array, is_missing, label_array
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.columns.ragged import Spans
@@ -140,10 +139,11 @@ class HashLabels(Transform):
         return Effects(reads=self.names, writes=self.names, recodes=self.names, takes_dictionaries=True)
 
     def _apply(self, block: Block, request: Request) -> Block:
-        return block.to_columns().changed({name: name in self.listed for name in self.names}, self._hashed)
+        return block.to_columns().changed(self._hashings, lambda column, how: _numbered(hashable_array(column), *how))
 
-    def _hashed(self, column: Column, listed: bool) -> Column:
-        return _numbered(hashable_array(column), listed, partial(hashed, buckets=self.buckets))
+    @cached_property
+    def _hashings(self) -> dict[Name, tuple[bool, Hashing]]:
+        return {name: (name in self.listed, Hashing(self.buckets)) for name in self.names}
 
     def _making(self, names: Collection[Name]) -> Transform:
         own = tuple(name for name in self.names if name in names)

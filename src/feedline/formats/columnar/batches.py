@@ -1,14 +1,14 @@
 """One Parquet or Arrow file's batches, in types that all the files share."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
-from feedline.columns import arrow
+from feedline.columns import arrow, dictionaries
 from feedline.columns.block import no_such_column
 from feedline.data.wanted import Wanted
 from feedline.errors import DataError, quoted
@@ -30,6 +30,11 @@ class Extent(NamedTuple):
     wanted: Wanted | None = None
     stop: int = 1 << 62
     footer: Footer | None = None
+
+    def coded(self, schema: pa.Schema) -> frozenset[str]:
+        """The columns that may be given as dictionaries."""
+        named = self.wanted.coded if self.wanted else ()
+        return frozenset(field.name for field in schema if field.name in named and arrow.is_text(field.type))
 
 
 WHOLE = Extent()
@@ -77,6 +82,7 @@ class BatchReader:
         self._marks = deque([(mark, self._row - since)])  # each with its row: the last one passed, and those read ahead
         self._waiting: pa.RecordBatch | None = None
         self._most_rows = 0
+        self._kept: set[str] = set()  # its columns that stay dictionaries
         if not file.size:
             raise DataError("the file is empty. Fill it, or leave it out.", path=file.name)
         self._source = open_seekable(file) if extent.footer is None else file.open_native()
@@ -85,6 +91,7 @@ class BatchReader:
                 self.opened = parse(self._source, extent)
                 self.schema, fits = self._fitting(columns, like)
             self._given = _narrowed(self.schema, extent.wanted)
+            self._coded = extent.coded(self._given)
             self._own = self.opened.batches(self._given.names, mark) if fits else iter(())
         except BaseException:
             self._source.close()
@@ -111,11 +118,12 @@ class BatchReader:
             if not self._waiting:
                 if (batch := next(self._batches, None)) is None:
                     return None
-                self._waiting, self._most_rows = batch, _rows_at_once(batch)
+                self._kept = {name for name in self._coded if dictionaries.is_coded(batch[name])}
+                self._waiting, self._most_rows = batch, _rows_at_once(batch, self._kept)
             batch, self._waiting = self._waiting, None
             if (count := min(count, self._most_rows)) < len(batch):
                 batch, self._waiting = batch.slice(0, count), batch.slice(count)
-            batch = conformed(batch, self._given)
+            batch = conformed(batch, self._given, self._kept)
         self._row += len(batch)
         while len(self._marks) > 1 and self._marks[1][1] < self._row:
             self._marks.popleft()
@@ -173,17 +181,29 @@ def has_rows(opened: BatchFile) -> bool:
     return any(len(batch) for _, batch in opened.batches([], 0))
 
 
-def conformed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
-    """In the types of `schema`, which has the same columns in the same order."""
-    arrays = zip((arrow.plain(unwrapped(array)) for array in batch.columns), schema.types, strict=True)
-    return pa.RecordBatch.from_arrays([a if a.type == kind else a.cast(kind) for a, kind in arrays], schema=schema)
+def conformed(batch: pa.RecordBatch, schema: pa.Schema, kept: Collection[str] = ()) -> pa.RecordBatch:
+    """In the types of `schema`, which has the same columns in the same order. The `kept` columns stay as they are."""
+    own = zip(schema.names, batch.schema.types, schema.types, strict=True)
+    if kept and all(name in kept or (found == kind and arrow.is_number(kind)) for name, found, kind in own):
+        return batch
+    arrays = [
+        array if name in kept else _in_type(arrow.plain(unwrapped(array)), kind)
+        for name, array, kind in zip(schema.names, batch.columns, schema.types, strict=True)
+    ]
+    return (
+        pa.RecordBatch.from_arrays(arrays, schema.names) if kept else pa.RecordBatch.from_arrays(arrays, schema=schema)
+    )
 
 
-def _rows_at_once(batch: pa.RecordBatch) -> int:
+def _in_type(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    return array if array.type == kind else array.cast(kind)
+
+
+def _rows_at_once(batch: pa.RecordBatch, kept: Collection[str]) -> int:
     """Other programs may write a whole file as one batch, of which only BATCH_BYTES are converted at a time."""
     most = for_width(BATCH_BYTES, batch.num_columns)
     # As if every row held the largest value, which is seldom so: an eighth of that counts.
-    repeated = sum(map(arrow.repeated_bytes, batch.columns)) // 8
+    repeated = sum(map(arrow.repeated_bytes, (batch.drop_columns(kept) if kept else batch).columns)) // 8
     if batch.get_total_buffer_size() + repeated <= most:  # an upper bound of `nbytes`, and far quicker
         return len(batch)
     return max(1, int(most * len(batch) // max(1, arrow.nbytes(batch) + repeated)))

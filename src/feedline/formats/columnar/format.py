@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from feedline.columns import arrow
+from feedline.columns import arrow, dictionaries
 from feedline.columns.block import Columns, join
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.stored import Stored, is_whole, write_blocks
@@ -121,6 +121,8 @@ class BatchOpener(Opener):
                     sample.append(piece.batch)
                     rows, size = rows + len(piece), size + piece.batch.nbytes
         self._shapes = list_shapes(sample)
+        # Then every chunk's columns have the same forms.
+        self._flat = all(arrow.is_number(field.type) or arrow.is_text(field.type) for field in self._schema or ())
         self.most_bytes = PACKING * sum(file.size for file in files)
         self.measure(rows, size)
 
@@ -137,6 +139,10 @@ class BatchOpener(Opener):
     def narrowed(self, wanted: Wanted | None) -> Opener:
         opener = copy(self)
         opener._extent = Extent(wanted)
+        if self._schema is not None and opener._extent.coded(self._schema):
+            # The stride was measured on the text, which is not made now, and each read has a cost for each column.
+            # A power of two mostly ends where a row group does, so that no dictionaries have to be joined.
+            opener.stride = min(_MOST_ROWS, 8 << self.stride.bit_length())
         return opener
 
     def open(self, number: int, state: list[int] | None) -> BatchReader:
@@ -150,15 +156,24 @@ class BatchOpener(Opener):
 
     def join(self, pieces: Sequence[tuple[int, BatchSlice]], first: int) -> TableChunk:
         batches = [piece.batch for _, piece in pieces]
-        if all(batch.schema == batches[0].schema for batch in batches):
-            block = as_columns(_as_one(batches), self._shapes)
-        else:
-            block = join([as_columns(batch, self._shapes) for batch in batches]).to_columns()
+        block = self._block(batches)
         if self._schema is not None and len(block.data) < len(self._schema):
             block = Columns(dict.fromkeys(self._schema.names, pa.nulls(len(block))) | block.data, len(block))
         offsets = FileOffsets.of([self._files[number] for number, _ in pieces], [len(batch) for batch in batches])
         first_rows = np.array([piece.first for _, piece in pieces])
-        return TableChunk(Table(block), first, partial(_origins, offsets, first_rows=first_rows))
+        table = Table(block)
+        table._types = self._schema if self._flat else None
+        return TableChunk(table, first, partial(_origins, offsets, first_rows=first_rows))
+
+    def _block(self, batches: list[pa.RecordBatch]) -> Columns:
+        coded = {field.name for batch in batches for field in batch.schema if pa.types.is_dictionary(field.type)}
+        if coded:
+            data = self._block([batch.drop_columns(coded) for batch in batches]).data
+            data |= {name: dictionaries.joined([batch[name] for batch in batches]) for name in coded}
+            return Columns({name: data[name] for name in batches[0].schema.names}, sum(map(len, batches)))
+        if all(batch.schema == batches[0].schema for batch in batches):
+            return as_columns(_as_one(batches), self._shapes)
+        return join([as_columns(batch, self._shapes) for batch in batches]).to_columns()
 
 
 @dataclass(frozen=True)

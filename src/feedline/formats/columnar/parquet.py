@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, ClassVar
 
 import pyarrow as pa
@@ -22,6 +22,7 @@ _BATCH_ROWS = 1 << 14
 _SAFE_BYTES = 1 << 29  # if rows could decode to more than this, a few are read first to see how large they are
 _FIRST_ROWS = 16
 _GROWTH = 16
+_CODED_BYTES = 8  # for each row; a column chunk with more has a dictionary too large to pay, or has outgrown it
 _AHEAD_BYTES = 1 << 22  # small row groups are requested from a store together, up to this size
 
 
@@ -145,6 +146,8 @@ class _ParquetFile:
         self.schema = self._int96.schema(self._file.schema_arrow) if self._int96 else self._file.schema_arrow
         self._small_bytes = for_width(SMALL_BATCH_BYTES, len(self.schema))
         self._flat = all(map(pa.types.is_primitive, self.schema.types))
+        self._coded = extent.coded(self.schema)
+        self._reading = lru_cache(1)(partial(opened, metadata=self._file.metadata)) if self._coded else None
         self._nested = any(map(pa.types.is_nested, self.schema.types))
 
     def batches(self, names: list[str], mark: int) -> Iterator[tuple[Marks, pa.RecordBatch]]:
@@ -203,13 +206,28 @@ class _ParquetFile:
         size = for_width(BATCH_BYTES // 4, len(self.schema))
         for group in groups:
             metadata = self._file.metadata.row_group(group)
-            most = max(1, min(_BATCH_ROWS, size * metadata.num_rows // max(1, metadata.total_byte_size)))
-            rows = most if self._most_decoded(metadata) <= _SAFE_BYTES else min(most, _FIRST_ROWS)
-            batches = self._file.iter_batches(rows, row_groups=[group], columns=names, use_threads=False)
+            coded = self._dictionaries(metadata, names)
+            file = self._reading(read_dictionary=coded) if self._reading and coded else self._file
+            times = 2 if coded else 1  # each batch gets its own copy of the dictionaries, so fewer are quicker
+            most = max(1, times * min(_BATCH_ROWS, size * metadata.num_rows // max(1, metadata.total_byte_size)))
+            small = coded and all(
+                name in coded or pa.types.is_primitive(self.schema.field(name).type) for name in names
+            )
+            rows = most if small or self._most_decoded(metadata) <= _SAFE_BYTES else min(most, _FIRST_ROWS)
+            batches = file.iter_batches(rows, row_groups=[group], columns=names, use_threads=False)
             for number, batch in enumerate(batches):
                 rows = max(1, min(most, _GROWTH * rows, 4 * size * len(batch) // max(1, batch.get_total_buffer_size())))
-                self._file.reader.set_batch_size(rows)  # the open iterator takes it for its next batch
+                file.reader.set_batch_size(rows)  # the open iterator takes it for its next batch
                 yield {} if number else {group: 0}, batch
+
+    def _dictionaries(self, group: Any, names: list[str]) -> tuple[str, ...]:
+        """The columns of this row group that are to be read as the dictionaries which it holds."""
+        leaves = leaves_of(self._file, self._coded.intersection(names)) if self._coded else ()
+        return tuple(
+            chunk.path_in_schema
+            for chunk in map(group.column, leaves)
+            if chunk.has_dictionary_page and chunk.total_uncompressed_size <= _CODED_BYTES * group.num_rows
+        )
 
     def _most_decoded(self, group: Any) -> int:
         """At most how many bytes a row group decodes to. Its metadata counts only once a value that rows repeat."""

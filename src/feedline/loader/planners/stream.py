@@ -21,6 +21,7 @@ from feedline.data.stream import Cursor, Run, Stream
 from feedline.data.streams.chunks import computed, converts, joined
 from feedline.data.streams.meter import Meter
 from feedline.data.streams.mixed import MixedStream
+from feedline.data.streams.prepared import Preparer
 from feedline.errors import DataError, StateError, warn
 from feedline.executors.executor import Workers
 from feedline.loader.groups import DryBlocks, warn_of_decoding
@@ -157,6 +158,7 @@ class WindowReader:
         return ShuffleWindow(rows, order, None if cuts is None else bookmark["start"] + cuts, bookmark)
 
 
+PREPARING_RANKS = 2  # with more, most of a window's rows are other ranks', and not worth transforming
 USER_ROWS = 64  # what a user's code gets at once where a budget, not a number, sets the size of batches
 
 
@@ -166,6 +168,7 @@ class StreamPlanner:
     threads: bool
     skip: bool
     padding: Padding
+    remote: bool = False  # the tasks run in other processes
 
     def steps(self, shard: Shard) -> int | None:
         return self.windows.batching.steps
@@ -193,6 +196,7 @@ class StreamPlanner:
         batching = self.windows.batching
         backlog = _Backlog(self.windows, shard, sizer, position)
         run = self._run(position, backlog.skipped.append)
+        prepare = Preparer() if shard.world <= PREPARING_RANKS and not self.remote else None
         with closing(self.windows.read(run, backlog.bookmark, shard.world)) as windows:
             while True:
                 started = perf_counter()
@@ -206,7 +210,7 @@ class StreamPlanner:
                     break
                 if not backlog.stop and len(window.order):
                     warn_of_unpadded(window.rows, self.padding)
-                backlog.add(window)
+                backlog.add(window if prepare is None else replace(window, rows=prepare(window.rows)))
                 # The last whole step waits, with the rows after it: if the stream ends there, they are the tail.
                 yield from backlog.plan(backlog.schedule("drop"), hold=1)
         # Other weights may end a mix where the state's next window would have begun.
