@@ -1,0 +1,13 @@
+import numpy as np
+
+import feedline as fl
+
+rng = np.random.default_rng(0)
+clicks = {
+    "price": rng.lognormal(size=600),
+    "age": [None if age < 25 else age for age in rng.integers(18, 70, 600).tolist()],
+    "site": [f"site-{number}" for number in rng.zipf(1.5, 600)],
+    "device": rng.choice(["phone", "desktop"], 600).tolist(),
+    "user": rng.integers(0, 10**9, 600),
+}
+fl.write(fl.as_dataset(clicks), "clicks.parquet")
