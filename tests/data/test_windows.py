@@ -1,6 +1,7 @@
 import datetime
 import pickle
 import random
+import tracemalloc
 import warnings
 from collections import deque
 
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pytest
 
 import feedline as fl
+from feedline.columns import memory
 from feedline.data import series
 from feedline.data.datasets import adapters, stored
 from feedline.formats import decoded
@@ -161,6 +163,29 @@ def test_every_form_of_column_gains_a_first_axis():
     assert batch["gaps"].tolist() == [[-1, 3], [1, -1]]
     assert windows.cast({"gaps": "float32"}).column("gaps").shape == (2, 2)
     assert plain(list(windows.cache())) == plain(list(windows))
+
+
+@pytest.mark.parametrize(("dtype", "shape", "length"), [("u1", (), 1027), ("f4", (3,), 101), ("M8[s]", (), 1024)])
+def test_long_windows_of_any_size_in_bytes_are_those_of_numpy(dtype, shape, length):
+    rng = np.random.default_rng(0)
+    values = rng.integers(0, 250, (3000, *shape)).astype(dtype)
+    starts = np.append(rng.integers(0, 3000 - length, 600), [0, 3000 - length])
+    batch = fl.as_dataset({"x": values}).windows(length).take(starts)
+    assert batch["x"].dtype == values.dtype
+    assert np.array_equal(batch["x"], values[starts[:, None] + np.arange(length)])
+
+
+def test_a_loader_holds_less_in_batches_than_the_series_takes():
+    values = np.zeros(5_000_000, np.float32)
+    loader = fl.DataLoader(fl.as_dataset(values).windows(512).cast({0: "float32"}), 64, True, steps=400, num_workers=2)
+    next(iter(loader))
+    memory.release()
+    tracemalloc.start()
+    try:
+        deque(loader, 0)
+        assert tracemalloc.get_traced_memory()[1] < values.nbytes
+    finally:
+        tracemalloc.stop()
 
 
 def test_tuples_and_bare_values_stay_so():

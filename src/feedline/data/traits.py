@@ -28,6 +28,7 @@ class Traits:
     packed_length: int | None = None  # of the `pack` that made its rows
     features: Mapping[Name, Any] | None = None  # Hugging Face's types, which the files gave these columns
     moments: Mapping[Name, tuple[Any, Any]] | None = None  # that `standardize` has scaled these columns by
+    flight_bytes: int | None = None  # of batches, that a loader should hold at most: windows are many times their data
     neighbours: Neighbours = Neighbours()  # noqa: RUF009 (it is frozen)
 
     @property
@@ -55,6 +56,7 @@ class Traits:
             packed_length=self.packed_length,
             features=still_true(self.features) or None,
             moments={**still_true(self.moments), **effects.moments} or None,
+            flight_bytes=self.flight_bytes,
             neighbours=self.neighbours.then(effects),
         )
 
@@ -75,6 +77,8 @@ class Traits:
         first, *others = (part.moments or {} for part in parts)
         moments = {name: own for name, own in first.items() if all(other.get(name) == own for other in others)}
         length = max(lengths) if all(lengths) else None
+        flights = [part.flight_bytes for part in parts if part.flight_bytes is not None]
+        traits = replace(traits, flight_bytes=sum(flights) if len(flights) == len(parts) else None)
         neighbours = Neighbours.joined([part.neighbours for part in parts])
         return replace(
             traits, packed_length=length, features=features or None, moments=moments or None, neighbours=neighbours

@@ -137,9 +137,9 @@ def task_sizer(source: Source, builder: BatchBuilder, workers: Workers, prefetch
         most_bytes = STAGED_BYTES if source._traits.staged else TASK_BYTES
         if source._traits.bulky:  # but a task for each worker has to fit in flight
             seconds, most_bytes = max(least, BULKY * TASK_SECONDS), min(BULKY * TASK_BYTES, FLIGHT_BYTES // (busy + 1))
-        return TaskSizer(most_ahead, 8, seconds, busy, most_bytes)
+        return TaskSizer(most_ahead, 8, seconds, busy, most_bytes).within(source._traits.flight_bytes)
     # With nothing ahead, a user's code runs for no batch but the one that is asked for.
-    return TaskSizer(most_ahead, 2 if most_ahead else 1, seconds, busy)
+    return TaskSizer(most_ahead, 2 if most_ahead else 1, seconds, busy).within(source._traits.flight_bytes)
 
 
 def planner(

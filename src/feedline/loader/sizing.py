@@ -1,11 +1,12 @@
 """How large tasks are, and how many are in flight. Neither changes any batch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from feedline.loader.task import TaskResult
 
 TASK_BYTES = 24 << 20  # so that a task a little over it still fits 32 MiB of recycled memory
 STAGED_BYTES = 4 << 20  # values that are made and then copied should still be in the cache
+LEAST_BYTES = 1 << 21  # a smaller task would be mostly Python
 TASK_SECONDS = 0.008
 REMOTE_SECONDS = 0.02  # a hand-off to another process costs more
 PART_SECONDS = 0.001  # for each joined source, so that the fixed cost of asking it is a small part of a task
@@ -26,6 +27,13 @@ class TaskSizer:
     most_bytes: int = TASK_BYTES
     batches: int = 1
     batch_bytes: int = 1
+
+    def within(self, budget: int | None) -> "TaskSizer":
+        """With fewer and smaller tasks where needed, so that with the last two handed out they take about `budget`."""
+        if budget is None or budget >= (self.most_ahead + 2) * self.most_bytes:
+            return self
+        ahead = min(self.most_ahead, max(self.busy, budget // STAGED_BYTES - 2))
+        return replace(self, most_ahead=ahead, most_bytes=min(self.most_bytes, max(LEAST_BYTES, budget // (ahead + 2))))
 
     def learn(self, result: TaskResult) -> None:
         count = len(result.batches)

@@ -14,7 +14,7 @@ from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.columns.ragged import offsets_of, owners_of
 from feedline.columns.windows import covered, folded, stretches
-from feedline.data import blaming
+from feedline.data import blaming, scanning
 from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity, digest, spread
 from feedline.data.origins import Origins
@@ -22,6 +22,8 @@ from feedline.data.pickling import cached_property
 from feedline.data.request import Request
 from feedline.data.series import Groups, arranged
 from feedline.errors import DataError, at_row, blamed, quoted, warn
+
+FLIGHT_SHARE = 0.4  # of the series' size, for the batches that a loader holds
 
 
 class Windows(Dataset):
@@ -42,14 +44,16 @@ class Windows(Dataset):
         self._offsets = offsets_of(np.maximum(0, (sizes - length) // stride + 1))
         self._values = groups.values  # of `by`
         self._names = parent._known_columns()
-        known = parent._traits
+        known, first = parent._traits, Columns({}, 0)
+        with suppress(DataError):  # it comes again when the rows are used
+            first = scanning.first_row(parent)
         self._traits = replace(
             known,
             pads={},
             packed_length=None,
-            staged=True,  # for small tasks: windows are many times the size of their series
+            flight_bytes=int(FLIGHT_SHARE * first.nbytes * len(parent)),
             features={name: own for name, own in (known.features or {}).items() if name == by} or None,
-            neighbours=known.neighbours.windowed(stride < length, by, parent.columns),
+            neighbours=known.neighbours.windowed(stride < length, by, self._names or first.data),
         )
         self._measure_depth()
         self._warn_of_short(sizes)
