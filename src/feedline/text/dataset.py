@@ -8,7 +8,7 @@ import numpy as np
 
 from feedline import arguments
 from feedline.columns.memory import Array
-from feedline.data import blaming, dataset
+from feedline.data import blaming
 from feedline.data.datasets.adapters import as_dataset
 from feedline.data.datasets.view import split
 from feedline.data.identity import digest
@@ -20,7 +20,7 @@ from feedline.text.example import Batch, Example
 from feedline.text.field import Field
 from feedline.text.loading import LoadedRows, by_column, examples_at, load, load_examples
 from feedline.text.settings import setting
-from feedline.text.splitting import ratios_of, strata_of
+from feedline.text.splitting import keys_of, ratios_of
 from feedline.text.table import TokenTable
 
 
@@ -197,6 +197,7 @@ class Dataset(TokenTable):
         *,
         seed: int | None = None,
         stratify: str | None = None,
+        group: str | None = None,
     ) -> tuple["Dataset", ...]:
         """Deal the rows into disjoint parts, the same ones on every run. The first is the training split.
 
@@ -208,6 +209,7 @@ class Dataset(TokenTable):
             shuffle: If False, the first rows go to the first part, and so on.
             seed: `fl.Dataset`'s name for `random_state`.
             stratify: A field's name, in place of `stratified` and `strata_field_name`.
+            group: A field's name. Rows that have the same value in it stay in one part.
 
         >>> from feedline.text import LabelField, TabularDataset
         >>> ds = TabularDataset({"y": list("aaaaaabbb")}, {"y": LabelField("label")})
@@ -216,17 +218,18 @@ class Dataset(TokenTable):
         """
         if seed is not None and random_state is not None:
             raise ValueError("seed and random_state are one argument: give one of the two")
-        labels: dataset.Dataset = self
         if arguments.flag("stratified", stratified) or stratify is not None:
             if stratify is not None and strata_field_name not in (None, stratify):
                 warn("split ignores strata_field_name, since stratify names another field. Give one of the two.")
             stratify = stratify or strata_field_name or next((f.name for f in self._fields if f._is_target), None)
             if stratify is None:
                 raise ValueError("no field is a target, so a stratified split needs strata_field_name")
-            labels = strata_of(self._columns[self.field(stratify).name])
         elif strata_field_name is not None:
             raise ValueError("strata_field_name is used only with stratified=True")
-        parts = split(labels, ratios_of(split_ratio), seed or random_state or 0, stratify, shuffle)
+        keys = keys_of(
+            len(self), [self._columns[self.field(name).name] for name in (stratify, group) if name is not None]
+        )
+        parts = split(keys, ratios_of(split_ratio), seed or random_state or 0, stratify, shuffle, group)
         first, *others = (np.array(rows, np.int64) for rows in parts)
         taken = self._taken(first)
         training = self._part(taken, self._candidate and self._candidate.split(taken.columns, digest(first)))

@@ -10,6 +10,7 @@ import numpy as np
 
 from feedline import arguments
 from feedline.columns.block import Columns
+from feedline.columns.layout import Name
 from feedline.data.datasets.table import Table
 from feedline.errors import quoted, warn
 from feedline.text.coders import ObjectCoder
@@ -95,8 +96,14 @@ def ratios_of(split_ratio: Any) -> Any:
     return [split_ratio, round(1 - float(split_ratio), 15)]
 
 
-def strata_of(column: FieldColumn) -> Table:
-    """A number for each row's label. The vocabulary is not used, since it must not be finalised before the split."""
-    values = column.tokens.values(np.arange(len(column.tokens)))
-    codes = ObjectCoder().codes([[tuple(value) if isinstance(value, list) else value for value in values]])
-    return Table(Columns({column.field.name: codes}, len(codes)))
+def keys_of(size: int, columns: Sequence[FieldColumn]) -> Table:
+    """What is split in a text dataset's place, since reading that would finalise its vocabularies with all rows.
+
+    It has a number for each row's value in each of the `columns`.
+    """
+    rows = np.arange(size)
+    data: dict[Name, Any] = {0: rows}  # a table needs a column, and no field has this name
+    for column in columns:
+        values = [tuple(value) if isinstance(value, list) else value for value in column.tokens.values(rows)]
+        data[column.field.name] = ObjectCoder().codes([values])
+    return Table(Columns(data, size))

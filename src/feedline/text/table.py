@@ -135,7 +135,7 @@ class TokenTable(dataset.Dataset):
         return super()._origins(request) if self._row_origins is None else self._row_origins.take(request.indices)
 
     def _redrawn(self) -> list[dataset.Dataset]:
-        """None. The inherited method reads `_traits`, which would finalise the vocabularies before a split."""
+        """None. The inherited method reads `_traits`, which would finalise the vocabularies."""
         return []
 
     def _known_columns(self) -> list[Name]:
