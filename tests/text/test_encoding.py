@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.text import BOS, EOS, PAD, UNK, Field, TabularDataset, Vocab, coders
+from feedline.text import BOS, EOS, PAD, UNK, Field, LabelField, TabularDataset, Vocab, coders
+from feedline.text.encoding import FieldEncoder
 
 SPACES = [char for char in map(chr, range(sys.maxunicode + 1)) if char.isspace()]
 # Final sigma, letters whose lower case is longer or shorter, and the neighbours of white space and of A-Z.
@@ -125,3 +126,11 @@ def test_specials_and_missing_rows_are_the_same_on_either_path(specials):
         return list(ds), vocab.itos, ds.column("text").tolist()
 
     assert read("split") == read(lambda text: text.split())
+
+
+def test_a_function_for_labels_meets_them_in_order_though_threads_read_the_rows(monkeypatch):
+    monkeypatch.setattr("feedline.data.scanning.default_threads", lambda: 4)
+    labels, seen = [str(row // 3) for row in range(30_000)], {}
+    field = LabelField("y", lambda label: seen.setdefault(label, len(seen)))
+    assert not FieldEncoder(field).needs_one_thread
+    assert TabularDataset({"y": labels}, [field]).column("y").tolist() == list(map(int, labels))

@@ -67,7 +67,10 @@ def add_columns(freqs: Frequencies, columns: Sequence[FieldTokens], limits: Voca
     if len(columns) > 1:
         pairs = map(list(pairs).__getitem__, np.argsort(np.concatenate(rows), kind="stable").tolist())
     try:
-        add(freqs, pairs)
+        if not freqs and len(columns) == 1 and columns[0].tokens.lexicon.distinct:
+            freqs.update(pairs)
+        else:
+            add(freqs, pairs)
     except TypeError as error:
         names = [column.field.name for column in columns]
         error.add_note(f"A vocabulary counts text, numbers or tuples. Check the tokens of {quoted(names)}.")

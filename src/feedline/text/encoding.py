@@ -50,6 +50,10 @@ class FieldEncoder:
         )
         self._untokenized = field._tokenizer is None and not self.custom and not hooks and not applied
         self.runs_user_code = self._python_hooks or not (self._kernel_splits or self._untokenized)
+        # A numericalizer function is called later, in the order of the codes. Threads race for the kernel's codes,
+        # while other tokens get theirs in the merger, in row order.
+        ordered = self._kernel_splits and any(output._function is not None for output in self.outputs)
+        self.needs_one_thread = self.runs_user_code or ordered
         self._words, self._coders = WordCoder(lower), ThreadCoders(len(self.outputs))
         self.mergers = [
             TokenMerger(output._inserted_specials if self._kernel_splits else ()) for output in self.outputs

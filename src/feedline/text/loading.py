@@ -60,10 +60,8 @@ def load(source: Dataset | Stream, fields: Any, classes: Classes | None = None) 
                 coded.extend(encoder.encode(_decoded(block[name], labels[name]) if name in labels else block[name]))
         return coded, rows._origins(request).compact()
 
-    # A user's code runs in the calling thread, in row order. A numericalizer function is called later, but in the order
-    # of the words' codes, which is repeatable only if one thread gave them out.
-    serial = source._traits.user_code or any(encoder.runs_user_code for _, encoder in encoders)
-    serial = serial or any(field._function is not None for _, encoder in encoders for field in encoder.outputs)
+    # A user's code runs in the calling thread, in row order.
+    serial = source._traits.user_code or any(encoder.needs_one_thread for _, encoder in encoders)
     if isinstance(source, Stream):
         blocks = _streamed(source, encode, 0 if serial else default_threads())
     else:

@@ -49,8 +49,11 @@ class Lexicon(Picklable):
         count = self.word_count
         chosen = codes[codes < count]
         starts, ends = self._word_starts[chosen], self._word_starts[chosen + 1]
-        words = iter(split_words(np.frombuffer(self.words, np.uint8)[ranges(starts, ends - starts)].tobytes()))
-        return [next(words) if code < count else self.objects[code - count] for code in codes.tolist()]
+        words = split_words(np.frombuffer(self.words, np.uint8)[ranges(starts, ends - starts)].tobytes())
+        if len(words) == len(codes):
+            return words
+        word = iter(words).__next__
+        return [word() if code < count else self.objects[code - count] for code in codes.tolist()]
 
     def numbers(self, stoi: Mapping[Any, int], unknown: int) -> Array:
         """`stoi.get(token, unknown)` for each token."""
@@ -58,7 +61,9 @@ class Lexicon(Picklable):
         return np.append(self._word_numbers(stoi, unknown), numbers) if self.words else numbers
 
     def _word_numbers(self, stoi: Mapping[Any, int], unknown: int) -> Array:
-        sought = {token: number for token, number in stoi.items() if _is_word(token)}
+        sought = {token: number for token, number in stoi.items() if type(token) is str or _is_text(token)}
+        if " ".join(sought).split() != list(sought):  # some are empty, or have white space
+            sought = {token: number for token, number in sought.items() if token.split() == [token]}
         count = self.word_count
         coder = WordCoder(size=count + len(sought))
         coder.codes(self.words)  # added first, so that each gets the code that it has here
@@ -71,8 +76,8 @@ class Lexicon(Picklable):
         return np.append(0, 1 + np.flatnonzero(np.frombuffer(self.words, np.uint8) == ord(" ")))
 
 
-def _is_word(token: Any) -> bool:
-    return isinstance(token, str) and not isinstance(token, Special) and token.split() == [token]
+def _is_text(token: Any) -> bool:
+    return isinstance(token, str) and not isinstance(token, Special)
 
 
 class CodeCounts(NamedTuple):
