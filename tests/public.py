@@ -31,7 +31,9 @@ def keeps(old, new):
     (places, keywords), (new_places, new_keywords) = _parameters(before), _parameters(after)
     rest = new_places[len(places) :] + new_keywords
     added = [each for each in rest if each not in keywords]
-    kept = new_places[: len(places)] == places and set(keywords) <= set(rest)
+    # An argument that was required may get a default.
+    same = [one in (other, other.partition("=")[0]) for one, other in zip(places, new_places, strict=False)]
+    kept = len(same) == len(places) and all(same) and set(keywords) <= set(rest)
     return kept and all("=" in each or each.startswith("*") for each in added)
 
 

@@ -14,6 +14,7 @@ from collections import deque
 from contextlib import chdir, contextmanager
 from functools import reduce
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -67,6 +68,22 @@ def hooked_text():
         posttokenize_hooks=[text.preproc.remove_stopwords(["c"])],
     )
     return text.TabularDataset("files/rows.csv", {"word": field}).with_index("row")
+
+
+def text_with_podiums_names(view):
+    """The ready hooks are added after loading, and are made without their libraries, which `make test` lacks."""
+    field, hooks = text.Field("word", numericalizer=text.Vocab()), text.preproc
+    own = SimpleNamespace(name="size", preprocess=text.LabelField("size", pretokenize_hooks=len).preprocess)
+    rows = view(text.TabularDataset("files/rows.csv", {"word": (field, own)}, sort_key=len))
+    rows.finalize_fields()
+    with mock.patch.multiple(
+        hooks, _normalizer=mock.Mock(), _stemmer=mock.Mock(), _lemmatizer=mock.Mock(), spacy_pipeline=mock.Mock()
+    ):
+        field.add_pretokenize_hook(hooks.SpacySentencizer())
+        for hook in hooks.MosesNormalizer(), hooks.NLTKStemmer(), hooks.SpacyLemmatizer():
+            field.add_posttokenize_hook(hooks.as_posttokenize_hook(hook))
+    rows.made_by = text.datasets.ExampleFactory([field]), text.datasets.ExampleFormat.CSV
+    return rows.with_index("row")
 
 
 def with_tokenizer(make):
@@ -164,6 +181,9 @@ SOURCES = {
     "stream-dropping": lambda: fl.stream(*FILES["parquet"], index="files/_feedline").with_index("row").drop("row"),
     "stream-url": lambda: fl.stream("file://files/rows.jsonl"),
     "text-hooks": hooked_text,
+    "text-indexed": lambda: text_with_podiums_names(lambda ds: text.datasets.create_view(ds, [4, 0, 2, 2, 1])),
+    "text-sliced": lambda: text_with_podiums_names(lambda ds: text.datasets.create_view(ds, slice(None, None, -1))),
+    "text-joined": lambda: text_with_podiums_names(lambda ds: text.datasets.DatasetConcatView([ds, ds])),
     "text-sst": lambda: text.datasets.SST("files/trees.txt"),
     "text-imdb": lambda: text.datasets.IMDB("files/classes"),
     "text-conllu": lambda: text.datasets.CoNLLU("files/words.conllu"),

@@ -33,6 +33,8 @@ def test_the_public_api_is_the_one_that_is_listed():
     [
         ("f(a, b=1, *, c=2)", "f(a, b=1, d=0, *, e=3, c=2)", True),
         ("f(a, *, c=2)", "f(a, c=2)", True),
+        ("f(a, b=1)", "f(a=None, b=1)", True),
+        ("f(a=None)", "f(a)", False),
         ("Class", "Class(a=None)", True),
         ("$ feedline head --format csv|tar", "$ feedline head --format csv|npy|tar", True),
         ("f(a, b=1)", "f(a, d=0, b=1)", False),

@@ -11,6 +11,7 @@ import pytest
 import feedline as fl
 from feedline.data.streams.sources import DatasetStream
 from feedline.text import BOS, Dataset, Field, LabelField, TabularDataset, Vocab, concat
+from feedline.text.datasets import DatasetConcatView, DatasetSlicedView, create_view
 
 ROWS = [("A gem", "good"), ("dull , dull", "bad"), ("a mess", "bad")]
 TOKENS = [(text.split(), label) for text, label in ROWS]
@@ -219,3 +220,71 @@ def test_the_pickles_of_every_version_open(version):
     assert [len(batch.label) for batch in saved["single"]] == [3]
     assert saved["unfinalised test split"].field("word").vocab.itos[2:] == ["dull", "A", "gem", ","]
     assert TabularDataset({"x": ["A-B c"]}, [saved["field"]])[0].word[1] == ["b", "c"]
+
+
+def test_fields_rows_and_batches_by_podiums_names():
+    ds = reviews(keep_raw=True)
+    ds.finalize_fields()
+    assert list(ds.text) == ds.as_dict(include_raw=True)["text"] == [(text, text.split()) for text, _ in ROWS]
+    assert (ds.examples, ds.get(1), ds.get(iter([2])).examples) == (list(ds), ds[1], [ds[2]])
+    assert ds.field_dict == {"text": ds.fields[0], "label": ds.fields[1]}
+    assert ds.get([0], deep_copy=True).field("text").vocab is not ds.field("text").vocab
+    assert [row.tolist() for row in ds.batch().text] == ds.column("text").tolist()
+    assert (ds.batch(add_padding=True).text.shape, ds[:0].batch()) == ((3, 3), {"text": [], "label": []})
+    assert not hasattr(ds, "txt")
+
+
+def test_the_parts_and_pickles_of_a_dataset_keep_its_sort_key():
+    ds = TabularDataset(ROWS, list(fields().values()), sort_key=lambda row: len(row.text[1]))
+    parts = [*ds.split(0.5), ds[1:], ds.shuffled(), DatasetSlicedView(ds, slice(1))]
+    assert {part.sort_key for part in parts} == {ds.sort_key}
+    assert pickle.loads(pickle.dumps(ds)).sort_key(ds[1]) == 3
+
+
+def test_the_views_are_the_selections_and_joins():
+    ds = reviews()
+    views = create_view(ds, [2, 2]), create_view(ds, slice(None, None, -2)), DatasetConcatView([ds[1:], ds[:1]])
+    assert list(map(tokens, views)) == [[TOKENS[2]] * 2, TOKENS[::-2], [*TOKENS[1:], TOKENS[0]]]
+    with pytest.raises(TypeError, match="text dataset"):
+        create_view(fl.as_dataset({"x": [1]}), [0])
+
+
+class TestInPlace:
+    def test_a_filter_changes_the_rows_their_origins_and_what_is_counted_but_no_copy(self):
+        ds = reviews()
+        assert ds.filter(lambda row: row.label[1] == "bad", inplace=True) is None
+        copy = Dataset.from_dataset(ds)
+        assert (tokens(ds), ds.origin(0)) == (TOKENS[1:], reviews().origin(1))
+        assert ds.field("text").vocab.itos[2:] == ["dull", ",", "a", "mess"]
+        ds.filter(lambda row: False, inplace=True)
+        assert (len(ds), tokens(copy)) == (0, TOKENS[1:])
+
+    def test_each_shuffle_gives_another_order_of_the_same_rows(self):
+        ds = reviews([(str(n), "a") for n in range(20)])
+        orders = [tokens(ds)]
+        for _ in range(2):
+            ds.shuffle_examples()
+            orders.append(tokens(ds))
+        assert orders[0] != orders[1] != orders[2]
+        assert sorted(orders[2]) == sorted(orders[0])
+
+    @pytest.mark.parametrize(
+        "build",
+        [
+            lambda ds: fl.DataLoader(ds, 2),
+            lambda ds: ds.map(dict),
+            lambda ds: ds.drop("label"),
+            lambda ds: fl.concat([ds, ds]),
+            lambda ds: fl.mix([ds, ds], [1, 1], length=4),
+            lambda ds: ds.flat_map(lambda row: [row]),
+            lambda ds: ds.keep("text").pack("text", 2, split=True),
+        ],
+    )
+    def test_it_is_refused_once_something_is_built_on_the_dataset(self, build):
+        build(ds := reviews())
+        with pytest.raises(fl.FeedlineError, match=r"ds = ds\.filtered"):
+            ds.filter(bool, inplace=True)
+        with pytest.raises(fl.FeedlineError, match=r"ds = ds\.shuffled"):
+            ds.shuffle_examples()
+        assert tokens(ds.filtered(bool)) == TOKENS
+        assert sorted(tokens(ds.shuffled(1))) == sorted(TOKENS)

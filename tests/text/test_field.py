@@ -222,3 +222,43 @@ class TestErrorsNameTheFieldAndTheRow:
             Iterator(ds)
         assert [len(list(it)) for it in (Iterator(ds, batch_size=1), Iterator(ds[:2]))] == [3, 1]
         assert isinstance(next(iter(fl.DataLoader(ds, 3)))["x"], fl.Ragged)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Field("x", numericalizer=Vocab(), pretokenize_hooks=str.lower, keep_raw=True, allow_missing_data=True),
+        lambda: Field("x", list, numericalizer=ord, allow_missing_data=True),
+        lambda: LabelField("x", None, True),
+        lambda: MultilabelField("x", "split", allow_missing_data=True),
+    ],
+)
+def test_a_fields_own_methods_give_what_a_dataset_holds(make):
+    values = ["A b a", "b", None]
+    ds = of(field := make(), *values)
+    assert [field.preprocess(value) for value in values] == [(("x", pair),) for pair in ds.x]
+    *numbers, gap = map(field.numericalize, ds.x)
+    assert ([row.tolist() for row in numbers], gap) == ([row.tolist() for row in ds.batch().x[:2]], None)
+
+
+def test_one_row_is_padded_or_cut_on_either_side():
+    pad = Field("x", padding_token=9, allow_missing_data=True).pad_to_length
+    found = (
+        pad([1, 2], 3),
+        pad([1, 2], 3, 7, pad_left=True),
+        pad([1, 2], 1, truncate_left=True),
+        pad(None, 2),
+        pad([], 1),
+    )
+    assert [row.tolist() for row in found] == [[1, 2, 9], [7, 1, 2], [2], [-1, -1], [9]]
+    with pytest.raises(ValueError, match="custom_pad_symbol"):
+        Field("x").pad_to_length([1], 2)
+    assert Field("x").pad_to_length([1], 2, custom_pad_symbol=0.5).tolist() == [1, 0.5]
+
+
+def test_the_label_fields_give_lists_and_lengths():
+    both = MultioutputField([MultilabelField("tags", include_lengths=True)])
+    both.add_output_field(MultilabelField("listed", disable_batch_matrix=True))
+    (tags, lengths), listed, label = of((both, LabelField("y", disable_batch_matrix=True)), "a b", "c").batch(True)
+    assert tags.tolist() == [row.tolist() for row in listed] == [[1, 1, 0], [0, 0, 1]]
+    assert (lengths.tolist(), type(label)) == ([3, 3], list)

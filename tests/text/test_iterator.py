@@ -1,3 +1,4 @@
+import json
 import pickle
 from itertools import islice
 
@@ -145,3 +146,37 @@ def test_reprs_show_the_position():
 def test_wrong_arguments_are_refused(wrong):
     with pytest.raises((ValueError, TypeError)):
         wrong()
+
+
+def test_a_dataset_may_come_later_and_each_gets_the_next_order(make):
+    whole, iterator = make(numbered()), make(None)
+    with pytest.raises(TypeError, match="set_dataset"):
+        len(iterator)
+    assert [rows(iterator(numbered())) for _ in range(2)] == [rows(whole), rows(whole)]
+    assert (iterator.epoch, iterator.iterations, whole.epoch, iterator.batch_size) == (1, 0, 2, 4)
+    assert rows(pickle.loads(pickle.dumps(iterator))) == rows(whole)
+    assert [rows(SingleBatchIterator(shuffle=False)(numbered(size))) for size in (1, 3)] == [[[0]], [[0, 1, 2]]]
+
+
+@pytest.mark.parametrize("stop", [0, 3])
+def test_a_random_state_gives_the_passes_that_have_not_begun(make, stop):
+    whole, first, other = make(numbered(), seed=5), make(numbered(), seed=5), make(numbered())
+    expected = [rows(whole) for _ in range(4)][1 + bool(stop) :]
+    rows(first), rows(islice(first, stop)), rows(other)
+    state = json.loads(json.dumps(first.get_internal_random_state()))
+    other.set_internal_random_state(state)
+    assert other.epoch == 1
+    for iterator in other, make(numbered(), seed=None, internal_random_state=state):
+        assert [rows(iterator), rows(iterator)] == expected[:2]
+    with pytest.raises(RuntimeError, match="shuffle=False"):
+        make(numbered(), shuffle=False).get_internal_random_state()
+
+
+def test_a_change_in_place_reaches_the_next_pass_and_not_the_running_one(make):
+    iterator, seen = make(ds := numbered()), []
+    for batch in iterator:
+        ds.filter(lambda row: row.label[1] < 10, inplace=True)
+        seen += rows([batch])[0]
+    assert sorted(seen) == list(range(50))
+    for later in pickle.loads(pickle.dumps(iterator)), iterator:
+        assert (later.epoch, len(later), sorted(sum(rows(later), []))) == (1, 3, list(range(10)))  # noqa: RUF017

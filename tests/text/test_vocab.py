@@ -230,3 +230,32 @@ class TestFiles:
         (tmp_path / "vocab.json").write_text(json.dumps(content))
         with pytest.raises(fl.DataError, match=f"vocab.json: .*{complaint}"):
             Vocab.load(tmp_path / "vocab.json")
+
+
+def test_it_can_be_looked_at_while_it_counts_and_len_finalises_it():
+    vocab = counted("b a a")
+    assert (vocab.get_freqs(), vocab.specials, vocab.eager) == ({"a": 2, "b": 1}, (UNK(), PAD()), False)
+    assert not vocab.is_finalized
+    assert (len(vocab), vocab.is_finalized) == (4, True)
+
+
+def test_a_set_counts_in_an_order_that_every_process_shares():
+    assert (Vocab(specials=()) + {*"hgfedcba", 10, 9}).itos == [9, 10, *"abcdefgh"]
+
+
+def test_sums_add_counts_and_specials_and_leave_their_parts():
+    first, second = counted("a b", specials=PAD()), counted("b c", specials=(BOS(), PAD()))
+    total = first + second
+    assert (first.get_freqs(), total.get_freqs()) == ({"a": 1, "b": 1}, {"a": 1, "b": 2, "c": 1})
+    first += second
+    assert first.stoi == total.stoi == {PAD(): 0, BOS(): 1, "b": 2, "a": 3, "c": 4}
+    with pytest.raises(fl.FeedlineError, match=r"Call finalize\(\) on the other"):
+        first + second
+    second.finalize()
+    assert (first + second).itos == [PAD(), BOS(), "b", "c", "a"]
+
+
+def test_the_sum_of_finalised_vocabularies_loses_no_token_to_min_freq():
+    parts = counted("a a", min_freq=2), counted("b b c", min_freq=2)
+    assert list(map(len, parts)) == [3, 3]
+    assert (parts[0] + parts[1]).itos[2:] == ["a", "b"]

@@ -46,6 +46,21 @@ def lines_of(
         raise
 
 
+def by_file(lines: Iterator[Line]) -> Iterator[Iterator[Line]]:
+    """The lines of each file in turn."""
+    chunk: Dataset | None = None
+    paths: list[str | None] = []
+
+    def path_of(line: Line) -> str | None:
+        nonlocal chunk, paths
+        if line.chunk is not chunk:  # asking each line for its place would take longer than parsing it
+            chunk = line.chunk
+            paths = [places[0].path for places in chunk._origins(Request(np.arange(len(chunk)))).places()]
+        return paths[line.row]
+
+    return (run for _, run in groupby(lines, path_of))
+
+
 class ParsedLines(Table):
     """Rows that were parsed from lines. An error in a row names the line on which it begins."""
 

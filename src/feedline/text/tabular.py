@@ -4,7 +4,7 @@ import csv
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby, islice
+from itertools import islice
 from typing import Any
 
 from feedline import arguments
@@ -22,7 +22,7 @@ from feedline.formats.lines import Lines
 from feedline.formats.sources import FileStream, read, stream
 from feedline.storage.file import File
 from feedline.text.dataset import Dataset
-from feedline.text.lines import Line, ParsedLines, lines_of
+from feedline.text.lines import Line, ParsedLines, by_file, lines_of
 from feedline.text.loading import load
 
 Records = Iterator[tuple[Line, list[Any]]]  # each row's first line, and its cells
@@ -157,7 +157,7 @@ def _parsed(
     named = isinstance(fields, Mapping)
     names: list[Any] | None = None if named else list(range(len(fields)))
     rows, places = [], []
-    for _, lines in groupby(lines_of(path, format.encoding, newline=format.newline), lambda line: line.place.path):
+    for lines in by_file(lines_of(path, format.encoding, newline=format.newline)):
         found = records(islice(lines, int(skip_header and not named), None))
         for line, header in islice(found, int(named)):
             if names not in (None, header):
@@ -167,6 +167,8 @@ def _parsed(
             names = header
         for line, cells in found:
             if len(cells) != len(names or ()):
+                if not line.text.strip():
+                    continue
                 wanted = "the header has" if named else "fields lists"
                 problem = f"{wanted} {len(names or ())} columns, but this row has {len(cells)}: {quoted(cells, 100)}."
                 raise line.place.error(f"{problem} Mend the line.")
@@ -178,6 +180,7 @@ def _parsed(
 def _opened(
     path: Any, fields: Any, format: Format | FolderFormat | None, skip_header: bool, prefers_commas: bool = False
 ) -> dataset.Dataset | Stream:
+    unnamed = format is None
     listed = stream(path, format) if format is None or isinstance(format, CSV) else None
     if not isinstance(listed, FileStream) or not isinstance(format := format or detect(listed._files), CSV):
         if skip_header:
@@ -194,6 +197,8 @@ def _opened(
     # Every cell as text: "007" and "7" are two labels, and a row of digits is still a row of tokens.
     parser = format._first_parser(listed._files, False)
     assert isinstance(parser, CsvParser)
+    if unnamed and parser.delimiter != "," and not _fits(format, listed._files, fields):
+        return _opened(path, fields, format, skip_header, prefers_commas=True)
     format = replace(format, schema={**dict.fromkeys(format.columns or parser.names, str), **(format.schema or {})})
     # With no types to infer, one streamed pass is enough. But only a whole TSV file shows whether its cells are quoted.
     return read(path, format) if parser.delimiter == "\t" else stream(path, format)
