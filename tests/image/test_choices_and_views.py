@@ -112,6 +112,13 @@ def test_nested_steps_draw_their_own_numbers():
     assert 70 < sum((image != PHOTOS[0]).any() for image in flips) < 130
 
 
+def test_a_seed_gives_nested_steps_and_views_the_same_draws_in_every_release():
+    place = RandomChoice([RandomCrop(1), [RandomFlip(), RandomCrop(1)]])
+    rows = fl.as_dataset({"image": np.tile(np.arange(100, dtype=np.uint8), (3, 1, 1))})
+    (batch,) = fl.DataLoader(rows.map(Pipeline("image", Views(one=place, more=(2, place)))), 3, seed=7)
+    assert (batch["one"].ravel().tolist(), batch["more"].ravel().tolist()) == ([51, 48, 2], [44, 8, 8, 38, 80, 31])
+
+
 def test_choices_follow_their_weights():
     choice = RandomChoice([CenterCrop(size) for size in (1, 2, 3, 4)], p=[1, 0, 3, 0])
     sizes = Counter(len(image) for image in through([PHOTOS[0]] * 400, choice))

@@ -66,6 +66,16 @@ def random_map(recipe, source):
     return adding(recipe, source, code, name, "noise", lambda values: None, random=True)
 
 
+@transform(lambda source: not source.packed)
+def augment_images(recipe, source):
+    """Each row gets a picture, which ends as one number: the noise that erases a part of it makes each another."""
+    name = recipe.fresh("noise")
+    code = f"map(lambda row: {{**row, {name!r}: picture(number(row))}})"
+    code += f".map(augmenting({name!r}, own={recipe.rng.random() < 0.3}))"
+    code += f".map(lambda row: {{**row, {name!r}: fingerprint(row[{name!r}])}})"
+    return adding(recipe, source, code, name, "noise", lambda values: None, random=True)
+
+
 @transform()
 def map_batches(recipe, source):
     name = recipe.fresh("c")

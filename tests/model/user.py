@@ -4,6 +4,7 @@ A document's values all follow from its number, and no two documents share a tok
 """
 
 import gzip
+import hashlib
 import io
 import json
 import random
@@ -18,6 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import feedline as fl
+from feedline import image as fi
 
 STRIDE = 16  # document n has the tokens 16n + 1, 16n + 2, ...
 LONGEST = 7
@@ -245,3 +247,19 @@ def folder(root, suffix, classes):
         for n in numbers:
             Path(root, f"class{label}", f"{n:04}{suffix}").write_text(str(n))
     return root
+
+
+def augmenting(column, own):
+    """Views of an image that take nested random steps. With `own`, one of those is a user's function."""
+    turn = fi.Apply(lambda image, rng: np.roll(image, rng.integers(3), 1)) if own else fi.RandomFlip()
+    either = fi.RandomChoice([turn, [fi.RandomApply([fi.ColorJitter(0.5, hue=0.2)]), fi.GaussianBlur(3)]])
+    erasing = fi.RandomErasing(1, (0.2, 0.3), (1, 1), "random")
+    return fi.Pipeline(column, either, fi.Views(**{column: (2, [fi.RandAugment(1)])}), fi.Normalize(1, 2), erasing)
+
+
+def picture(number):
+    return np.random.default_rng(number).integers(256, size=(4, 5, 3), dtype=np.uint8)
+
+
+def fingerprint(array):
+    return int.from_bytes(hashlib.blake2b(array.tobytes(), digest_size=7).digest())
