@@ -31,7 +31,7 @@ FORMATS = [
 ]
 STATES = {
     1: ["orders", "states", "packed-states", "names", "torch-state", "trainer-state"],
-    2: ["long-runs", "grouped-runs"],
+    2: ["long-runs", "grouped-runs", "torch-state"],
 }
 VERSIONS = range(1, pickling.VERSION + 1)
 STORED = [(version, path.stem) for version in VERSIONS for path in sorted(folder_of(version).glob("*.pickle"))]

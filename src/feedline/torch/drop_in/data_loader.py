@@ -1,5 +1,6 @@
 """PyTorch's DataLoader, with feedline's workers and a state."""
 
+import inspect
 import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sized
@@ -12,12 +13,15 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import data
 from torch.utils.data._utils.pin_memory import pin_memory
 
+from feedline import arguments
+from feedline.data.datasets.adapters import has_own_state
 from feedline.errors import StateError, warn
-from feedline.loader import state
 from feedline.loader.output import pinned
 from feedline.loader.state import Position
+from feedline.torch.drop_in import stored
 from feedline.torch.drop_in.fetching import Fetcher
-from feedline.torch.drop_in.order import Order, own_generators, states, with_samplers
+from feedline.torch.drop_in.generators import own_generators, with_samplers
+from feedline.torch.drop_in.order import Order, restore_epochs
 from feedline.torch.drop_in.workers import Failed, RoundRobin, WorkerPool
 
 
@@ -113,7 +117,14 @@ class _Pass:
 
 
 # What workers are given as they start. Persistent ones keep it.
-_FIXED_IN_WORKERS = ("num_workers", "collate_fn", "worker_init_fn", "multiprocessing_context", "pin_memory")
+_FIXED_IN_WORKERS = (
+    "num_workers",
+    "collate_fn",
+    "worker_init_fn",
+    "multiprocessing_context",
+    "pin_memory",
+    "snapshot_every_n_steps",
+)
 
 
 def _why_ignored(loader: Any, name: str, value: Any) -> str | None:
@@ -129,6 +140,13 @@ def _why_ignored(loader: Any, name: str, value: Any) -> str | None:
     return None
 
 
+def _after_torchs(init: Callable[..., None]) -> inspect.Signature:
+    """torch's arguments, which vary with its release, and then ours. Trainers rebuild a loader from its signature."""
+    ours = [each for each in inspect.signature(init).parameters.values() if each.kind is each.KEYWORD_ONLY]
+    theirs = inspect.signature(data.DataLoader.__init__)
+    return theirs.replace(parameters=[*theirs.parameters.values(), *ours])
+
+
 T_co = TypeVar("T_co", covariant=True)
 
 
@@ -137,6 +155,14 @@ class DataLoader(data.DataLoader[T_co]):
 
     Like PyTorch's, it shards nothing itself. In a worker, the global generators of `random`, NumPy and torch are
     seeded anew for each batch of a dataset with `__getitem__`, except those that `worker_init_fn` has used.
+
+    It also stands in for torchdata's `StatefulDataLoader`: a dataset, sampler or batch sampler that has `state_dict`
+    and `load_state_dict`, or whose iterator has, is saved and restored through them, in each worker for itself.
+
+    Args:
+        snapshot_every_n_steps: With workers, how often such objects are asked for their states; None or 0 asks only
+            as a pass begins. The loader's state is exact at every step, since resuming makes again the batches since
+            the last snapshot. Raise it if their states are large. Without workers, `state_dict` itself asks them.
 
     >>> loader = DataLoader([10, 11, 12, 13, 14], batch_size=2)
     >>> next(iter(loader))
@@ -147,10 +173,16 @@ class DataLoader(data.DataLoader[T_co]):
     [tensor([12, 13]), tensor([14])]
     """
 
-    # There is no __init__, since trainers rebuild a loader from the signature of torch's.
+    snapshot_every_n_steps: int | None = 1
     _order: Order | None = None  # of the latest pass
     _restored: Position | None = None  # where the next pass begins, until one has given a batch
     _iterator: Any
+
+    def __init__(self, *args: Any, snapshot_every_n_steps: int | None = 1, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.snapshot_every_n_steps = arguments.whole_or_none("snapshot_every_n_steps", snapshot_every_n_steps)
+
+    __init__.__signature__ = _after_torchs(__init__)  # type: ignore[attr-defined]
 
     def __setattr__(self, name: str, value: Any) -> None:
         if reason := _why_ignored(self, name, value):
@@ -174,11 +206,15 @@ class DataLoader(data.DataLoader[T_co]):
         batches: BatchIterator | None = self._iterator
         pool = batches._pool if batches is not None and batches._pool and not batches._pool.closed else None
         restored = self._pending
-        start = restored or (self._order.following() if self._order else Position())
-        if self.persistent_workers and pool is None and restored is None:
-            start = start._replace(block={**(start.block or {}), "turn": 0})  # new workers get a new seed
-        self._order = order = Order(self, fetcher, start, restoring=restored is not None)
-        self._restored = restored
+        order = Order(self, None if restored else self._order)
+        if restored is not None:
+            order.resume(restored)
+        else:
+            start = self._order.following() if self._order else Position()
+            if self.persistent_workers and pool is None:
+                start = start._replace(block={**(start.block or {}), "turn": 0})  # new workers get a new seed
+            order.begin(start)
+        self._order, self._restored = order, restored
         pin = _pin_function(self)
         if not self.num_workers:
             return BatchIterator(None)._serving(self, order, partial(_fetch_inline, order, fetcher.maker(), pin))
@@ -199,20 +235,22 @@ class DataLoader(data.DataLoader[T_co]):
         """The position in the latest pass, as JSON. It counts only batches that were handed out.
 
         Its `"epoch"` and `"step"` say where a resumed loader begins. It holds the states of the generators that the
-        order is drawn from, so it takes some tens of KB.
+        order is drawn from, so it takes some tens of KB, and the states of the datasets and samplers that have their
+        own. Those are JSON too if they consist of Python's built-in values, arrays and tensors; anything else in them
+        is listed under `"objects"` as it is. The keys are the same at every step.
 
         >>> loader = DataLoader(range(4), batch_size=2)
         >>> [loader.state_dict()["step"] for batch in loader], loader.state_dict()["epoch"]
         ([1, 0], 1)
         """
-        position = self._pending or (self._order.position() if self._order else None)
-        fresh = Position(block={"generators": states(own_generators(self))})
-        return state.dump(position or fresh, self._settings())
+        settings = self._settings()
+        return stored.dump(self._pending or (self._order or Order(self)).position(), settings)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Make the next pass continue with the very next batch.
 
-        A sampler is run again up to there, and no row is loaded; an `IterableDataset` is read again from its start.
+        Datasets and samplers get their own states back as that pass begins. A sampler that has none is run again up to
+        there, and no row is loaded; an `IterableDataset` that has none is read again from its start.
 
         Args:
             state_dict: What `state_dict` returned. One that is damaged, or from another kind of loader, is a
@@ -224,7 +262,10 @@ class DataLoader(data.DataLoader[T_co]):
         >>> list(loader)
         [tensor([2, 3])]
         """
-        self._restored = state.load(state_dict, self._settings())
+        position = stored.load(state_dict, self._settings())
+        self._check_own_states(position)
+        restore_epochs(self, position)
+        self._restored = position
         if self._iterator is not None:
             self._iterator._close()  # its workers have another seed
         self._order = self._iterator = None
@@ -240,6 +281,23 @@ class DataLoader(data.DataLoader[T_co]):
     @property
     def _is_data_pipe(self) -> bool:
         return isinstance(self.dataset, data.IterDataPipe | data.MapDataPipe)
+
+    def _check_own_states(self, position: Position) -> None:
+        own = (position.block or {})["own"]
+        if own is None:
+            for each in (self.dataset, self.sampler, self.batch_sampler):
+                if has_own_state(each) and (position.epoch or position.step):
+                    warn(
+                        f"this state is from an earlier release, which did not save the {type(each).__name__}'s own "
+                        "state. It resumes rightly only if that begins this epoch as it did then."
+                    )
+        elif own["workers"] or own["dataset"]:
+            count = len(own["workers"]["shares"]) if own["workers"] else 0
+            if count != self.num_workers:
+                raise StateError(
+                    f"this state belongs to another loader: num_workers was {count} and is now {self.num_workers}, "
+                    f"and each copy of the dataset has its own state. Give num_workers={count}."
+                )
 
     def _settings(self) -> dict[str, Any]:
         if self._is_data_pipe:

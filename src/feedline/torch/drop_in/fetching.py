@@ -1,10 +1,9 @@
 """From a sampler's indices, or an IterableDataset's rows, to a batch."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, islice
 from operator import attrgetter
 from typing import Any
 
@@ -90,18 +89,8 @@ class Fetcher:
     def iterable(self) -> bool:
         return isinstance(self.dataset, IterableDataset)
 
-    def groups(self) -> Iterator[Any]:
-        """The rows of each batch of an IterableDataset. Not a generator, since it must go on after an exception."""
-        rows = chain(iter(self.dataset))  # chain never calls next again on an iterator that has ended
-
-        def take() -> list[Any] | None:
-            group = list(islice(rows, self.batch_size))
-            return group if len(group) == self.batch_size or (group and not self.drop_last) else None
-
-        return iter(take, None) if self.batched else rows
-
     def maker(self) -> Callable[[Any], Any]:
-        """The function that makes a batch from an item of the sampler, or of `groups`."""
+        """The function that makes a batch from an item of the sampler, or from an IterableDataset's rows."""
         dataset, collate_fn = self.dataset, self.collate_fn
         if collate_fn is torch_collate.default_collate:
             collate_fn = partial(torch_collate.collate, collate_fn_map=_rules())
