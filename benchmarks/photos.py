@@ -86,7 +86,7 @@ def with_tf_data(folder: Path, antialias: bool, cached: bool = False) -> Epochs:
         image = tf.cast(tf.image.resize(image, (SIZE, SIZE), antialias=antialias), tf.uint8)
         return {"image": tf.image.random_flip_left_right(image), "label": label}
 
-    paths, labels = zip(*_listed(folder), strict=True)
+    paths, labels = zip(*listed(folder), strict=True)
     rows = tf.data.Dataset.from_tensor_slices((list(paths), np.array(labels, np.int64)))
     rows = (rows.map(decode, tf.data.AUTOTUNE).cache() if cached else rows).shuffle(len(paths))
     batches = rows.map(load, tf.data.AUTOTUNE, deterministic=False).batch(BATCH_SIZE).prefetch(tf.data.AUTOTUNE)
@@ -146,7 +146,7 @@ def _spdl_epochs(folder: Path, load: Callable[[tuple[str, ...]], np.ndarray]) ->
         with pipeline.auto_stop():
             yield from pipeline
 
-    files, cores = _listed(folder), os.cpu_count()
+    files, cores = listed(folder), os.cpu_count()
     return epochs
 
 
@@ -160,7 +160,7 @@ def with_torch(folder: Path, cached: bool = False) -> Epochs:
         image = image.crop((left, top, left + width, top + height)).resize((SIZE, SIZE), Image.BILINEAR)
         return np.array(image.transpose(Image.FLIP_LEFT_RIGHT) if random.random() < 0.5 else image)
 
-    decoded = {path: Image.open(path).copy() for path, _ in _listed(folder) if cached}
+    decoded = {path: Image.open(path).copy() for path, _ in listed(folder) if cached}
     return torch_epochs(folder, load)
 
 
@@ -176,7 +176,7 @@ def torch_epochs(folder: Path, load: Callable[[str], object], batch_size: int = 
             path, label = files[index]
             return {"image": load(path), "label": label}
 
-    files = _listed(folder)
+    files = listed(folder)
     loader = torch.utils.data.DataLoader(
         Photos(), batch_size, True, num_workers=os.cpu_count(), persistent_workers=True
     )
@@ -194,7 +194,7 @@ def decode_crops(folder: Path) -> list[Callable[[], None]]:
             out = np.ndarray((header.height, header.width, 3), np.uint8, room)
             assert jpeg.decode_window(data, (top, left, top + height, left + width), out)
 
-    contents = [Path(path).read_bytes() for path, _ in _listed(folder)]
+    contents = [Path(path).read_bytes() for path, _ in listed(folder)]
     return shared_out(run, [(data, header_of(data)) for data in contents])
 
 
@@ -206,14 +206,14 @@ def copy_crops(folder: Path) -> list[Callable[[], None]]:
             top, left, height, width = _box(*image.shape[:2])
             image[top : top + height, left : left + width].copy()
 
-    return shared_out(run, [simplejpeg.decode_jpeg(Path(path).read_bytes()) for path, _ in _listed(folder)])
+    return shared_out(run, [simplejpeg.decode_jpeg(Path(path).read_bytes()) for path, _ in listed(folder)])
 
 
 DECODING = Limit("decoding the crops from memory", decode_crops)
 COPYING = Limit("copying the crops", copy_crops)
 
 
-def _listed(folder: Path) -> list[tuple[str, int]]:
+def listed(folder: Path) -> list[tuple[str, int]]:
     return [(str(path), int(path.parent.name)) for path in sorted(folder.glob("*/*.jpg"))]
 
 

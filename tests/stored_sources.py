@@ -21,7 +21,7 @@ import numpy as np
 import pyarrow as pa
 
 import feedline as fl
-from feedline import lm, text
+from feedline import image, lm, text
 from feedline.data.datasets import adapters
 from feedline.formats import decoded
 from tests.lm import tokenizing
@@ -155,6 +155,18 @@ def described_images():
     return fl.read(more("images"), format).keep("image", "text", "n")
 
 
+def upside_down(pixels, rng):
+    return pixels[::-1]
+
+
+def augmented():
+    colours = image.ColorJitter(0.4, 0.4, 0.2, 0.1), image.RandomGrayscale(), image.RandomSolarize(128)
+    policy = image.RandomChoice([image.RandAugment(), [image.TrivialAugmentWide(), image.Apply(upside_down)]])
+    views = image.Views(one=policy, two=(2, [image.RandomApply(colours), image.GaussianBlur(3)]))
+    pixels = np.arange(180, dtype=np.uint8).reshape(5, 3, 4, 3)
+    return fl.as_dataset({"image": pixels}).map(image.Pipeline("image", views, image.RandomErasing()))
+
+
 def packed_and_skipping():
     """The source of the cache folder in samples/cache-v2."""
     rows = fl.concat([fl.as_dataset({"ids": [[1, 2], [3]]}), fl.as_dataset({"ids": [[4, 500, 6], [7], [8, 9]]})])
@@ -221,6 +233,10 @@ SOURCES = {
     "files": lambda: fl.read("files/classes", fl.Files()).keep("label"),
     "coco": lambda: fl.read(more("coco.json"), fl.COCO("more/images")),
     "formats-as-rows": lambda: fl.as_dataset([fl.COCO("images"), fl.Files(), fl.Tar({"a": ("b", int)})] * 2).map(repr),
+    "augmented": augmented,
+    "mixing-as-rows": lambda: fl.as_dataset([image.MixUpCutMix("x", "y", num_classes=n + 1) for n in range(5)]).map(
+        repr
+    ),
     "long-chain": lambda: reduce(lambda rows, n: fl.concat([rows, [n]]), range(20), fl.as_dataset([-1])),
 }
 
