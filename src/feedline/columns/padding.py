@@ -203,7 +203,7 @@ def pad_batches(
     spans = values.spans
     dtype = spans.dtype if how.dtype is None else np.dtype(how.dtype)
     integers = all(each.kind in "iu" and each.isnative for each in (spans.dtype, dtype))
-    if not integers or not np.can_cast(spans.dtype, dtype):  # widening integers is safe, so the kernel does it
+    if dtype != spans.dtype and not (integers and np.can_cast(spans.dtype, dtype)):  # the kernel widens integers
         try:
             values = values._replace(spans=convert(spans, dtype))
         except DataError as error:
@@ -217,7 +217,7 @@ def pad_batches(
     for added, real, padding in ((how.padding_mask, False, True), (how.attention_mask, np.int64(1), 0)):
         if added is not None:  # a mask is one constant row, cut to each length and padded
             row, lengths = np.full(masks.shapes[:, -1].max(), real), masks.spans.lengths
-            constant = masks._replace(spans=Spans(row, np.zeros(len(lengths), np.int64), lengths))
+            constant = _Strips(Spans(row, np.zeros(len(lengths), np.int64), lengths), masks.cuts, masks.shapes)
             batches[added], size = _padded(constant, np.array([padding], row.dtype), left)
             nbytes += size
     if how.lengths is not None:
@@ -274,12 +274,10 @@ def _any_axes(name: Name, rows: Shaped, how: Pad, cuts: Array, longest: Array | 
 
 def _batch_shapes(kept: Array, how: Pad, cuts: Array, longest: Array | None) -> Array:
     """Each batch's count of rows, and then its size along each padded axis."""
-    shapes = np.zeros((len(cuts) - 1, 1 + kept.shape[1]), np.int64)
-    shapes[:, 0] = cuts[1:] - cuts[:-1]
-    if len(kept):
-        shapes[:, 1:] = np.maximum.reduceat(kept, cuts[:-1]) if longest is None else longest
-    shapes[:, 1:] = padded_lengths(how, shapes[:, 1:])
-    return shapes
+    sizes = (cuts[1:] - cuts[:-1])[:, None]
+    if longest is None:
+        longest = np.maximum.reduceat(kept, cuts[:-1]) if len(kept) else sizes
+    return np.concatenate((sizes, padded_lengths(how, longest)), axis=1)
 
 
 def _warn_of_channels(name: Name, shapes: Array, axes: list[int], widths: Array, how: Pad) -> None:
@@ -298,7 +296,7 @@ def _warn_of_channels(name: Name, shapes: Array, axes: list[int], widths: Array,
 def _check_size(kept: Array, cuts: Array, shapes: Array, items: int, dtype: np.dtype[Any], how: Pad) -> None:
     """A padded position holds `items` numbers."""
     positions, item_bytes = (
-        shapes.prod(axis=1, dtype=float),
+        np.multiply.reduce(shapes, 1, float),
         items * np.dtype(dtype if how.dtype is None else how.dtype).itemsize,
     )
     batch = int(positions.argmax())
@@ -327,7 +325,7 @@ def _padded(rows: _Strips, filler: Array, left: bool) -> tuple[Iterator[Array], 
     """The batches, in the type of `filler`, and their bytes."""
     from feedline.kernels import padding as kernels
 
-    spans, edges = rows.spans, offsets_of(rows.shapes.prod(axis=1))
+    spans, edges = rows.spans, offsets_of(np.multiply.reduce(rows.shapes, 1))
     rest = spans.values.shape[1:]
     out = memory.empty((int(edges[-1]), *rest), filler.dtype)
     if spans.dtype != filler.dtype:

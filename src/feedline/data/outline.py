@@ -42,7 +42,7 @@ def _steps(source: Source) -> str:
     return listed([setting for node in reversed(chain_of(source)) if (setting := node._setting())])
 
 
-class Part(NamedTuple):
+class SourceOutline(NamedTuple):
     """One source of a mix."""
 
     name: SourceName
@@ -51,7 +51,7 @@ class Part(NamedTuple):
     steps: str
     size: str
 
-    def differences(self, here: "Part") -> list[str]:
+    def differences(self, here: "SourceOutline") -> list[str]:
         found = []
         if self.transforms != here.transforms:
             found.append(f"its transforms were {self.transforms}, and are now {here.transforms}")
@@ -61,7 +61,7 @@ class Part(NamedTuple):
 
 
 class MixOutline(NamedTuple):
-    parts: list[Part]
+    parts: list[SourceOutline]
     stages: list[Any]  # each [start, shares]
     length: int | None
     seed: int | None
@@ -72,7 +72,7 @@ class MixOutline(NamedTuple):
         parts = []
         for name, part in zip(names_of(mix), mix._parts, strict=True):
             content, kinds = part._identity()
-            parts.append(Part(name, content[:12], listed(kinds), _steps(part), chain_of(part)[-1]._amount()))
+            parts.append(SourceOutline(name, content[:12], listed(kinds), _steps(part), chain_of(part)[-1]._amount()))
         stages = [[start, list(blend.shares)] for start, blend in mix._blend.stages]
         random = [mix._traits.random, mix._lazy_random if isinstance(mix, MixedStream) else 0]
         return cls(parts, stages, mix._length, mix._seed, random)
@@ -141,7 +141,7 @@ class Outline(NamedTuple):
     @classmethod
     def from_json(cls, fields: Any) -> "Outline":
         steps, size, mix = fields
-        return cls(steps, size, mix and MixOutline([Part(*part) for part in mix[0]], *mix[1:]))
+        return cls(steps, size, mix and MixOutline([SourceOutline(*part) for part in mix[0]], *mix[1:]))
 
     @property
     def is_plain(self) -> bool:

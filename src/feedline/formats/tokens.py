@@ -272,7 +272,7 @@ def _paired_name(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class _Documents:
+class _DocumentRange:
     """Some of a file's documents, by their indices. Their tokens stay in the file until they are fetched."""
 
     indices: range
@@ -289,10 +289,10 @@ class _TokenReader:
         self._size = size
         self._next = state[0] if state else 0
 
-    def read(self, count: int) -> _Documents | None:
+    def read(self, count: int) -> _DocumentRange | None:
         rows = range(self._next, min(self._size, self._next + count))
         self._next += len(rows)
-        return _Documents(rows) if rows else None
+        return _DocumentRange(rows) if rows else None
 
     def state(self) -> list[int]:
         return [self._next]
@@ -312,6 +312,6 @@ class _TokenOpener(Opener):
     def open(self, number: int, state: list[int] | None) -> _TokenReader:
         return _TokenReader(len(self._parts.get(number, ())), state)
 
-    def join(self, pieces: Sequence[tuple[int, _Documents]], first: int) -> Chunk:
+    def join(self, pieces: Sequence[tuple[int, _DocumentRange]], first: int) -> Chunk:
         rows = [self._firsts[number] + np.arange(piece.indices.start, piece.indices.stop) for number, piece in pieces]
         return Chunk(self._files._view(np.concatenate(rows)), first)

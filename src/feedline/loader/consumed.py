@@ -15,29 +15,21 @@ from feedline.data.history import History
 from feedline.data.origins import SITE
 from feedline.data.outline import chain_of, names_of, outermost_mix
 from feedline.data.request import Request
-from feedline.data.stream import Stream
 from feedline.errors import SourceName
 from feedline.loader.planners.dataset import DatasetPlanner
-from feedline.loader.planners.files import FilesPlanner, LapPlanner
+from feedline.loader.planners.files import LapPlanner
+from feedline.loader.planners.planner import Planner
 from feedline.loader.planners.stream import StreamPlanner
 from feedline.loader.sizing import TaskSizer
 from feedline.loader.state import Position
 from feedline.loader.tally import MixPlace, place_of
 from feedline.plan.batching import Shard
 
-Planner = DatasetPlanner | StreamPlanner | FilesPlanner
-
 COUNTED_ROWS = 1 << 16  # at once
 
 
-def planned_source(planner: Planner) -> Dataset | Stream:
-    if isinstance(planner, DatasetPlanner):
-        return planner.dataset
-    return planner.windows.stream if isinstance(planner, StreamPlanner) else planner.stream
-
-
 def consumed(planner: Planner, history: History | None, position: Position, shard: Shard) -> dict[SourceName, int]:
-    mix = outermost_mix(planned_source(planner))
+    mix = outermost_mix(planner.source)
     names = [] if mix is None else names_of(mix)
     if isinstance(planner, DatasetPlanner):
         given = _in_closed_form(planner, position)
@@ -65,7 +57,7 @@ def placed(planner: Planner, position: Position) -> Position:
     place = None
     if isinstance(planner, DatasetPlanner):
         mix = outermost_mix(planner.dataset)
-        if isinstance(mix, Mixed) and mix._names is not None and unchangeable(planner) is None:
+        if isinstance(mix, Mixed) and mix._names is not None and planner.unchangeable() is None:
             epoch, row = _in_data(planner, position)
             lap, start = ([epoch], row) if mix._length is None else ([], epoch * len(mix) + row)
             place = MixPlace(list(mix._given(epoch, row)), lap, start, mix._taken(epoch, row))
@@ -76,18 +68,6 @@ def placed(planner: Planner, position: Position) -> Position:
             with planner.opened(position) as (_, meter):
                 place = MixPlace.of(meter)
     return position if place is None else position._replace(block={**(position.block or {}), "mix": list(place)})
-
-
-def unchangeable(planner: DatasetPlanner) -> str | None:
-    """What keeps the loader from taking each source's rows in their order, so that a count tells where it stopped."""
-    epochs = planner.epochs
-    options = {"shuffle=True": epochs.batching.shuffle, "group_by": epochs.batching.grouped}
-    options["bucket_by"] = epochs.lengths is not None
-    options["weights"] = epochs.cumulative_weights is not None
-    if option := next((name for name, given in options.items() if given), None):
-        return f"the loader's {option}"
-    steps = [step for step in chain_of(planner.dataset)[:-1] if not isinstance(step, Mapped)]
-    return f"the {getattr(steps[-1], '_kind', 'pack')} after it" if steps else None
 
 
 def _found_by_reading(planner: StreamPlanner, position: Position, shard: Shard) -> MixPlace:
@@ -111,7 +91,7 @@ def _in_data(planner: DatasetPlanner, position: Position) -> tuple[int, int]:
 
 def _in_closed_form(planner: DatasetPlanner, position: Position) -> list[int] | None:
     mix = outermost_mix(planner.dataset)
-    if not isinstance(mix, Mixed) or unchangeable(planner) is not None:
+    if not isinstance(mix, Mixed) or planner.unchangeable() is not None:
         return None
     return list(mix._given(*_in_data(planner, position)))
 

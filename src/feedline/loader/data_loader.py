@@ -28,18 +28,18 @@ from feedline.data.streams.pieces import known_by_pieces
 from feedline.errors import DataError, SourceName, warn
 from feedline.executors.executor import Workers
 from feedline.loader import ranks, setup, state
-from feedline.loader.consumed import Planner, consumed, placed, planned_source
+from feedline.loader.consumed import consumed, placed
 from feedline.loader.output import converter, staged
 from feedline.loader.own_states import Gather
 from feedline.loader.passes import EpochTracker
 from feedline.loader.planners.dataset import DatasetPlanner
-from feedline.loader.planners.files import FilesPlanner
+from feedline.loader.planners.planner import Planner
 from feedline.loader.prefetch import Prefetcher
 from feedline.loader.resuming import Resumer
 from feedline.loader.sizing import TaskSizer
 from feedline.loader.state import Position
 from feedline.loader.stats import Stats
-from feedline.loader.steps import advanced, epoch_start, indices_of, known_start, origins_of, prepared
+from feedline.loader.steps import advanced, indices_of, known_start, origins_of, prepared
 from feedline.loader.tally import without_tally
 from feedline.loader.task import Task
 from feedline.plan.batching import Shard
@@ -231,8 +231,7 @@ class DataLoader(Picklable):
         [array([2, 3]), array([4, 5])]
         """
         position = placed(self._planner, self._passes.resumption)
-        if isinstance(self._planner, FilesPlanner):
-            position = self._planner.stored(position, self._shard, Gather(self._gather_state, self._group))
+        position = self._planner.stored(position, self._shard, Gather(self._gather_state, self._group))
         plain = isinstance(self._source, Dataset) and self._outline.is_plain
         return state.dump(position, self._settings, None if plain else self._outline, self._history)
 
@@ -295,7 +294,7 @@ class DataLoader(Picklable):
         array([6, 7])
         """
         output = staged(*self._output, self._shard.world)
-        return prepared(self._task_at(step, epoch), planned_source(self._planner), self._builder, self._workers, output)
+        return prepared(self._task_at(step, epoch), self._planner.source, self._builder, self._workers, output)
 
     def indices(self, step: int, epoch: int | None = None) -> Array:
         """The rows of a Dataset that this rank gets at a step. Nothing is read.
@@ -431,8 +430,9 @@ class DataLoader(Picklable):
         return setup.planner(source, self._batching, self._builder, self._workers, *asked)
 
     def _start(self, epoch: int) -> Position:
-        whole = self._batching.steps is None
-        return Position(epoch) if whole else epoch_start(self._planner, self._passes, epoch, self._shard)
+        if self._batching.steps is None:
+            return Position(epoch)
+        return self._planner.start_after(self._passes.latest_up_to(epoch, 0) or Position(), epoch, self._shard)
 
     def _task_at(self, step: int, epoch: int | None) -> Task:
         """The task of that one batch."""

@@ -27,6 +27,7 @@ from feedline.executors.executor import Pending, Workers
 from feedline.executors.seeding import drawn_since, global_states
 from feedline.executors.threads import POLL_SECONDS
 from feedline.loader.containers import Convert
+from feedline.loader.planners.planner import Tasks
 from feedline.loader.sizing import TaskSizer
 from feedline.loader.state import Position
 from feedline.loader.stats import Stats
@@ -92,9 +93,6 @@ def _convert_batches(ahead: Convert, result: TaskResult) -> TaskResult:
     result.batches = [batch if batch is Emptied else ahead(batch) for batch in result.batches]
     result.clock["output"] = perf_counter() - started
     return result
-
-
-Tasks = Generator[PlannedTask, None, list[DataError]]
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,9 @@ from feedline.data.streams.derived import Filtered, Limited, Repeated, Transform
 from feedline.data.streams.meter import Meter
 from feedline.data.streams.mixed import MixedStream
 from feedline.errors import StateError, quoted
-from feedline.loader.consumed import Planner
 from feedline.loader.planners.dataset import DatasetPlanner
 from feedline.loader.planners.files import LapPlanner
+from feedline.loader.planners.planner import Planner
 from feedline.loader.planners.stream import StreamPlanner
 from feedline.loader.state import Position, Saved
 from feedline.loader.tally import MixPlace, place_of

@@ -9,9 +9,7 @@ from feedline.data.outline import Outline
 from feedline.data.source import Source
 from feedline.errors import StateError, warn
 from feedline.loader import state
-from feedline.loader.consumed import Planner, unchangeable
-from feedline.loader.planners.dataset import DatasetPlanner
-from feedline.loader.planners.files import FilesPlanner
+from feedline.loader.planners.planner import Planner
 from feedline.loader.remix import remixed
 from feedline.loader.state import Position
 from feedline.plan.batching import Shard
@@ -30,9 +28,9 @@ class Resumer:
     shard: Callable[[], Shard]
 
     def resumed(self, given: Any, strict: bool) -> tuple[History | None, Planner, Position]:
-        several = isinstance(self.planner, FilesPlanner) and isinstance(given, list | tuple) and given
+        several = self.planner.by_files and isinstance(given, list | tuple) and given
         first, *others = states = [state.read(each) for each in (given if several else [given])]
-        cause = unchangeable(self.planner) if isinstance(self.planner, DatasetPlanner) else None
+        cause = self.planner.unchangeable()
         changes, *_ = [state.compare(each, self.settings, self.outline, strict, cause) for each in states]
         if any((each.history, each.outline) != (first.history, first.outline) for each in others):
             raise StateError("these states are from different mixes. Give those of one checkpoint.")
@@ -43,6 +41,4 @@ class Resumer:
         planner = self.planner
         if first.history != self.history:
             planner = self.plan(self.source if first.history is None else first.history.applied_to(self.source))
-        if isinstance(planner, FilesPlanner):
-            return first.history, planner, planner.restored([each.position for each in states], self.shard)
-        return first.history, planner, first.position
+        return first.history, planner, planner.restored([each.position for each in states], self.shard)

@@ -16,7 +16,7 @@ from feedline.data import scanning
 from feedline.data.blaming import SkippedRecords
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.view import View
-from feedline.data.shares.building import refusal
+from feedline.data.shares.building import refusal, refuse
 from feedline.data.source import Source
 from feedline.data.stream import Stream
 from feedline.data.streams.mixed import refuse_stages
@@ -24,12 +24,12 @@ from feedline.errors import quoted, warn
 from feedline.executors.executor import Workers
 from feedline.formats.sources import FileStream
 from feedline.loader.batch_functions import BatchFunction
-from feedline.loader.consumed import Planner, planned_source
 from feedline.loader.groups import given_groups, no_full_batch, warn_of_decoding
 from feedline.loader.lengths import RowLengths, given_lengths
 from feedline.loader.output import is_global, require_one_shape, staged
 from feedline.loader.planners.dataset import DatasetPlanner
-from feedline.loader.planners.files import EpochPlanner, FilesPlanner, LapPlanner
+from feedline.loader.planners.files import EpochPlanner, LapPlanner
+from feedline.loader.planners.planner import Planner
 from feedline.loader.planners.stream import StreamPlanner, WindowReader
 from feedline.loader.prefetch import Delivery, Prefetcher, TaskRunner
 from feedline.loader.sizing import (
@@ -174,8 +174,7 @@ def planner(
         if how.drops_groups and 2 * buffer < (how.batch_size or 0):
             raise ValueError(no_full_batch(how, f"a block of 2 x shuffle_buffer={buffer}", " Or raise shuffle_buffer."))
         if by_files:
-            if problem := _unshared(source, how):
-                raise ValueError(f'shard_by="files" cannot read this stream: {problem}')
+            refuse(_unshared(source, how))
             kind = EpochPlanner if how.steps is None else LapPlanner
             return kind(source, how, buffer, row_lengths, builder.skip, builder.padding)
         windows = WindowReader(source, how, buffer, row_lengths)
@@ -232,18 +231,14 @@ def prefetcher(
     shard: Shard,
 ) -> Prefetcher:
     """Starts the workers of a pass. `output` has the loader's `output` and `device`."""
-    source = planned_source(planner)
+    source = planner.source
     if is_global(output[1], shard.world):
         divides = not isinstance(source, Stream) and (len(source) - start.row) % shard.world == 0
         require_one_shape(how, builder, divides)
     stages = staged(*output, shard.world)
     delivery = Delivery(stages.convert, skipped.report, shard.world > 1)
-    if isinstance(planner, FilesPlanner):
-        runner = TaskRunner(workers, source, builder, planner.key(start.epoch, shard), stages.ahead, by_files=True)
-        tasks = planner.tasks(start, shard, sizer, workers, runner.call)
-    else:
-        runner = TaskRunner(workers, source, builder, how.key(start.epoch), stages.ahead, by_files=False)
-        tasks = planner.tasks(start, shard, sizer)
+    runner = TaskRunner(workers, source, builder, planner.key(how, start.epoch, shard), stages.ahead, planner.by_files)
+    tasks = planner.tasks(start, shard, sizer, workers, runner.call)
     return Prefetcher(start, tasks, runner, sizer, workers.count > 0 and isinstance(source, Stream), delivery)
 
 

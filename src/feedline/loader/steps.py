@@ -11,11 +11,10 @@ from feedline.data.origins import Origin
 from feedline.data.source import Source
 from feedline.errors import DataError
 from feedline.executors.executor import Workers
-from feedline.loader.consumed import Planner
 from feedline.loader.output import OutputStages
 from feedline.loader.passes import EpochTracker
-from feedline.loader.planners.files import LapPlanner
-from feedline.loader.prefetch import Delivery, Prefetcher, TaskRunner, Tasks
+from feedline.loader.planners.planner import Planner, Tasks
+from feedline.loader.prefetch import Delivery, Prefetcher, TaskRunner
 from feedline.loader.sizing import MOST_BATCHES, TaskSizer
 from feedline.loader.state import Position
 from feedline.loader.stats import Stats
@@ -35,14 +34,6 @@ def advanced(planner: Planner, position: Position, count: int, shard: Shard) -> 
     return position, True
 
 
-def epoch_start(planner: Planner, passes: EpochTracker, epoch: int, shard: Shard) -> Position:
-    """Where a pass of `steps` begins."""
-    if isinstance(planner, LapPlanner):
-        # The ranks or the mix may have changed since the run began, so reading from there could repeat rows.
-        return planner.start_after(passes.latest_up_to(epoch, 0) or Position(), epoch, shard)
-    return planner.start(epoch, shard)
-
-
 def known_start(
     planner: Planner, passes: EpochTracker, steps: int | None, history: History | None, epoch: int, step: int
 ) -> Position | None:
@@ -53,7 +44,7 @@ def known_start(
             "the mix was changed at step {1} of epoch {0}. For an earlier step, ask a loader that is built as it was "
             "then.".format(*history.step)
         )
-    if history is not None and known is None and isinstance(planner, LapPlanner):
+    if history is not None and known is None and planner.per_rank:
         raise ValueError(
             f"the mix was changed, and this loader knows its rows only from step {passes.earliest.step} of epoch "
             f"{passes.earliest.epoch} on. For an earlier step, load a state from before it."

@@ -38,7 +38,7 @@ class Emptied:
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """Consecutive batches of one rank. `sizes`, `real` and `positions` are as in `Share`.
+    """Consecutive batches of one rank. `sizes`, `real` and `positions` are as in `RankSteps`.
 
     `key` and a batch's first position tell it from every other batch of the run, and so seed `batch_fn`.
     """

@@ -15,7 +15,7 @@ from feedline.plan.batching import Shard, Tail
 
 
 @dataclass(frozen=True, eq=False)
-class Share:
+class RankSteps:
     """One rank's part in some consecutive steps."""
 
     positions: Array  # of its rows, batch after batch
@@ -31,7 +31,7 @@ class Schedule:
     steps: int
     edge: Callable[[Array], Array]
 
-    def share(self, shard: Shard, first: int, count: int) -> Share:
+    def share(self, shard: Shard, first: int, count: int) -> RankSteps:
         firsts = np.arange(first, first + count) * shard.world
         starts, stops = self.edge(firsts + shard.rank), self.edge(firsts + shard.rank + 1)
         real = stops - starts
@@ -45,7 +45,7 @@ class Schedule:
             positions = (starts[:, None] + np.arange(sizes[0])).ravel()
         else:
             positions = ranges(starts, sizes)
-        return Share(positions, sizes, real, ends)
+        return RankSteps(positions, sizes, real, ends)
 
 
 def endless(position: int, batch_size: int, steps: int) -> Schedule:

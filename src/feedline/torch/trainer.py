@@ -13,7 +13,7 @@ from feedline.errors import StateError, warn
 from feedline.lm.causal import PER_TOKEN, Causal
 from feedline.loader.data_loader import DataLoader
 from feedline.loader.planners.dataset import DatasetPlanner
-from feedline.loader.planners.files import EpochPlanner, LapPlanner
+from feedline.loader.planners.files import EpochPlanner
 from feedline.torch.evaluation import Evaluation
 
 KEY = "feedline"  # in trainer_state.json, so that the position is saved with the count of steps or not at all
@@ -87,7 +87,7 @@ class HuggingFaceTrainerMixin(_Trainer):  # type: ignore[misc]
         if not isinstance(loader, DataLoader):
             raise TypeError(f"train_dataset must be a feedline.DataLoader, not a {type(loader).__name__}")
         len(loader)  # raises for a Stream without steps, whose epochs the Trainer cannot count
-        own_states = isinstance(loader._planner, LapPlanner) and loader._shard.world > 1
+        own_states = loader._planner.per_rank and loader._shard.world > 1
         if own_states and not loader._gather_state and self.args.save_strategy != "no":
             raise ValueError(
                 'with shard_by="files" and steps, each rank has a state of its own, and the Trainer saves only the '

@@ -19,6 +19,7 @@ from feedline.data.shares.cursor import Reading, Share, State
 from feedline.data.shares.keys import hashed, keyed, keys_of, transformed
 from feedline.data.stream import Run
 from feedline.data.streams.chunks import computed
+from feedline.data.streams.cursors import USER_ROWS
 from feedline.data.streams.excerpt import excerpt
 from feedline.data.streams.expanding import Growth, expanded
 from feedline.data.transforms.expansion import Expansion, FlatMap
@@ -28,8 +29,6 @@ from feedline.errors import DataError, HeldError
 from feedline.executors.ahead import leave_if_stopped, result_of, unless_stopped
 from feedline.executors.executor import Pending
 from feedline.executors.seeding import seed_globals
-
-USER_ROWS = 64  # what a user's function gets at once. Its results' types may depend on that, so it never changes
 
 
 class Step(NamedTuple):

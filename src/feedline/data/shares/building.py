@@ -7,7 +7,7 @@ from functools import cache
 
 from feedline.data.dataset import Dataset
 from feedline.data.identity import digest
-from feedline.data.shares.blocks import USER_ROWS, Step
+from feedline.data.shares.blocks import Step
 from feedline.data.shares.computing import Computing, Packs
 from feedline.data.shares.cursor import Reading, Share, ShareCursor, State, Taken
 from feedline.data.shares.keys import seeded, transformed
@@ -16,6 +16,7 @@ from feedline.data.shares.mixing import Mixing
 from feedline.data.shares.records import Leaf, Records
 from feedline.data.stream import Run, Stream
 from feedline.data.streams import cursors
+from feedline.data.streams.cursors import USER_ROWS
 from feedline.data.streams.derived import Derived, Filtered, Limited, Repeated, Transformed
 from feedline.data.streams.flat_mapped import FlatMappedStream
 from feedline.data.streams.mixed import ConcatStream, MixedStream
@@ -56,6 +57,11 @@ def refusal(stream: Stream, endless: bool) -> str | None:
                 f"steps. Give the loader steps, or {BY_ROWS}."
             )
     return None
+
+
+def refuse(problem: str | None) -> None:
+    if problem is not None:
+        raise ValueError(f'shard_by="files" cannot read this stream: {problem}')
 
 
 def _is_plain(stream: Stream) -> bool:
@@ -205,8 +211,7 @@ class _TransformCursor(ShareCursor):
 
 def own_chunks(stream: Stream, rank: int, ranks: int) -> Generator[Dataset, None, None]:
     """One unshuffled lap of a rank's share. Over all ranks, that is each row once."""
-    if problem := refusal(stream, endless=True):
-        raise ValueError(f'shard_by="files" cannot read this stream: {problem}')
+    refuse(refusal(stream, endless=True))
     share = Builder(2 * cursors.FIXED_READ_ROWS).share(stream, Run(), False)
     with closing(share.open(Reading(), share.start(Shard(rank, ranks)), True)) as cursor:
         while (taken := cursor.read(cursors.FIXED_READ_ROWS)) is not None:

@@ -106,7 +106,7 @@ class _BlockCursor(WindowCursor):
         return self._share.shuffled(rows) if self._share.expansions else Window(rows, np.arange(len(rows)))
 
 
-class _Documents(NamedTuple):
+class _BlockDocuments(NamedTuple):
     """Those of the block at the state `bookmark`, from its token `first` on."""
 
     bookmark: State
@@ -118,7 +118,7 @@ class _Documents(NamedTuple):
     def entry(self) -> State:
         return [self.bookmark, self.first, int(self.lengths.sum())]
 
-    def after(self, tokens: int) -> "_Documents":
+    def after(self, tokens: int) -> "_BlockDocuments":
         """Without so many of its tokens, but fewer than all. It holds only the others."""
         if not tokens:
             return self
@@ -128,7 +128,7 @@ class _Documents(NamedTuple):
         block = self.rows._fetch(Request(kept)).to_columns()
         block = block.narrowed(np.stack([self.lengths[kept] - lengths, lengths], axis=1))
         rows = Chunk(Table(block), self.rows._numbers_of(kept), self.rows._origins(Request(kept)).take)
-        return _Documents(self.bookmark, self.first + tokens, rows, lengths)
+        return _BlockDocuments(self.bookmark, self.first + tokens, rows, lengths)
 
 
 class Packs(Computing):
@@ -158,16 +158,16 @@ class Packs(Computing):
         return self.parent.lap(frontier[2])
 
     def open(self, reading: Reading, state: State, ahead: bool) -> WindowCursor:
-        return _PackCursor(self, reading, state, ahead)
+        return _PacksCursor(self, reading, state, ahead)
 
 
-class _PackCursor(_BlockCursor):
+class _PacksCursor(_BlockCursor):
     _share: Packs
 
     def __init__(self, share: Packs, reading: Reading, state: State, ahead: bool) -> None:
         super().__init__(share, reading, state, state[1][2], ahead)
         self._how = share.stream._how
-        self._carried: list[_Documents] | None = None
+        self._carried: list[_BlockDocuments] | None = None
 
     def _next(self, frontier: State) -> tuple[State, Window, State] | None:
         entries, repeated, start = frontier
@@ -199,7 +199,7 @@ class _PackCursor(_BlockCursor):
         held = [*self._read_again(entries), *(documents for block in blocks for documents in self._documents(block))]
         return self._packed(held, entries, False)[0]
 
-    def _read_again(self, entries: State) -> list[_Documents]:
+    def _read_again(self, entries: State) -> list[_BlockDocuments]:
         return [
             documents.after(first)
             for bookmark, first, _ in entries
@@ -207,15 +207,15 @@ class _PackCursor(_BlockCursor):
             for documents in self._documents(block)
         ]
 
-    def _documents(self, block: DoneBlock) -> list[_Documents]:
+    def _documents(self, block: DoneBlock) -> list[_BlockDocuments]:
         """None if it has no token."""
         if not len(rows := block.computed.rows):
             return []
         lengths = self._how.lengths(rows._fetch(Request(np.arange(len(rows)))))
         rows, lengths = self._share.stream._fitting(rows, lengths, Run())
-        return [_Documents(block.before, 0, rows, lengths)] if len(rows) else []
+        return [_BlockDocuments(block.before, 0, rows, lengths)] if len(rows) else []
 
-    def _packed(self, held: Sequence[_Documents], carried: State, last: bool) -> tuple[Window, int]:
+    def _packed(self, held: Sequence[_BlockDocuments], carried: State, last: bool) -> tuple[Window, int]:
         """The sequences, and how many tokens they have passed. Only the `last` of all may be short.
 
         Those with the `carried` tokens come first, so that an earlier lap is finished before the next one goes on.

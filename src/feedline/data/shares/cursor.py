@@ -13,8 +13,7 @@ from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.data.blaming import Skip
 from feedline.data.dataset import Dataset
-from feedline.data.datasets.mapped import Mapped
-from feedline.data.streams.chunks import Picked, joined
+from feedline.data.streams.chunks import Picked, chosen, joined
 from feedline.executors.ahead import leave_if_stopped
 from feedline.executors.executor import Pending, Workers
 from feedline.executors.threads import Pool
@@ -221,11 +220,4 @@ class WindowCursor(ShareCursor):
 
 def picked(rows: Dataset, indices: Array) -> Dataset:
     """Some rows of a chunk, with its transforms still outermost, where `joined` finds them."""
-    transforms = []
-    while isinstance(rows, Mapped) and rows._arrival is not None:
-        transforms.append((rows._transform, rows._arrival.part(indices)))
-        rows = rows._parent
-    rows = Picked(rows, indices)
-    for transform, arrival in reversed(transforms):
-        rows = Mapped(rows, transform, arrival)
-    return rows
+    return chosen(rows, indices, Picked)

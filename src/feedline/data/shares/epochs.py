@@ -6,7 +6,7 @@ from functools import partial
 from feedline.columns.memory import Array
 from feedline.data.dataset import Dataset
 from feedline.data.shares.cursor import Reading, ShareCursor, Taken, Window, picked
-from feedline.data.shares.records import OpenPieces, Part, Records
+from feedline.data.shares.records import OpenPieces, PieceRecords, Records
 from feedline.errors import DataError
 from feedline.plan.runs import Portion
 
@@ -26,7 +26,7 @@ class EpochCursor(ShareCursor):
         self._portions, self._arrange = portions, arrange
         self._pieces = OpenPieces(records, reading)
         self._window: Window | None = None  # with only the rows that it has yet to give
-        self._begun: tuple[Portion, Callable[[], list[list[Part]]]] | None = None
+        self._begun: tuple[Portion, Callable[[], list[list[PieceRecords]]]] | None = None
 
     def read(self, count: int) -> Taken | None:
         while self._window is None or not len(self._window.order):
@@ -56,15 +56,15 @@ class EpochCursor(ShareCursor):
     def close(self) -> None:
         self._pieces.close()
 
-    def _begin(self) -> tuple[Portion, Callable[[], list[list[Part]]]] | None:
+    def _begin(self) -> tuple[Portion, Callable[[], list[list[PieceRecords]]]] | None:
         if (portion := next(self._portions, None)) is None:
             return None
         lanes = portion.run.lanes(portion.window)
         self._reading.expect(self._records.row_bytes * sum(int((lane[:, 2] - lane[:, 1]).sum()) for lane in lanes))
         return portion, self._pieces.begin([partial(self._lane, lane) for lane in lanes])
 
-    def _lane(self, slices: Array) -> list[Part]:
-        parts: list[Part] = []
+    def _lane(self, slices: Array) -> list[PieceRecords]:
+        parts: list[PieceRecords] = []
         for piece, start, stop in slices.tolist():
             found, _ = self._pieces.read(piece, start, stop - start)
             if sum(len(part.records) for part in found) < stop - start:

@@ -12,7 +12,7 @@ from feedline.columns.block import Columns
 from feedline.columns.memory import Array
 from feedline.data.datasets.table import Table
 from feedline.data.shares.cursor import Reading, State, Window, WindowCursor, Windowed
-from feedline.data.shares.records import OpenPieces, Part, Records
+from feedline.data.shares.records import OpenPieces, PieceRecords, Records
 from feedline.plan.batching import Shard
 from feedline.plan.laps import WHOLE, Lane, Lap, Span
 from feedline.plan.permutation import Purpose, derive, permutation
@@ -76,10 +76,10 @@ class Laps(Windowed):
         return _LapCursor(self, reading, state, ahead)
 
 
-class _Read(NamedTuple):
+class _LaneRead(NamedTuple):
     """What one lane gave to a window: which of its rows are this rank's, and the lane after them."""
 
-    parts: list[Part]
+    parts: list[PieceRecords]
     owned: list[Array]
     lane: Lane
 
@@ -90,7 +90,7 @@ class _LapCursor(WindowCursor):
         self._share = share
         self._live, self._ahead = ahead, ahead and reading.pool.size > 0
         self._pieces = OpenPieces(share.records, reading)
-        self._begun: Callable[[], list[_Read]] | None = None  # the window at the frontier
+        self._begun: Callable[[], list[_LaneRead]] | None = None  # the window at the frontier
         if self._ahead and not state[0] and (frontier := self._with_lanes(state[1])) is not None:
             self._begun = self._begin(*frontier.begun[0])  # so that the sources of a mix are fetched together
 
@@ -134,15 +134,15 @@ class _LapCursor(WindowCursor):
         found: tuple[Window, list[Lane]] = known[name]
         return found
 
-    def _begin(self, number: int, state: State) -> Callable[[], list[_Read]]:
+    def _begin(self, number: int, state: State) -> Callable[[], list[_LaneRead]]:
         lap, lanes, rows = self._share.plan(number), _lanes(state), self._share.window_rows
         total = sum(lane.weight for lane in lanes)
         records = self._share.records
         self._reading.expect(min(rows * records.row_bytes, total * 32))  # as in `Opener.most_bytes`
         return self._pieces.begin([partial(self._read, lap, lane, -(-rows * lane.weight // total)) for lane in lanes])
 
-    def _read(self, lap: Lap, lane: Lane, count: int) -> _Read:
-        parts: list[Part] = []
+    def _read(self, lap: Lap, lane: Lane, count: int) -> _LaneRead:
+        parts: list[PieceRecords] = []
         owned: list[Array] = []
         spans = list(lane.spans)
         while spans and count:
@@ -156,9 +156,9 @@ class _LapCursor(WindowCursor):
                 spans[0] = span._replace(row=span.row + len(rows), state=state)
             else:
                 spans[:1] = [Span(span.first + 1, span.stop)] if span.first + 1 < span.stop else []
-        return _Read(parts, owned, Lane(lane.weight, spans))
+        return _LaneRead(parts, owned, Lane(lane.weight, spans))
 
-    def _window_of(self, lap: int, lanes: State, reads: Sequence[_Read]) -> tuple[Window, list[Lane]]:
+    def _window_of(self, lap: int, lanes: State, reads: Sequence[_LaneRead]) -> tuple[Window, list[Lane]]:
         """With the lanes that go on after it."""
         left = [read.lane for read in reads if read.lane.spans]
         if not (parts := [part for read in reads for part in read.parts]):

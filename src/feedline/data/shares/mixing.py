@@ -60,10 +60,10 @@ class Mixing(Share):
         return min(self.parts[number].lap(state[3][number]) for number, share in enumerate(shares) if share)
 
     def open(self, reading: Reading, state: State, ahead: bool) -> ShareCursor:
-        return _MixCursor(self, reading, state, ahead)
+        return _MixingCursor(self, reading, state, ahead)
 
 
-class _MixCursor(ShareCursor):
+class _MixingCursor(ShareCursor):
     def __init__(self, share: Mixing, reading: Reading, state: State, ahead: bool) -> None:
         self._share, self._reading, self._ahead = share, reading, ahead
         self.state = state

@@ -72,7 +72,7 @@ class Leaf(NamedTuple):
     transforms: Sequence[tuple[Transform, int]]
 
 
-class Part(NamedTuple):
+class PieceRecords(NamedTuple):
     """What a reader gave, from this row of its piece on."""
 
     piece: int
@@ -100,7 +100,7 @@ class Records:
         owner = int(np.searchsorted(self._offsets, piece, side="right")) - 1
         return self._pieces[owner].open(piece - int(self._offsets[owner]), state)
 
-    def chunk(self, parts: Sequence[Part], lap: int) -> tuple[Dataset, Array]:
+    def chunk(self, parts: Sequence[PieceRecords], lap: int) -> tuple[Dataset, Array]:
         """The parts as one chunk, with their transforms undone; and where each of their rows is in it."""
         pieces = np.array([part.piece for part in parts], np.int64)
         counts = np.array([len(part.records) for part in parts], np.int64)
@@ -111,7 +111,7 @@ class Records:
         starts[order] = offsets_of(counts[order])[:-1]
         return joined(chunks), ranges(starts, counts)
 
-    def _chunk(self, owner: int, parts: Sequence[Part], lap: int) -> Dataset:
+    def _chunk(self, owner: int, parts: Sequence[PieceRecords], lap: int) -> Dataset:
         (stream, run, transforms), pieces = self._leaves[owner], self._pieces[owner]
         key = derive(run.seed, lap, Purpose.ROWS)
         counts = np.array([len(part.records) for part in parts])
@@ -167,7 +167,7 @@ class OpenPieces:
 
         return results
 
-    def read(self, piece: int, row: int, count: int, state: Any | None = None) -> tuple[list[Part], Any | None]:
+    def read(self, piece: int, row: int, count: int, state: Any | None = None) -> tuple[list[PieceRecords], Any | None]:
         """Up to `count` records from this row on, and the reader's state after them: None if the piece has ended.
 
         A reader gets to the row by `state`, or else by reading up to it.
@@ -181,7 +181,7 @@ class OpenPieces:
                 leave_if_stopped()
                 if (records := reader.read((row if at < row else stop) - at)) is None:
                     break
-                parts += [Part(piece, at, records)] if at >= row else []
+                parts += [PieceRecords(piece, at, records)] if at >= row else []
                 at += len(records)
             if at == stop and (counts is None or at < counts[piece]):
                 state = reader.state()

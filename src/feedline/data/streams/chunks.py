@@ -84,6 +84,28 @@ class Picked(View):
         return self._parent._numbers_of(self._in_parent(indices))
 
 
+def chosen(
+    chunk: Dataset, indices: Array, choose: Callable[[Dataset, Array], Dataset], repick: bool = False
+) -> Dataset:
+    """Some rows of a chunk, with its transforms still outermost. `choose` takes them from what lies beneath those.
+
+    With `repick`, so are the transforms beneath an earlier choice.
+    """
+    transforms = []
+    while True:
+        if isinstance(chunk, Mapped) and chunk._arrival is not None:
+            transforms.append((chunk._transform, chunk._arrival.part(indices)))
+        elif isinstance(chunk, Picked) and repick:
+            indices = chunk._in_parent(indices)
+        else:
+            break
+        chunk = chunk._parent
+    rows = choose(chunk, indices)
+    for transform, arrival in reversed(transforms):
+        rows = Mapped(rows, transform, arrival)
+    return rows
+
+
 class Chunk(Dataset):
     """Rows that were read from a stream.
 

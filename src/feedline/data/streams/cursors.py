@@ -8,6 +8,9 @@ from feedline.data.streams.chunks import Picked, joined
 from feedline.errors import HeldError
 
 FIXED_READ_ROWS = 1024  # part of the order of packed and mixed streams, so it never changes
+# The rows that a user's code gets or gives at once, where no batch size says. Its results' types and the states of
+# flat_map depend on it, so it never changes.
+USER_ROWS = 64
 
 
 class CountingCursor:

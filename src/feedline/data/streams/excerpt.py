@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from copy import copy
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +12,6 @@ from feedline.columns.ragged import owners_of
 from feedline.data import blaming
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.concat import Concat
-from feedline.data.datasets.mapped import Mapped
 from feedline.data.datasets.table import holding
 from feedline.data.identity import Identity
 from feedline.data.origins import Origins
@@ -19,7 +19,7 @@ from feedline.data.request import Request
 from feedline.data.source import Source
 from feedline.data.stream import Stream
 from feedline.data.streams import sources
-from feedline.data.streams.chunks import Picked
+from feedline.data.streams.chunks import Picked, chosen
 from feedline.data.streams.derived import Filtered, Transformed
 from feedline.data.streams.flat_mapped import FlatMappedStream
 from feedline.errors import at_row
@@ -42,17 +42,7 @@ def excerpt(chunk: Dataset, indices: Array, skips: bool) -> Dataset:
 
     `skips` says that bad records will be left out: see `Request.again`.
     """
-    transforms = []
-    while isinstance(chunk, Picked) or (isinstance(chunk, Mapped) and chunk._arrival is not None):
-        if isinstance(chunk, Picked):
-            indices = chunk._in_parent(indices)
-        elif chunk._arrival is not None:
-            transforms.append((chunk._transform, chunk._arrival.part(indices)))
-        chunk = chunk._parent
-    rows = _untransformed(chunk, indices, skips)
-    for transform, arrival in reversed(transforms):
-        rows = Mapped(rows, transform, arrival)
-    return rows
+    return chosen(chunk, indices, partial(_untransformed, skips=skips), repick=True)
 
 
 def _untransformed(chunk: Dataset, indices: Array, skips: bool) -> Dataset:

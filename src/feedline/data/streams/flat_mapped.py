@@ -23,7 +23,6 @@ from feedline.data.transforms.expansion import Expansion, FlatMap
 from feedline.executors.ahead import leave_if_stopped
 
 SLICE_BYTES = 1 << 24  # about what a slice of rows gives: built-in work holds it at once, and resuming makes it again
-USER_READ_ROWS = 64  # a user's generator is not asked for many rows ahead. States count on it, so it never changes
 
 
 class FlatMappedStream(Derived):
@@ -101,7 +100,7 @@ class _PartCursor:
 
     def _all_parts(self) -> Generator[Dataset, None, None]:
         growth = Growth()
-        count = USER_READ_ROWS if self._stream._parent._traits.user_code else cursors.FIXED_READ_ROWS
+        count = cursors.USER_ROWS if self._stream._parent._traits.user_code else cursors.FIXED_READ_ROWS
         while (chunk := self._inner.read(count)) is not None:
             leave_if_stopped()
             while self._start < len(chunk):

@@ -1,14 +1,17 @@
 """Tasks for a Dataset."""
 
 from collections import Counter
-from collections.abc import Generator
 from dataclasses import dataclass, field
 from typing import Any
 
 from feedline.data.dataset import Dataset
+from feedline.data.datasets.mapped import Mapped
 from feedline.data.identity import digest
+from feedline.data.outline import chain_of
 from feedline.data.request import Request
-from feedline.errors import DataError, SourceName
+from feedline.errors import SourceName
+from feedline.executors.executor import Workers
+from feedline.loader.planners.planner import Planner, Submit, Tasks
 from feedline.loader.sizing import TaskSizer
 from feedline.loader.state import Position
 from feedline.loader.task import PlannedTask, Task
@@ -19,10 +22,14 @@ from feedline.plan.schedule import Schedule
 
 
 @dataclass(frozen=True)
-class DatasetPlanner:
+class DatasetPlanner(Planner):
     dataset: Dataset
     epochs: Epochs
     counted: dict[int, tuple[int, Counter[SourceName]]] = field(default_factory=dict)  # for `consumed`, by epoch
+
+    @property
+    def source(self) -> Dataset:
+        return self.dataset
 
     def steps(self, shard: Shard) -> int:
         return self.epochs.steps(shard.world)
@@ -48,8 +55,13 @@ class DatasetPlanner:
         return self.plan(schedule, start.epoch, shard, step - start.step, 1).task
 
     def tasks(
-        self, position: Position, shard: Shard, sizer: TaskSizer
-    ) -> Generator[PlannedTask, None, list[DataError]]:
+        self,
+        position: Position,
+        shard: Shard,
+        sizer: TaskSizer,
+        workers: Workers | None = None,
+        submit: Submit | None = None,
+    ) -> Tasks:
         schedule = self.schedule(position, shard)
         first = 0
         while first < schedule.steps:
@@ -58,8 +70,20 @@ class DatasetPlanner:
             first += count
         return []
 
+    def unchangeable(self) -> str | None:
+        epochs = self.epochs
+        options = {
+            "shuffle=True": epochs.batching.shuffle,
+            "group_by": epochs.batching.grouped,
+            "bucket_by": epochs.lengths is not None,
+            "weights": epochs.cumulative_weights is not None,
+        }
+        if option := next((name for name, given in options.items() if given), None):
+            return f"the loader's {option}"
+        steps = [step for step in chain_of(self.dataset)[:-1] if not isinstance(step, Mapped)]
+        return f"the {getattr(steps[-1], '_kind', 'pack')} after it" if steps else None
+
     def order(self) -> dict[str, Any]:
-        """What the order depends on, besides the seed, the shuffle and the data."""
         lengths, weights = self.epochs.lengths, self.epochs.cumulative_weights
         return {
             "bucket_by": None if lengths is None or not len(lengths.table) else _digest(lengths),

@@ -1,7 +1,7 @@
 """Tasks for `shard_by="files"`. A rank reads only its share: of each whole epoch, or with `steps` of lap after lap."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -25,11 +25,12 @@ from feedline.data.shares.records import Records
 from feedline.data.stream import Run, Stream
 from feedline.data.streams.chunks import converts_anywhere
 from feedline.errors import DataError, StateError, warn
-from feedline.executors.executor import Pending, Workers
+from feedline.executors.executor import Workers
 from feedline.executors.threads import Pool
 from feedline.loader import own_states
 from feedline.loader.lengths import RowLengths
 from feedline.loader.planners.buckets import Buckets, bucketed
+from feedline.loader.planners.planner import Planner, Submit, Tasks
 from feedline.loader.planners.stream import WindowSize, task_at
 from feedline.loader.sizing import TaskSizer
 from feedline.loader.state import Position
@@ -41,12 +42,9 @@ from feedline.plan.runs import LANES, Windowing, rank_run
 
 FEW_PIECES = 4  # for each rank
 
-Tasks = Generator[PlannedTask, None, list[DataError]]
-Submit = Callable[[Callable[[], Any], object], Pending[Any]]
-
 
 @dataclass(frozen=True)
-class FilesPlanner(ABC):
+class FilesPlanner(Planner):
     stream: Stream
     batching: Batching
     shuffle_buffer: int
@@ -54,33 +52,27 @@ class FilesPlanner(ABC):
     skip: bool
     padding: Padding
 
+    by_files = True
+
+    @property
+    def source(self) -> Stream:
+        return self.stream
+
     @abstractmethod
     def steps(self, shard: Shard) -> int: ...
-
-    @abstractmethod
-    def start(self, epoch: int, shard: Shard) -> Position: ...
-
-    @abstractmethod
-    def stored(self, position: Position, shard: Shard, gather: own_states.Gather) -> Position:
-        """As it goes into a state."""
-
-    @abstractmethod
-    def restored(self, positions: Sequence[Position], shard: Callable[[], Shard]) -> Position:
-        """From the states of one or more ranks."""
 
     @abstractmethod
     def _tasks(self, position: Position, shard: Shard, sizer: TaskSizer, reading: Reading) -> Tasks: ...
 
     def order(self) -> dict[str, Any]:
-        """What the order depends on, besides the seed, the shuffle and the data."""
         return {
             "shard_by": "files",
             **({} if self.row_lengths is None else self.row_lengths.settings()),
             "shuffle_buffer": None if self._plain else self.shuffle_buffer,
         }
 
-    def key(self, epoch: int, shard: Shard) -> int:
-        return derive(self.batching.key(epoch), shard.rank)
+    def key(self, batching: Batching, epoch: int, shard: Shard) -> int:
+        return derive(batching.key(epoch), shard.rank)
 
     def task_at(self, start: Position, step: int, shard: Shard) -> Task:
         return task_at(partial(self.tasks, start, shard), start.step, step, self.steps(shard))
@@ -93,7 +85,6 @@ class FilesPlanner(ABC):
         workers: Workers | None = None,
         submit: Submit | None = None,
     ) -> Tasks:
-        """`submit` has the `workers` compute what the order depends on. Without them, this thread does."""
         skipped: list[DataError] = []
         size = WindowSize(self.shuffle_buffer)
         reading = replace(self._reading(skipped.append), expect=partial(size.add, filtered=True))
@@ -168,9 +159,6 @@ class EpochPlanner(FilesPlanner):
     def start(self, epoch: int, shard: Shard) -> Position:
         return Position(epoch)
 
-    def stored(self, position: Position, shard: Shard, gather: own_states.Gather) -> Position:
-        return position
-
     def restored(self, positions: Sequence[Position], shard: Callable[[], Shard]) -> Position:
         if any(position != positions[0] for position in positions):
             raise StateError("these states are from different steps. Give one of them: every rank's is the same.")
@@ -193,7 +181,7 @@ class EpochPlanner(FilesPlanner):
         epoch_key = derive(how.seed, position.epoch)
         run, row = rank_run(records.counts, epoch_key, windowing, worlds, shard.rank, position.row)
         cursor = EpochCursor(records, reading, position.epoch, run.portions(row), partial(self._arranged, reading))
-        schedule, key, done = self._schedule(position.row, shard), self.key(position.epoch, shard), 0
+        schedule, key, done = self._schedule(position.row, shard), self.key(how, position.epoch, shard), 0
         with _closed_after(cursor, reading):
             while done < schedule.steps:
                 share = schedule.share(shard, done, min(sizer.batches, schedule.steps - done))
@@ -224,6 +212,8 @@ class _Built(NamedTuple):
 class LapPlanner(FilesPlanner):
     """A position is a rank's own. It counts that rank's rows, and its block has the shard and the cursor's state."""
 
+    per_rank = True
+
     @cached_property
     def _built(self) -> _Built:
         builder = Builder(2 * self.shuffle_buffer)
@@ -244,7 +234,7 @@ class LapPlanner(FilesPlanner):
         return self.start_after(Position(), epoch, shard)
 
     def start_after(self, earlier: Position, epoch: int, shard: Shard) -> Position:
-        """The start of a pass. It is reached by reading and discarding the batches from `earlier` on."""
+        """It reads on from `earlier`, since the ranks or the mix may have changed before that."""
         block = earlier.block or {}
         between = max(0, (epoch - earlier.epoch) * self.steps(shard) - earlier.step)  # a state may be of longer passes
         batches = block.get("after_batches", 0) + between
@@ -306,7 +296,7 @@ class LapPlanner(FilesPlanner):
         share, sources = self._built
         self._warn_of_few_pieces(sources, shard.world)
         row, state = self._place(position, shard, reading)
-        step, steps, key = position.step, self.steps(shard), self.key(position.epoch, shard)
+        step, steps, key = position.step, self.steps(shard), self.key(self.batching, position.epoch, shard)
         with _closed_after(cursor := share.open(reading, state, True), reading):
             while True:
                 step = 0 if step >= steps else step

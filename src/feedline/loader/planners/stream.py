@@ -19,6 +19,7 @@ from feedline.data.outline import outermost_mix
 from feedline.data.request import Request
 from feedline.data.stream import Cursor, Run, Stream
 from feedline.data.streams.chunks import computed, converts, joined
+from feedline.data.streams.cursors import USER_ROWS
 from feedline.data.streams.meter import Meter
 from feedline.data.streams.mixed import MixedStream
 from feedline.data.streams.prepared import Preparer
@@ -26,6 +27,7 @@ from feedline.errors import DataError, StateError, warn
 from feedline.executors.executor import Workers
 from feedline.loader.groups import DryBlocks, warn_of_decoding
 from feedline.loader.lengths import RowLengths
+from feedline.loader.planners.planner import Planner, Submit, Tasks
 from feedline.loader.sizing import MOST_BATCHES, TaskSizer
 from feedline.loader.state import Position
 from feedline.loader.tally import Above, Tallier, after_window
@@ -159,16 +161,19 @@ class WindowReader:
 
 
 PREPARING_RANKS = 2  # with more, most of a window's rows are other ranks', and not worth transforming
-USER_ROWS = 64  # what a user's code gets at once where a budget, not a number, sets the size of batches
 
 
 @dataclass(frozen=True)
-class StreamPlanner:
+class StreamPlanner(Planner):
     windows: WindowReader
     threads: bool
     skip: bool
     padding: Padding
     remote: bool = False  # the tasks run in other processes
+
+    @property
+    def source(self) -> Stream:
+        return self.windows.stream
 
     def steps(self, shard: Shard) -> int | None:
         return self.windows.batching.steps
@@ -179,7 +184,6 @@ class StreamPlanner:
         return Position(epoch, block={"after_batches": earlier} if earlier else None)
 
     def order(self) -> dict[str, Any]:
-        """What the order depends on, besides the seed, the shuffle and the data."""
         row_lengths = self.windows.row_lengths
         return {
             **({} if row_lengths is None else row_lengths.settings()),
@@ -190,9 +194,14 @@ class StreamPlanner:
         return task_at(partial(replace(self, threads=False).tasks, start, shard), start.step, step, self.steps(shard))
 
     def tasks(
-        self, position: Position, shard: Shard, sizer: TaskSizer
-    ) -> Generator[PlannedTask, None, list[DataError]]:
-        """To the end of the pass, or with `steps` beyond it. Returns the skipped records that no task carried."""
+        self,
+        position: Position,
+        shard: Shard,
+        sizer: TaskSizer,
+        workers: Workers | None = None,
+        submit: Submit | None = None,
+    ) -> Tasks:
+        """To the end of the pass, or with `steps` beyond it."""
         batching = self.windows.batching
         backlog = _Backlog(self.windows, shard, sizer, position)
         run = self._run(position, backlog.skipped.append)
@@ -315,7 +324,7 @@ class _Backlog:
             self.skipped.clear()
             yield PlannedTask(task, share.ends, bookmark, last and first == steps, skipped, seconds)
 
-    def _task(self, share: schedules.Share) -> Task:
+    def _task(self, share: schedules.RankSteps) -> Task:
         positions = share.positions
         windows = [window for window in self._windows if window.start <= positions[-1] and window.stop > positions[0]]
         parts = np.split(positions, np.searchsorted(positions, [window.stop for window in windows[:-1]]))
