@@ -10,6 +10,7 @@ from PIL import Image
 
 import feedline as fl
 from feedline.image import Decode, Pipeline, RandomFlip
+from feedline.loader.sizing import TaskSizer
 from tests.batches import plain, real_rows, run_ranks, through_json
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:.*that can be read alone")
@@ -221,16 +222,29 @@ def photos(tmp_path):
     return fl.write({"image": list(map(png, heights)), "height": heights}, tmp_path / "photos.parquet", shards=2)
 
 
+@pytest.fixture
+def decoded(monkeypatch):
+    """How many images each call of a Pipeline has got."""
+    counts, apply = [], Pipeline._apply
+    monkeypatch.setattr(Pipeline, "_apply", lambda *call: counts.append(len(call[1])) or apply(*call))
+    return counts
+
+
+def test_a_task_of_several_groups_decodes_each_image_once(photos, decoded, monkeypatch):
+    monkeypatch.setattr("feedline.loader.setup.task_sizer", lambda *_: TaskSizer(0, 1, batches=6))
+    loader = fl.DataLoader(fl.read(photos).map(Pipeline("image", Decode())), 4, group_by="height", num_workers=0)
+    assert [batch["image"].shape[1] for batch in loader] == [5, 7, 7, 5, 7, 5]
+    assert sum(decoded) == 24
+
+
 @pytest.mark.parametrize("kind", ["dataset", "stream", "mix", "files", "mix by files"])
-def test_planning_decodes_no_image(kind, photos, monkeypatch):
+def test_planning_decodes_no_image(kind, photos, decoded):
     def prepared(rows):
         return rows.map(lambda row: {**row, "tall": row["height"] > 6}).map(Pipeline("image", Decode(), RandomFlip()))
 
     source = prepared(fl.read(photos) if kind == "dataset" else fl.stream(photos))
     source = fl.mix([source, prepared(fl.read(photos))], [1, 1]) if "mix" in kind else source
     options = {"shard_by": "files", "steps": 3} if "files" in kind else {}
-    decoded, apply = [], Pipeline._apply
-    monkeypatch.setattr(Pipeline, "_apply", lambda *call: decoded.append(len(call[1])) or apply(*call))
     with fl.DataLoader(source, 4, True, group_by="tall", num_workers=0, **options) as loader:
         loader.advance(2)
         assert sum(decoded) <= 2  # a mix looks at one row of each source, for its columns

@@ -106,7 +106,8 @@ def batch_builder(
         if made.count(name) > 1 or name == fill_last:
             raise ValueError(f"pad and fill_last would make the column {quoted(name)} twice. Give each its own name")
     skip = arguments.skips(on_error)
-    return BatchBuilder(padding, collate_fn, fill_last, None if fill_last is None else how.full_size, skip, batch_fn)
+    fill_to = None if fill_last is None else how.full_size
+    return BatchBuilder(padding, collate_fn, fill_last, fill_to, skip, batch_fn, how.grouped)
 
 
 def _check_batch_fn(function: Any) -> None:

@@ -81,6 +81,7 @@ class BatchBuilder(Picklable):
     fill_to: int | None = None
     skip: bool = False
     batch_fn: Callable[[Any, np.random.Generator], Any] | None = None
+    grouped: bool = False
 
     @property
     def user_code(self) -> bool:
@@ -138,7 +139,9 @@ class BatchBuilder(Picklable):
         cuts = offsets_of(task.sizes)
         full = self.fill_last is None or bool((task.real == (self.fill_to or task.sizes)).all())
         # A user's code gets one batch at a time: its results' shapes and types may depend on which rows come together.
-        if full and len(task.sizes) > 1 and not task.dataset._traits.user_code and self.collate_fn is None:
+        # So do the images of groups, whose sizes may differ from batch to batch.
+        apart = task.dataset._traits.user_code or (self.grouped and task.dataset._traits.bulky)
+        if full and len(task.sizes) > 1 and not apart and self.collate_fn is None:
             try:
                 with ExitStack() as guards:
                     request = replace(task.request, several=True, again=self.skip, guards=guards)
