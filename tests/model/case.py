@@ -10,7 +10,7 @@ import numpy as np
 
 import feedline as fl
 from tests.batches import run_ranks
-from tests.model import options, sources, transforms  # noqa: F401 (they fill the tables)
+from tests.model import options, sources, tables, transforms  # noqa: F401 (they fill the tables)
 from tests.model.expected import shuffled
 from tests.model.recipe import OPTIONS, Recipe
 
@@ -31,6 +31,8 @@ SCALES = {
     "small_reads": (0.7, {"data.streams.cursors.FIXED_READ_ROWS": 5, "data.streams.packed.WINDOW": 3}),
     "large_files": (0.25, {"formats.decoded.SMALL_BYTES": 0, "formats.records.reader.CHUNK_BYTES": 97}),
     "large_row_groups": (0.5, {"formats.columnar.batches.SMALL_BATCH_BYTES": 0}),
+    "wide_tables": (0.6, {"data.streams.prepared.LEAST_COLUMNS": 1, "formats.columnar.parquet._CODED_BYTES": 1000}),
+    "many_labels": (0.5, {"columns.labels.FEW": 0}),
     "deep_joins": (0.5, {"data.datasets.concat.NESTED_LEVELS": 0}),
 }
 # Any other warning fails the case.

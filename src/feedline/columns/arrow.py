@@ -289,4 +289,8 @@ def byte_offsets(array: pa.Array) -> Array:
 
 def missing_rows(array: pa.Array) -> Array:
     """A boolean for each row."""
-    return _numbers(array.is_null())
+    if (valid := array.buffers()[0]) is None:
+        return np.full(len(array), pa.types.is_null(array.type))
+    first, before = divmod(array.offset, 8)
+    gaps = ~np.frombuffer(valid, np.uint8, (before + len(array) + 7) // 8, first)
+    return np.unpackbits(gaps, count=before + len(array), bitorder="little")[before:].view(bool)

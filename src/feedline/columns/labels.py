@@ -191,12 +191,14 @@ class Counts:
         array = array.flatten() if arrow.is_list(array.type) else array
         array = array.drop_null() if array.null_count else array
         if (kind := _kind_of(array)) and (len(array) > 4 * FEW or kind in self._tables or len(self._others) > FEW):
-            table, before = self._tables.get(kind) or (_Table(kind), np.zeros(0, np.int64))
+            from feedline.kernels.labels import tally
+
+            table, seen = self._tables.get(kind) or (_Table(kind), np.zeros(0, np.int64))
             codes = table.codes(_Runs.of(array), True)
-            if len(before) < table.size:
-                before = np.concatenate([before, np.zeros(table.size, np.int64)])
-            np.add.at(before, codes, 1)
-            self._tables[kind] = table, before
+            if len(seen) < table.size:
+                seen = np.concatenate([seen, np.zeros(table.size, np.int64)])
+            tally(codes, seen)
+            self._tables[kind] = table, seen
         elif len(array):
             labels, counts = (field.to_pylist() for field in array.value_counts().flatten())
             self._others.update({label: n for label, n in zip(labels, counts, strict=True) if not is_missing(label)})

@@ -146,7 +146,13 @@ def _fill_numbers(array: pa.Array, value: Any) -> pa.Array:
     """A list fills missing rows; a number fills gaps, also inside lists."""
     dtype = arrow.number_dtype(arrow.leaf_type(array.type))
     if not arrow.is_list(array.type):
-        result = array.fill_null(arrow.to_arrow(scalar(value, dtype, "the fill value"))[0])
+        filler = scalar(value, dtype, "the fill value")
+        if dtype.kind in "iu" and array.null_count:  # with no branch, which gaps would make the CPU mispredict
+            numbers = arrow.stored_numbers(array) ^ filler
+            numbers *= ~arrow.missing_rows(array)
+            numbers ^= filler
+            return arrow.to_arrow(numbers)
+        result = array.fill_null(arrow.to_arrow(filler)[0])
         return pa.array(filled(result.to_numpy(), value)) if dtype.kind == "f" else result
     if not isinstance(value, list):
         return arrow.with_values(array, _fill_numbers(array.flatten(), value))

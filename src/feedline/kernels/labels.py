@@ -1,4 +1,4 @@
-"""Labels as runs of bytes: finding them in a hash table, and hashing them.
+"""Labels as runs of bytes: finding them in a hash table, counting them, and hashing them.
 
 Label `i` is `data[starts[i]:stops[i]]`.
 """
@@ -91,6 +91,12 @@ def number(
                 slots[slot], slots[slot + np.uint64(1)] = key, np.uint64(16 * known + min(size, 9))
             codes[at] = code
     return len(codes), known
+
+
+@borrowing
+def tally(codes: Ints, counts: Ints) -> None:
+    for code in codes:
+        counts[np.uint64(code)] += 1
 
 
 @borrowing

@@ -23,7 +23,9 @@ from feedline.data.identity import Identity
 from feedline.data.origins import Origins
 from feedline.data.request import Request
 from feedline.errors import DataError
+from feedline.executors.cores import default_threads
 from feedline.storage.publish import use
+from feedline.storage.remote.retries import map_concurrently
 
 VERSION = 2  # which added the manifest's list of other files
 MANIFEST = "manifest.json"
@@ -70,8 +72,10 @@ def is_whole(path: Path) -> bool:
         manifest = _manifest(path)
         parts = manifest["parts"] + manifest.get("others", [])
         small = sum(part["bytes"] for part in parts) <= CHECKED_BYTES
-        suspects = (part for part in parts if small or _file(path, part).stat().st_mtime_ns != part["modified"])
-        return all(_checksum(_file(path, part)) == part["crc32"] for part in suspects) and bool(_open(path))
+        suspects = [part for part in parts if small or _file(path, part).stat().st_mtime_ns != part["modified"]]
+        threads = default_threads() if len(manifest["parts"]) > 1 else 0
+        found = map_concurrently(_checksum, [_file(path, part) for part in suspects], threads=threads)
+        return found == [part["crc32"] for part in suspects] and bool(_open(path))
     except DAMAGE:
         return False
 

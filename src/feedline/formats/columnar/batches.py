@@ -202,8 +202,9 @@ def _in_type(array: pa.Array, kind: pa.DataType) -> pa.Array:
 def _rows_at_once(batch: pa.RecordBatch, kept: Collection[str]) -> int:
     """Other programs may write a whole file as one batch, of which only BATCH_BYTES are converted at a time."""
     most = for_width(BATCH_BYTES, batch.num_columns)
+    batch = batch.drop_columns(kept) if kept else batch  # they are not converted
     # As if every row held the largest value, which is seldom so: an eighth of that counts.
-    repeated = sum(map(arrow.repeated_bytes, (batch.drop_columns(kept) if kept else batch).columns)) // 8
+    repeated = sum(map(arrow.repeated_bytes, batch.columns)) // 8
     if batch.get_total_buffer_size() + repeated <= most:  # an upper bound of `nbytes`, and far quicker
         return len(batch)
     return max(1, int(most * len(batch) // max(1, arrow.nbytes(batch) + repeated)))

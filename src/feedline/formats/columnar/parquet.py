@@ -216,7 +216,8 @@ class _ParquetFile:
             rows = most if small or self._most_decoded(metadata) <= _SAFE_BYTES else min(most, _FIRST_ROWS)
             batches = file.iter_batches(rows, row_groups=[group], columns=names, use_threads=False)
             for number, batch in enumerate(batches):
-                rows = max(1, min(most, _GROWTH * rows, 4 * size * len(batch) // max(1, batch.get_total_buffer_size())))
+                fitting = 4 * times * size * len(batch) // max(1, batch.get_total_buffer_size())
+                rows = max(1, min(most, _GROWTH * rows, fitting))
                 file.reader.set_batch_size(rows)  # the open iterator takes it for its next batch
                 yield {} if number else {group: 0}, batch
 
