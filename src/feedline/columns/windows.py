@@ -8,6 +8,7 @@ import pyarrow as pa
 from feedline.columns import arrow, memory
 from feedline.columns.block import Columns
 from feedline.columns.column import Column, Uneven, copied, take
+from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.columns.ragged import Spans, offsets_of, ranges
 
@@ -17,30 +18,30 @@ FAR = 1 << 19  # so many bytes are written past the CPU cache, which they would 
 
 def stretches(block: Columns, starts: Array, length: int) -> Columns:
     """A copy of the `length` rows from each of `starts`, one stretch after another. They must lie in the block."""
-    lengths = np.full(len(starts), length, np.int64)
     indices = None
-    data = {}
+    data: dict[Name, Column] = {}
     for name, column in block.data.items():
         if isinstance(column, np.ndarray) and column.flags.c_contiguous and column.flags.aligned:
-            data[name] = _copied(column, starts, lengths)
-        else:
-            indices = ranges(starts, lengths) if indices is None else indices
-            rows = take(column, indices)
-            data[name] = copied(rows) if type(rows) is list else rows
-    return Columns(data, len(starts) * length, block.layout).compact()
+            data[name] = _copied(column, starts, length)
+            continue
+        indices = (starts[:, None] + np.arange(length)).ravel() if indices is None else indices
+        rows = take(column, indices)
+        data[name] = (
+            Spans.of(rows.gathered()) if isinstance(rows, Spans) else copied(rows) if type(rows) is list else rows
+        )
+    return Columns(data, len(starts) * length, block.layout)
 
 
-def _copied(array: Array, starts: Array, lengths: Array) -> Array:
-    """Stretches of one length, each in one move."""
+def _copied(array: Array, starts: Array, length: int) -> Array:
+    """Each stretch in one move."""
     row = math.prod(array.shape[1:]) * array.itemsize
-    size = row * int(lengths[0]) if len(lengths) else 0
-    if size >= LONG and size * len(starts) >= FAR:
-        from feedline.kernels.stretches import LINE, copy_stretches
+    if row * length >= LONG and row * length * len(starts) >= FAR:
+        from feedline.kernels.stretches import copy_stretches
 
-        if (out := memory.empty(size * len(starts), np.uint8)).ctypes.data % LINE == 0:
-            copy_stretches(array.reshape(-1).view(np.uint8), starts * row, size, out)
-            return out.view(array.dtype).reshape(-1, *array.shape[1:])
-    values: Array = Spans(array, starts, lengths).gathered().values
+        out = memory.empty((len(starts) * length, *array.shape[1:]), array.dtype)
+        if copy_stretches(array.ravel().view(np.uint8), starts, row, length, out.ravel().view(np.uint8)):
+            return out
+    values: Array = Spans(array, starts, np.full(len(starts), length, np.int64)).gathered().values
     return values
 
 

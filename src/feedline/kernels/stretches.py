@@ -33,15 +33,20 @@ def _line(typing: Any, out: Any, at: Any, data: Any, start: Any) -> Any:
 
 
 @borrowing
-def copy_stretches(data: NDArray[np.uint8], starts: NDArray[np.int64], size: int, out: NDArray[np.uint8]) -> None:
-    """The `size` bytes from each start, end to end. `size` is at least a line, and `out` begins at one.
+def copy_stretches(
+    data: NDArray[np.uint8], starts: NDArray[np.int64], width: int, length: int, out: NDArray[np.uint8]
+) -> bool:
+    """The `length` rows of `width` bytes from each start, at least a line in all. False unless `out` begins at a line.
 
     With each line that it copies, it asks for that line of a later stretch, so that loads and stores keep pace.
     """
+    if out.ctypes.data % LINE:
+        return False
+    size = width * length
     ahead = AHEAD // size
     for row in range(len(starts)):
-        start, at = starts[row], row * size
-        later = starts[min(row + ahead, len(starts) - 1)] if ahead else start + AHEAD
+        start, at = starts[row] * width, row * size
+        later = starts[min(row + ahead, len(starts) - 1)] * width if ahead else start + AHEAD
         head = -at & (LINE - 1)
         tail = size - ((size - head) & (LINE - 1))
         for i in range(head):
@@ -53,3 +58,4 @@ def copy_stretches(data: NDArray[np.uint8], starts: NDArray[np.int64], size: int
         for i in range(tail, size):
             out[unsigned(at + i)] = data[unsigned(start + i)]
     finish_stores()
+    return True

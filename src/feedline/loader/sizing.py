@@ -32,7 +32,7 @@ class TaskSizer:
         """With fewer and smaller tasks where needed, so that with the last two handed out they take about `budget`."""
         if budget is None or budget >= (self.most_ahead + 2) * self.most_bytes:
             return self
-        ahead = min(self.most_ahead, max(self.busy, budget // STAGED_BYTES - 2))
+        ahead = min(self.most_ahead, max(self.busy, budget // (2 * STAGED_BYTES) - 2))  # few large ones are the quicker
         return replace(self, most_ahead=ahead, most_bytes=min(self.most_bytes, max(LEAST_BYTES, budget // (ahead + 2))))
 
     def learn(self, result: TaskResult) -> None:

@@ -23,7 +23,8 @@ from feedline.data.request import Request
 from feedline.data.series import Groups, arranged
 from feedline.errors import DataError, at_row, blamed, quoted, warn
 
-FLIGHT_SHARE = 0.4  # of the series' size, for the batches that a loader holds
+# The batches that a loader holds take this share of the series' size, or less of a large one.
+FLIGHT_SHARE, LARGE_SHARE, ENOUGH_BYTES = 0.42, 0.1, 1 << 24
 
 
 class Windows(Dataset):
@@ -47,11 +48,12 @@ class Windows(Dataset):
         known, first = parent._traits, Columns({}, 0)
         with suppress(DataError):  # it comes again when the rows are used
             first = scanning.first_row(parent)
+        size = first.nbytes * len(parent)
         self._traits = replace(
             known,
             pads={},
             packed_length=None,
-            flight_bytes=int(FLIGHT_SHARE * first.nbytes * len(parent)),
+            flight_bytes=int(min(FLIGHT_SHARE * size, ENOUGH_BYTES + LARGE_SHARE * size)),
             features={name: own for name, own in (known.features or {}).items() if name == by} or None,
             neighbours=known.neighbours.windowed(stride < length, by, self._names or first.data),
         )
@@ -101,6 +103,8 @@ class Windows(Dataset):
 
     def _located(self, indices: Array) -> tuple[Array, Array]:
         """Each window's group, and the position of its first row."""
+        if self._by is None:
+            return np.zeros(len(indices), np.int64), indices * self._stride
         groups = owners_of(self._offsets, indices)
         return groups, self._firsts[groups] + (indices - self._offsets[groups]) * self._stride
 
