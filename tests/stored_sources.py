@@ -159,6 +159,15 @@ def upside_down(pixels, rng):
     return pixels[::-1]
 
 
+def annotated():
+    pixels = np.arange(180, dtype=np.uint8).reshape(5, 3, 4, 3)
+    rows = {"image": pixels, "mask": pixels[..., 0], "boxes": [[[1, 1, 3, 2]]] * 5, "tags": [[7]] * 5, "tall": [5] * 5}
+    scales = image.ScaleJitter(6, (1, 2)), image.RandomShortestSize([5, 6]), image.Resize(("tall", 6), cover=True)
+    turns = image.RandomVerticalFlip(), image.RandomRotation(9), image.RandomAffine(9, shear=5)
+    options = {"masks": "mask", "boxes": "boxes", "box_labels": "tags", "mask_fill": 0, "annotated": "stored"}
+    return fl.as_dataset(rows).map(image.Pipeline("image", *scales, *turns, image.CenterCrop(5), **options))
+
+
 def augmented():
     colours = image.ColorJitter(0.4, 0.4, 0.2, 0.1), image.RandomGrayscale(), image.RandomSolarize(128)
     policy = image.RandomChoice([image.RandAugment(), [image.TrivialAugmentWide(), image.Apply(upside_down)]])
@@ -234,6 +243,7 @@ SOURCES = {
     "coco": lambda: fl.read(more("coco.json"), fl.COCO("more/images")),
     "formats-as-rows": lambda: fl.as_dataset([fl.COCO("images"), fl.Files(), fl.Tar({"a": ("b", int)})] * 2).map(repr),
     "augmented": augmented,
+    "annotated": annotated,
     "mixing-as-rows": lambda: fl.as_dataset([image.MixUpCutMix("x", "y", num_classes=n + 1) for n in range(5)]).map(
         repr
     ),

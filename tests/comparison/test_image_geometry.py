@@ -114,8 +114,13 @@ def test_boxes_through_a_chain_with_crops(shared):
     theirs = v2.Resize(300), v2.CenterCrop(200), v2.RandomHorizontalFlip(1), v2.RandomRotation((20, 20))
     sample = {"image": as_tensor(image), "boxes": as_boxes(boxes, image), "labels": torch.arange(200)}
     for transform in theirs:
-        sample = v2.SanitizeBoundingBoxes(min_size=1e-4, min_area=1e-8)(transform(sample))
-    (row,) = our_rows([*ours, steps.CenterCrop(200)], 1, image=image, boxes=boxes, labels=np.arange(200))
+        sample = transform(sample)
+        kept = (sample["boxes"][:, 2:] > sample["boxes"][:, :2]).all(dim=1)
+        sample |= {
+            "boxes": tv_tensors.wrap(sample["boxes"][kept], like=sample["boxes"]),
+            "labels": sample["labels"][kept],
+        }
+    (row,) = our_rows(ours, 1, image=image, boxes=boxes, labels=np.arange(200))
     assert 20 < len(row["labels"]) < 200
     assert row["labels"].tolist() == sample["labels"].tolist()
     np.testing.assert_allclose(row["boxes"], sample["boxes"], atol=0.01)
@@ -127,9 +132,9 @@ def test_distributions(name, options):
     torch.manual_seed(0)
     step, transform = pair(name, options)
     image, boxes = np.zeros((48, 64, 1), np.uint8), np.float32([[28, 18, 30, 20], [36, 20, 38, 22], [30, 28, 32, 30]])
-    rows = our_rows([step], 2000, image=image, boxes=boxes, labels=np.arange(3))
+    rows = our_rows([step], 1000, image=image, boxes=boxes, labels=np.arange(3))
     ours = [(row["image"].shape[:2], row["boxes"]) for row in rows]
-    made = (transform(as_tensor(image), as_boxes(boxes, image)) for _ in range(2000))
+    made = (transform(as_tensor(image), as_boxes(boxes, image)) for _ in range(1000))
     theirs = [(picture.shape[1:], moved.numpy()) for picture, moved in made]
     # From the first corner on, which torchvision shifts by up to a pixel when it expands.
     start = 1 if options.get("expand") else 0

@@ -105,6 +105,14 @@ def test_captioned_images_come_in_aspect_buckets_and_resume_exactly(job, tmp_pat
         assert batch["image"].mean(axis=(1, 2, 3)) == pytest.approx(2 * own / 127.5 - 1, abs=0.01)
 
 
+def test_a_network_learns_the_masks_of_discs(job, tmp_path):
+    pytest.importorskip("simplejpeg")
+    runpy.run_path(str(EXAMPLES / "segmentation.py"))["make_up"](tmp_path)
+    made, (result,) = job("segmentation.py", tmp_path)
+    assert result.endswith("of the pixels of 12 other photos are right")
+    assert made["accuracy"] > 0.97
+
+
 def test_a_rare_class_of_images_is_served_as_often_as_a_common_one(job, tmp_path):
     pytest.importorskip("simplejpeg")
     for colour, count in ("blue", 2), ("lime", 8), ("red", 40):

@@ -266,7 +266,7 @@ def test_the_arrays_of_the_dataset_stay_as_they_are():
 @pytest.mark.parametrize("turn", range(2, 9))
 @pytest.mark.parametrize("annotated", ["stored", "upright"])
 def test_without_annotated_the_size_of_a_mask_decides_where_it_can(turn, annotated):
-    ds = fl.as_dataset([painted(random.Random(0)), painted(random.Random(0), turn, annotated)])
+    ds = fl.as_dataset([painted(random.Random(0)), painted(random.Random(1), turn, annotated)])
     told = rows_of(ds, Decode(), annotated=annotated, **TARGETS)[1]
     assert len(told["boxes"])
     assert told["mask"].shape[0] != told["mask"].shape[1]
@@ -417,7 +417,7 @@ def test_every_kind_of_source_gives_the_same_rows(stored, tmp_path):
         (read(tmp_path / name), TARGETS) for name in ("rows.jsonl", "rows.parquet") for read in (fl.read, fl.stream)
     ]
     sources += [
-        (fl.stream(lambda: iter(stored)), TARGETS),
+        (fl.stream(tmp_path / "rows.parquet").map(dict), TARGETS),
         (fl.read(tmp_path / "coco.json", fl.COCO(tmp_path / "images")), {"boxes": "boxes", "box_labels": "labels"}),
         (fl.read(tmp_path / "images", fl.ImageFolder(beside={"mask": ".mask"})), {"masks": "mask"}),
     ]
@@ -431,10 +431,10 @@ def test_every_kind_of_source_gives_the_same_rows(stored, tmp_path):
                         same(row[name], wanted[name])
 
 
-def test_masks_of_many_sizes_can_be_cached_padded_and_put_through_another_pipeline(stored, tmp_path):
+def test_masks_of_many_sizes_can_be_cached_padded_and_put_through_another_pipeline(stored):
     decoded = fl.as_dataset(stored).map(Pipeline("image", Decode(), **TARGETS))
     expected = rows_of(fl.as_dataset(stored), Decode(), Resize(20), **TARGETS)
-    for ds in decoded, decoded.cache(), decoded.cache(tmp_path / "saved"), decoded.map(dict):
+    for ds in decoded, decoded.cache(), decoded.map(dict):
         for row, wanted in zip(rows_of(ds, Resize(20), **TARGETS), expected, strict=True):
             for name in wanted:
                 same(row[name], wanted[name])

@@ -76,6 +76,13 @@ def augment_images(recipe, source):
     return adding(recipe, source, code, name, "noise", lambda values: None, random=True)
 
 
+@transform(lambda source: not source.packed)
+def move_masks_and_boxes(recipe, source):
+    name = recipe.fresh("noise")
+    code = f"map(lambda row: row | annotated(number(row))).map(moving()).map(lambda row: summed_up(row, {name!r}))"
+    return adding(recipe, source, code, name, "noise", lambda values: None, random=True)
+
+
 @transform()
 def map_batches(recipe, source):
     name = recipe.fresh("c")

@@ -257,6 +257,29 @@ def augmenting(column, own):
     return fi.Pipeline(column, either, fi.Views(**{column: (2, [fi.RandAugment(1)])}), fi.Normalize(1, 2), erasing)
 
 
+def annotated(number):
+    """A picture with a mask, a size to reach, and a box that stays in sight among some that do not."""
+    boxes = [[2, 1, 3, 3], *[[9, 9, 12, 12]] * (number % 3)]
+    row = {"photo": picture(number), "mask": picture(number)[..., 0], "boxes": boxes, "tags": list(range(len(boxes)))}
+    return row | {"tall": 8 + number % 2}
+
+
+def moving():
+    size = "tall", 10
+    scale = fi.RandomChoice(
+        [fi.ScaleJitter(size, (1, 1.2)), fi.RandomShortestSize([8, 9]), fi.Resize(size, cover=True)]
+    )
+    turns = fi.RandomVerticalFlip(), fi.RandomRotation(30), fi.RandomAffine(5, scale=(0.9, 1.1), shear=5)
+    return fi.Pipeline("photo", scale, *turns, fi.CenterCrop(8), masks="mask", boxes="boxes", box_labels="tags")
+
+
+def summed_up(row, name):
+    """With one number in place of the columns of `annotated`."""
+    assert row["tags"].tolist() == [0]
+    found = np.concatenate([row[each].view(np.uint8).ravel() for each in ("photo", "mask", "boxes")])
+    return {key: value for key, value in row.items() if key not in annotated(0)} | {name: fingerprint(found)}
+
+
 def picture(number):
     return np.random.default_rng(number).integers(256, size=(4, 5, 3), dtype=np.uint8)
 
