@@ -24,8 +24,8 @@ def _line(typing: Any, out: Any, at: Any, data: Any, start: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         words = ir.VectorType(ir.IntType(64), LINE // 8)
         source, target = (
-            pointer(context, builder, data, *args[2:], words),
-            pointer(context, builder, out, *args[:2], words),
+            pointer(context, builder, data, args[2], args[3], words),
+            pointer(context, builder, out, args[0], args[1], words),
         )
         store_past_cache(builder, builder.load(source, align=1), target, LINE)
 
