@@ -1,5 +1,6 @@
 """Masks and boxes follow their images through every step, and bad ones are refused by row."""
 
+import io
 import json
 import pickle
 import random
@@ -35,7 +36,7 @@ from feedline.image import (
     Views,
 )
 from tests.advice.advised import advised
-from tests.image.pictures import encode, noise, same
+from tests.image.pictures import distance, encode, noise, same
 
 TARGETS = {"masks": "mask", "boxes": "boxes", "box_labels": "labels"}
 # What Pillow does to show a file with each EXIF orientation.
@@ -293,6 +294,31 @@ def test_a_mask_with_the_exif_turn_of_its_photo_is_turned_once(annotated):
     assert made["boxes"].tolist() == [boxes_of(made["mask"])[1]]
 
 
+def test_arrays_have_no_turn_so_the_pipeline_that_decodes_them_must_make_it():
+    with pytest.warns(UserWarning, match="to the Pipeline that begins with Decode"):
+        Pipeline("image", RandomFlip(), annotated="stored", **TARGETS)
+    decoded = fl.as_dataset([painted(random.Random(1), 3, "stored")])
+    decoded = decoded.map(Pipeline("image", Decode(), annotated="stored", **TARGETS)).cache()
+    (row,) = rows_of(decoded, RandomFlip(1), **TARGETS)
+    same(row["image"], COLOURS[row["mask"]])
+    assert row["boxes"].tolist() == list(boxes_of(row["mask"]).values())
+
+
+@pytest.mark.parametrize("turn", [1, 6])
+def test_a_reduced_decode_changes_no_mask_or_box(turn):
+    row = painted(random.Random(1), turn, "stored")
+    mask, exif = np.array(Image.open(io.BytesIO(row["mask"]))).repeat(9, 0).repeat(9, 1), Image.Exif()
+    exif[0x0112] = turn
+    row |= {"image": encode(COLOURS[mask], exif=exif), "mask": mask, "boxes": row["boxes"] * 9}
+    steps = RandomVerticalFlip(1), ScaleJitter(100, (0.6, 1)), RandomCrop(40)
+    (whole,), (small,) = (
+        rows_of(fl.as_dataset([row]), Decode(reduce=less), *steps, **TARGETS) for less in (False, True)
+    )
+    assert 0 < distance(whole["image"], small["image"]) < 8
+    for name in TARGETS.values():
+        same(whole[name], small[name])
+
+
 def test_a_turned_photo_with_no_boxes_needs_no_option():
     ds = fl.as_dataset([{"image": with_turn(np.zeros((4, 6), np.uint8), 6), "boxes": [], "labels": []}])
     assert boxed(ds, Decode())[0]["boxes"].shape == (0, 4)
@@ -355,6 +381,14 @@ def test_policies_and_views_are_refused(step, options):
         Pipeline("image", step, **options)
 
 
+def test_the_ways_around_policies_and_views():
+    ds = scene([[[8, 2, 12, 8]]]).map(lambda row: row | {"other": row["image"], "its boxes": row["boxes"]})
+    ds = boxed(ds, RandomChoice([ColorJitter(0.4), RandomAffine(0)])).map(
+        Pipeline("other", Resize(5), boxes="its boxes")
+    )
+    assert (ds[0]["boxes"].tolist(), ds[0]["its boxes"].tolist()) == ([[8, 2, 12, 8]], [[4, 1, 6, 4]])
+
+
 def test_apply_must_keep_the_size():
     ds = scene([[[0, 0, 2, 2]]])
     row = boxed(ds, RandomFlip(1), Apply(lambda image, rng: image + 1), RandomVerticalFlip(1))[0]
@@ -382,7 +416,7 @@ def test_options_that_would_do_nothing_are_refused(options, words):
 
 
 def test_each_option_is_in_the_repr_and_the_name_of_a_cache():
-    options = [{}, {"masks": "m"}, {"masks": "m", "mask_fill": 0}, {"masks": "m", "annotated": "stored"}]
+    options = [{}, {"masks": "m"}, {"masks": "m", "mask_fill": 0}, {"masks": "m", "annotated": "upright"}]
     options += [{"boxes": "m"}, {"boxes": "m", "box_labels": ["a", "b"]}]
     pipelines = [Pipeline("image", **each) for each in options]
     assert len({pipeline._signature() for pipeline in pipelines}) == len(options)
@@ -441,6 +475,11 @@ def test_masks_of_many_sizes_can_be_cached_padded_and_put_through_another_pipeli
     pad = {"image": fl.Pad(0, axis=(0, 1)), "mask": fl.Pad(255, axis=(0, 1))}
     batch = next(iter(fl.DataLoader(decoded, 7, pad=pad)))
     same(batch["image"], COLOURS[batch["mask"]])
+
+
+def test_labels_keep_their_classes():
+    ds = boxed(scene([[[0, 0, 2, 2], [8, 2, 12, 8]]], [["cat", "dog"]]).encode_labels("labels"), CenterCrop(10))
+    assert [ds.classes["labels"][label] for label in ds[0]["labels"]] == ["dog"]
 
 
 def test_tuples_and_no_rows():

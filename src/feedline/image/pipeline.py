@@ -58,9 +58,10 @@ class Pipeline(Transform):
     >>> photos = fl.as_dataset({"image": np.zeros((8, 30, 40, 3), np.uint8)})
     >>> photos.map(Pipeline("image", Normalize(118, 85), CropOrPad(32, 32), layout="CHW"))
     Dataset(8 rows; image: float32[3, 32, 32])
-    >>> row = {"image": np.zeros((1, 4)), "mask": np.array([[0, 7, 7, 3]]), "boxes": [[1, 0, 3, 1], [3, 0, 4, 1]]}
+    >>> mask = np.array([[0, 7, 7, 3]], np.uint8)
+    >>> row = {"image": 30 * mask, "mask": mask, "boxes": [[1, 0, 3, 1], [3, 0, 4, 1]], "labels": [7, 3]}
     >>> steps = Pipeline("image", CropOrPad(2, 2), masks="mask", boxes="boxes", box_labels="labels")
-    >>> row = fl.as_dataset([row | {"labels": [7, 3]}]).map(steps)[0]
+    >>> row = fl.as_dataset([row]).map(steps)[0]
     >>> row["mask"].tolist(), row["boxes"].tolist(), row["labels"].tolist()
     ([[7, 7], [255, 255]], [[0.0, 0.0, 2.0, 1.0]], [7])
     """
@@ -88,6 +89,11 @@ class Pipeline(Transform):
         if targets.names:
             self._targets = targets
             _check_followed(self._steps)
+        if annotated == "stored" and not isinstance(self._decoder, Decode):
+            warn(
+                'annotated="stored" turns no mask or box here, since arrays have no EXIF turn. Give it, with the masks '
+                "and boxes, to the Pipeline that begins with Decode."
+            )
         if isinstance(self._decoder, Decode) and self._decoder.reduce and not resizes_first(self._steps):
             warn(
                 "Decode(reduce=True) decodes these images whole, since it needs a bilinear or bicubic resize of every "
