@@ -211,6 +211,12 @@ SOURCES = {
     "large-table": large_table,
     "ragged-objects": lambda: fl.as_dataset([{"r": fl.Ragged([n, 1, 2], [0, 1, 3])} for n in range(5)]),
     "table": lambda: fl.as_dataset(TABLE).fill_missing({"a": 0}).encode_labels("y").stack("x", ["a", "b"]),
+    "table-fitted": lambda: (
+        fl.as_dataset(TABLE).standardize("b").encode_labels(["a", "y"], max_size=3, unknown="<unk>")
+    ),
+    "stream-hashed": lambda: (
+        fl.stream(*FILES["parquet"]).hash_labels(["n", "word"], 99).map_batches(pa.table, columns="n", format="arrow")
+    ),
     "tuples": lambda: fl.as_dataset((np.arange(5), np.ones((5, 2)))).cache("saved"),
     "objects": lambda: fl.as_dataset(deque(range(5))),
     "mixed-rows": lambda: fl.as_dataset([1, "2", 3.0, "4", 5]).map(int),
