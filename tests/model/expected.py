@@ -134,6 +134,29 @@ def split_parts(labels, ratios, **options):
     return parts
 
 
+def group_parts(groups, ratios, **options):
+    """The indices in each part of a split by these groups."""
+    rows = fl.as_dataset({"index": np.arange(len(groups)), "kind": groups})
+    parts = [[row["index"] for row in part] for part in rows.split(ratios, group="kind", **options)]
+    assert sorted(index for part in parts for index in part) == list(range(len(groups)))
+    assert sum(len({groups[index] for index in part}) for part in parts) == len(set(groups))
+    assert all(part == sorted(part) for part in parts)
+    return parts
+
+
+def windows(rows, name, length, stride, by, ordered):
+    """Of the column `name`, by which they are also sorted if `ordered`."""
+    groups, made = {}, []
+    for row in rows:
+        groups.setdefault(by and row.values[by], []).append(row)
+    for group, own in groups.items():
+        own = sorted(own, key=lambda row: row.values[name]) if ordered else own
+        for start in range(0, len(own) - length + 1, stride):
+            steps = tuple(row.values[name] for row in own[start : start + length])
+            made.append(Row({name: steps, **({by: group} if by else {})}, own[start].origins))
+    return made
+
+
 @cache
 def turns(weights):
     """Whose turn it is in a mix, for its first several thousand rows."""

@@ -51,6 +51,7 @@ class Source:
     endless: bool = False
     packed: bool = False
     twins: bool = False  # a row is there twice, with the same random numbers
+    overlaps: bool = False  # it has windows that share rows
     longest: int = 0  # of its rows' input_ids
     faults: frozenset = frozenset()  # (path, record) of each bad record that a loader may meet
     skipped: frozenset = frozenset()  # and of each that was left out on the way to a Dataset

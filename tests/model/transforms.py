@@ -276,6 +276,9 @@ def split(recipe, source):
     rng = recipe.rng
     ratios = rng.choice([[3, 1], [1, 1, 1]])
     options = {"seed": rng.randrange(3)} if rng.random() < 0.8 else {"shuffle": False}
+    if source.overlaps:
+        recipe.lines += ["with pytest.raises(ValueError, match='overlap'):", f"    {source.name}.split({ratios})"]
+        options = {"shuffle": False}
     if settled(source) and not source.faults and "kind" in source.columns and rng.random() < 0.5:
         options["stratify"] = "kind"
     part = rng.choice([0, 0, 1])
@@ -283,6 +286,41 @@ def split(recipe, source):
     rows = model.split_parts([str(row.values.get("kind")) for row in first.rows], ratios, **options)[part]
     code = f"{source.name}.split({ratios}, {', '.join(f'{key}={value!r}' for key, value in options.items())})[{part}]"
     return recipe.define(code, lambda *run: first.at(rows), source, varies=False)
+
+
+def readable(source):
+    return settled(source) and source.size and not source.faults
+
+
+def by_kind(recipe, source):
+    options = recipe.rng.choice([{"seed": 0}, {"seed": 1}, {"shuffle": False}])
+    first, part = source.expect(0, False), recipe.rng.randrange(2)
+    rows = model.group_parts([row.values["kind"] for row in first.rows], [2, 1], **options)[part]
+    return recipe.define(
+        f"{source.name}.split([2, 1], group='kind', **{options})[{part}]", lambda *run: first.at(rows), source
+    )
+
+
+@transform(lambda source: readable(source) and source.columns.get("kind") == "str" and not source.overlaps)
+def split_by_groups(recipe, source):
+    return by_kind(recipe, source)
+
+
+@transform(lambda source: readable(source) and source.columns.get("id") == "int64" and source.size > 2, weight=4)
+def windows(recipe, source):
+    """Of the ids. Each window then gets an id of its own, since that is how the model tells rows apart."""
+    rng, name = recipe.rng, recipe.fresh("c")
+    by = "kind" if source.columns.get("kind") == "str" and rng.random() < 0.7 else None
+    length, stride, ordered = rng.randint(1, 3), rng.choice([1, 1, 2, 3]), rng.random() < 0.5
+    source = keeping(recipe, source, ["id", by] if by else ["id"])
+    made = model.windows(source.expect(0, False).rows, "id", length, stride, by, ordered)
+    rows = [replace(row, values={**row.values, name: row.values["id"], "id": n}) for n, row in enumerate(made)]
+    recipe.documents = max(recipe.documents, len(rows))
+    code = f"windows({length}, stride={stride}, by={by!r}, order={'id' if ordered else None!r})"
+    code += f".rename({{'id': {name!r}}}).with_index('id')"
+    traits = {"columns": {**source.columns, name: f"int64[{length}]"}, "overlaps": source.overlaps or stride < length}
+    result = recipe.call(source, code, lambda _: Expected.of(rows), **traits)
+    return by_kind(recipe, result) if by and rows and not source.overlaps and rng.random() < 0.3 else result
 
 
 @transform(lambda source: not source.stream and source.size and source.varies, weight=8)
@@ -436,7 +474,7 @@ def joined(recipe, code, parts, combine, varies=False, endless=False):
         names = [f"part {number}" for number in names]
         listed = f"dict(zip({names}, {listed}))"
     expects = [walked(part, named(name, part)) for name, part in zip(names, parts, strict=True)]
-    traits = {name: any(getattr(part, name) for part in parts) for name in ("stream", "packed", "twins")}
+    traits = {name: any(getattr(part, name) for part in parts) for name in ("stream", "packed", "twins", "overlaps")}
     return recipe.define(
         code.format(listed),
         lambda epoch, shuffle: combine(expects, epoch, shuffle),
