@@ -11,14 +11,16 @@ from functools import lru_cache
 import numpy as np
 
 from feedline.columns.memory import Array
-from feedline.formats.images.metadata import ADOBE, APP0, SCAN, segments
+from feedline.formats.images.metadata import ADOBE, APP0, JPEG, SCAN, segments
 
 BASELINE, HUFFMAN, QUANTISERS, RESTARTS = 0xC0, 0xC4, 0xDB, 0xDD
 UNITS = {0x11: (1, 1), 0x21: (1, 2), 0x22: (2, 2)}  # luma's sampling byte: its rows and columns of blocks in an MCU
-# 8 bits and three components, each with its number, its sampling and the name of its quantiser.
-USUAL_FRAME = re.compile(rb"\x08\x03\x01([\x11\x21\x22])(.)\x02\x11(.)\x03\x11(.)", re.DOTALL)
+# 8 bits, the size, and three components, each with its number, its sampling and the name of its quantiser.
+USUAL_FRAME = re.compile(rb"\x08....\x03\x01([\x11\x21\x22])(.)\x02\x11(.)\x03\x11(.)", re.DOTALL)
 # The same three, each with the names of its two Huffman tables, which the chroma share; then all 64 coefficients.
 USUAL_SCAN = re.compile(rb"\x03\x01(.)\x02(.)\x03\2\x00\x3f\x00", re.DOTALL)
+IMAGE_SIZE = re.compile(rb"\xff\xc0\x00\x11\x08(....)", re.DOTALL)
+SCAN_HEADER = re.compile(rb"\xff\xda.{12}", re.DOTALL)
 
 
 def decode_window(data: bytes | memoryview, window: Sequence[int], out: Array, eighth: bool = False) -> bool:
@@ -29,18 +31,7 @@ def decode_window(data: bytes | memoryview, window: Sequence[int], out: Array, e
     from feedline.kernels.image.jpeg import decode_blocks, to_rgb
 
     height, width, _ = out.shape
-    headers, end = [], 2
-    for marker, start, stop in segments(data):
-        if start != end + 4:  # stray bytes
-            return False
-        end = stop
-        if marker < APP0 or marker == ADOBE:  # the others hold only metadata
-            content = bytes(data[start:end])
-            # Without the image's size, so that files from one encoder hit the same entry in `_coding`'s cache.
-            headers.append((marker, content[:1] + content[5:] if marker == BASELINE else content))
-        if marker == SCAN:
-            break
-    coding = _coding(tuple(headers))
+    coding, end = _coding_of(data)
     if coding is None or width <= 4:  # in so narrow an image, libjpeg upsamples chroma by another method
         return False
     tall, wide = coding.unit
@@ -67,10 +58,35 @@ class _Coding:
     steps: Array
 
 
+def _coding_of(data: bytes | memoryview) -> tuple[_Coding | None, int]:
+    """And where the scan begins. Files from one encoder differ only in metadata and size, so they share one parse."""
+    first = len(JPEG)
+    for marker, start, stop in segments(data):
+        if start != first + 4 or marker < APP0 or marker == ADOBE:
+            break
+        first = stop
+    scan = SCAN_HEADER.search(data, first)
+    size = scan and IMAGE_SIZE.search(data, first, scan.start())
+    if not scan or not size:
+        return None, 0
+    return _coding(bytes(data[first : size.start(1)]), bytes(data[size.end() : scan.end()])), scan.end()
+
+
 @lru_cache(16)
-def _coding(headers: tuple[tuple[int, bytes], ...]) -> _Coding | None:
+def _coding(before_size: bytes, after_size: bytes) -> _Coding | None:
     from feedline.kernels.image.jpeg import TABLE, ZIGZAG, fill_table
 
+    data = JPEG + before_size + bytes(4) + after_size
+    headers, end = [], len(JPEG)
+    for marker, start, stop in segments(data):
+        # Stray bytes, or a table that happens to hold the bytes that were searched for.
+        if start != end + 4 or (marker == BASELINE and start + 1 != len(JPEG + before_size)):
+            return None
+        if (marker == SCAN) != (stop == len(data)):
+            return None
+        end = stop
+        if marker < APP0 or marker == ADOBE:  # the others hold only metadata
+            headers.append((marker, data[start:end]))
     last = dict(headers)
     if not {BASELINE, SCAN} <= last.keys() <= {BASELINE, SCAN, HUFFMAN, QUANTISERS, RESTARTS, ADOBE}:
         return None

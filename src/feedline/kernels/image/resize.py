@@ -169,7 +169,10 @@ def _along(wide: Array, channels: int, x_taps: Any, narrow: Array) -> None:
     taps = weights.shape[1]
     if channels <= LANES:
         for x in range(len(first)):
-            _blend(wide, first[x] * channels, channels, weights, x * taps, count[x], narrow, x * channels)
+            if count[x] == 2:  # the usual count, which as a literal needs no loop
+                _blend(wide, first[x] * channels, channels, weights, x * taps, 2, narrow, x * channels)
+            else:
+                _blend(wide, first[x] * channels, channels, weights, x * taps, count[x], narrow, x * channels)
         return
     for x in range(len(first)):
         for lane in range(0, channels, LANES):
