@@ -35,6 +35,7 @@ compare: .venv-bench/spacy-model
 
 docs: .venv-test/ready
 	.venv-test/bin/python -m tools.reference
+	.venv-test/bin/python -m tools.pictures
 	.venv-test/bin/python -m benchmarks.publish
 
 clean:

@@ -45,7 +45,19 @@ class Decode(Decoder):
     """Decode JPEG, PNG, WebP, GIF, BMP, TIFF, PPM, AVIF or JPEG 2000 to uint8, upright by EXIF, whatever the suffix.
 
     The column holds the files' bytes, their paths as `str` or `Path`, or the images of a Hugging Face dataset. Pillow's
-    rarer formats, such as PSD and TGA, are read too. Spare bytes and faulty metadata are ignored.
+    rarer formats, such as PSD and TGA, are read too; HEIC needs `pillow_heif.register_heif_opener()` first. Paths are
+    local, and relative to the working folder.
+
+    - TensorFlow and torchvision ignore the EXIF turn by default, so see `annotated` of `Pipeline` for masks and boxes.
+    - JPEGs get Pillow's pixels. TensorFlow's default is a faster transform, which differs by a few levels.
+    - Of 16 bits it keeps the upper 8. Floats and 32-bit integers are a `DataError`.
+    - CMYK becomes RGB through its colour profile, if it has one. The profiles of RGB and grey files are ignored.
+    - An animation, an MPO or a file of several pages gives its first frame.
+    - Spare bytes, faulty or very large metadata and a missing end marker are ignored. But bytes after a JPEG's picture
+      count as damage if they read as more of it, which random bytes do in under 2% of files.
+    - JPEG has no checksum, so some damage only changes pixels.
+    - An image of too many pixels is refused by its header. For formats other than JPEG, Pillow's
+      `Image.MAX_IMAGE_PIXELS` applies too.
 
     Args:
         mode: "RGB", "L" for one grey channel, or "RGBA". Without an alpha channel, what is transparent shows white.

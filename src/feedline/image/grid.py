@@ -61,7 +61,8 @@ def show(
     tints = [_tint(cell.mask, picture, n) for n, (cell, picture) in enumerate(zip(grid, pictures, strict=True))]
     outlines = [_outlines(cell.boxes, number) for number, cell in enumerate(grid)]
 
-    columns = math.ceil(math.sqrt(len(pictures)))
+    square = math.ceil(math.sqrt(len(pictures)))
+    columns = min(square, square + 1, key=lambda count: -len(pictures) % count)  # with the fewest empty cells
     rows = math.ceil(len(pictures) / columns)
     tallness = min(2.0, max(0.25, *(picture.shape[0] / picture.shape[1] for picture in pictures)))
     size = columns * INCHES, rows * (INCHES * tallness + 0.3 * any(cell.label is not None for cell in grid))

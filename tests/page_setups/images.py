@@ -1,0 +1,5 @@
+from pathlib import Path
+
+from tools.scenes import write
+
+write(Path())
