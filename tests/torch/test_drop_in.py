@@ -252,6 +252,40 @@ def test_a_collate_rule_that_the_user_has_registered_is_followed(monkeypatch):
     assert list(DataLoader(data.TensorDataset(torch.ones(3)), 2)) == [[2], [1]]
 
 
+@pytest.mark.parametrize("kind", [dict, Mapping, tuple])
+def test_a_rule_for_a_container_is_followed(monkeypatch, kind):
+    monkeypatch.setitem(data._utils.collate.default_collate_fn_map, kind, lambda batch, **_: len(batch))
+    assert list(DataLoader([(1, 2) if kind is tuple else {"a": 1}] * 3, 2)) == [2, 1]
+
+
+SQUARE = np.arange(9.0).reshape(3, 3)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [SQUARE, SQUARE.T],
+        [SQUARE[0], SQUARE[:, 1]],
+        [np.zeros((2, 3)), np.zeros((3, 2))],
+        [np.zeros(2), np.zeros(1), np.zeros(3)],
+        [np.ones(2, np.int32), np.ones(2, np.float32)],
+        [np.ones((0, 2))] * 2,
+        [(1, 2), (3,)],
+        [(1,), [2]],
+        [{"a": 1}, {"b": 2}],
+        [{"a": 1}, OrderedDict(b=3, a=2)],
+    ],
+)
+def test_rows_that_differ_from_the_first_are_collated_or_refused_as_by_torch(rows):
+    def outcome(kind):
+        try:
+            return described(next(iter(kind(rows, len(rows)))))
+        except (RuntimeError, KeyError) as error:
+            return type(error)
+
+    assert outcome(DataLoader) == outcome(data.DataLoader)
+
+
 def test_workers_put_no_tensor_in_dev_shm():
     def collate(rows):
         return data.default_collate(rows).is_shared()

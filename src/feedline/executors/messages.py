@@ -102,7 +102,7 @@ def _class(base: type, module: str, name: str, address: int) -> type:
     return max(reversed(found), key=lambda kind: (id(kind) == address, kind is named))
 
 
-OUT_OF_BAND_BYTES = 1 << 16  # an array of this many bytes stays out of the pickle, which saves two copies
+OUT_OF_BAND_BYTES = 1 << 14  # an array of this many bytes stays out of the pickle, which saves two copies
 
 
 class Codec:

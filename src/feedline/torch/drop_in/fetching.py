@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from operator import attrgetter
+from operator import attrgetter, countOf, itemgetter
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,6 @@ from feedline.errors import quoted
 
 Rules = dict[Any, Callable[..., Any]]
 
-_class_and_dtype = attrgetter("__class__", "dtype")
 _NUMBERS = {np.dtype(code) for code in "?bBhilqefdFD"}
 
 
@@ -47,6 +46,39 @@ def _rules() -> Rules:
     return {kind: quick.get(rule, rule) for kind, rule in rules.items()}
 
 
+def _collate(rules: Rules, opened: set[type], batch: Sequence[Any]) -> Any:
+    """torch's `collate`, with a short way through the containers in `opened`. It tries every rule on them first."""
+    first = batch[0]
+    kind = type(first)
+    if kind in rules:
+        return rules[kind](batch, collate_fn_map=rules)
+    if kind is dict and dict in opened:
+        return {key: _collate(rules, opened, list(map(itemgetter(key), batch))) for key in first}
+    if kind is tuple and tuple in opened and countOf(map(len, batch), len(first)) == len(batch):
+        return [_collate(rules, opened, column) for column in zip(*batch, strict=False)]
+    return torch_collate.collate(batch, collate_fn_map=rules)
+
+
+def _all_of(kind: type, batch: Sequence[Any]) -> bool:
+    return countOf(map(type, batch), kind) == len(batch)
+
+
+def _all_have(name: str, batch: Sequence[Any]) -> bool:
+    """Whether every row has the first one's value of this attribute."""
+    return countOf(map(attrgetter(name), batch), getattr(batch[0], name)) == len(batch)
+
+
+def _stacked(batch: Sequence[Any]) -> np.ndarray:
+    first = batch[0]
+    if first.nbytes >= 4096:
+        return np.stack(batch, out=memory.empty((len(batch), *first.shape), first.dtype))
+    if first.nbytes and first.flags.c_contiguous and _all_have("shape", batch):
+        # Joining their bytes costs a third of what NumPy spends on each row.
+        with suppress(TypeError):  # a row whose memory is not in one piece
+            return np.ndarray((len(batch), *first.shape), first.dtype, bytearray().join(batch))
+    return np.array(batch, first.dtype)
+
+
 def _tensors(batch: Sequence[Any], *, collate_fn_map: Rules) -> Any:
     if batch[0].is_nested or batch[0].layout != torch.strided:
         return torch_collate.collate_tensor_fn(batch, collate_fn_map=collate_fn_map)  # for its error
@@ -57,10 +89,8 @@ def _arrays(batch: Sequence[Any], *, collate_fn_map: Rules) -> Any:
     """Stack arrays with one copy. torch would first make a tensor of each row."""
     first = batch[0]
     try:
-        if first.dtype in _NUMBERS and set(map(_class_and_dtype, batch)) == {(np.ndarray, first.dtype)}:
-            if first.nbytes < 4096:
-                return torch.from_numpy(np.array(batch, first.dtype))
-            return torch.from_numpy(np.stack(batch, out=memory.empty((len(batch), *first.shape), first.dtype)))
+        if first.dtype in _NUMBERS and _all_of(np.ndarray, batch) and _all_have("dtype", batch):
+            return torch.from_numpy(_stacked(batch))
     except (AttributeError, ValueError):
         pass  # rows of several kinds or shapes, for torch to convert or refuse
     return torch_collate.collate_numpy_array_fn(batch, collate_fn_map=collate_fn_map)
@@ -68,7 +98,7 @@ def _arrays(batch: Sequence[Any], *, collate_fn_map: Rules) -> Any:
 
 def _numbers(kind: type, dtype: Any, rule: Callable[..., Any], batch: Sequence[Any], *, collate_fn_map: Rules) -> Any:
     try:
-        if set(map(type, batch)) == {kind}:
+        if _all_of(kind, batch):
             return torch.from_numpy(np.fromiter(batch, dtype, len(batch)))
     except OverflowError:
         pass
@@ -93,7 +123,10 @@ class Fetcher:
         """The function that makes a batch from an item of the sampler, or from an IterableDataset's rows."""
         dataset, collate_fn = self.dataset, self.collate_fn
         if collate_fn is torch_collate.default_collate:
-            collate_fn = partial(torch_collate.collate, collate_fn_map=_rules())
+            rules = _rules()
+            collate_fn = partial(
+                _collate, rules, {kind for kind in (dict, tuple) if not issubclass(kind, tuple(rules))}
+            )
         if self.iterable:
             return collate_fn
         fetch = _row if not self.batched else _rows_at_once if getattr(dataset, "__getitems__", None) else _rows
