@@ -268,12 +268,21 @@ def test_keys_that_cannot_be_compared_name_their_row(keys, row, found):
         fl.as_dataset({"k": keys}).windows(1, order="k")
 
 
+@pytest.mark.parametrize("role", ["by", "order"])
+def test_an_empty_cell_of_text_is_a_missing_key(role, tmp_path):
+    (path := tmp_path / "a.csv").write_text("k,x\n2024-01-02,1\n,2\n2024-01-02,3\n")
+    with advised(fl.DataError, 'a.csv, line 3, column "k": the text is empty', "filter"):
+        fl.read(path).windows(2, **{role: "k"})
+    assert fl.read(path).filter(lambda row: row["k"]).windows(2, **{role: "k"}).column("x").tolist() == [[1, 3]]
+
+
 def test_dates_in_text_are_sorted_as_times_and_other_text_warns():
     def order_of(times):
         return fl.as_dataset({"t": times}).with_index("n").windows(2, order="t")[0]["n"].tolist()
 
     assert order_of(["2024-10-27T02:15+01:00", "2024-10-27T02:45+02:00"]) == [1, 0]
     assert order_of([datetime.datetime(2024, 1, day, tzinfo=datetime.UTC) for day in (2, 1)]) == [1, 0]
+    assert order_of(["2024-10", "2024-09"]) == order_of([f"2024-01-01 00:00:00.00000000{n}" for n in (2, 1)]) == [1, 0]
     assert order_of(np.array([2**63 + 1, 2**63], np.uint64)) == [1, 0]
     with pytest.warns(UserWarning, match='such as "9/1/2024".*letter by letter'):
         assert order_of(["9/1/2024", "10/1/2024"]) == [1, 0]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -98,9 +99,13 @@ def _times(dataset: Dataset, order: Name) -> Array:
 
 def _dates(texts: pa.Array, order: Name) -> pa.Array:
     """The times that they spell in ISO 8601, where a change of offset does not upset the order; or else the texts."""
-    for kind in pa.timestamp("us"), pa.timestamp("us", "UTC"):
+    import pyarrow.compute as pc
+
+    for unit, zone in product(["us", "ns"], [None, "UTC"]):
         with suppress(pa.ArrowInvalid):
-            return texts.cast(kind)
+            return texts.cast(pa.timestamp(unit, zone))
+    if pc.all(pc.match_substring_regex(texts, r"^\d{4}-\d\d$")).as_py():  # months
+        return texts
     warn(
         f"order={quoted(order)} is text, such as {quoted(texts[0].as_py())}, and not all of it dates in ISO 8601. So "
         'it is sorted letter by letter, with "10" before "9". Cast it to a number, or give CSV a date_format.'
@@ -137,6 +142,11 @@ def _comparable(column: Column, argument: str) -> "Array | pa.Array":
         raise blame(
             DataError(f"the value is missing, and {argument}= needs one in every row. {way_out}"), missing.argmax()
         )
+    if isinstance(column, pa.Array) and arrow.is_text(column.type) and (row := column.index("").as_py()) >= 0:
+        problem = (
+            f"the text is empty, and {argument}= needs a value in every row. Fill it in, or drop the row with filter."
+        )
+        raise blame(DataError(problem), row)  # which is how a CSV file's missing text is read
     return column
 
 
