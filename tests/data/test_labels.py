@@ -152,6 +152,12 @@ def test_wrong_options_are_refused(options, error, words):
         fl.as_dataset({"y": ["a"]}).encode_labels("y", **options)
 
 
+def test_a_label_of_another_type_than_most_names_its_line(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"y": 7}\n{"y": "a"}\n{"y": null}\n{"y": "b"}\n')
+    with pytest.raises(fl.DataError, match='line 1, column "y": found 7, but labels must all be text'):
+        fl.read(tmp_path / "a.jsonl", fl.JSONL({"y": object})).encode_labels("y")
+
+
 def test_a_stream_takes_what_its_error_advises():
     stream = fl.Stream.from_generator(lambda seed: [{"y": "b", "x": 1}, {"y": "a", "x": 3}])
     for fit in stream.encode_labels, stream.standardize:

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ import pyarrow as pa
 from feedline.columns import arrow, dictionaries
 from feedline.columns.column import Column, holds_sequences, row_values
 from feedline.columns.memory import Array
-from feedline.errors import DataError, call_each, quoted
+from feedline.errors import DataError, call_each, outvote, quoted
 
 MIXED_LABELS = "labels must all be text, or all numbers, or all lists of those. Give them one type with cast or a map."
 FEW = 256  # labels, for which loading a kernel does not pay
@@ -31,14 +32,31 @@ def label_array(column: Column) -> pa.Array:
             column = arrow.to_arrow(column)
         array = column if isinstance(column, pa.Array) else pa.array(column, from_pandas=True)
     except (pa.ArrowException, OverflowError):
-        raise DataError(MIXED_LABELS) from None
+        raise _mixed(column if isinstance(column, list) else []) from None
     if pa.types.is_nested(array.type.value_type if arrow.is_list(array.type) else array.type):
         raise DataError(MIXED_LABELS)
     return array
 
 
+def _mixed(labels: list[Any]) -> DataError:
+    """It names the rows whose labels differ in type from most."""
+    kinds = {
+        row: float if isinstance(own, Real) else type(own) for row, own in enumerate(labels) if not is_missing(own)
+    }
+    usual = max(counts := Counter(kinds.values()), key=counts.__getitem__, default=None)
+    odd = {row: f"found {quoted(labels[row])}, but {MIXED_LABELS}" for row, kind in kinds.items() if kind is not usual}
+    return outvote(odd) if odd else DataError(MIXED_LABELS)
+
+
+def is_flat(column: object) -> bool:
+    """Whether its type alone shows that each row has one label."""
+    if isinstance(column, pa.Array):
+        return arrow.is_text(column.type) or arrow.is_number(column.type)
+    return isinstance(column, np.ndarray) and column.ndim == 1
+
+
 def is_missing(label: Any) -> bool:
-    return label is None or bool(label != label)
+    return label is None or (isinstance(label, float | np.floating) and bool(label != label))
 
 
 class _Runs(NamedTuple):

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from feedline import arguments
 from feedline.columns.block import Block, Columns
 from feedline.columns.column import describe, row_values
+from feedline.columns.labels import is_flat
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.columns.values import as_table
@@ -416,6 +417,8 @@ class Dataset(Source):
         return fitting.moments(self, names)
 
     def _holds_lists(self, name: Name) -> bool:
+        if not self._traits.user_code and not self._waits() and is_flat(self._sample().data.get(name)):
+            return False
         source = None if self._waits() else self._only([name])
         if source is not None and not source._traits.user_code:
             with suppress(DataError):  # it comes again when the rows are used

@@ -18,6 +18,7 @@ from feedline.columns.layout import Name
 from feedline.columns.moments import NO_VALUES, Moments
 from feedline.columns.ragged import Spans
 from feedline.data import scanning
+from feedline.data.identity import SAMPLED_ROWS, spread
 from feedline.data.request import Request
 from feedline.data.transforms.labels import ClassRule
 from feedline.errors import DataError, quoted, warn
@@ -105,6 +106,6 @@ def _block_rows(source: "Dataset") -> int:
     rows = scanning.block_rows(source)
     if len(source) > rows and not source._traits.user_code and not source._traits.bulky:
         with suppress(DataError):  # it comes again in the scan, which names its row
-            size = source._fetch(Request(np.arange(rows) * (len(source) // rows))).nbytes
-            return max(rows, min(MOST_ROWS, BLOCK_BYTES * rows // max(1, size)))
+            size = source._fetch(Request(spread(len(source)))).nbytes
+            return max(rows, min(MOST_ROWS, BLOCK_BYTES * SAMPLED_ROWS // max(1, size)))
     return rows

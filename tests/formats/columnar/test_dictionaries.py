@@ -124,3 +124,13 @@ def test_a_prepared_window_resumes_and_its_batches_are_the_users_own(folder):
             second = loader()
             second.load_state_dict(first.state_dict())
     assert [batch["ids"].tolist() for batch in second] == expected[5:]
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string(), pa.string_view()], ids=str)
+def test_a_file_of_nothing_but_labels_may_have_groups_with_no_values(tmp_path, kind):
+    words = ["b", "a", None] * 100 + [None] * 300 + ["a"] * 250
+    pq.write_table(pa.table({"a.b": pa.array(words, kind)}), tmp_path / "a.parquet", row_group_size=300)
+    pq.write_table(pa.table({"a.b": pa.nulls(5)}), tmp_path / "b.parquet")
+    rows = fl.stream(tmp_path / "*.parquet").encode_labels("a.b", ["a", "b"], unknown="<unk>")
+    found = np.concatenate([batch["a.b"] for batch in fl.DataLoader(rows, 64)])
+    assert found.tolist() == [[None, "a", "b"].index(word) for word in words + [None] * 5]

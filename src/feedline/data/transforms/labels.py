@@ -117,7 +117,8 @@ class EncodeColumns(Transform):
         return block.to_columns().changed({part.name: part for part in self.parts}, _encoded)
 
     def _making(self, names: Collection[Name]) -> Transform:
-        parts = tuple(part for part in self.parts if part.name in names)
+        asked = set(names)
+        parts = tuple(part for part in self.parts if part.name in asked)
         return self if len(parts) == len(self.parts) else EncodeColumns(parts)
 
 
@@ -136,7 +137,7 @@ class HashLabels(Transform):
 
     @cached_property
     def _effects(self) -> Effects:
-        return Effects(reads=self.names, writes=self.names, recodes=self.names, takes_dictionaries=True)
+        return Effects(reads=self.names, writes=self.names, recodes=frozenset(self.names), takes_dictionaries=True)
 
     def _apply(self, block: Block, request: Request) -> Block:
         return block.to_columns().changed(self._hashings, lambda column, how: _numbered(hashable_array(column), *how))
@@ -146,7 +147,7 @@ class HashLabels(Transform):
         return {name: (name in self.listed, Hashing(self.buckets)) for name in self.names}
 
     def _making(self, names: Collection[Name]) -> Transform:
-        own = tuple(name for name in self.names if name in names)
+        own = tuple(filter(set(names).__contains__, self.names))
         return self if own == self.names else HashLabels(own, self.buckets, self.listed)
 
 

@@ -32,7 +32,7 @@ class Standardize(Transform):
     @cached_property
     def _effects(self) -> Effects:
         names = tuple(self.moments)
-        return Effects(reads=names, writes=names, recodes=names, moments=self.moments, itemwise=True)
+        return Effects(reads=names, writes=names, recodes=frozenset(names), moments=self.moments, itemwise=True)
 
     @cached_property
     def _arrays(self) -> dict[Name, tuple[Array, Array]]:

@@ -195,6 +195,11 @@ def conformed(batch: pa.RecordBatch, schema: pa.Schema, kept: Collection[str] = 
     )
 
 
+def without(batch: pa.RecordBatch, names: Collection[str]) -> pa.RecordBatch:
+    """Arrow's `drop_columns` makes a new batch for each name."""
+    return batch.select([name for name in batch.schema.names if name not in names])
+
+
 def _in_type(array: pa.Array, kind: pa.DataType) -> pa.Array:
     return array if array.type == kind else array.cast(kind)
 
@@ -202,7 +207,7 @@ def _in_type(array: pa.Array, kind: pa.DataType) -> pa.Array:
 def _rows_at_once(batch: pa.RecordBatch, kept: Collection[str]) -> int:
     """Other programs may write a whole file as one batch, of which only BATCH_BYTES are converted at a time."""
     most = for_width(BATCH_BYTES, batch.num_columns)
-    batch = batch.drop_columns(kept) if kept else batch  # they are not converted
+    batch = without(batch, kept) if kept else batch  # they are not converted
     # As if every row held the largest value, which is seldom so: an eighth of that counts.
     repeated = sum(map(arrow.repeated_bytes, batch.columns)) // 8
     if batch.get_total_buffer_size() + repeated <= most:  # an upper bound of `nbytes`, and far quicker

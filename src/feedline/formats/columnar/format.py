@@ -36,6 +36,7 @@ from feedline.formats.columnar.batches import (
     conformed,
     has_rows,
     merged,
+    without,
 )
 from feedline.formats.columnar.footers import Footer
 from feedline.formats.columnar.hf_types import traits_of
@@ -168,7 +169,7 @@ class BatchOpener(Opener):
     def _block(self, batches: list[pa.RecordBatch]) -> Columns:
         coded = {field.name for batch in batches for field in batch.schema if pa.types.is_dictionary(field.type)}
         if coded:
-            data = self._block([batch.drop_columns(coded) for batch in batches]).data
+            data = self._block([without(batch, coded) for batch in batches]).data
             data |= {name: dictionaries.joined([batch[name] for batch in batches]) for name in coded}
             return Columns({name: data[name] for name in batches[0].schema.names}, sum(map(len, batches)))
         if all(batch.schema == batches[0].schema for batch in batches):
