@@ -10,6 +10,7 @@ from PIL import Image
 
 import feedline as fl
 from feedline.image import Decode, Pipeline, RandomFlip
+from feedline.loader.output import require_one_shape
 from feedline.loader.sizing import TaskSizer
 from tests.batches import plain, real_rows, run_ranks, through_json
 
@@ -347,3 +348,14 @@ def test_the_order_for_a_seed_never_changes(options, expected):
 def test_nor_does_that_of_a_group_with_several_windows():
     loader = fl.DataLoader(pinned(5000), 2, True, seed=3, group_by="group", bucket_by="seconds")
     assert [loader.indices(step, 1).tolist() for step in (0, 700, 2499)] == [[4304, 4656], [3259, 641], [4169, 2651]]
+
+
+def test_one_array_over_several_processes_needs_full_batches():
+    def check(**options):
+        loader = fl.DataLoader(table(9), 2, group_by="group", steps=2, **options)
+        require_one_shape(loader._batching, loader._builder, divides=True)
+
+    with pytest.raises(ValueError, match="With group_by, give drop_last=True or fill_last"):
+        check()
+    check(drop_last=True)
+    check(fill_last="real")
