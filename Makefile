@@ -33,17 +33,19 @@ bench: .venv-bench/ready
 compare: .venv-bench/spacy-model
 	.venv-bench/bin/pytest tests/comparison $(ARGS)
 
-docs: .venv-test/ready
+docs: .venv-test/ready .venv-docs/ready
 	.venv-test/bin/python -m tools.reference
 	.venv-test/bin/python -m tools.pictures
 	.venv-test/bin/python -m benchmarks.publish
+	NO_MKDOCS_2_WARNING=1 .venv-docs/bin/mkdocs build
 
 clean:
-	rm -rf .venv-demo .venv-test .venv-lowest .venv-free-threaded .venv-bench
+	rm -rf .venv-demo .venv-test .venv-lowest .venv-free-threaded .venv-bench .venv-docs site
 
 .venv-test/ready: GROUP = --group test --group drivers --no-compile
 .venv-lowest/ready: GROUP = $$($(@D)/bin/python tools/lowest.py) --no-compile
 .venv-free-threaded/ready: GROUP = --group free-threaded --no-compile
+.venv-docs/ready: GROUP = --group docs --no-compile
 .venv-bench/ready: GROUP = --group bench
 
 # spaCy's English model is not on PyPI. It comes from conda-forge where micromamba is installed, else from its makers.
