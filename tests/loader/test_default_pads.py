@@ -1,7 +1,7 @@
 """A source may say how its columns are padded, as a text dataset does."""
 
 import feedline as fl
-from feedline.data.source import Traits
+from feedline.data.traits import Traits
 
 
 def rows(pad=9):

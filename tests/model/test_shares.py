@@ -35,6 +35,7 @@ SMALL = {
     "data.shares.records.DATASET_PIECES": [1, 5],
     "data.streams.cursors.FIXED_READ_ROWS": [5, 16],
     "data.streams.packed.WINDOW": [1, 3],
+    "formats.columnar.parquet._CODED_BYTES": [1000],
 }
 
 pytestmark = [

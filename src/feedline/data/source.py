@@ -14,7 +14,7 @@ from feedline.columns.layout import Name
 from feedline.data.hints import absent
 from feedline.data.identity import Identity
 from feedline.data.pickling import Picklable
-from feedline.data.traits import Traits as Traits
+from feedline.data.traits import Traits
 from feedline.data.transforms.expansion import Expansion
 from feedline.data.transforms.functions import Map, MapBatches, RandomMap
 from feedline.data.transforms.labels import ClassRule, EncodeColumns, EncodeLabels, HashLabels

@@ -18,7 +18,7 @@ from feedline.data.identity import Identity, digest, label
 from feedline.data.origins import Origins
 from feedline.data.pickling import cached_property
 from feedline.data.request import Request
-from feedline.data.source import Traits
+from feedline.data.traits import Traits
 from feedline.errors import Place, blame
 from feedline.formats.format import Format
 from feedline.formats.records.parser import Faults

@@ -11,10 +11,10 @@ from feedline import arguments
 from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity, digest, spelled
 from feedline.data.scanning import without_bad_records
-from feedline.data.source import Traits
 from feedline.data.stream import Cursor, Run, Stream
 from feedline.data.streams.pieces import Pieces, counted_pieces
 from feedline.data.streams.sources import DatasetStream
+from feedline.data.traits import Traits
 from feedline.data.wanted import Wanted
 from feedline.errors import DataError, quoted
 from feedline.executors.cores import default_threads

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from feedline.data.source import Traits
+from feedline.data.traits import Traits
 
 WAITING = 0.05  # advice is given if the loop waits for at least this share of its time
 

@@ -15,7 +15,7 @@ from feedline.data import dataset
 from feedline.data.identity import Identity
 from feedline.data.origins import Origins
 from feedline.data.request import Request
-from feedline.data.source import Traits
+from feedline.data.traits import Traits
 from feedline.errors import DataError, blame, quoted
 from feedline.text.columns import FieldColumn
 from feedline.text.dataset import Dataset

@@ -16,7 +16,7 @@ from feedline.data.datasets.adapters import as_dataset
 from feedline.data.identity import Identity, digest, sketch, spread
 from feedline.data.origins import Origins
 from feedline.data.request import Request
-from feedline.data.source import Traits
+from feedline.data.traits import Traits
 from feedline.errors import FeedlineError, call_each
 from feedline.text.columns import FieldColumn
 from feedline.text.counting import Candidate, count_eagerly

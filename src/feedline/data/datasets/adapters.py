@@ -21,7 +21,8 @@ from feedline.data.datasets.on_disk import is_on_disk, portable, table_of
 from feedline.data.datasets.table import Range, RowList, Table
 from feedline.data.identity import Identity, digest, exact
 from feedline.data.request import Request
-from feedline.data.source import Source, Traits
+from feedline.data.source import Source
+from feedline.data.traits import Traits
 from feedline.errors import DataError, call_each, quoted, warn
 
 SIGNED_ROWS = 4

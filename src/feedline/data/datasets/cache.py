@@ -22,7 +22,7 @@ from feedline.data.identity import Identity, digest
 from feedline.data.origins import Origins
 from feedline.data.pickling import Picklable, cached_property
 from feedline.data.request import Request
-from feedline.data.source import Traits
+from feedline.data.traits import Traits
 from feedline.errors import DataError, Place, quoted, warn
 from feedline.storage.publish import build_once
 

@@ -22,7 +22,7 @@ from feedline.data.identity import Identity, digest
 from feedline.data.origins import Origins
 from feedline.data.pickling import cached_property
 from feedline.data.request import Request
-from feedline.data.source import Traits
+from feedline.data.traits import Traits
 from feedline.errors import DataError, at_row, blamed, quoted
 from feedline.plan.blend import POSITIONS, Blend, Stages
 from feedline.plan.permutation import Purpose, derive, laps

@@ -18,10 +18,10 @@ from feedline.data.identity import Identity, digest
 from feedline.data.origins import Origins
 from feedline.data.pickling import cached_property
 from feedline.data.request import Request
-from feedline.data.source import Traits
 from feedline.data.stream import Run
 from feedline.data.streams.chunks import Chunk, Picked
 from feedline.data.streams.expanding import Growth, expanded_parts
+from feedline.data.traits import Traits
 from feedline.data.transforms.expansion import Expansion, FlatMap
 from feedline.errors import DataError
 from feedline.executors.executor import Workers

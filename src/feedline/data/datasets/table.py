@@ -15,7 +15,7 @@ from feedline.columns.windows import stretches
 from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity, digest, exact, sketch, spelled, spread
 from feedline.data.request import Request
-from feedline.data.source import Traits
+from feedline.data.traits import Traits
 
 
 class Table(Dataset):

@@ -14,13 +14,14 @@ from feedline.data.dataset import Dataset
 from feedline.data.datasets.concat import Mixed
 from feedline.data.identity import Identity, digest
 from feedline.data.pickling import cached_property
-from feedline.data.source import Source, Traits
+from feedline.data.source import Source
 from feedline.data.stream import Cursor, Run, Stream, pieces_of
 from feedline.data.streams import cursors
 from feedline.data.streams.chunks import Picked, joined
 from feedline.data.streams.cursors import FixedReadCursor
 from feedline.data.streams.derived import Repeated
 from feedline.data.streams.meter import MixLap
+from feedline.data.traits import Traits
 from feedline.errors import DataError, HeldError, SourceName, StateError, quoted
 from feedline.plan.blend import SCALE, Blend, Stages, stages_from
 from feedline.plan.permutation import Purpose, derive

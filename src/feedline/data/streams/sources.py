@@ -18,9 +18,9 @@ from feedline.data.datasets.view import View
 from feedline.data.identity import Identity, digest, sketch
 from feedline.data.origins import Origins
 from feedline.data.request import Request
-from feedline.data.source import Traits
 from feedline.data.stream import Cursor, Run, Stream
 from feedline.data.streams.chunks import Chunk
+from feedline.data.traits import Traits
 from feedline.errors import HeldError, StateError, quoted
 from feedline.executors.ahead import Background
 from feedline.plan.permutation import Purpose, derive, permutation

@@ -20,8 +20,8 @@ from feedline.data.datasets.stored import Stored, is_whole, write_blocks
 from feedline.data.datasets.table import Table
 from feedline.data.identity import label
 from feedline.data.progress import progress
-from feedline.data.source import Traits
 from feedline.data.streams.chunks import TableChunk
+from feedline.data.traits import Traits
 from feedline.data.wanted import Wanted
 from feedline.errors import DataError
 from feedline.formats import decoded

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from feedline.columns import arrow
 from feedline.columns.layout import Name
-from feedline.data.source import Traits
+from feedline.data.traits import Traits
 from feedline.errors import printable, quoted, warn
 
 _KEY = b"huggingface"

@@ -20,7 +20,7 @@ from feedline.data.dataset import Dataset
 from feedline.data.identity import Identity, digest
 from feedline.data.origins import Origins
 from feedline.data.request import Request
-from feedline.data.source import Traits
+from feedline.data.traits import Traits
 from feedline.errors import DataError, Place, at_row, blame, blamed, quoted, warn
 from feedline.formats.folders.dataset import FolderDataset, Listing, contents_of, string_array
 from feedline.formats.images.metadata import JPEG, PNG

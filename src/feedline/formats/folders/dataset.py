@@ -27,7 +27,7 @@ from feedline.data.identity import Identity, digest, spread
 from feedline.data.origins import Origins
 from feedline.data.progress import progress
 from feedline.data.request import Request
-from feedline.data.source import Traits
+from feedline.data.traits import Traits
 from feedline.errors import DataError, Place, blame, quoted, warn
 from feedline.formats.records.reader import MAX_RECORD_BYTES
 from feedline.formats.records.text import strings

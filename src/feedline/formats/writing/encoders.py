@@ -18,7 +18,7 @@ import pyarrow as pa
 from feedline.columns import arrow
 from feedline.columns.block import Columns, naming
 from feedline.columns.column import describe, storable
-from feedline.data.source import Traits
+from feedline.data.traits import Traits
 from feedline.errors import DataError, at_row, blame, blamed, quoted
 from feedline.formats.columnar.format import ColumnarFormat
 from feedline.formats.columnar.hf_types import converted, described

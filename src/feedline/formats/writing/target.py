@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from feedline.data.source import Traits
+from feedline.data.traits import Traits
 from feedline.errors import quoted
 from feedline.formats.columnar.format import ColumnarFormat
 from feedline.formats.columnar.parquet import Parquet
