@@ -11,7 +11,7 @@ from benchmarks import photos
 from benchmarks.limits import shared_out
 from benchmarks.workload import Epochs, Limit, Workload
 
-COUNT, SIZE, BATCH_SIZE = 480, 512, 16
+COUNT, SIZE, BATCH_SIZE = 320, 512, 16
 SCALES, JITTER, IGNORED = (0.5, 2.0), (0.4, 0.4, 0.4, 0.1), 255
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -149,7 +149,7 @@ def decode_and_write(folder: Path) -> list[Callable[[], None]]:
         room, out = np.empty(1 << 20, np.uint8), np.empty((BATCH_SIZE, 13 * SIZE * SIZE), np.uint8)
         for number, pair in enumerate(pairs):
             for (data, found), mode in zip(pair, ("RGB", "P"), strict=True):
-                encoded.decode(data, found, mode, (0, 0, found.height, found.width), room)
+                encoded.decode(data, found, mode, (0, 0, found.height, found.width), room, 1)
             out[number % BATCH_SIZE] = 1
 
     contents = [[Path(path).read_bytes() for path in row[:2]] for row in _listed(folder)]

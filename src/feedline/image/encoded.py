@@ -12,6 +12,7 @@ from feedline.columns.memory import Array
 from feedline.errors import DataError, warn
 from feedline.formats.images.header import ADVICE, Header, has_16_bits, header_of, opened, reporting
 from feedline.formats.images.metadata import JPEG, Bytes
+from feedline.formats.images.plain_png import plain_png
 from feedline.image.jpeg import decode_window
 from feedline.image.jpeg_damage import checked
 from feedline.image.pixels import MAX_PIXELS, MIRRORED, UPSIDE_DOWN
@@ -36,6 +37,10 @@ def decode(
             pixels = _converted(data, mode)
     elif found.turbo and mode != "P":
         pixels = _jpeg(data, found, mode, window, np.ndarray(shape, np.uint8, scratch), factor)
+    elif mode == "P" and (plain := plain_png(data)):
+        with reporting():
+            numbers = Image.frombytes("L", (plain.width, plain.height), b"".join(plain.compressed), "zip", "L")
+        pixels = np.asarray(numbers)[..., None]
     else:
         pixels = _by_pillow(checked(data, "") if data[:2] == JPEG else data, mode)
     if pixels.shape != shape:  # kernels trust the size

@@ -18,6 +18,7 @@ from feedline.formats.images.metadata import (
     jpeg_orientation,
     without_metadata,
 )
+from feedline.formats.images.plain_png import plain_png
 
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "JPEG2000")
 # Not all of Pillow's others: it starts a program to read some, and a few have no signature to tell them by.
@@ -46,6 +47,8 @@ def header(data: Bytes) -> Header:
         with suppress(ValueError, KeyError):  # a rare subsampling, or damage: Pillow can tell which
             height, width, _, _ = simplejpeg.decode_jpeg_header(data, strict=False)
             return Header(int(height), int(width), jpeg_orientation(data), True)
+    if plain := plain_png(data):
+        return Header(plain.height, plain.width, 1, False)
     with opened(data) as image:
         return Header(image.height, image.width, jpeg_orientation(data), False) if is_jpeg else header_of(image)
 
