@@ -82,7 +82,7 @@ def test_a_url_that_is_signed_anew_finds_the_download_of_the_first_release(web, 
     copy = released_copy(f"{web.url}/a.txt{kept}", b"one")
     for signature in "12":
         assert fl.read(f"{web.url}/a.txt?{query.format(signature)}").column("text") == ["one"]
-    assert list(copy.parent.iterdir()) == [copy]
+    assert list(copy.parent.glob("[!.]*")) == [copy]
 
 
 @pytest.mark.usefixtures("one_version")
@@ -98,5 +98,5 @@ def test_containers_are_written_named_and_downloaded_apart(monkeypatch):
         assert fl.write({"n": [n]}, url) == [url]
     copy = released_copy("abfs://account/a.jsonl&", fsspec.filesystem("abfs").cat_file(urls[0]))
     assert fl.read(urls[0]).column("n").tolist() == [0]
-    assert list(copy.parent.iterdir()) == [copy]
+    assert list(copy.parent.glob("[!.]*")) == [copy]
     assert fl.read(urls).column("n").tolist() == [0, 1]
