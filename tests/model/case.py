@@ -38,7 +38,8 @@ SCALES = {
 # Any other warning fails the case.
 WARNINGS = (
     ".*(bad record|records (is|are) bad|its parts may share rows|selection of a mix with a length|select repeats"
-    "|for having more than|leaves a part empty|no window|two sides of a cut|come from a shuffled split|to run the Pipeline)"
+    "|for having more than|leaves a part empty|no window|two sides of a cut|come from a shuffled split"
+    "|to run the Pipeline)"
 )
 FIRST_ROWS = 36  # that are read of an endless stream
 
