@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import feedline as fl
-from feedline.image import Decode, DecodeRaw, Normalize, Pipeline, RandomCrop, Resize, decode, plan, show
+from feedline.image import Decode, DecodeRaw, Normalize, Pipeline, RandomCrop, Resize, decode, moves, show
 from tests.image.pictures import encode, photo, same, through
 
 pytestmark = pytest.mark.filterwarnings("error:RandomCrop")  # advice that was followed leaves no warning
@@ -69,14 +69,14 @@ def test_values_for_other_channels():
 
 
 def test_a_result_over_the_limit(monkeypatch):
-    monkeypatch.setattr(plan, "MAX_PIXELS", 100)
+    monkeypatch.setattr(moves, "MAX_PIXELS", 100)
     with pytest.raises(fl.DataError, match="Choose a smaller size"):
         only(rows(PHOTO), Resize(16, "nearest"))
     same(only(rows(PHOTO), Resize(4, "nearest")), PHOTO[::2, ::2])
 
 
 def test_a_function_for_a_step():
-    with pytest.raises(TypeError, match="use map or random_map before or after it"):
+    with pytest.raises(TypeError, match="or map or random_map before or after the Pipeline"):
         Pipeline("image", np.flipud)
     flipped = rows(PHOTO).map(lambda row: {"image": np.flipud(row["image"])})
     same(only(flipped, Normalize(0, 1)), PHOTO[::-1].astype(np.float32))
