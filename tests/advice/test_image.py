@@ -188,3 +188,9 @@ class TestDecode:
         show(batch["image"], ["red"], path)
         with Image.open(path) as grid:
             assert grid.getpixel((grid.width // 2, grid.height // 2))[:3] == (255, 0, 0)
+
+
+def test_a_step_outside_a_pipeline():
+    with pytest.raises(TypeError, match=r'map\(Pipeline\("image", Decode\(\.\.\.\)\)\)'):
+        rows(PNG).map(Decode())
+    same(only(rows(PNG), Decode()), PHOTO)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
+from feedline.lm import Causal
 from tests.advice.advised import advised
 from tests.batches import real_rows, run_ranks
 
@@ -326,3 +327,10 @@ def test_a_generator_that_gives_its_rows_only_once():
     with advised(fl.StateError, "yield the same rows each time"):
         resumed(lambda seed: once)
     assert resumed(lambda seed: iter(ROWS)) == [[2, 3]]
+
+
+def test_a_built_in_batch_function_as_collate_fn():
+    rows = ROWS.keep("ids").rename({"ids": "input_ids"})[:2]
+    with advised(TypeError, "batch_fn=Causal(...)"):
+        fl.DataLoader(rows, 2, collate_fn=Causal())
+    assert served(rows, 2, name="labels", batch_fn=Causal()) == [[[-100, -100, -100], [-100, 3, 4]]]

@@ -84,6 +84,9 @@ def batch_builder(
 ) -> BatchBuilder:
     if collate_fn is not None:
         arguments.function("collate_fn", collate_fn)
+        if isinstance(collate_fn, BatchFunction):
+            name = type(collate_fn).__name__
+            raise TypeError(f"{name} takes a batch, and collate_fn gets a list of rows. Give batch_fn={name}(...)")
         if pad is not None:
             raise ValueError("collate_fn takes the place of pad: give one of the two. fl.pad can pad inside collate_fn")
     own_pads = source._traits.pads
