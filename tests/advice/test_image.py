@@ -191,6 +191,7 @@ class TestDecode:
 
 
 def test_a_step_outside_a_pipeline():
-    with pytest.raises(TypeError, match=r'map\(Pipeline\("image", Decode\(\.\.\.\)\)\)'):
-        rows(PNG).map(Decode())
+    for step in Decode(), Resize(4):
+        with pytest.raises(TypeError, match=rf'map\(Pipeline\("image", {type(step).__name__}\('):
+            rows(PNG).map(step)
     same(only(rows(PNG), Decode()), PHOTO)

@@ -10,7 +10,6 @@ from numpy.typing import DTypeLike
 
 from feedline import arguments
 from feedline.columns.block import no_such_column
-from feedline.columns.column import is_instance
 from feedline.columns.layout import Name
 from feedline.data.hints import absent
 from feedline.data.identity import Identity
@@ -160,7 +159,7 @@ class Source(Picklable, ABC):
         if isinstance(fn, Expansion):
             name = type(fn).__name__
             raise TypeError(f"{name} may make several rows of one, which map never does. Use flat_map({name}(...))")
-        if is_instance(fn, "feedline.image.step", "Step"):
+        if not callable(fn) and not isinstance(fn, Transform) and type(fn).__module__.startswith("feedline.image."):
             raise TypeError(f'an image step runs in a Pipeline: map(Pipeline("image", {type(fn).__name__}(...)))')
         return self._then(fn if isinstance(fn, Transform) else Map(arguments.function("fn", fn)))
 
