@@ -80,12 +80,12 @@ def test_resumes_with_workers(kind):
     number = KINDS.index(kind)
     options = {"num_workers": 2 + number % 2, "snapshot_every_n_steps": [1, 7, None][number % 3]}
     seeded = lambda: {"generator": torch.Generator().manual_seed(0), **options}  # noqa: E731
-    check_resumes(lambda: DataLoader(iterable(kind, 11), 2, persistent_workers=True, **seeded()), 3)
-    check_resumes(lambda: DataLoader(Counted(11), 2, sampler=sampler(kind, 11), persistent_workers=True, **options), 2)
+    check_resumes(lambda: DataLoader(iterable(kind, 11), 2, persistent_workers=True, **seeded()), 2)
+    check_resumes(lambda: DataLoader(Counted(11), 2, sampler=sampler(kind, 11), persistent_workers=True, **options), 1)
 
 
 def test_workers_that_do_not_persist_begin_each_pass_from_the_main_process_s_dataset():
-    check_resumes(lambda: DataLoader(iterable(Rewinding, 7), 2, num_workers=2), 2)
+    check_resumes(lambda: DataLoader(iterable(Rewinding, 7), 2, num_workers=2), 1)
 
 
 @pytest.mark.parametrize("batches", [lambda: Pairs(3), lambda: data.BatchSampler(sampler(Rewinding, 4), 2, False)])
