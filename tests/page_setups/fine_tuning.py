@@ -11,3 +11,6 @@ messages = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content
 fl.write([{"messages": messages}] * 3, "chats.jsonl")
 sizes = {"hidden_size": 4, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 4}
 model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=len(tokenizer), **sizes))
+# A local folder of the model's name is found before the Hub is asked.
+for part in tokenizer, model:
+    part.save_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
