@@ -95,7 +95,7 @@ print(*(text.split(",")[0] for batch in loader for text in batch["text"]))
     assert [rank.returncode for rank in ranks] == [0] * 8, results[0][1]
     assert sorted(int(row) for rows, _ in results for row in rows.split()) == list(range(ROWS))
     assert b"".join(said for _, said in results).split() == [b"surveyed"]
-    assert list((folder / "kernels").rglob("*feistel*.nbi"))
+    assert list((folder / "kernels").rglob("*feistel*"))
 
 
 def save(name):

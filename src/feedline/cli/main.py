@@ -3,12 +3,14 @@
 import click
 
 from feedline.cli.commands import cache, convert, head, verify
+from feedline.cli.compile import compile
 from feedline.cli.index import index
 from feedline.cli.inspect import inspect
 
 
 @click.group(
-    commands=[inspect, head, verify, convert, index, cache], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[inspect, head, verify, convert, index, cache, compile],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="feedline")
 def feedline() -> None:

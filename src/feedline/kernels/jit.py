@@ -1,13 +1,14 @@
 """The one decorator that sets numba's options."""
 
 import os
-import secrets
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import numba
 from numba.core.compiler_lock import global_compiler_lock
+
+from feedline.kernels.compiler import Compiler, callee
+from feedline.kernels.machine_code import MachineCode
 
 Kernel = Callable[..., Any]
 
@@ -20,26 +21,18 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def kernel(function: Kernel, **extra: bool) -> Kernel:
+def kernel(function: Kernel, **extra: Any) -> Kernel:
     """Compile `function` at its first call, to run without the GIL, and keep the machine code on disk.
 
-    numba notices changes only to the file that defines a kernel, so its callees belong in that file too.
+    If its name begins with `_`, only other kernels can call it, which is much quicker to compile. Saved code is checked
+    against the file that defines the kernel, so its callees belong in that file too.
     """
-    options = {"nogil": True, "error_model": "numpy", **extra}
-    try:
-        compiled: Kernel = numba.njit(cache=True, **options)(function)
-        _name_files_apart(compiled)
-    except RuntimeError:  # no folder is writable, so each process compiles for itself
-        compiled = numba.njit(**options)(function)
-    return compiled
-
-
-def _name_files_apart(compiled: Any) -> None:
-    """Use random names for cache files: with numba's 1, 2, 3, ranks compiling at once could overwrite each other's."""
-    with suppress(AttributeError):  # numba has no public hook for this
-        files = compiled._cache._cache_file
-        name = files._data_name
-        files._data_name = lambda number: name(secrets.randbits(48))
+    options = {"error_model": "numpy", **extra}
+    if function.__name__.startswith("_"):
+        return cast(Kernel, callee(function, options))
+    compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, pipeline_class=Compiler, **options)(function)
+    compiled._cache = MachineCode(function)
+    return cast(Kernel, compiled)
 
 
 def borrowing(function: Kernel, inline: bool = True) -> Kernel:

@@ -1,0 +1,127 @@
+"""A small job of every kind, which `feedline compile` runs so that their kernels are compiled.
+
+A kernel is compiled for each list of types that it is called with. So the jobs go through the public API, with the
+types that real data has most.
+"""
+
+import csv
+import io
+import json
+import sys
+import tarfile
+import warnings
+from collections import deque
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import feedline as fl
+
+ROWS = 5000  # more than are shuffled by Fisher-Yates
+
+
+def epoch(source: Any, **options: Any) -> None:
+    deque(fl.DataLoader(source, 32, shuffle=True, **options), maxlen=0)
+
+
+def both_ways(path: Path, format: Any = None, **options: Any) -> None:
+    epoch(fl.read(path, format), **options)
+    epoch(fl.stream(path, format), **options)
+    epoch(fl.stream(path, format), shard_by="files", steps=2, **options)
+
+
+def records() -> list[dict[str, Any]]:
+    return [
+        {"ids": [row % 99] * (1 + row % 7), "x": [row / 3] * 4, "y": row % 3, "text": f'row "{row % 50}"'}
+        for row in range(ROWS)
+    ]
+
+
+def json_files(folder: Path) -> None:
+    (folder / "a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in records()))
+    (folder / "a.json").write_text(json.dumps({"data": records()}))
+    both_ways(folder / "a.jsonl", pad={"ids": 0})
+    both_ways(folder / "a.json", fl.JSONL(field="data"), pad={"ids": 0})
+
+
+def csv_and_text(folder: Path) -> None:
+    from feedline.text import Field, Iterator, LabelField, TabularDataset, Vocab
+
+    for name, columns in ("numbers.csv", ["y"]), ("words.csv", ["text", "y"]):
+        with (folder / name).open("w", newline="") as file:
+            writer = csv.DictWriter(file, columns, extrasaction="ignore")
+            writer.writeheader()
+            writer.writerows(records())
+        both_ways(folder / name)
+    both_ways(folder / "words.csv", fl.Lines())
+    fields = {"text": Field("text", numericalizer=Vocab()), "y": LabelField("y")}
+    examples = TabularDataset(folder / "words.csv", fields, format="csv")
+    examples.finalize_fields()
+    deque(Iterator(examples), maxlen=0)
+
+
+def tfrecord(folder: Path) -> None:
+    fl.write(records(), folder / "a.tfrecord")
+    both_ways(folder / "a.tfrecord", pad={"ids": 0})
+
+
+def sequences(folder: Path) -> None:
+    offsets = np.append(0, (1 + np.arange(ROWS) % 7).cumsum())
+    masks = fl.Pad(0, attention_mask="attention_mask", padding_mask="padding_mask")
+    for dtype in "uint16", "int32", "int64", "float32":
+        rows = fl.as_dataset({"ids": fl.Ragged(np.ones(offsets[-1], dtype), offsets), "y": np.zeros(ROWS, dtype)})
+        fl.write(rows, folder / f"{dtype}.parquet")
+        for source in rows, fl.read(folder / f"{dtype}.parquet"), fl.stream(folder / f"{dtype}.parquet"):
+            epoch(source)
+            epoch(source, pad={"ids": masks}, bucket_by="ids")
+            if dtype != "float32":
+                epoch(source, pad={"ids": fl.Pad(0, dtype="int64")})
+                epoch(source.keep("ids").pack("ids", 16, split=True))
+                epoch(source.keep("ids").pack("ids", 16, split=False))
+    epoch(fl.mix([rows, rows], [1, 2], length=3 * ROWS))
+
+
+def photos(folder: Path) -> Path:
+    from PIL import Image
+
+    noise = np.random.default_rng(0).integers(0, 255, (6, 8, 3), np.uint8)
+    photo, turned = Image.fromarray(noise).resize((400, 300)), Image.Exif()
+    turned[0x0112] = 6
+    (folder / "photos/a").mkdir(parents=True)
+    photo.save(folder / "photos/a/plain.jpg")
+    photo.save(folder / "photos/a/turned.jpg", exif=turned)
+    return folder / "photos"
+
+
+def images(folder: Path) -> None:
+    from feedline import image
+
+    files = fl.read(photos(folder), fl.ImageFolder())
+    normalize = image.Normalize((124, 116, 104), (58, 57, 57))
+    for last in [], [normalize]:
+        steps: list[Any] = [image.Decode(), image.RandomResizedCrop(32), image.RandomFlip(), *last]
+        epoch(files.map(image.Pipeline("image", *steps, layout="CHW")))
+    with tarfile.open(folder / "a.tar", "w") as shard:
+        member = tarfile.TarInfo("0.cls")
+        member.size = 1
+        shard.addfile(member, io.BytesIO(b"1"))
+    both_ways(folder / "a.tar")
+
+
+JOBS = {job.__name__: job for job in (images, json_files, csv_and_text, tfrecord, sequences)}  # the longest first
+NEED_PILLOW = ("images",)
+
+
+def possible() -> list[str]:
+    """Without the `image` extra, nothing can call the kernels of those jobs."""
+    has_extra = find_spec("PIL") and find_spec("simplejpeg")
+    return [name for name in JOBS if has_extra or name not in NEED_PILLOW]
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")  # advice about these files is of no use to the user
+    own = Path(sys.argv[2], sys.argv[1])
+    own.mkdir()
+    JOBS[sys.argv[1]](own)

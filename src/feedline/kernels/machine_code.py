@@ -1,0 +1,114 @@
+"""Where compiled kernels are kept. Unlike numba's own cache, it is also read where it cannot be written."""
+
+import hashlib
+import inspect
+import pickle
+import secrets
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numba
+import platformdirs
+from numba.core import config, serialize
+from numba.core.codegen import get_host_cpu_features
+from numba.core.compiler import CompileResult
+from numba.core.runtime import rtsys
+
+# The processor that `feedline compile` builds for: the x86-64 level that has AVX2, and what LLVM calls its parts.
+PORTABLE_CPU = "x86-64-v3"
+PORTABLE_FEATURES = "+avx,+avx2,+bmi,+bmi2,+crc32,+cx16,+f16c,+fma,+lzcnt,+movbe,+popcnt,+sse4.2,+xsave"
+
+_SUFFIX = ".code"
+_HERE = Path(__file__).parent
+_SHARED = "compiler.py", "intrinsics.py", "jit.py", "parse/kinds.py"  # what every kernel's code may depend on
+
+
+def folders() -> list[Path]:
+    """Code is looked for in all of these, and saved in the first that can be written."""
+    if config.CACHE_DIR:
+        return [Path(config.CACHE_DIR) / "feedline"]
+    return [_HERE / "__pycache__", platformdirs.user_cache_path("feedline-kernels")]
+
+
+def writable_folder() -> Path | None:
+    for folder in folders():
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+            return folder
+    return None
+
+
+def saved(folder: Path) -> int:
+    return len(list(folder.glob(f"*{_SUFFIX}")))
+
+
+def portable_settings() -> dict[str, str]:
+    """The environment in which a process compiles portable code; none if this processor could not run that."""
+    settings = {"NUMBA_CPU_NAME": PORTABLE_CPU, "NUMBA_CPU_FEATURES": PORTABLE_FEATURES}
+    return settings if _runs_portable(get_host_cpu_features()) else {}
+
+
+def _runs_portable(features: str) -> bool:
+    return set(PORTABLE_FEATURES.split(",")) <= set(features.split(","))
+
+
+class MachineCode:
+    """A function's compiled code, with the methods that numba asks of a cache.
+
+    Each list of types has a file of its own, so processes that compile at the same time lose none of each other's work.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    @property
+    def cache_path(self) -> str:
+        return str(folders()[0])
+
+    def load_overload(self, types: Any, context: Any) -> Any:
+        triple, _, features = host = context.codegen().magic_tuple()
+        for processor in [host, (triple, PORTABLE_CPU, PORTABLE_FEATURES)] if _runs_portable(features) else [host]:
+            for folder in folders():
+                with suppress(OSError):
+                    content = (folder / self._name(types, processor)).read_bytes()
+                    stamp, code = content[:32], content[32:]
+                    if stamp == self._stamp(code):
+                        rtsys.initialize(context)  # all that the code needs of numba's start-up, which is slow
+                        return CompileResult._rebuild(context, *pickle.loads(code))
+        return None
+
+    def save_overload(self, types: Any, result: Any) -> None:
+        folder = writable_folder()
+        if folder is None or result.library.has_dynamic_globals:  # addresses, which hold only in this process
+            return
+        name, code = self._name(types, result.codegen.magic_tuple()), serialize.dumps(result._reduce())
+        partial = folder / f"{name}.{secrets.token_hex(8)}"
+        try:
+            partial.write_bytes(self._stamp(code) + code)
+            partial.replace(folder / name)
+        except OSError:  # a full disk must not end the job
+            partial.unlink(missing_ok=True)
+
+    def _name(self, types: Any, processor: tuple[str, ...]) -> str:
+        tools = sysconfig.get_config_var("SOABI"), sys.version_info[:2], numba.__version__, llvmlite.__version__
+        key = repr((str(types), processor, tools, config.BOUNDSCHECK, int(config.OPT)))
+        digest = hashlib.blake2b(key.encode(), digest_size=12).hexdigest()
+        module = self._function.__module__.removeprefix("feedline.kernels.")
+        return f"{module}.{self._function.__name__}.{digest}{_SUFFIX}"
+
+    def _stamp(self, code: bytes) -> bytes:
+        """Differs if the file is damaged, or was compiled from another source."""
+        return hashlib.sha256(_sources(inspect.getfile(self._function)) + code).digest()
+
+
+@cache
+def _sources(path: str) -> bytes:
+    return hashlib.sha256(b"".join(file.read_bytes() for file in [Path(path), *map(_HERE.joinpath, _SHARED)])).digest()
