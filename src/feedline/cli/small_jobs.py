@@ -34,7 +34,7 @@ def both_ways(path: Path, format: Any = None, **options: Any) -> None:
 
 def records() -> list[dict[str, Any]]:
     return [
-        {"ids": [row % 99] * (1 + row % 7), "x": [row / 3] * 4, "y": row % 3, "text": f'row "{row % 50}"'}
+        {"ids": [row % 99] * (1 + row % 7), "x": [row / 4] * 4, "y": row % 3, "text": f'row "{row % 50}"'}
         for row in range(ROWS)
     ]
 
@@ -83,41 +83,62 @@ def sequences(folder: Path) -> None:
     epoch(fl.mix([rows, rows], [1, 2], length=3 * ROWS))
 
 
-def photos(folder: Path) -> Path:
-    from PIL import Image
-
-    noise = np.random.default_rng(0).integers(0, 255, (6, 8, 3), np.uint8)
-    photo, turned = Image.fromarray(noise).resize((400, 300)), Image.Exif()
-    turned[0x0112] = 6
-    (folder / "photos/a").mkdir(parents=True)
-    photo.save(folder / "photos/a/plain.jpg")
-    photo.save(folder / "photos/a/turned.jpg", exif=turned)
-    return folder / "photos"
-
-
-def images(folder: Path) -> None:
-    from feedline import image
-
-    files = fl.read(photos(folder), fl.ImageFolder())
-    normalize = image.Normalize((124, 116, 104), (58, 57, 57))
-    for last in [], [normalize]:
-        steps: list[Any] = [image.Decode(), image.RandomResizedCrop(32), image.RandomFlip(), *last]
-        epoch(files.map(image.Pipeline("image", *steps, layout="CHW")))
+def tables(folder: Path) -> None:
+    values = np.arange(ROWS)
+    columns = {"key": [f"k{value % 50}" for value in values], "id": values % 9, "x": values.astype(np.float32)}
+    fl.write(columns, folder / "a.parquet")
+    table = fl.read(folder / "a.parquet")
+    fitted = table.encode_labels(["key", "id"], unknown="<unk>")
+    for source in table, fl.stream(folder / "a.parquet"):
+        epoch(source.encode_labels(["key", "id"], fitted.classes, unknown="<unk>"))
+        epoch(source.hash_labels(["key", "id"], 16), group_by="id")
+    for source in table, fl.as_dataset(columns):
+        epoch(source.drop("key").windows(256))
+        epoch(source.drop("key").windows(16, by="id"))
     with tarfile.open(folder / "a.tar", "w") as shard:
         member = tarfile.TarInfo("0.cls")
         member.size = 1
         shard.addfile(member, io.BytesIO(b"1"))
-    both_ways(folder / "a.tar")
+    epoch(fl.read(folder / "a.tar"))
+    epoch(fl.stream(folder / "a.tar"))
 
 
-JOBS = {job.__name__: job for job in (images, json_files, csv_and_text, tfrecord, sequences)}  # the longest first
-NEED_PILLOW = ("images",)
+def images(folder: Path) -> None:
+    from PIL import Image
+
+    from feedline import image as im
+
+    noise = np.random.default_rng(0).integers(0, 255, (6, 8, 3), np.uint8)
+    photo, turned = Image.fromarray(noise).resize((400, 300)), Image.Exif()
+    turned[0x0112] = 6
+    (folder / "a").mkdir()
+    for name, exif in ("plain", Image.Exif()), ("turned", turned):
+        photo.save(folder / f"a/{name}.jpg", exif=exif)
+        photo.convert("P").save(folder / f"{name}.mask", "PNG")
+    files = fl.read(folder / "a", fl.ImageFolder(beside={"mask": "../{stem}.mask"}))
+
+    def run(*steps: Any, **options: Any) -> None:
+        epoch(files.map(im.Pipeline("image", *steps, layout="CHW", **options)))
+
+    crop, normalize = im.RandomResizedCrop(32), im.Normalize((124, 116, 104), (58, 57, 57))
+    colours = im.ColorJitter(0.4, 0.4, 0.4, 0.1), im.GaussianBlur(5), im.RandAugment(num_ops=50)
+    for last in [], [im.RandomFlip()], [im.RandomFlip(), normalize, im.RandomErasing(p=1)]:
+        run(im.Decode(), crop, *last)
+        run(im.Decode(reduce=True), crop, *colours, *last)
+    run(im.Decode(), im.RandomCrop(32, padding=4, padding_mode="reflect"), normalize, im.CenterCrop(16))
+    geometry = im.ScaleJitter((32, 32)), im.RandomRotation(9, "bilinear"), im.RandomCrop(32, pad_if_needed=True)
+    run(im.Decode(), *geometry, normalize, masks="mask", annotated="stored")
+    labelled = {"image": np.zeros((2, 3, 8, 8), np.float32), "label": np.arange(2)}
+    epoch(labelled, batch_fn=im.MixUpCutMix("image", "label", num_classes=2, cutmix_alpha=0))
+
+
+JOBS = {job.__name__: job for job in (images, csv_and_text, json_files, tfrecord, sequences, tables)}  # longest first
 
 
 def possible() -> list[str]:
-    """Without the `image` extra, nothing can call the kernels of those jobs."""
+    """Without the `image` extra, nothing can decode an image."""
     has_extra = find_spec("PIL") and find_spec("simplejpeg")
-    return [name for name in JOBS if has_extra or name not in NEED_PILLOW]
+    return [name for name in JOBS if has_extra or name != "images"]
 
 
 if __name__ == "__main__":
