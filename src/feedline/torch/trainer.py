@@ -3,6 +3,8 @@
 import copy
 import inspect
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -195,15 +197,8 @@ class HuggingFaceTrainerMixin(_Trainer):  # type: ignore[misc]
         """For the Trainer to call: its own loop, in which each row of a loader counts once."""
         if not isinstance(dataloader, Evaluation):
             return super().evaluation_loop(dataloader, *args, **kwargs)
-        before = self.gather_function, self.args.average_tokens_across_devices
-        self._evaluation = dataloader
-        self.gather_function: Any = dataloader.gather
-        self.args.average_tokens_across_devices = False  # so that a step's loss is the mean over its own batch
-        try:
+        with _evaluating(self, dataloader):
             output = super().evaluation_loop(dataloader, *args, **kwargs)
-        finally:
-            self._evaluation = None
-            self.gather_function, self.args.average_tokens_across_devices = before
         loss, rows = dataloader.totals()
         if loss is not None:
             output.metrics[f"{kwargs.get('metric_key_prefix', 'eval')}_loss"] = loss
@@ -238,3 +233,16 @@ def _batches_left(loader: DataLoader) -> int:
     if isinstance(planner, EpochPlanner):
         return planner._schedule(start.row, loader._shard).steps
     return max(0, len(loader) - loader.step)
+
+
+@contextmanager
+def _evaluating(trainer: Any, evaluation: Evaluation) -> Iterator[None]:
+    """Has `evaluation` gather the Trainer's results and count its losses."""
+    before = trainer.gather_function, trainer.args.average_tokens_across_devices
+    trainer._evaluation, trainer.gather_function = evaluation, evaluation.gather
+    trainer.args.average_tokens_across_devices = False  # so that a step's loss is the mean over its own batch
+    try:
+        yield
+    finally:
+        trainer._evaluation = None
+        trainer.gather_function, trainer.args.average_tokens_across_devices = before
