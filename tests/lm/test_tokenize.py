@@ -176,3 +176,12 @@ def test_wrong_arguments():
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             Tokenize("text", own, **options)
+
+
+def test_steps_share_one_copy_of_a_tokenizer_until_that_is_changed():
+    own = tokenizer()
+    first, second = (Tokenize("text", own)._encoder for _ in range(2))
+    assert first._tokenizer is second._tokenizer is not own
+    own.add_tokens(["Hello the"])
+    assert ids_of(own).tolist() == [encode(own, text, True) for text in TEXTS]
+    assert first.ids(TEXTS[0]) == encode(tokenizer(), TEXTS[0]) != encode(own, TEXTS[0])

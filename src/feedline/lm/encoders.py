@@ -10,7 +10,7 @@ import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
-from functools import partial
+from functools import lru_cache, partial
 from importlib import import_module
 from itertools import pairwise
 from typing import Any, TypeVar, cast
@@ -133,6 +133,38 @@ class Encoder(Picklable, ABC):
     def _content(self) -> Iterable[Any]: ...
 
 
+def _loaded(json: str, split_specials: bool) -> Any:
+    tokenizer = import_module("tokenizers").Tokenizer.from_str(json)
+    if hasattr(tokenizer, "compile"):
+        tokenizer.truncation = tokenizer.padding = None
+    else:
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        tokenizer.encode_special_tokens = split_specials
+    return tokenizer
+
+
+class _Copy:
+    """The tokenizer that has this JSON. Nothing changes it, so encoders may share it."""
+
+    def __init__(self, json: str, split_specials: bool) -> None:
+        tokenizer = _loaded(json, split_specials)
+        self.tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+
+    @cached_property
+    def ids(self) -> list[int]:
+        return list(self.tokenizer.get_vocab().values())
+
+    @cached_property
+    def vocabulary(self) -> dict[str, int]:
+        """The model's own."""
+        return cast(dict[str, int], self.tokenizer.get_vocab(with_added_tokens=False))
+
+
+# Loading is slow and holds the GIL, and a program usually gives one tokenizer to all its sources and epochs.
+_latest_copy = lru_cache(1)(_Copy)
+
+
 class RustEncoder(Encoder):
     """A tokenizer of the `tokenizers` library, held as its JSON. Version 1 of that has another API than version 0."""
 
@@ -145,22 +177,15 @@ class RustEncoder(Encoder):
                 "model with dropout=None."
             )
         if tokenizer.truncation or tokenizer.padding:
-            self._json = self._loaded().to_str()  # so that they do not change its signature either
-
-    def _loaded(self) -> Any:
-        tokenizer = import_module("tokenizers").Tokenizer.from_str(self._json)
-        if hasattr(tokenizer, "compile"):
-            tokenizer.truncation = tokenizer.padding = None
-        else:
-            tokenizer.no_truncation()
-            tokenizer.no_padding()
-            tokenizer.encode_special_tokens = not self.matches_added
-        return tokenizer
+            self._json = _loaded(self._json, split_specials).to_str()  # so that they do not change its signature either
 
     @cached_property
+    def _copy(self) -> _Copy:
+        return _latest_copy(self._json, not self.matches_added)
+
+    @property
     def _tokenizer(self) -> Any:
-        tokenizer = self._loaded()
-        return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+        return self._copy.tokenizer
 
     def _encode(self, texts: Sequence[str], special: bool) -> list[Array]:
         if not hasattr(self._tokenizer, "encode_batch_fast"):
@@ -186,7 +211,7 @@ class RustEncoder(Encoder):
 
         if not goes_by_words(self._json):
             return None
-        vocabulary = tokenizer.get_vocab(with_added_tokens=False)
+        vocabulary = self._copy.vocabulary.copy()
         for text in self.added.values():
             vocabulary.pop(text, None)
         return WordIds(encode, vocabulary)
@@ -195,7 +220,7 @@ class RustEncoder(Encoder):
         return str(self._tokenizer.decode(ids, skip_special_tokens=False))
 
     def _vocabulary(self) -> Iterable[int]:
-        return cast(Iterable[int], self._tokenizer.get_vocab().values())
+        return self._copy.ids
 
     def _added(self) -> dict[int, str]:
         added = getattr(self._tokenizer, "added_tokens", None)

@@ -13,14 +13,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from feedline.columns import memory
 from feedline.columns.memory import Array
 from feedline.columns.ragged import Spans
 from feedline.columns.word_table import WordTable
 
-MOST_WORDS, MOST_BYTES = (
-    250_000,
-    48,
-)  # that are remembered, and in each. Then all are forgotten: the common are soon back
+MOST_WORDS = 250_000  # that are remembered. Then all are forgotten: the common are soon back
+MOST_BYTES = 48  # in a word that is remembered
 _FIRST_WORDS = 1 << 14
 _JOINED_WORDS = 128
 _SPACE, _SPACE_TOKEN = 32, "Ġ"  # the byte, and how a byte-level vocabulary spells it
@@ -82,6 +81,27 @@ class _Known(NamedTuple):
         return cls(WordTable.empty(_FIRST_WORDS, 16 * _FIRST_WORDS), _spans([]))
 
 
+class _Words(NamedTuple):
+    """Some texts, cut before each space that follows a visible character."""
+
+    strings: pa.Array
+    spaced: Array  # the same words as `intern` takes them, with their `starts`
+    starts: Array
+    firsts: Array  # the offsets of each text's words
+
+    @classmethod
+    def of(cls, texts: pa.Array) -> "_Words":
+        from feedline.kernels.word_cuts import cut_words
+        from feedline.kernels.words import SLACK
+
+        offsets, data = _parts(texts)
+        most = len(texts) + np.count_nonzero(data == _SPACE)
+        spaced, starts = memory.empty(len(data) + most + SLACK, np.uint8), memory.empty(most + 1, np.int64)
+        firsts = np.empty(len(offsets), np.int64)
+        count = cut_words(data, offsets, spaced, starts, firsts)
+        return cls(_strings(starts[: count + 1] - np.arange(count + 1), data), spaced, starts[:count], firsts)
+
+
 class WordIds:
     """`encode` gives the ids of each of some texts. Several threads may use this at once."""
 
@@ -98,16 +118,19 @@ class WordIds:
     def __call__(self, texts: Sequence[str]) -> list[Array]:
         from feedline.kernels.words import intern
 
-        words, firsts = _words(pa.array(texts, pa.large_string()))
-        known, codes = self._known, np.empty(len(words), np.int32)
-        intern(*_spaced(words), codes, False, *known.table)
+        words = _Words.of(pa.array(texts, pa.large_string()))
+        known, codes = self._known, np.empty(len(words.starts), np.int32)
+        intern(words.spaced, words.starts, codes, False, *known.table)
         lacking = np.flatnonzero(codes < 0)
-        new = words.take(lacking).dictionary_encode()
-        new_ids = self._ids_of(new.dictionary)
-        codes[lacking] = len(known.ids) + new.indices.to_numpy()
-        self._remember(new.dictionary, new_ids)
+        new = words.strings.take(lacking).dictionary_encode()
+        new_ids, numbers = self._ids_of(new.dictionary), new.indices.to_numpy()
+        codes[lacking] = len(known.ids) + numbers
+        starts = np.empty(len(new_ids), np.int64)
+        starts[numbers] = words.starts[lacking]
+        short = np.diff(_parts(new.dictionary)[0]) <= MOST_BYTES
+        self._remember(words.spaced, starts[short], new_ids[np.flatnonzero(short)])
         ids = _joined(known.ids, new_ids)[codes].gathered()
-        return [ids.values[start:stop] for start, stop in pairwise(ids.offsets[firsts].tolist())]
+        return [ids.values[start:stop] for start, stop in pairwise(ids.offsets[words.firsts].tolist())]
 
     def _ids_of(self, words: pa.Array) -> Spans:
         """Joined, words cost the tokenizer a third as much. Those with just a leading space can be told apart after."""
@@ -122,15 +145,14 @@ class WordIds:
         places = np.where(plain, plain.cumsum(), len(starts) + (~plain).cumsum()) - 1
         return _joined(Spans(ids, starts, np.diff(starts, append=len(ids))), others)[places]
 
-    def _remember(self, words: pa.Array, ids: Spans) -> None:
-        short = np.flatnonzero(np.diff(_parts(words)[0]) <= MOST_BYTES)
+    def _remember(self, spaced: Array, starts: Array, ids: Spans) -> None:
         # Waiting could be for ever, in a process that was forked while the lock was held.
-        if len(short) and self._lock.acquire(blocking=False):
+        if len(starts) and self._lock.acquire(blocking=False):
             try:
                 known = self._known if len(self._known.ids) < MOST_WORDS else _Known.nothing()
-                codes = np.empty(len(short), np.int32)
-                table = known.table.with_words(*_spaced(words.take(short)), codes)
-                added = Spans.of(ids[short[codes >= len(known.ids)]].gathered())  # another thread may have had some
+                codes = np.empty(len(starts), np.int32)
+                table = known.table.with_words(spaced, starts, codes)
+                added = Spans.of(ids[codes >= len(known.ids)].gathered())  # another thread may have had some
                 self._known = _Known(table, _joined(known.ids, added))
             except BaseException:  # such as Ctrl-C, after which the table may hold words that have no ids
                 self._known = _Known.nothing()
@@ -150,28 +172,6 @@ def _joined(first: Spans, second: Spans) -> Spans:
         np.append(first.lengths, second.lengths),
     )
     return Spans(np.append(first.values, second.values), starts, lengths)
-
-
-def _spaced(words: pa.Array) -> tuple[Array, Array]:
-    """As `intern` takes them, each before a space. Their own spaces become a byte that UTF-8 never has."""
-    from feedline.kernels.words import SLACK
-
-    offsets, data = _parts(words)
-    ends = np.append(offsets[1:], np.full(SLACK, len(data)))
-    return np.insert(np.where(data == _SPACE, 0xFF, data), ends, _SPACE), offsets[:-1] + np.arange(len(words))
-
-
-def _words(texts: pa.Array) -> tuple[pa.Array, Array]:
-    """The texts, cut before each space that follows a visible character; and the offsets of each text's words."""
-    offsets, data = _parts(texts)
-    spaces = np.flatnonzero(data == _SPACE)
-    last, second, third = (data.take(spaces - back, mode="clip") for back in (1, 2, 3))
-    # Beyond ASCII, the UTF-8 of white space has two bytes that begin with C2, or three that begin with E1 to E3.
-    wide = (last >= 0x80) & ((second == 0xC2) | ((third >= 0xE1) & (third <= 0xE3)))
-    cuts = np.zeros(len(data) + 1, bool)
-    cuts[spaces[(last > _SPACE) & ~wide]] = cuts[offsets] = True
-    edges = np.flatnonzero(cuts).astype(np.int64, copy=False)
-    return _strings(edges, data), np.searchsorted(edges, offsets)
 
 
 def _strings(offsets: Array, data: Array) -> pa.Array:
