@@ -82,3 +82,21 @@ def test_objects_of_a_list_are_found_with_their_lines():
     assert [json.loads(data[start:end]) for start, end, _ in found.T[:count]] == rows
     assert found[2, :count].tolist() == [data.count(b"\n", 0, start) for start in found[0, :count]]
     assert data[used:] == b"\n]"
+
+
+def test_long_lists_of_integers_are_read_as_json_loads_reads_them():
+    rng = random.Random(2)
+    for _ in range(5000):
+        numbers = [str(rng.randrange(10 ** rng.randrange(11))) for _ in range(8)]
+        numbers[rng.randrange(8)] = rng.choice(
+            ["0", "00", "012", "", "-5", "1.5", "1e3", "7 ", " 7", "1 2", "1é", "9:"]
+        )
+        data = ('{"a":[' + rng.choice([",", ", "]).join(numbers) + "]}").encode()
+        data = data[: rng.choice([None, None, rng.randrange(len(data))])]
+        outcome, _, _, items = split(data)
+        try:
+            expected = json.loads(data)["a"]
+        except ValueError:
+            assert outcome != 0, data
+        else:
+            assert (outcome, items) == (0, expected), data

@@ -1,14 +1,18 @@
 """JSON: where objects end, where their fields lie, and their strings' text."""
 
+from typing import Any
+
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
-from feedline.kernels.intrinsics import RECORDS_AHEAD, prefetch
+from feedline.kernels.intrinsics import RECORDS_AHEAD, prefetch, word_at
 from feedline.kernels.jit import borrowing, kernel
 from feedline.kernels.parse.kinds import EMPTY, FLOAT, INVALID, LIST, MAX_DEPTH, NESTED, NEW_KEY, TEXT, TOO_DEEP
 
 Bytes = NDArray[np.uint8]
 Ints = NDArray[np.int64]
+u: Any = np.uint64
 
 _TAB, _LF, _CR, _SPACE = 9, 10, 13, 32
 _QUOTE, _BACKSLASH, _COMMA, _COLON, _PLUS, _MINUS, _POINT, _ZERO, _E, _U = b'"\\,:+-.0eu'
@@ -21,6 +25,7 @@ _IN_STRING = np.array([byte >= 32 and byte not in b'"\\' for byte in range(256)]
 # The last three are Python's own: json.dumps writes them.
 _LITERALS = np.frombuffer(b"true\0false\0null\0NaN\0Infinity\0-Infinity\0", np.uint8)
 _FIRST_NUMERIC = 16
+_EACH = u(0x0101010101010101)
 
 _VALUE, _KEY, _AFTER_KEY, _AFTER_VALUE = range(4)
 
@@ -106,6 +111,31 @@ def _unescape(data: Bytes, at: int, end: int, string: bool, out: Bytes, used: in
             if code >> 10 == 0x36:
                 high, high_end = code & 0x3FF, used
     return used
+
+
+@borrowing
+def _plain_items(data: Bytes, at: int, end: int, first: int, items: Ints, count: int) -> tuple[int, int, int]:
+    """Add the items from `at` on that are up to 7 digits and a comma, with no branch that depends on their length.
+
+    Returns `at`, `first` (where the last item began) and `count`, as they are after those.
+    """
+    while at + 8 <= len(data) and count < items.shape[1]:
+        word = word_at(data, at) ^ _EACH * u(_ZERO)
+        others = ((word + _EACH * u(0x76)) | word) & _EACH * u(0x80)
+        size = u(trailing_zeros(others | u(1 << 63))) >> u(3)
+        stop = at + np.int64(size)
+        leading_zero = (word & u(255) == u(0)) & (size > u(1))
+        if (size == u(0)) | leading_zero | (stop + 1 >= end) or data[u(stop)] != _COMMA:
+            break
+        word <<= u(64) - u(8) * size
+        word = (word * u(10) + (word >> u(8))) & u(0x00FF00FF00FF00FF)
+        word = (word * u(100) + (word >> u(16))) & u(0x0000FFFF0000FFFF)
+        items[0, u(count)], items[1, u(count)] = at, stop
+        items[2, u(count)] = (word * u(10000) + (word >> u(32))) & u(0xFFFFFFFF)
+        first, at, count = at, stop + 1, count + 1
+        if data[u(at)] == _SPACE:
+            at += 1
+    return at, first, count
 
 
 @kernel
@@ -296,6 +326,7 @@ def split_fields(
                     if at + 1 < end and data[np.uint64(at)] == _COMMA:  # skip a following ", " now: it is quicker
                         at += 1 + (data[np.uint64(at + 1)] == _SPACE)
                         expect = _VALUE
+                        at, first, count = _plain_items(data, at, end, first, items, count)
             elif depth == 1 and column >= 0:
                 if shape != LIST:
                     count = first_item
