@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from feedline.columns import memory
 from feedline.columns.memory import Array
 
 
@@ -19,8 +20,11 @@ class WordTable(NamedTuple):
     @classmethod
     def empty(cls, size: int, room: int) -> "WordTable":
         """A table for `size` words, which must be a power of two, with `room` bytes for their text."""
-        keys, places = np.zeros(2 * size + 2, np.uint64), np.zeros(size + 1, np.int64)
-        return cls(np.full(4 * size, -1, np.int32), keys, places, np.empty(room, np.uint8), 0)
+        # Any thread may grow a table, and malloc would keep the outgrown ones for each thread apart.
+        slots, keys = memory.empty(4 * size, np.int32), memory.empty(2 * size + 2, np.uint64)
+        places = memory.empty(size + 1, np.int64)
+        slots[:], keys[:], places[:] = -1, 0, 0
+        return cls(slots, keys, places, memory.empty(room, np.uint8), 0)
 
     def with_words(self, text: Array, starts: Array, codes: Array) -> "WordTable":
         """Add the words at `starts`, and write their `codes`. Other threads may still read this table meanwhile."""

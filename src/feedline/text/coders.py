@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline.columns import memory
 from feedline.columns.memory import Array
 from feedline.columns.word_table import WordTable
 
@@ -82,7 +83,7 @@ class WordCoder:
         room = int(offsets[-1] - offsets[0]) + len(lengths) + SLACK
         if room > len(scratch.text):
             room += room // 4
-            scratch.text, scratch.starts = np.empty(room, np.uint8), np.empty(room // 2 + SLACK, np.int64)
+            scratch.text, scratch.starts = memory.empty(room, np.uint8), memory.empty(room // 2 + SLACK, np.int64)
         # Always read-only, or numba would compile the kernel once for each mix of writable and read-only arrays.
         data, offsets = data.view(), offsets.view()
         data.flags.writeable = offsets.flags.writeable = False

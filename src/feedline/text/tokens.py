@@ -16,6 +16,9 @@ from feedline.data.pickling import Picklable
 from feedline.text.coders import ObjectCoder, WordCoder, join_words, split_words
 from feedline.text.specials import Special
 
+FEW_CODES = 1 << 16
+MAPPED_CODES = 1 << 24  # malloc gives so large an array back to the system, while it keeps those of up to 32 MB
+
 
 @dataclass(frozen=True, eq=False)
 class Lexicon(Picklable):
@@ -229,6 +232,7 @@ class TokenMerger:
     def _make_room(self, size: int) -> None:
         if size > len(self._codes):
             # Pages that are never written cost no memory. A new array, since `resize` would lose NumPy's huge pages.
-            old, self._codes = self._codes, np.empty(4 * size, np.int32)
+            room = 4 * size if size < FEW_CODES else max(4 * size, MAPPED_CODES)
+            old, self._codes = self._codes, np.empty(room, np.int32)
             self._codes[: self._used] = old[: self._used]
         self._used = size
