@@ -130,7 +130,7 @@ def test_datasets(text):
     yield ds.as_dict(), ds.as_dict(include_raw=True), ds.batch(), ds.batch(add_padding=True)
     yield [part.sort_key is length for part in (*ds.split(0.6), ds.filter(length))]
     copy = text.Dataset.from_dataset(ds)
-    yield copy.filter(lambda row: length(row) > 1, inplace=True), copy, ds, ds.filter(length, inplace=False)
+    yield copy.filter(lambda row: length(row) > 1, inplace=True), copy, ds, ds.filter(predicate=length, inplace=False)
     yield copy.shuffle_examples(5), sorted(copy.text)
 
 

@@ -259,6 +259,20 @@ class TestInPlace:
         ds.filter(lambda row: False, inplace=True)
         assert (len(ds), tokens(copy)) == (0, TOKENS[1:])
 
+    def test_it_leaves_the_training_split_as_it_was(self):
+        ds = reviews()
+        train, _ = ds.split(0.6, shuffle=False)
+        ds.filter(predicate=lambda row: row.label[1] == "bad", inplace=True)
+        assert set(ds.field("text").vocab.itos[2:]) == {token for text, _ in tokens(train) for token in text}
+
+    def test_rows_that_are_held_out_of_an_earlier_copy_are_not_counted_unasked(self):
+        ds = reviews()
+        copy = Dataset.from_dataset(ds)
+        ds.shuffle_examples()
+        assert len(copy[:1]) == 1
+        with pytest.raises(fl.FeedlineError, match="several datasets share"):
+            len(ds.field("text").vocab)
+
     def test_each_shuffle_gives_another_order_of_the_same_rows(self):
         ds = reviews([(str(n), "a") for n in range(20)])
         orders = [tokens(ds)]

@@ -57,3 +57,19 @@ def test_names_need_a_dict_of_fields_and_places_a_list():
         with pytest.raises(TypeError, match="needs"):
             factory(named).from_format(record, format)
     assert factory(True).from_csv("good;a gem", {"a": 1, "b": 0}, ";") == EXPECTED
+
+
+def test_a_record_of_another_shape_is_refused():
+    for record in "ab", {"a gem": 1, "good": 2}:
+        with pytest.raises(TypeError, match="takes a list of values"):
+            factory(False).from_list(record)
+    with pytest.raises(fl.DataError, match="expected a JSON object"):
+        factory(True).from_json('["a gem", "good"]')
+
+
+def test_what_is_not_read_is_warned_of():
+    with pytest.warns(UserWarning, match='"a" has tags inside it'):
+        assert factory(True).from_xml_str("<r><a>a gem <i>indeed</i></a><b>good</b></r>") == EXPECTED
+    assert factory(True).from_xml_str("<r><a>a gem<br/> </a><b>good</b></r>") == EXPECTED
+    with pytest.warns(UserWarning, match="ignores field_to_index"):
+        assert factory(False).from_csv("a gem,good", {"text": 1, "label": 0}) == EXPECTED

@@ -1,5 +1,6 @@
 """Subclasses that override a field's methods, and fields of the user's own classes."""
 
+import functools
 import pickle
 
 import numpy as np
@@ -160,3 +161,35 @@ def test_a_hook_on_single_words_runs_once_for_each_and_gives_what_python_gives()
     for last in (), ("dd ac", None):  # a block with a missing value is tokenized in Python
         assert result(hook, *last) == result(lambda *pair: Initials()(*pair), *last)
         assert last or hook.seen == 5
+
+
+def test_an_override_counts_if_it_is_wrapped_or_assigned():
+    @functools.wraps(Field.preprocess)
+    def backwards(self, data):
+        return Field.preprocess(self, data[::-1])
+
+    assigned = Field("x")
+    assigned.preprocess = functools.partial(backwards, assigned)
+    for field in overriding(Field, preprocess=backwards)("x"), assigned:
+        assert loaded(field, "ab").as_dict() == {"x": [["ba"]]}
+
+
+def test_a_preprocess_that_counts_for_itself_is_not_counted_again():
+    def preprocess(self, data):
+        self.update_vocab(list(data))
+        return [(self.name, (None, list(data)))]
+
+    vocab = Vocab(eager=True)
+    loaded(overriding(Field, preprocess=preprocess)("x", numericalizer=vocab), "aab")
+    assert vocab.get_freqs() == {"a": 2, "b": 1}
+
+
+def test_an_override_that_is_not_called_is_warned_of():
+    with pytest.warns(UserWarning, match="ignores its own preprocess, since a MultioutputField"):
+        loaded(MultioutputField([Reversed("x")]), "ab")
+    with pytest.warns(UserWarning, match="ignores its own update_vocab"):
+        overriding(Field, update_vocab=lambda self, tokens: None)("x", numericalizer=Vocab())
+    vocab = overriding(Vocab, numericalize=lambda self, data: [7] * len(data))()
+    with pytest.warns(UserWarning, match="own numericalize.*disable_numericalize_caching=True"):
+        Field("x", numericalizer=vocab)
+    assert loaded(Field("x", numericalizer=vocab, disable_numericalize_caching=True), "a").column("x").tolist() == [[7]]

@@ -39,3 +39,8 @@ def test_get_tokenizer_takes_what_a_field_takes():
     for wrong in 1, None, "words":
         with pytest.raises(ValueError, match="toktok"):
             preproc.get_tokenizer(wrong)
+
+
+def test_a_hook_for_each_token_takes_a_bare_token_whole():
+    field = Field("x", None, posttokenize_hooks=preproc.as_posttokenize_hook(str.title))
+    assert field.preprocess("a gem") == (("x", (None, "A Gem")),)

@@ -101,3 +101,19 @@ def test_an_index_field_comes_first_whatever_the_columns_are_called():
     frame = pd.DataFrame({"index": ["a b", "c"]}, index=[7, 5])
     ds = Dataset.from_pandas(frame, [Field("text")], Field("id", None))
     assert list(ds.as_dict().items()) == [("id", [7, 5]), ("text", [["a", "b"], ["c"]])]
+
+
+def test_pythons_reader_does_not_take_the_rest_of_a_file_for_one_cell(read):
+    with pytest.raises(fl.DataError, match=r"line 2: .*quote is never closed"):
+        read('a,x\nb,"y\nc,z\n', 2, csv_reader_params={"escapechar": "\\"})
+
+
+def test_a_header_may_follow_blank_lines_and_may_not_repeat_a_column_that_is_read(read):
+    assert read("\np::q::q\na::x::y\n", "p", line2example=cells) == [["a"]]
+    with pytest.raises(fl.DataError, match='line 1: the header has "q" twice'):
+        read("p::q::q\na::x::y\n", "q", line2example=cells)
+
+
+def test_an_index_does_not_stand_in_for_a_missing_column():
+    with pytest.raises(fl.DataError, match='column "index"'):
+        Dataset.from_pandas(pd.DataFrame({"p": ["a"]}), {"index": Field("p", None)}, index_field=Field("id", None))

@@ -107,10 +107,6 @@ class Candidate(Picklable):
         part = Candidate(columns, self.known, (*self.ancestors, self), choice)
         return self.splits.setdefault(choice, part).offer()
 
-    def narrowed(self, columns: Sequence[FieldTokens]) -> "Candidate":
-        """What takes its place when its own dataset has been filtered in place."""
-        return Candidate(columns, self.known, (*self.ancestors, self), self.choice, self.divided).offer()
-
 
 def training_columns(candidates: Sequence[Candidate]) -> Sequence[FieldTokens]:
     likely = [candidate for candidate in candidates if candidate.known] or candidates

@@ -72,10 +72,10 @@ class Dataset(TokenTable):
         """
         frame = df.reset_index(drop=True)
         if index_field is not None:
-            name = "index"
-            while name in frame.columns:
+            name, readers = "index", by_column(fields, lambda: as_dataset(frame).columns)
+            while name in frame.columns or name in readers:
                 name += "_"
-            fields = {name: index_field, **by_column(fields, lambda: as_dataset(frame).columns)}
+            fields = {name: index_field, **readers}
             frame = frame.assign(**{name: df.index.to_flat_index()})
         return Dataset.__new__(Dataset)._loaded(load(as_dataset(frame), fields))
 
@@ -247,9 +247,10 @@ class Dataset(TokenTable):
 
     def filter(
         self,
-        fn: Callable[[Example], object],
+        fn: Callable[[Example], object] | None = None,
         inplace: bool = False,
         *,
+        predicate: Callable[[Example], object] | None = None,
         num_workers: int | None = None,
         on_error: Literal["raise", "skip"] = "raise",
     ) -> Any:
@@ -259,6 +260,7 @@ class Dataset(TokenTable):
             fn: Says whether to keep an example.
             inplace: Change this dataset, and return None. Its iterators begin a new pass. It is refused once an
                 `fl.DataLoader` or a transform reads the dataset.
+            predicate: Podium's name for `fn`.
             num_workers: Starts nothing, since the examples are in memory.
             on_error: As in `fl.Dataset.filter`.
 
@@ -267,12 +269,15 @@ class Dataset(TokenTable):
         >>> list(ds.n)
         [(None, 2)]
         """
+        if (fn is None) == (predicate is None):
+            raise TypeError("filter takes one function, as fn or as predicate")
+        keeps = arguments.function("fn", predicate if fn is None else fn)
         if arguments.flag("inplace", inplace):
             self._require_unshared("ds = ds.filtered(predicate)")
         if num_workers:
             warn("a text dataset's filter ignores num_workers, since its examples are in memory. Leave it out.")
         errors: list[DataError] = []
-        kept = self._accepted(arguments.function("fn", fn), errors.append if arguments.skips(on_error) else None)
+        kept = self._accepted(keeps, errors.append if arguments.skips(on_error) else None)
         result = self._keep_only(kept) if inplace else self._view(kept)
         result._having_skipped(errors and [*result._left_out, *errors])
         return None if inplace else result

@@ -8,7 +8,7 @@ from typing import Any
 
 from feedline import arguments
 from feedline.data.pickling import Picklable
-from feedline.errors import DataError, quoted
+from feedline.errors import DataError, quoted, warn
 from feedline.text.example import Example
 from feedline.text.loading import fields_in
 from feedline.text.tokenizers import library
@@ -61,6 +61,8 @@ class ExampleFactory(Picklable):
         """
         if isinstance(self.fields, Mapping):
             raise TypeError("these values have no names, so the factory needs a list of fields, and not a dict")
+        if isinstance(data, str | bytes | Mapping):
+            raise TypeError(f"from_list takes a list of values, not {quoted(data, 100)}. See from_csv and from_dict")
         values = list(data)
         if any(entry is not None for entry in self.fields[len(values) :]):
             raise RecordError(
@@ -84,7 +86,9 @@ class ExampleFactory(Picklable):
         >>> ExampleFactory({"review": Field("text")}).from_json('{"review": "a gem"}').text
         (None, ['a', 'gem'])
         """
-        return self.from_dict(json.loads(data))
+        if not isinstance(record := json.loads(data), dict):
+            raise RecordError(f"expected a JSON object, found {quoted(data, 100)}. Mend the record.")
+        return self.from_dict(record)
 
     def from_csv(self, data: str, field_to_index: Mapping[Any, int] | None = None, delimiter: str = ",") -> Example:
         """From one row of a CSV file, whose cells reach the fields as text.
@@ -99,10 +103,12 @@ class ExampleFactory(Picklable):
         (None, ['a', 'gem,', 'too'])
         """
         cells = next(csv.reader([data], delimiter=delimiter))
-        if field_to_index is None and isinstance(self.fields, Mapping):
-            raise TypeError("with a dict of fields, from_csv needs field_to_index, the place of each key's cell")
-        if field_to_index is None or not isinstance(self.fields, Mapping):
+        if not isinstance(self.fields, Mapping):
+            if field_to_index is not None:
+                warn("from_csv ignores field_to_index, since a list of fields takes the cells in order. Give a dict.")
             return self.from_list(cells)
+        if field_to_index is None:
+            raise TypeError("with a dict of fields, from_csv needs field_to_index, the place of each key's cell")
         if max(field_to_index.values(), default=-1) >= len(cells):
             raise RecordError(f"field_to_index reaches beyond the cells {quoted(cells, 100)}. Mend the record.")
         return self.from_dict({name: cells[place] for name, place in field_to_index.items()})
@@ -120,7 +126,13 @@ class ExampleFactory(Picklable):
         for name in self._named():
             if (node := root.find(name)) is None and root.tag != name:
                 raise RecordError(f"found no element {quoted(name)} in {quoted(data, 100)}. Check the keys of fields.")
-            values[name] = (root if node is None else node).text
+            element = root if node is None else node
+            values[name] = element.text
+            if "".join(element.itertext()).strip() != (element.text or "").strip():
+                warn(
+                    f"the element {quoted(name)} has tags inside it, and only the text before the first is read. For "
+                    'all of it, give "".join(element.itertext()) to from_dict.'
+                )
         return self.from_dict(values)
 
     def from_fields_tree(

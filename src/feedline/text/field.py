@@ -15,7 +15,7 @@ from feedline.text.example import outline
 from feedline.text.hooks import GivenHooks, Hook, Hooks, as_tokens, checked_hook
 from feedline.text.settings import setting
 from feedline.text.specials import PAD, Special
-from feedline.text.tokenizing import MissingValueError, Pair, Tokenizing, missing
+from feedline.text.tokenizing import MissingValueError, Pair, Tokenizing, is_users_own, missing
 from feedline.text.tokens import Lexicon
 from feedline.text.vocab import Vocab, unknown
 
@@ -48,7 +48,7 @@ class Field(Tokenizing):
     (None, ['a', 'gem'])
     """
 
-    _counts_itself = False  # `preprocess` has counted for its eager vocabulary, so a dataset of its examples must not
+    _counts_itself = False  # its eager vocabulary counts row by row, so a dataset of its examples must not count too
 
     def __init__(
         self,
@@ -163,6 +163,7 @@ class Field(Tokenizing):
         Counter({'a': 2})
         """
         if self._vocab is not None:
+            self._counts_itself = True
             self._vocab += _listed(tokenized)
 
     def finalize(self) -> None:
@@ -312,10 +313,19 @@ class Field(Tokenizing):
             self._ignores("padding_token", f"{reason}. Remove the argument, or leave PAD() out of the specials")
         if self._missing_token != -1 and not self._allow_missing:
             self._ignores("missing_data_token", "a missing value is an error. Give it allow_missing_data=True")
+        if vocab and self._overrides("update_vocab"):
+            reason = "a dataset is counted all at once. Change the tokens in a hook, or count with vocab += tokens"
+            self._ignores("its own update_vocab", reason)
+        if vocab and is_users_own(vocab, "numericalize") and not (self._uncached or self._overrides("numericalize")):
+            reason = "it looks the numbers up in stoi. Give it disable_numericalize_caching=True"
+            self._ignores("its vocabulary's own numericalize", reason)
 
     def _warn_unless_tokenized_by(self, others: Iterable[Tokenizing], reason: str) -> None:
         """For a field that gets its tokens from `others`, so that its own tokenizer and earlier hooks do not run."""
         for other in others:
+            if self._overrides("preprocess") and type(other) is not type(self):
+                self._ignores("its own preprocess", reason)
+                return
             own = self._tokenizer not in (None, str.split) and _parts(self._tokenizer) != _parts(other._tokenizer)
             if own or (self._pre and self._pre != other._pre):
                 self._ignores("its tokenizer" if own else "its pretokenize_hooks", reason)

@@ -108,7 +108,7 @@ class Iterator(FixedSettings, Picklable):
     @setting
     def epoch(self) -> int:
         """How many passes it has completed."""
-        return self._first_epoch + self._position()[0] - self._first_order
+        return self._epoch_of(self._position()[0])
 
     @setting
     def iterations(self) -> int:
@@ -147,7 +147,7 @@ class Iterator(FixedSettings, Picklable):
         >>> Iterator().set_internal_random_state(Iterator(seed=7).get_internal_random_state())
         """
         seed, order = self._checked_state(state)
-        self._restart(order, self._first_epoch + self._position()[0] - self._first_order)
+        self._restart(order, self._epoch_of(self._position()[0]))
         self._seed = seed
 
     def reset(self) -> None:
@@ -196,6 +196,9 @@ class Iterator(FixedSettings, Picklable):
         """The loader's epoch and step."""
         return (self._first_order, 0) if self._dataset is None else (self._loader.epoch, self._loader.step)
 
+    def _epoch_of(self, order: int) -> int:
+        return self._first_epoch + order - self._first_order
+
     def _next_order(self) -> int:
         order, step = self._position()
         return order + bool(step)
@@ -212,8 +215,8 @@ class Iterator(FixedSettings, Picklable):
     def _current(self) -> DataLoader:
         """The loader. If the dataset has changed in place, it is a new one, at the start of the next pass."""
         if self._dataset is not None and self._rows._columns is not self._dataset._columns:
-            epoch = self._first_epoch + self._next_order() - self._first_order
-            self._restart(self._next_order(), epoch)
+            order = self._next_order()
+            self._restart(order, self._epoch_of(order))
             self._forget_rows()
         return self._loader
 

@@ -93,8 +93,8 @@ def remove_stopwords(language: str | Iterable[str] = "en") -> _StopWords:
 class _EachToken(TokensHook):
     hook: Hook
 
-    def __call__(self, raw: Any, tokens: Iterable[Any]) -> tuple[Any, list[Any]]:
-        return raw, list(map(self.hook, tokens))
+    def __call__(self, raw: Any, tokens: Iterable[Any]) -> tuple[Any, Any]:
+        return raw, self.hook(tokens) if isinstance(tokens, str) else list(map(self.hook, tokens))
 
 
 def as_posttokenize_hook(hook: Hook) -> Hook:

@@ -107,7 +107,7 @@ class TokenTable(dataset.Dataset):
         """`_view`, in place."""
         taken, candidate = self._taken(rows), self._candidate
         if candidate is not None and candidate.columns[0] is next(iter(self._columns.values())):
-            candidate = candidate.narrowed(taken.columns)
+            candidate.columns, candidate.splits = taken.columns, {}
         elif candidate is not None and len(rows) < len(self):
             candidate.divided = True
         vars(self).pop("_no_rows", None)

@@ -138,6 +138,8 @@ def _by_dialect(path: Any, fields: Any, format: Any, skip_header: bool, params: 
             for line in lines:
                 taken.append(line)
                 yield line.text + "\n"
+            if taken:  # Python's reader would take the rest of the file for one cell
+                raise csv.Error("the file ends inside this row, as it does if a quote is never closed")
 
         try:
             for cells in csv.reader(texts(), **params):
@@ -159,7 +161,9 @@ def _parsed(
     rows, places = [], []
     for lines in by_file(lines_of(path, format.encoding, newline=format.newline)):
         found = records(islice(lines, int(skip_header and not named), None))
-        for line, header in islice(found, int(named)):
+        for line, header in islice((record for record in found if record[0].text.strip()), int(named)):
+            if twice := [name for name in header if header.count(name) > 1 and fields.get(name) is not None]:
+                raise line.place.error(f"the header has {quoted(twice[0])} twice. Give fields as a list.")
             if names not in (None, header):
                 raise line.place.error(
                     f"its columns are {quoted(header, 300)}, but the first file has {quoted(names, 300)}."

@@ -69,14 +69,12 @@ class Tokenizing(FixedSettings, Picklable):
         raw = self._prepared(data, outputs, MissingValueError)
         for field, (kept, tokens) in zip(outputs, self._tokenized(raw, outputs, True), strict=True):
             if field._vocab is not None and field._vocab._eager and not field._vocab._finalized:
-                field._counts_itself = True
                 field.update_vocab(tokens)
             results.append((field.name, (kept if field._keep_raw else None, tokens)))
         return tuple(results)
 
     def _overrides(self, method: str) -> bool:
-        """Whether the method is the user's own."""
-        return not getattr(getattr(type(self), method), "__module__", "").startswith("feedline.")
+        return is_users_own(self, method)
 
     def _described(self) -> str:
         return f"the field {' and '.join(quoted(output.name) for output in self.get_output_fields())}"
@@ -104,6 +102,12 @@ class Tokenizing(FixedSettings, Picklable):
         tokens = list(tokens) if isinstance(tokens, Iterator) else tokens
         # Each output gets a list of its own, which its hooks may change.
         return [field._finished(raw, tokens[:] if type(tokens) is list else tokens, specials) for field in outputs]
+
+
+def is_users_own(owner: object, method: str) -> bool:
+    """It asks who has defined the method, since `functools.wraps` gives a function the module of the one it wraps."""
+    kind = next(kind for kind in type(owner).__mro__ if method in vars(kind))
+    return callable(vars(owner).get(method)) or not kind.__module__.startswith("feedline.")
 
 
 def plain(value: Any) -> Any:
