@@ -50,20 +50,27 @@ def by_opencv(path: str) -> Any:
 def torch_epochs(
     folder: Path, read: Reader, augment: Callable[[Any], dict[str, Any]], batch_size: int, collate: Any = None
 ) -> Epochs:
-    """PyTorch's loader with a worker a core. A row has what `augment` makes of a photo, its label and its number."""
+    """A row has what `augment` makes of a photo, its label and its number."""
+
+    def load(number, path, label):
+        return {**augment(read(path)), "label": label, "row": number}
+
+    return on_workers([(number, *file) for number, file in enumerate(listed(folder))], load, batch_size, collate)
+
+
+def on_workers(files: list[tuple], load: Callable[..., dict[str, Any]], batch_size: int, collate: Any = None) -> Epochs:
+    """PyTorch's loader with a worker a core, whose rows are `load(*file)`."""
     import torch
 
-    class Photos(torch.utils.data.Dataset):
+    class Rows(torch.utils.data.Dataset):
         def __len__(self):
             return len(files)
 
         def __getitem__(self, index):
-            path, label = files[index]
-            return {**augment(read(path)), "label": label, "row": index}
+            return load(*files[index])
 
-    files = listed(folder)
     loader = torch.utils.data.DataLoader(
-        Photos(), batch_size, True, num_workers=os.cpu_count(), collate_fn=collate, persistent_workers=True
+        Rows(), batch_size, True, num_workers=os.cpu_count(), collate_fn=collate, persistent_workers=True
     )
     return lambda epoch: loader
 

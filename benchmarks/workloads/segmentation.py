@@ -1,19 +1,17 @@
 """Photos with palette masks, as in Pascal VOC, under large-scale jitter."""
 
-import os
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks import photos
+from benchmarks import photos, recipes
 from benchmarks.limits import shared_out
 from benchmarks.workload import Epochs, Limit, Workload
 
 COUNT, SIZE, BATCH_SIZE = 320, 512, 16
 SCALES, JITTER, IGNORED = (0.5, 2.0), (0.4, 0.4, 0.4, 0.1), 255
-MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def write(folder: Path) -> None:
@@ -50,7 +48,7 @@ def aligned_rows(batch: dict[str, np.ndarray]) -> Iterable[bytes]:
 
 def with_feedline(folder: Path) -> Epochs:
     import feedline as fl
-    from feedline.image import ColorJitter, Decode, Normalize, Pipeline, RandomCrop, RandomFlip, ScaleJitter
+    from feedline.image import ColorJitter, Decode, Pipeline, RandomCrop, RandomFlip, ScaleJitter
 
     steps = Pipeline(
         "image",
@@ -59,7 +57,7 @@ def with_feedline(folder: Path) -> Epochs:
         RandomCrop(SIZE, pad_if_needed=True),
         RandomFlip(),
         ColorJitter(*JITTER),
-        Normalize(255 * np.array(MEAN), 255 * np.array(STD)),
+        recipes.our_normalize(),
         layout="CHW",
         masks="mask",
     )
@@ -71,7 +69,6 @@ def with_feedline(folder: Path) -> Epochs:
 
 def with_torchvision(folder: Path, tensors: bool) -> Epochs:
     """In uint8 until the end, as its documentation advises."""
-    import torch
     from PIL import Image
     from torchvision import io, tv_tensors
     from torchvision.transforms import v2
@@ -83,62 +80,41 @@ def with_torchvision(folder: Path, tensors: bool) -> Epochs:
             v2.RandomHorizontalFlip(),
             v2.ColorJitter(*JITTER),
             v2.ToImage(),
-            v2.ToDtype(torch.float32, scale=True),
-            v2.Normalize(MEAN, STD, inplace=True),
-            v2.ToPureTensor(),
+            *recipes.torchvision_normalize(),
         ]
     )
 
-    def load(photo, mask):
+    def load(photo, mask, label):
         if tensors:
             image, mask = steps(tv_tensors.Image(io.decode_image(photo)), tv_tensors.Mask(io.decode_image(mask)))
         else:
             image, mask = steps(Image.open(photo), tv_tensors.Mask(Image.open(mask)))
-        return image, mask[0]
+        return {"image": image, "mask": mask[0], "label": label}
 
-    return _on_workers(folder, load)
+    return recipes.on_workers(_listed(folder), load, BATCH_SIZE)
 
 
 def with_albumentations(folder: Path) -> Epochs:
     """OpenCV decodes the photo, on one thread a worker. It cannot give a palette's numbers, so Pillow reads those."""
     import albumentations
-    import cv2
     from PIL import Image
 
-    cv2.setNumThreads(0)
     steps = albumentations.Compose(
         [
             albumentations.LongestMaxSize(list(range(int(SIZE * SCALES[0]), int(SIZE * SCALES[1])))),
             albumentations.RandomCrop(SIZE, SIZE, pad_if_needed=True, pad_position="random", fill_mask=IGNORED),
             albumentations.HorizontalFlip(),
             albumentations.ColorJitter(*JITTER, p=1),
-            albumentations.Normalize(MEAN, STD),
+            albumentations.Normalize(recipes.MEAN, recipes.STD),
             albumentations.ToTensorV2(),
         ]
     )
 
-    def load(photo, mask):
-        made = steps(image=cv2.imread(photo, cv2.IMREAD_COLOR_RGB), mask=np.asarray(Image.open(mask)))
-        return made["image"], made["mask"]
+    def load(photo, mask, label):
+        made = steps(image=recipes.by_opencv(photo), mask=np.asarray(Image.open(mask)))
+        return {**made, "label": label}
 
-    return _on_workers(folder, load)
-
-
-def _on_workers(folder: Path, load: Callable[[str, str], tuple]) -> Epochs:
-    import torch
-
-    class Pairs(torch.utils.data.Dataset):
-        def __len__(self):
-            return len(files)
-
-        def __getitem__(self, index):
-            photo, mask, label = files[index]
-            image, classes = load(photo, mask)
-            return {"image": image, "mask": classes, "label": label}
-
-    files = _listed(folder)
-    loader = torch.utils.data.DataLoader(Pairs(), BATCH_SIZE, True, num_workers=os.cpu_count(), persistent_workers=True)
-    return lambda epoch: loader
+    return recipes.on_workers(_listed(folder), load, BATCH_SIZE)
 
 
 def decode_and_write(folder: Path) -> list[Callable[[], None]]:
@@ -157,8 +133,7 @@ def decode_and_write(folder: Path) -> list[Callable[[], None]]:
 
 
 def _listed(folder: Path) -> list[tuple[str, str, int]]:
-    paths = sorted(folder.glob("*/*.jpg"))
-    return [(str(path), str(path.with_suffix(".png")), int(path.parent.name)) for path in paths]
+    return [(path, str(Path(path).with_suffix(".png")), label) for path, label in photos.listed(folder)]
 
 
 WORKLOAD = Workload(
