@@ -45,15 +45,16 @@ def train(annotations: Path, images: Path) -> list[float]:
     model = fasterrcnn_mobilenet_v3_large_fpn(
         weights_backbone=None,
         num_classes=len(rows.classes["labels"]),
-        image_mean=[0, 0, 0],  # the batch is normalised and resized already
+        image_mean=[0, 0, 0],  # the batch is normalised already
         image_std=[1, 1, 1],
-        _skip_resize=True,
         box_batch_size_per_image=32,
     )
     optimizer, losses = torch.optim.SGD(model.parameters(), 0.005, momentum=0.9), []
     for batch in batches(rows):
         each = zip(batch["boxes"], batch["labels"], batch["iscrowd"], strict=True)
         targets = [{"boxes": boxes[crowd == 0], "labels": labels[crowd == 0]} for boxes, labels, crowd in each]
+        size = batch["image"].shape[-2:]  # asked for the size that the batch has, the model does not resize it again
+        model.transform.min_size, model.transform.max_size = [min(size)], max(size)
         loss = sum(model(list(batch["image"]), targets).values())
         optimizer.zero_grad()
         loss.backward()
