@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import feedline as fl
-from feedline.image import CenterCrop, Decode, Pipeline
+from feedline.image import CenterCrop, Decode, Pipeline, RandomApply, RandomRotation, Resize
 from tests.image.pictures import encode, photo, same, through
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -36,3 +36,23 @@ def test_masks_of_two_depths_or_in_colour():
     with pytest.raises(fl.DataError, match="save it as a palette or grey PNG"):
         through([encode(coloured, "PNG")], Decode("P"))
     same(through([encode(coloured.convert("L"), "PNG")], Decode("P"))[0][..., 0], numbers)
+
+
+def test_steps_that_would_blend_class_numbers():
+    file = encode(np.array([[0, 20]], np.uint8), "PNG")
+    with pytest.warns(UserWarning, match='Resize blends .* Give it interpolation="nearest", or name the column in'):
+        assert through([file], Decode("P"), Resize((1, 4)))[0].ravel().tolist() == [0, 5, 15, 20]
+    with pytest.warns(UserWarning, match='RandomRotation blends neighbouring values by "bilinear"'):
+        Pipeline("mask", Decode("P"), RandomApply([RandomRotation(5, "bilinear")]))
+    assert through([file], Decode("P"), Resize((1, 4), "nearest"))[0].ravel().tolist() == [0, 0, 20, 20]
+    rows = fl.as_dataset({"image": [file], "mask": [file]})
+    assert rows.map(Pipeline("image", Decode(), Resize((1, 4)), masks="mask"))[0]["mask"].tolist() == [[0, 0, 20, 20]]
+
+
+def test_sizes_that_are_floats():
+    rows = fl.as_dataset({"image": photo()[None], "side": [8.0]})
+    crop = Pipeline("image", CenterCrop(("side", "side")))
+    with pytest.raises(fl.DataError, match="Make it one with cast, or in a map"):
+        rows.map(crop)[0]
+    assert rows.cast({"side": int}).map(crop)[0]["image"].shape == (8, 8, 3)
+    assert rows.map(lambda row: row | {"side": int(row["side"])}).map(crop)[0]["image"].shape == (8, 8, 3)

@@ -10,7 +10,7 @@ v2 = pytest.importorskip("torchvision.transforms.v2")
 import torch  # noqa: E402
 
 from feedline import image as fi  # noqa: E402
-from feedline.image.draws import Draw  # noqa: E402
+from feedline.image.step import Draw  # noqa: E402
 from tests.comparison.photos import RESAMPLED, assert_near, assert_same_distribution, assorted, ours, theirs  # noqa: E402
 
 F = v2.functional

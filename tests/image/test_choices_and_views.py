@@ -30,7 +30,7 @@ from feedline.image import (
     TrivialAugmentWide,
     Views,
     encoded,
-    runner,
+    stage,
 )
 from tests.image.pictures import encode, photo, same, through
 
@@ -94,7 +94,7 @@ def test_a_row_is_the_same_whichever_others_come_with_it(seed, monkeypatch):
     steps = *random_steps(rng), views, Normalize(100, 50), RandomErasing(value="random")
     rows = dataset(PHOTOS).map(Pipeline("image", *steps, layout="CHW"))
     alone = rows_of(rows, 1)
-    monkeypatch.setattr(runner, "RUN_VALUES", rng.choice([1, 2000, 9000, 1 << 19]))
+    monkeypatch.setattr(stage, "RUN_VALUES", rng.choice([1, 2000, 9000, 1 << 19]))
     for row, other in zip(alone, rows_of(rows, 7), strict=True):
         same(row["one"], other["one"])
         same(row["more"], other["more"])
@@ -128,6 +128,16 @@ def test_choices_follow_their_weights():
 
 def test_an_image_need_not_fit_a_step_that_it_does_not_take():
     same(through(PHOTOS, RandomApply([RandomCrop(100)], 1e-9))[0], PHOTOS[0])
+
+
+def test_a_resize_that_an_image_does_not_take_spreads_no_nan():
+    depths = PHOTOS[0].astype(np.float32)
+    depths[5, 5] = np.nan
+    found = through([depths] * 8, RandomApply([Resize((4, 4), "bicubic")]))
+    assert {len(image) for image in found} == {4, len(depths)}
+    for image in found:
+        if len(image) > 4:
+            same(image, depths)
 
 
 def test_apply_gets_the_pixels_so_far_and_numbers_of_its_own():

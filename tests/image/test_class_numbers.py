@@ -71,8 +71,9 @@ def test_a_mask_is_upright_and_its_turn_is_known(format):
 
 
 @pytest.mark.parametrize("format", ["PNG", "JPEG"])
-def test_a_mask_in_colour_is_refused_by_its_row(format):
-    masks = fl.as_dataset({"mask": [FILES["grey"][0], encode(photo(2, 4), format)]})
+@pytest.mark.parametrize("other", ["grey", "16 bits"])
+def test_a_mask_in_colour_is_refused_by_its_row(format, other):
+    masks = fl.as_dataset({"mask": [FILES[other][0], encode(photo(2, 4), format)]})
     with pytest.raises(fl.DataError, match=r'row 1, column "mask": expected one class number.*mode RGB'):
         masks.map(Pipeline("mask", Decode("P"))).column("mask")
 

@@ -160,7 +160,7 @@ def test_a_colour_step_says_which_pixels_it_takes(step):
         (lambda: RandAugment(magnitude=31), "below num_magnitude_bins"),
         (lambda: TrivialAugmentWide(interpolation="bicubic"), '"nearest" or "bilinear"'),
         (lambda: RandomErasing(scale=(0, 2)), "from 0 to 1"),
-        (lambda: RandomErasing(ratio=(0, 2)), "above zero"),
+        (lambda: RandomErasing(ratio=(0, 2)), "two positive numbers"),
         (lambda: RandomErasing(value="noise"), 'must be "random"'),
     ],
 )

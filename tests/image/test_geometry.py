@@ -204,6 +204,7 @@ def test_a_bad_size_is_named(heights, words):
         (lambda: RandomRotation((5, 1)), "the lesser first"),
         (lambda: RandomRotation(5, "bicubic"), "nearest.* or .bilinear"),
         (lambda: RandomRotation(5, center=3), "two numbers"),
+        (lambda: RandomRotation(40, expand=True, center=(1e18, 0)), "center must be at most 1,048,576"),
         (lambda: RandomAffine(0, translate=(0, 5)), "shares from 0 to 1"),
         (lambda: RandomAffine(0, scale=(0, 1)), "positive"),
         (lambda: RandomAffine(0, shear=(1, 2, 3)), "one or two ranges"),
@@ -219,5 +220,5 @@ def test_bad_arguments_are_refused_when_the_step_is_built(make, words):
 def test_maps_that_flatten_or_lose_the_image_give_padding(images):
     for step in RandomAffine(0, shear=(90, 90)), RandomAffine(9, scale=(1e-12, 1e-12), interpolation="bilinear"):
         assert [found.shape for found in through(images, step, CenterCrop(5))] == [(5, 5, 3)] * len(images)
-    far = RandomRotation((180, 180), center=(1e15, 0), fill=7)
+    far = RandomRotation((180, 180), center=(1e6, 0), fill=7)
     assert all((found == 7).all() for found in through(images, Resize(9), far))

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
+from importlib.util import find_spec
 
 from tests.model import expected as model
 from tests.model.expected import ENDLESS, Expected
@@ -70,8 +71,11 @@ def random_map(recipe, source):
 def augment_images(recipe, source):
     """Each row gets a picture, which ends as one number: the noise that erases a part of it makes each another."""
     name = recipe.fresh("noise")
-    code = f"map(lambda row: {{**row, {name!r}: picture(number(row))}})"
-    code += f".map(augmenting({name!r}, own={recipe.rng.random() < 0.3}))"
+    kind = recipe.rng.random()
+    make, steps = "picture", f"augmenting({name!r}, own={kind < 0.3})"
+    if kind > 0.7 and find_spec("simplejpeg"):
+        make, steps = "jpeg", f"reducing({name!r})"
+    code = f"map(lambda row: {{**row, {name!r}: {make}(number(row))}}).map({steps})"
     code += f".map(lambda row: {{**row, {name!r}: fingerprint(row[{name!r}])}})"
     return adding(recipe, source, code, name, "noise", lambda values: None, random=True)
 

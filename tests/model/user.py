@@ -257,6 +257,26 @@ def augmenting(column, own):
     return fi.Pipeline(column, either, fi.Views(**{column: (2, [fi.RandAugment(1)])}), fi.Normalize(1, 2), erasing)
 
 
+def jpeg(number):
+    """Large enough to be decoded smaller, with an EXIF turn."""
+    from PIL import Image
+
+    file, exif = io.BytesIO(), Image.Exif()
+    exif[0x0112] = 1 + number % 8
+    Image.fromarray(picture(number)).resize((75, 67)).save(file, "JPEG", exif=exif)
+    return file.getvalue()
+
+
+def reducing(column):
+    steps = (
+        fi.RandomFlip(),
+        fi.RandomResizedCrop(6),
+        fi.Normalize(1, 2),
+        fi.RandomErasing(1, (0.2, 0.3), (1, 1), "random"),
+    )
+    return fi.Pipeline(column, fi.Decode(reduce=True), *steps)
+
+
 def annotated(number):
     """A picture with a mask, a size to reach, and a box that stays in sight among some that do not."""
     boxes = [[2, 1, 3, 3], *[[9, 9, 12, 12]] * (number % 3)]

@@ -157,7 +157,7 @@ class _Files:
 
 def _one_type(names: list[str]) -> np.dtype[Any]:
     """Not the widest, since a mask's type would then depend on the rows that are decoded with it."""
-    first, *others = sorted(set(names)) or ["uint8"]
+    first, *others = sorted(set(names) - {""}) or ["uint8"]  # a file in colour is refused later, by its row
     if others:
         raise DataError(
             f"found files of {first} beside files of {others[0]}. Save them all with one depth, or read them into "

@@ -143,7 +143,7 @@ def _of_rows(source: Dataset | Stream, names: dict[str, Any]) -> list[_Cell]:
 
 
 def _images(value: Any) -> list[Array]:
-    return pictures_in(value) or [as_array(value)] if is_array_type(type(value)) else [decoded(value)]
+    return (pictures_in(value) or [as_array(value)]) if is_array_type(type(value)) else [decoded(value)]
 
 
 def _tint(mask: Any, picture: Array, number: int) -> Array | None:

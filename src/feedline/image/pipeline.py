@@ -14,16 +14,13 @@ from feedline.data.pickling import cached_property
 from feedline.data.request import Request
 from feedline.data.transforms.transform import Effects, Transform
 from feedline.errors import DataError, warn
+from feedline.image.chains import check_followed, check_order, resizes_first, warn_of_blending
 from feedline.image.decode import Decode
-from feedline.image.draws import Draw
 from feedline.image.pixels import from_arrays
 from feedline.image.plan import Plan
 from feedline.image.sizes import sides_in
-from feedline.image.step import Decoder, Step, plan_steps, step_list, walk
+from feedline.image.step import Decoder, Draw, Step, plan_steps, step_list, walk
 from feedline.image.steps.apply import Apply
-from feedline.image.steps.colour import Normalize
-from feedline.image.steps.policies import Policy
-from feedline.image.steps.reducible import resizes_first
 from feedline.image.steps.views import Views
 from feedline.image.targets import Targets
 
@@ -84,16 +81,18 @@ class Pipeline(Transform):
         self._layout = arguments.one_of("layout", layout, "HWC", "CHW")
         self._decoder = steps[0] if steps and isinstance(steps[0], Decoder) else None
         self._steps = step_list("a Pipeline", steps[self._decoder is not None :])
-        _check_order(self._steps)
+        check_order(self._steps)
         targets = Targets.checked(self._column, masks, boxes, box_labels, mask_fill, annotated)
         if targets.names:
             self._targets = targets
-            _check_followed(self._steps)
+            check_followed(self._steps)
         if annotated == "stored" and not isinstance(self._decoder, Decode):
             warn(
                 'annotated="stored" turns no mask or box here, since arrays have no EXIF turn. Give it, with the masks '
                 "and boxes, to the Pipeline that begins with Decode."
             )
+        if isinstance(self._decoder, Decode) and self._decoder.mode == "P":
+            warn_of_blending(self._steps)
         if isinstance(self._decoder, Decode) and self._decoder.reduce and not resizes_first(self._steps):
             warn(
                 "Decode(reduce=True) decodes these images whole, since it needs a bilinear or bicubic resize of every "
@@ -192,28 +191,3 @@ def _uneven_images(values: Sequence[Any]) -> bool:
     if not all(is_array_type(type(value)) and len(value.shape) in (2, 3) for value in values):
         return False
     return len({tuple(value.shape[1:]) for value in values}) > 1
-
-
-def _check_followed(steps: Sequence[Step]) -> None:
-    for step in walk(steps):
-        if isinstance(step, Policy):
-            raise ValueError(
-                f"{type(step).__name__} cannot be used with masks or boxes. Use ColorJitter and RandomAffine, on their "
-                "own or in a RandomChoice"
-            )
-        if isinstance(step, Views):
-            raise ValueError(
-                "Views cannot be used with masks or boxes. Copy the columns in a map, and give each copy a Pipeline"
-            )
-
-
-def _check_order(steps: Sequence[Step], normalized: bool = False) -> bool:
-    """Returns whether some picture is normalised after the steps."""
-    if sum(isinstance(step, Views) for step in walk(steps)) > 1:
-        raise ValueError("a Pipeline takes one Views. Give that all the names, or use a Pipeline for each new column")
-    for step in steps:
-        if normalized and step._colours:
-            raise ValueError(f"{type(step).__name__} works on levels from 0 to 255. Put it before Normalize")
-        inner = [_check_order(each, normalized) for each in step._inner]
-        normalized = normalized or any(inner) or isinstance(step, Normalize)
-    return normalized

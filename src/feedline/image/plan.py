@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
-from dataclasses import replace
-from typing import Self
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,18 +14,16 @@ from feedline.columns.memory import Array
 from feedline.columns.padding import MAX_BATCH_BYTES
 from feedline.columns.ragged import offsets_of
 from feedline.errors import DataError, at_row
-from feedline.image.frame import Placing
+from feedline.image.colours import Colours
+from feedline.image.frame import Frame, Placing
 from feedline.image.moves import Moves
-from feedline.image.patches import Erasing
 from feedline.image.pixels import Pixels, Run, Windows, from_arrays
 from feedline.image.reduction import reading_reduced, spare_factor
 from feedline.image.resampling import Moving, Resizing, fused
-from feedline.image.runner import through
-from feedline.image.stage import Stage, table_of
-from feedline.image.tones import Tones
+from feedline.image.stage import Stage, table_of, through
 
 
-class Plan(Moves, Tones):
+class Plan(Moves, Colours):
     """Collects steps, and runs them."""
 
     def normalize(self, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
@@ -147,6 +146,37 @@ class Plan(Moves, Tones):
         for branch, count in copies.items():
             repeated = (each.repeat(count, axis=0) for each in (sizes, factors, insets))
             branch._stages, _, _ = reading_reduced(branch._stages, *repeated)
+
+
+@dataclass(frozen=True, eq=False)
+class Erasing(Stage):
+    """Copies the images and patches them. At the end of a plan, the last write takes the place of the copy."""
+
+    copying: Stage
+
+    @classmethod
+    def of(cls, frame: Frame, patches: Array, fill: Array | None) -> Self:
+        """`patches` has each image's top, left, height, width and key. Without `fill` they get noise."""
+        from feedline.kernels.image.overlays import NOISE_BITS, erase
+
+        dtype = frame.fill.dtype
+        options = _normal_quantiles(1 << NOISE_BITS, dtype) if fill is None else fill, fill is None
+        return cls(frame.source, dtype, erase, table_of(frame.source, patches), options, frame.placed())
+
+    def run(self, rows: slice, source: Array, starts: Array, out: Array, places: Array) -> None:
+        self.copying.run(rows, source, starts, out, places)
+        self.patch(rows, False, out, places)
+
+    def patch(self, rows: slice, planar: bool, out: Array, places: Array) -> None:
+        self.kernel(self.table[rows], *self.options, planar, out, places)
+
+
+@cache
+def _normal_quantiles(count: int, dtype: np.dtype[Any]) -> Array:
+    """To pick one of these is many times quicker than to compute a normal number."""
+    from statistics import NormalDist
+
+    return np.fromiter(map(NormalDist().inv_cdf, ((np.arange(count) + 0.5) / count).tolist()), dtype, count)
 
 
 class Output:

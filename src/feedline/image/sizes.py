@@ -22,7 +22,10 @@ def integers(columns: Columns, name: Name, user: str) -> Array:
     with naming(name):
         sizes = export(columns[name]) if len(columns) else np.zeros(0, np.int64)
         if not isinstance(sizes, np.ndarray) or sizes.dtype.kind not in "iu" or sizes.size != len(sizes):
-            raise DataError(f"{user} needs one integer a row for a size, but found {describe(columns[name])}.")
+            raise DataError(
+                f"{user} needs one integer a row for a size, but found {describe(columns[name])}. Make it one with "
+                "cast, or in a map."
+            )
     return sizes.ravel()
 
 

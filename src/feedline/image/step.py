@@ -1,21 +1,62 @@
-"""What the steps of a pipeline are, and checks of the arguments that they share."""
+"""What the steps of a pipeline are, their random numbers, and checks of the arguments that they share."""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any, ClassVar
+
+import numpy as np
 
 from feedline import arguments
 from feedline.columns.block import Columns
 from feedline.columns.column import Column
 from feedline.columns.layout import Name
+from feedline.columns.memory import Array
 from feedline.data.pickling import Picklable
+from feedline.data.request import Request
 from feedline.errors import quoted
-from feedline.image.draws import Draw as Draw
 from feedline.image.pixels import Pixels
 from feedline.image.plan import Plan
 from feedline.image.sizes import LONGEST
+from feedline.plan.permutation import derive
+
+DRAWS = 32  # the numbers set aside for each row and step
+
+
+@dataclass(frozen=True, eq=False)
+class Draw:
+    """`draw(n)` gives n random numbers in [0, 1) for each image: the same ones at every call, and at most DRAWS.
+
+    `path` tells the step from all others: its number in the pipeline, and then in each step that holds it.
+    """
+
+    request: Request
+    path: tuple[int, ...] = ()
+
+    def __call__(self, count: int) -> Array:
+        from feedline.kernels.permutation import uniform
+
+        request = self.request
+        epochs = np.broadcast_to(request.epochs, request.indices.shape)
+        out = np.empty((len(epochs), count))
+        for epoch in set(epochs.tolist()):
+            rows = epochs == epoch
+            positions = (request.indices[rows, None] * DRAWS + np.arange(count)).ravel()
+            points = np.empty(len(positions))
+            uniform(np.uint64(derive(request.seed, epoch, *self.path)), positions, points)
+            out[rows] = points.reshape(-1, count)
+        return out
+
+    def inner(self, number: int) -> "Draw":
+        """Other numbers, for one part of this step."""
+        return Draw(self.request, (*self.path, number))
+
+    def repeated(self, copies: int) -> "Draw":
+        """For a block in which each row stands `copies` times, every copy with its own numbers."""
+        request = self.request.part(np.arange(len(self.request.indices)).repeat(copies))
+        return Draw(request.at(request.indices * copies + np.arange(len(request.indices)) % copies), self.path)
 
 
 class Decoder(Picklable, ABC):
@@ -122,6 +163,17 @@ def bounds(name: str, value: Any, least: float, most: float = math.inf) -> tuple
     if len(pair) != 2 or not least <= pair[0] <= pair[1] <= most:
         raise ValueError(f"{name} must be two numbers {_span(least, most)}, the lesser first, not {quoted(value)}")
     return pair
+
+
+def positive_range(name: str, value: Any, *, zero: bool = False) -> tuple[float, ...]:
+    pair = numbers(name, value)
+    if len(pair) != 2 or not 0 <= pair[0] <= pair[1] or not pair[1 if zero else 0]:
+        raise ValueError(f"{name} must be two positive numbers, the lesser first, not {quoted(value)}")
+    return pair
+
+
+def optional_fill(value: Any) -> tuple[float, ...] | None:
+    return None if value is None else numbers("fill", value)
 
 
 def _span(least: float, most: float) -> str:

@@ -34,7 +34,7 @@ class Header:
     width: int
     orientation: int
     turbo: bool  # whether simplejpeg (libjpeg-turbo) can read it
-    stored: str = "uint8"  # the type of its stored numbers
+    stored: str = "uint8"  # the type of the one number that it stores for a pixel; "" if it is in colour
     turned: int = 1  # the orientation of a TIFF, which Pillow has applied already, also to the size
 
     @property
@@ -45,8 +45,8 @@ class Header:
 def header(data: Bytes) -> Header:
     if is_jpeg := data[:2] == JPEG:
         with suppress(ValueError, KeyError):  # a rare subsampling, or damage: Pillow can tell which
-            height, width, _, _ = simplejpeg.decode_jpeg_header(data, strict=False)
-            return Header(int(height), int(width), jpeg_orientation(data), True)
+            height, width, space, _ = simplejpeg.decode_jpeg_header(data, strict=False)
+            return Header(int(height), int(width), jpeg_orientation(data), True, "uint8" if space == "Gray" else "")
     if plain := plain_png(data):
         return Header(plain.height, plain.width, 1, False)
     with opened(data) as image:
@@ -58,6 +58,7 @@ def header_of(image: Image.Image) -> Header:
     orientation = exif_orientation(exif) if isinstance(exif, bytes) else 1
     turned = getattr(image, "tag_v2", {}).get(ORIENTATION, 1)
     stored = "uint16" if has_16_bits(image) else "int32" if image.mode == "I" else "uint8"
+    stored = stored if len(image.getbands()) == 1 else ""
     return Header(image.height, image.width, orientation, False, stored, int(turned) if turned in range(9) else 1)
 
 

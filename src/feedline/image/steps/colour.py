@@ -8,9 +8,9 @@ import numpy as np
 
 from feedline.data.pickling import cached_property
 from feedline.errors import quoted, warn
+from feedline.image.colours import Change
 from feedline.image.plan import Plan
 from feedline.image.step import Draw, Step, bounds, chance, numbers, one_number, sides
-from feedline.image.tones import Change
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from feedline import arguments
-from feedline.errors import quoted
 from feedline.image.plan import Plan
-from feedline.image.step import Draw, Step, bounds, chance, numbers
-
-TRIES = 10
+from feedline.image.step import Draw, Step, bounds, chance, numbers, positive_range
+from feedline.image.steps.geometry import TRIES, rectangles
 
 
 @dataclass(frozen=True)
@@ -43,23 +41,18 @@ class RandomErasing(Step):
     _spelling = "RandomErasing(p, scale, ratio, value, inplace)"
 
     def __post_init__(self) -> None:
-        ratio = bounds("ratio", self.ratio, 0)
-        if not ratio[0]:
-            raise ValueError(f"ratio must be above zero, not {quoted(self.ratio)}")
         noisy = isinstance(self.value, str)
         vars(self).update(
             p=chance(self.p),
             scale=bounds("scale", self.scale, 0, 1),
-            ratio=ratio,
+            ratio=positive_range("ratio", self.ratio),
             value=arguments.one_of("value", self.value, "random") if noisy else numbers("value", self.value),
             inplace=arguments.flag("inplace", self.inplace),
         )
 
     def _plan(self, plan: Plan, draw: Draw) -> None:
         points = draw(2 * TRIES + 4)
-        area = plan.size.prod(axis=1, keepdims=True) * np.interp(points[:, :TRIES], (0, 1), self.scale)
-        ratio = np.exp(np.interp(points[:, TRIES:-4], (0, 1), np.log(self.ratio)))
-        tries = np.rint(np.stack([np.sqrt(area * ratio), np.sqrt(area / ratio)], axis=2))
+        tries = rectangles(plan.size, points, self.scale, self.ratio)[..., ::-1]  # this ratio is of height over width
         fits = (tries < plan.size[:, None]).all(axis=2)
         erased = fits.any(axis=1) & (points[:, -4] < self.p)
         size = np.where(erased[:, None], tries[np.arange(len(tries)), fits.argmax(axis=1)], 0).astype(np.int64)

@@ -13,7 +13,7 @@ from feedline.image.moves import MARGINS
 from feedline.image.plan import Plan
 from feedline.image.resampling import METHODS
 from feedline.image.sizes import named_in
-from feedline.image.step import Draw, Step, chance, numbers, several, side, sides
+from feedline.image.step import Draw, Step, chance, numbers, positive_range, several, side, sides
 
 
 class Sized(Step):
@@ -207,7 +207,7 @@ class RandomVerticalFlip(Step):
         plan.flip(draw(1)[:, 0] < self.p, axis=0)
 
 
-TRIES = 10
+TRIES = 10  # random rectangles, of which the first that fits is taken
 PILLOW_METHODS = {0: "nearest", 2: "bilinear", 3: "bicubic"}  # as torchvision reads Pillow's constants
 
 
@@ -308,9 +308,7 @@ class RandomResizedCrop(Sized):
     def _plan(self, plan: Plan, draw: Draw) -> None:
         points = draw(2 * TRIES + 2)
         height, width = plan.size[:, :1], plan.size[:, 1:]
-        area = height * width * np.interp(points[:, :TRIES], (0, 1), self.scale)
-        ratio = np.exp(np.interp(points[:, TRIES:-2], (0, 1), np.log(self.ratio)))
-        tries = np.rint(np.stack([np.sqrt(area / ratio), np.sqrt(area * ratio)], axis=2))
+        tries = rectangles(plan.size, points, self.scale, self.ratio)
         fits = ((tries > 0) & (tries <= plan.size[:, None])).all(axis=2)
         # Where none fits: the largest part in the middle whose ratio is allowed.
         largest = np.minimum(plan.size, np.rint(np.hstack([width / self.ratio[0], height * self.ratio[1]])))
@@ -320,6 +318,14 @@ class RandomResizedCrop(Sized):
         plan.window(np.where(found, _offsets(room, points[:, -2:]), room // 2), part)
         plan.resize(plan.sizes(self._size), self.interpolation, self.antialias)
         plan.fixed = _fixed(self._size)
+
+
+def rectangles(size: Array, points: Array, scale: Sequence[float], ratio: Sequence[float]) -> Array:
+    """TRIES heights and widths for each image, from its first 2 * TRIES points. `ratio` is of width over height."""
+    areas = size.prod(axis=1, keepdims=True) * np.interp(points[:, :TRIES], (0, 1), scale)
+    ratios = np.exp(np.interp(points[:, TRIES : 2 * TRIES], (0, 1), np.log(ratio)))
+    sizes: Array = np.rint(np.stack([np.sqrt(areas / ratios), np.sqrt(areas * ratios)], axis=2))
+    return sizes
 
 
 def _offsets(room: Array, points: Array) -> Array:
@@ -349,10 +355,3 @@ def size_or_columns(value: Any, name: str = "size") -> tuple[int | str, ...]:
 def _fixed(size: Sequence[int | str]) -> tuple[int, int] | None:
     height, width = size
     return None if isinstance(height, str) or isinstance(width, str) else (height, width)
-
-
-def positive_range(name: str, value: Any, *, zero: bool = False) -> tuple[float, ...]:
-    bounds = numbers(name, value)
-    if len(bounds) != 2 or not 0 <= bounds[0] <= bounds[1] or not bounds[1 if zero else 0]:
-        raise ValueError(f"{name} must be two positive numbers, the lesser first, not {quoted(value)}")
-    return bounds

@@ -9,10 +9,10 @@ import numpy as np
 from feedline import arguments
 from feedline.columns.memory import Array
 from feedline.image.affine import affine
+from feedline.image.colours import Change
 from feedline.image.plan import Plan
-from feedline.image.step import Draw, Step, numbers
+from feedline.image.step import Draw, Step, optional_fill
 from feedline.image.steps.geometry import method_named
-from feedline.image.tones import Change
 
 # The operations: first those that are a `Change`, and then the others.
 CHANGES = np.array([change for change in Change if change != Change.HUE])
@@ -118,7 +118,7 @@ def _settings(policy: Policy) -> dict[str, Any]:
     return {
         "num_magnitude_bins": arguments.whole("num_magnitude_bins", policy.num_magnitude_bins, least=2),
         "interpolation": method_named(policy.interpolation, "nearest", "bilinear"),
-        "fill": None if policy.fill is None else numbers("fill", policy.fill),
+        "fill": optional_fill(policy.fill),
     }
 
 
@@ -140,7 +140,7 @@ def _operate(policy: Policy, plan: Plan, points: Array, bins: Array, strongest: 
         shear=np.degrees(np.arctan(amount(strongest.shear, SHEAR_X, SHEAR_Y))),
         centre=np.where(operation == ROTATE, 0, -plan.size[:, ::-1] / 2),  # a shear keeps the top left corner
     )
-    plan.warp(matrices, policy.interpolation, None if policy.fill is None else numbers("fill", policy.fill))
+    plan.warp(matrices, policy.interpolation, optional_fill(policy.fill))
     change = np.where(operation < len(CHANGES), CHANGES[operation % len(CHANGES)], Change.NOTHING)
     threshold = np.ceil((255 * _between(1, 0, bins, last)).astype(np.float32))
     bits = np.rint(8 - bins.astype(np.float32) / np.float32(last / strongest.bits))

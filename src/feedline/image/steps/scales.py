@@ -9,8 +9,8 @@ import numpy as np
 from feedline.errors import quoted
 from feedline.image.plan import Plan
 from feedline.image.sizes import named_in
-from feedline.image.step import Draw, Step, several, side
-from feedline.image.steps.geometry import positive_range, sampling, size_or_columns
+from feedline.image.step import Draw, Step, positive_range, several, side
+from feedline.image.steps.geometry import sampling, size_or_columns
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,9 @@ from feedline.columns.memory import Array
 from feedline.errors import quoted
 from feedline.image.affine import affine, hulls, inverted
 from feedline.image.plan import Plan
-from feedline.image.step import Draw, Step, numbers
-from feedline.image.steps.geometry import method_named, positive_range
+from feedline.image.sizes import LONGEST
+from feedline.image.step import Draw, Step, numbers, optional_fill, positive_range
+from feedline.image.steps.geometry import method_named
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class RandomAffine(Step):
             shear=slants[:4:2] + points[:, 4:] * np.subtract(slants[1:4:2], slants[:4:2]),
             centre=_pivots(self.center, plan.size),
         )
-        plan.warp(matrices, self.interpolation, _fill(self.fill))
+        plan.warp(matrices, self.interpolation, optional_fill(self.fill))
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ class RandomRotation(Step):
             size, plan.fixed = _holding(matrices, plan.size), None
             if self.center is None:
                 size = np.where(angles[:, None] % 180 == 90, plan.size[:, ::-1], size)
-        plan.warp(matrices, self.interpolation, _fill(self.fill), size)
+        plan.warp(matrices, self.interpolation, optional_fill(self.fill), size)
 
 
 def _holding(matrices: Array, size: Array) -> Array:
@@ -126,16 +127,15 @@ def _pivots(center: Sequence[float] | None, size: Array) -> Array:
 
 
 def _shared(step: RandomAffine | RandomRotation) -> dict[str, Any]:
+    center = _pair("center", step.center)
+    if center and max(map(abs, center)) > LONGEST:  # far beyond, rounding would leave an expanded image no pixels
+        raise ValueError(f"center must be at most {LONGEST:,} pixels from the corner, not {quoted(step.center)}")
     return {
         "degrees": _angles("degrees", step.degrees, 2),
         "interpolation": method_named(step.interpolation, "nearest", "bilinear"),
-        "fill": _fill(step.fill),
-        "center": _pair("center", step.center),
+        "fill": optional_fill(step.fill),
+        "center": center,
     }
-
-
-def _fill(value: Any) -> tuple[float, ...] | None:
-    return None if value is None else numbers("fill", value)
 
 
 def _pair(name: str, value: Any) -> tuple[float, ...] | None:

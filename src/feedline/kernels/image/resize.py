@@ -34,8 +34,10 @@ def resize(
     for image in range(len(table)):
         row = table[image]
         channels, width = row[1], row[7]
-        top, _, y_taps = _taps(row, 0, method, antialias, limits)
-        left, used, x_taps = _taps(row, 1, method, antialias, limits)
+        # Where the size stays, as in a row that a RandomApply passes over, a bicubic's weights of 0 would spread a NaN.
+        how = BILINEAR if row[16] == 8 * row[8] and row[17] == 8 * row[9] and not len(limits) else method
+        top, _, y_taps = _taps(row, 0, how, antialias, limits)
+        left, used, x_taps = _taps(row, 1, how, antialias, limits)
         wide = np.zeros((LINES, used * channels + LANES), limits.dtype)
         narrow = np.empty((LINES, width * channels + LANES), limits.dtype)
         window = source[starts[image] + ((row[2] + top) * row[0] + row[3] + left) * channels :]

@@ -20,7 +20,7 @@ FAINT = 2.0**-14  # a weight below this moves a uint8 pixel by under a sixtieth 
 FAINT_IN_FLOATS = 2.0**-40
 
 
-class Tones(Draft):
+class Colours(Draft):
     @property
     def is_uint8(self) -> bool:
         """False for a list of no images, whose type is not known."""
@@ -57,7 +57,7 @@ class Tones(Draft):
 
     def sharpen(self, factors: Array) -> None:
         """A factor of 1 changes nothing. It needs `require_colours`."""
-        from feedline.kernels.image.filters import sharpen
+        from feedline.kernels.image.colour import sharpen
 
         factors = np.where(self.chosen, factors, 1.0)
         if (factors != 1).any():
@@ -66,7 +66,7 @@ class Tones(Draft):
 
     def blur(self, size: tuple[int, int], sigmas: Array) -> None:
         """With a Gaussian that is cut off at this height and width."""
-        from feedline.kernels.image.filters import blur
+        from feedline.kernels.image.colour import blur
 
         if not self.chosen.any():
             return
