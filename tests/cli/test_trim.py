@@ -182,3 +182,14 @@ def test_wrong_command_lines_are_refused(run, rows):
     assert "--sizes" in run("index", rows, "--sizes", status=2).stderr
     assert "--sizes" not in run("index", "--help").stdout
     assert "not for COCO" in run("index", rows, "--format", "coco", status=2).stderr
+
+
+@pytest.mark.parametrize("option", [["--trim", "0"], ["--clear"]])
+def test_a_users_files_stay_although_they_are_named_by_24_hex_digits(option, report):
+    entry("a", 1)
+    own = [cache_folder() / name.format("507f1f77bcf86cd799439011") for name in ("{}.jsonl", "{}/rows.jsonl")]
+    for path in own:
+        fl.read(fl.write(ROWS, path))
+    assert report("cache", *option)["entries"] == 0
+    assert all(path.exists() for path in own)
+    assert not (cache_folder() / ("a" * 24)).exists()

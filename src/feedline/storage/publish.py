@@ -16,7 +16,8 @@ from pathlib import Path
 
 from feedline.storage.holds import hold
 
-ENTRY = r"[0-9a-f]{24}(\.(?!lock|partial)\w+)?"  # the name of an entry of the cache folder
+# The name of an entry of the cache folder. The last suffix is that of a `scratch` folder.
+ENTRY = r"[0-9a-f]{24}(\.(done|index|pieces|plain|streams|tokens|[0-9a-f]{8}))?"
 _IN_AN_ENTRY = re.compile(r"[/\\][0-9a-f]{24}")
 _LONG_USE = 60  # seconds, after which the end of a use is recorded too
 _opening: ContextVar[ExitStack | None] = ContextVar("opening", default=None)
@@ -74,8 +75,14 @@ def _entry_of(path: str | Path) -> Path | None:
     folder, inner = (Path(os.path.normpath(each)) for each in (cache_folder(), path))
     for parent in folder / "remote", folder:
         if parent in inner.parents and re.fullmatch(ENTRY, name := inner.parts[len(parent.parts)]):
-            return parent / name
+            return None if is_foreign(parent / name) else parent / name
     return None
+
+
+def is_foreign(entry: Path) -> bool:
+    """Whether something that is named like an entry is not one. A MongoDB id is 24 hex digits too, but has no lock."""
+    marked = entry.suffix or entry.parent == cache_folder() / "remote"
+    return not marked and not os.path.lexists(beside(entry, "lock")) and os.path.lexists(entry)
 
 
 def check_space(folder: Path, needed: int, job: str, way_out: str = "") -> None:
@@ -119,6 +126,8 @@ def build_once(path: Path, build: Callable[[Path], object], is_valid: Callable[[
     finally:
         _remove(partial)
         lock.release()
+        with suppress(OSError):
+            beside(path, "lock").touch()  # some versions of filelock delete it, and `is_foreign` looks for it
 
 
 def discard(path: Path, keep_whole: bool = False) -> bool:

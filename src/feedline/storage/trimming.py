@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 
 from feedline.storage.holds import alone_with
-from feedline.storage.publish import ENTRY, beside, discard
+from feedline.storage.publish import ENTRY, beside, discard, is_foreign
 
 # FEEDLINE_CACHE may name a folder that holds other things, so only names of the kind that feedline gives are touched.
 _LISTED = re.compile(rf"(?P<unfinished>\.)?(?P<name>{ENTRY})(?(unfinished)\.partial)")
@@ -19,8 +19,8 @@ def entries(folder: Path) -> Counter[Path]:
     """The size in bytes of each entry of the cache folder, also of those that are still being built."""
     sizes = Counter[Path]()
     for path in chain.from_iterable(folder.glob(pattern) for pattern in ("*", "remote/*")):
-        if match := _LISTED.fullmatch(path.name):
-            sizes[path.with_name(match["name"])] += _size(path)
+        if (match := _LISTED.fullmatch(path.name)) and not is_foreign(entry := path.with_name(match["name"])):
+            sizes[entry] += _size(path)
     return sizes
 
 
