@@ -5,6 +5,7 @@ import json
 import pickle
 import random
 from collections import Counter
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -216,3 +217,45 @@ def test_hashing_forgets_classes_and_needs_buckets_that_the_hash_can_fill():
     for buckets in 1, 2**32 + 1:
         with pytest.raises(ValueError, match="buckets must be at"):
             rows.hash_labels("y", buckets)
+
+
+SPELLED_LABELS = [
+    pa.array([datetime.date(2020, 1, 2), datetime.date(2019, 1, 1), None]),
+    pa.array([86_400, 1, None], pa.timestamp("s")),
+    pa.array([2_000_000, 1, None], pa.timestamp("us", "UTC")),
+    pa.array([datetime.time(2), datetime.time(1), None]),
+    pa.array([Decimal("2.50"), Decimal("1.25"), None]),
+]
+
+
+@pytest.mark.parametrize("column", SPELLED_LABELS, ids=lambda column: str(column.type))
+@pytest.mark.parametrize("few", [0, labels.FEW])
+def test_labels_that_json_holds_as_text_keep_their_numbers(column, few, monkeypatch, tmp_path):
+    monkeypatch.setattr(labels, "FEW", few)
+    rows = fl.as_dataset(pa.table({"x": column}))
+    fitted = rows.encode_labels("x", unknown=UNK).classes
+    saved, requests = json.loads(json.dumps([fitted, rows.to_arrow().to_pylist()], default=str))
+    stream = fl.stream(fl.write(rows, tmp_path / "rows.parquet"))
+    for source in rows, stream, fl.as_dataset(requests):
+        for classes in fitted, saved:
+            assert [row["x"] for row in source.encode_labels("x", classes, unknown=UNK)] == [2, 1, 0]
+
+
+def test_a_time_is_the_same_label_as_its_iso_text():
+    noon = datetime.datetime(2020, 1, 2, 12)
+    for label, known in (noon, noon.isoformat()), (noon.isoformat(), noon):
+        assert fl.as_dataset({"x": [label]}).encode_labels("x", [known], unknown=UNK)[0] == {"x": 1}
+
+
+@pytest.mark.parametrize(
+    ("label", "known", "kind"),
+    [
+        (b"a", "a", "text"),
+        ("a", b"a", "bytes"),
+        (datetime.date(2020, 1, 2), 20200102, "numbers"),
+        (20200102, datetime.date(2020, 1, 2), "dates or times"),
+    ],
+)
+def test_a_column_whose_type_matches_no_class_does_not_pass_as_unknown(label, known, kind):
+    with pytest.raises(fl.DataError, match=f'row 0, column "x": found .*, but the classes are {kind}'):
+        fl.as_dataset({"x": [label]}).encode_labels("x", [known], unknown=UNK)[0]

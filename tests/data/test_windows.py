@@ -383,3 +383,17 @@ def test_splits_that_leak_otherwise_warn_and_the_advised_ones_do_not():
     assert [len(part.windows(3, by="shop")) for part in LONG.split([3, 1], group="shop")] == [24, 8]
     train, held = map(values, LONG.windows(3, stride=3, by="shop").split([1, 1]))
     assert not train & held
+
+
+@pytest.mark.parametrize("form", ["columns", "rows", "file"])
+@pytest.mark.parametrize("names", [["shop"], ["day"], ["shop", "day"]])
+def test_labels_are_the_same_arrays_whether_they_are_numbered_before_or_after(names, form, tmp_path):
+    rows = fl.as_dataset(SALES)
+    path = fl.write(rows, tmp_path / "a.jsonl")
+    rows = {"columns": rows, "rows": fl.as_dataset(list(rows)), "file": fl.read(path)}[form]
+    for numbered in lambda own: own.encode_labels(names), lambda own: own.hash_labels(names, 50):
+        before, after = numbered(rows).windows(3), numbered(rows.windows(3))
+        assert repr(after) == repr(before)
+        for name in names:
+            assert isinstance(found := after.column(name), np.ndarray)
+            assert found.tolist() == before.column(name).tolist()

@@ -359,3 +359,10 @@ def test_one_array_over_several_processes_needs_full_batches():
         check()
     check(drop_last=True)
     check(fill_last="real")
+
+
+@pytest.mark.parametrize(("seconds", "budget"), [(3.2, 32), (0.1, 1.0), (1.5, 16)])
+def test_a_budget_in_seconds_is_filled_to_the_last_row_that_fits(seconds, budget):
+    rows = {"seconds": [seconds] * 40, "group": [0, 1] * 20}
+    loader = fl.DataLoader(rows, bucket_by="seconds", max_tokens=budget, group_by="group")
+    assert [len(batch["group"]) for batch in loader] == [10] * 4

@@ -4,10 +4,12 @@ Text and integers go through a kernel. Arrow finds the distinct values of any ot
 then looks at each of those once.
 """
 
+import datetime
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -20,6 +22,7 @@ from feedline.columns.memory import Array
 from feedline.errors import DataError, call_each, outvote, quoted
 
 MIXED_LABELS = "labels must all be text, or all numbers, or all lists of those. Give them one type with cast or a map."
+SPELLED = (datetime.date, datetime.time, datetime.timedelta, Decimal)  # labels that JSON holds only as text
 FEW = 256  # labels, for which loading a kernel does not pay
 
 
@@ -160,11 +163,24 @@ def _each_distinct(array: pa.Array, number: Callable[[pa.Array], Sequence[int] |
     return np.asarray(number(encoded.dictionary), np.int64)[arrow.stored_numbers(encoded.indices)]
 
 
+def _spellings(label: Any) -> list[str]:
+    """The texts that stand for a label in JSON, as `default=str` and `isoformat` write it."""
+    if not isinstance(label, SPELLED):
+        return []
+    return [str(label), label.isoformat()] if isinstance(label, datetime.date) else [str(label)]
+
+
 class Lookup(_Numbering):
-    """The place of each label among some classes, and `otherwise` for the rest. Its tables are built at first use."""
+    """The place of each label among some classes, and `otherwise` for the rest. Its tables are built at first use.
+
+    A date, a time or a decimal is the same label as its text, in the classes and in the rows.
+    """
 
     def __init__(self, classes: Sequence[Any], otherwise: int) -> None:
         self._codes = {label: code for code, label in enumerate(classes)}
+        if any(issubclass(kind, SPELLED) for kind in set(map(type, classes))):
+            texts = {text: code for code, label in enumerate(classes) for text in _spellings(label)}
+            self._codes = texts | self._codes
         self._otherwise = otherwise
         self._tables: dict[type, tuple[_Table, Array] | None] = {}
         super().__init__(self._codes.get(None, otherwise))
@@ -180,7 +196,10 @@ class Lookup(_Numbering):
         return _each_distinct(array, self._in_python)
 
     def _in_python(self, array: pa.Array) -> list[int]:
-        return [self._codes.get(label, self._otherwise) for label in array.to_pylist()]
+        labels, codes = array.to_pylist(), self._codes
+        if pa.types.is_temporal(array.type) or pa.types.is_decimal(array.type):
+            labels = [next((own for own in (label, *_spellings(label)) if own in codes), label) for label in labels]
+        return [codes.get(label, self._otherwise) for label in labels]
 
     def _table(self, kind: type) -> tuple[_Table, Array] | None:
         """With the number for each code, and last that for -1. None if only Python can compare some of the classes."""

@@ -5,7 +5,6 @@ import operator
 import os
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
 from typing import Any, Literal, Self, cast, overload
 
 import numpy as np
@@ -14,8 +13,6 @@ from numpy.typing import ArrayLike
 
 from feedline import arguments
 from feedline.columns.block import Block, Columns
-from feedline.columns.column import describe, row_values
-from feedline.columns.labels import is_flat
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.columns.values import as_table
@@ -368,16 +365,9 @@ class Dataset(Source):
         return list(self._sample().data)
 
     def __repr__(self) -> str:
-        size = ""
-        try:
-            size = f"{len(self):,} row{'' if len(self) == 1 else 's'}"
-            sample = self._sample().data
-        except Exception as error:  # a repr must not fail; using the dataset raises it in full
-            failing = f"{size}; reading the first" if size else "computing its rows"
-            return f"Dataset({failing} raises {type(error).__name__})"
-        labels = {name: name if str(name).isidentifier() else quoted(name) for name in sample}
-        types = ", ".join(f"{labels[name]}: {describe(column)}" for name, column in sample.items())
-        return f"Dataset({size}; {types})" if types else f"Dataset({size})"
+        from feedline.data.preview import summary
+
+        return summary(self)
 
     def _repr_html_(self) -> str:
         from feedline.data.preview import html_table
@@ -417,13 +407,7 @@ class Dataset(Source):
         return fitting.moments(self, names)
 
     def _holds_lists(self, name: Name) -> bool:
-        if not self._traits.user_code and not self._waits() and is_flat(self._sample().data.get(name)):
-            return False
-        source = None if self._waits() else self._only([name])
-        if source is not None and not source._traits.user_code:
-            with suppress(DataError):  # it comes again when the rows are used
-                return any(isinstance(value, list) for value in row_values(scanning.first_row(source)[name]))
-        return False
+        return fitting.holds_lists(self, name)
 
     def _view(self, rows: range | Array, kind: str = "select") -> "Dataset":
         from feedline.data.datasets.view import View

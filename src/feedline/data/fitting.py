@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from feedline.columns import arrow
 from feedline.columns.block import Columns, naming
-from feedline.columns.column import Column
-from feedline.columns.labels import Counts
+from feedline.columns.column import Column, row_values
+from feedline.columns.labels import Counts, is_flat
 from feedline.columns.layout import Name
 from feedline.columns.moments import NO_VALUES, Moments
 from feedline.columns.ragged import Spans
@@ -57,6 +57,17 @@ def classes(dataset: "Dataset", names: Sequence[Name], rule: ClassRule) -> dict[
         with naming(name):
             found[name] = rule.fitted(counts.pop(name))
     return found
+
+
+def holds_lists(dataset: "Dataset", name: Name) -> bool:
+    """Whether the column's first value is a list. False where finding that would run a user's code."""
+    if dataset._waits() or (not dataset._traits.user_code and is_flat(dataset._sample().data.get(name))):
+        return False
+    source = dataset._only([name])
+    if not source._traits.user_code:
+        with suppress(DataError):  # it comes again when the rows are used
+            return any(isinstance(value, list) for value in row_values(scanning.first_row(source)[name]))
+    return False
 
 
 def moments(dataset: "Dataset", names: Sequence[Name]) -> dict[Name, tuple[Any, Any]]:

@@ -13,6 +13,11 @@ class Neighbours:
     series: Name | None = None  # the column that tells such windows' groups, between which nothing is shared
     stepped: tuple[Name, ...] = ()  # the columns whose first axis runs along a window
     scattered: bool = False  # a shuffled split chose them, so they did not follow each other
+    length: int = 0  # of the windows, if they all have the same
+
+    def steps(self, name: Name) -> int:
+        """The windows' length, if it is that of this column's first axis; otherwise 0."""
+        return self.length if name in self.stepped else 0
 
     def then(self, effects: Effects) -> "Neighbours":
         if self.series is None and not self.stepped:
@@ -22,14 +27,15 @@ class Neighbours:
             self, series=next(iter(series), None), stepped=tuple(effects.carried(dict.fromkeys(self.stepped)))
         )
 
-    def windowed(self, overlap: bool, by: Name | None, columns: Iterable[Name]) -> "Neighbours":
+    def windowed(self, length: int, overlap: bool, by: Name | None, columns: Iterable[Name]) -> "Neighbours":
         apart = by == self.series if self.overlap else overlap
         stepped = tuple(name for name in columns if name != by)
-        return Neighbours(overlap or self.overlap, by if apart else None, stepped)
+        return Neighbours(overlap or self.overlap, by if apart else None, stepped, length=length)
 
     @classmethod
     def joined(cls, parts: Sequence["Neighbours"]) -> "Neighbours":
         series = {part.series for part in parts if part.overlap}
         stepped = tuple(dict.fromkeys(name for part in parts for name in part.stepped))
         scattered = any(part.scattered for part in parts)
-        return cls(bool(series), next(iter(series)) if len(series) == 1 else None, stepped, scattered)
+        length = parts[0].length if len({part.length for part in parts}) == 1 else 0
+        return cls(bool(series), next(iter(series)) if len(series) == 1 else None, stepped, scattered, length)

@@ -6,13 +6,28 @@ from typing import Any
 
 import numpy as np
 
+from feedline.columns.column import describe
 from feedline.columns.layout import Name, cells
 from feedline.data.dataset import Dataset
-from feedline.errors import printable
+from feedline.errors import printable, quoted
 
 ROWS = 5
 COLUMNS = 30
 ITEMS = 12
+
+
+def summary(dataset: Dataset) -> str:
+    """Its repr: the count of rows, and each column's type."""
+    size = ""
+    try:
+        size = f"{len(dataset):,} row{'' if len(dataset) == 1 else 's'}"
+        sample = dataset._sample().data
+    except Exception as error:  # a repr must not fail; using the dataset raises it in full
+        failing = f"{size}; reading the first" if size else "computing its rows"
+        return f"Dataset({failing} raises {type(error).__name__})"
+    labels = {name: name if str(name).isidentifier() else quoted(name) for name in sample}
+    types = ", ".join(f"{labels[name]}: {describe(column)}" for name, column in sample.items())
+    return f"Dataset({size}; {types})" if types else f"Dataset({size})"
 
 
 def shown(value: Any, width: int = 80) -> str:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from feedline.columns import arrow, forms
 from feedline.columns.block import Columns, naming
 from feedline.columns.column import Column, describe, holds_sequences, row_values, take
+from feedline.columns.keys import by_first_row
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.data import blaming, scanning
@@ -22,10 +23,7 @@ KEY_ROWS = 1 << 16  # are read at once
 
 
 class Groups(NamedTuple):
-    """The rows from `bounds[i]` up to `bounds[i + 1]` are of the group `numbers[i]`, whose value is in `values`.
-
-    Groups are numbered as they first appear, so that encoding their names changes nothing.
-    """
+    """The rows from `bounds[i]` up to `bounds[i + 1]` are of the group `numbers[i]`, whose value is in `values`."""
 
     bounds: Array
     numbers: Array
@@ -41,7 +39,7 @@ class Groups(NamedTuple):
         """It holds a value for each change of group, and so next to nothing where each group's rows lie together."""
         starts, values = [], []
         for first, column, keys in _keys(dataset, name, argument):
-            changes = _changes(keys if isinstance(keys, np.ndarray) else _numbered(keys))
+            changes = _changes(keys if isinstance(keys, np.ndarray) else by_first_row(keys))
             starts.append(first + changes)
             values.append(take(column, changes))
         if not starts:
@@ -49,7 +47,7 @@ class Groups(NamedTuple):
         firsts = np.concatenate(starts)
         with blaming.pointing(dataset, firsts), naming(name):
             heads = forms.join(values)
-            numbers = _numbered(_comparable(heads, argument))
+            numbers = by_first_row(_comparable(heads, argument))
         changes = _changes(numbers)  # a block's first row may be of the group that the last block ended with
         earliest = _changes(np.maximum.accumulate(numbers))
         return cls(np.append(firsts[changes], len(dataset)), numbers[changes], take(heads, earliest))
@@ -162,16 +160,6 @@ def _of_one_kind(values: list[object], argument: str) -> pa.Array:
 def _no_key(argument: str, found: str, sequences: bool) -> DataError:
     way_out = "Make such a column in a map." if sequences else "Give the column one type with cast or a map."
     return DataError(f"{argument}= needs one number, time or text a row, all of one kind, but found {found}. {way_out}")
-
-
-def _numbered(keys: "Array | pa.Array") -> Array:
-    """A number for each value, by first appearance."""
-    if isinstance(keys, np.ndarray):
-        if keys.dtype.kind == "f":
-            keys = keys.astype(np.float64) + 0.0  # which makes -0.0 the same as 0.0
-        keys = arrow.to_arrow(keys.view(f"u{keys.itemsize}"))
-    numbers: Array = keys.dictionary_encode().indices.to_numpy()
-    return numbers
 
 
 def _changes(values: Array) -> Array:

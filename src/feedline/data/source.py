@@ -366,8 +366,8 @@ class Source(Picklable, ABC):
             min_freq: A label that occurs less often gets no class of its own.
             max_size: The most classes, counting `unknown`. The commonest stay, and of equals the first in sorted order.
             unknown: The name of a class 0 for rare, unseen and missing labels, such as "<unk>". Without it they are
-                errors. Give it also with `classes`. Numbers are still an error where the classes are text, and the
-                reverse.
+                errors. Give it also with `classes`. A label of another type than the classes is still an error, but a
+                date, a time or a decimal is the same label as its text.
 
         >>> import feedline as fl
         >>> pets = fl.as_dataset({"pet": ["dog", "cat", "dog"]})
@@ -382,7 +382,11 @@ class Source(Picklable, ABC):
         self._require(names := arguments.column_names("name", name))
         rule = ClassRule.checked(min_freq, max_size, unknown, classes is not None)
         labels = self._fitted_classes(names, rule) if classes is None else rule.given(names, classes)
-        parts = tuple(EncodeLabels(name, labels[name], self._holds_lists(name), unknown is not None) for name in names)
+        steps = self._traits.neighbours.steps
+        parts = tuple(
+            EncodeLabels(name, labels[name], self._holds_lists(name), unknown is not None, steps(name))
+            for name in names
+        )
         return self._then(parts[0] if len(parts) == 1 else EncodeColumns(parts))
 
     def hash_labels(self, names: Name | Iterable[Name], buckets: int) -> Self:
@@ -402,7 +406,8 @@ class Source(Picklable, ABC):
         """
         self._require(checked := arguments.column_names("names", names))
         count = arguments.whole("buckets", buckets, least=2)
-        return self._then(HashLabels(checked, count, tuple(filter(self._holds_lists, checked))))
+        steps = {name: self._traits.neighbours.steps(name) for name in checked}
+        return self._then(HashLabels(checked, count, tuple(filter(self._holds_lists, checked)), steps))
 
     def standardize(self, names: Name | Iterable[Name], moments: Mapping[Any, Any] | None = None) -> Self:
         """Scale columns to mean 0 and deviation 1, as float32.

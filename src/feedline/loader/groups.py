@@ -1,15 +1,13 @@
 """Finding the groups that `group_by` keeps apart."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from feedline.columns import arrow
-from feedline.columns import column as columns
-from feedline.columns.column import Column
+from feedline.columns.column import Column, describe
+from feedline.columns.keys import MISSING, Keys, by_first_row
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.data import blaming
@@ -17,29 +15,17 @@ from feedline.data.dataset import Dataset
 from feedline.data.datasets.mapped import Mapped
 from feedline.errors import DataError, quoted, warn
 from feedline.plan.batching import Batching
-from feedline.plan.groups import by_first_row
 
-MISSING, UNREAD = -1, -2  # in place of a group's number
+UNREAD = MISSING - 1  # in place of a group's number
 MOST_DRY_BLOCKS = 100
 
-Keys = tuple[list[Any], Array]  # a block's distinct keys, and each row's place among them
 
-
-def distinct(column: Column) -> Keys:
-    if isinstance(column, np.ndarray) and column.ndim == 1:
-        keys, places = np.unique(column, return_inverse=True)
-        return keys.tolist(), np.where(column == column, places, MISSING)
-    if isinstance(column, pa.Array) and (columns.is_text_or_bytes(column) or pa.types.is_integer(column.type)):
-        encoded = column.dictionary_encode()
-        return encoded.dictionary.to_pylist(), arrow.from_arrow(encoded.indices.fill_null(MISSING))
-    values, numbers = columns.row_values(column), dict[Any, int]()
-    if not all(isinstance(value, Hashable) for value in values):
+def group_keys(column: Column) -> Keys:
+    if (keys := Keys.of(column)) is None:
         raise DataError(
-            f"group_by needs one number or text for each row, but found {columns.describe(column)}. Make such a key "
-            "in a map."
+            f"group_by needs one number or text for each row, but found {describe(column)}. Make such a key in a map."
         )
-    found = [MISSING if key is None or key != key else numbers.setdefault(key, len(numbers)) for key in values]
-    return list(numbers), np.array(found, np.int64)
+    return keys
 
 
 class GroupTable:
@@ -51,9 +37,8 @@ class GroupTable:
         self._numbers: list[dict[Any, int]] = [{} for _ in names]
 
     def add(self, rows: Array, found: Sequence[Keys]) -> None:
-        for line, numbers, (keys, places) in zip(self._table, self._numbers, found, strict=True):
-            # A place of -1 takes the last entry.
-            line[rows] = np.array([*(numbers.setdefault(key, len(numbers)) for key in keys), MISSING])[places]
+        for line, numbers, keys in zip(self._table, self._numbers, found, strict=True):
+            line[rows] = keys.numbered(numbers)
 
     def groups(self) -> Array:
         """Each row's group. A bad record joins the row before it, so that it makes no batch of its own."""
@@ -74,7 +59,7 @@ def given_groups(keys: Array, dataset: Dataset) -> Array:
     if keys.shape != (len(dataset),):
         raise ValueError(f"group_by must have one key for each of the {len(dataset)} rows, not the shape {keys.shape}")
     table = GroupTable(dataset, [None])
-    table.add(np.arange(len(keys)), [distinct(keys.tolist() if keys.dtype == object else keys)])
+    table.add(np.arange(len(keys)), [group_keys(keys.tolist() if keys.dtype == object else keys)])
     return table.groups()
 
 

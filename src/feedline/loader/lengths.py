@@ -10,6 +10,7 @@ import numpy as np
 from feedline.columns import column as columns
 from feedline.columns.batches import Padding, uneven_names
 from feedline.columns.block import naming, with_uneven
+from feedline.columns.keys import Keys
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.columns.padding import Pad, SharedPad, axis_count, padded_lengths, refuse_unnamed, row_sizes
@@ -20,7 +21,7 @@ from feedline.data.request import Request
 from feedline.errors import DataError, quoted
 from feedline.executors.cores import default_threads
 from feedline.executors.executor import Workers
-from feedline.loader.groups import GroupTable, Keys, distinct
+from feedline.loader.groups import GroupTable, group_keys
 from feedline.plan.batching import Batching
 from feedline.plan.buckets import Lengths, positions
 
@@ -61,7 +62,7 @@ class RowLengths:
             for name in self.group_by:
                 column = block[name]
                 with naming(name):
-                    keys.append(distinct(column))
+                    keys.append(group_keys(column))
             return request.indices, lines, keys
 
         label = "measuring rows" if measured else "grouping rows"

@@ -86,7 +86,9 @@ class Budget:
 
         def fitting(widths: Array) -> int:
             """How many rows of these widths. An empty row counts as one unit."""
-            return int(max_tokens // max(positions(widths, axes).item(), min(unit, max_tokens)))
+            width = max(positions(widths, axes).item(), min(unit, max_tokens))
+            rows = int(max_tokens // width)
+            return rows + ((rows + 1) * width <= max_tokens)  # 10 * 3.2 is 32, although 32 // 3.2 is 9
 
         sizes, repeats = [], []
         start = 0

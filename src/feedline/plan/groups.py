@@ -7,12 +7,6 @@ from feedline.columns.ragged import offsets_of, ranges
 from feedline.plan.permutation import Purpose, derive, permutation
 
 
-def by_first_row(keys: Array) -> Array:
-    """Numbers the distinct keys as they first occur, so that no order depends on the keys' own values or types."""
-    _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)
-    return np.asarray(np.argsort(np.argsort(firsts))[numbers], np.int64)
-
-
 def batches_of(groups: Array, batch_size: int, drop: bool) -> tuple[Array, Array, Array]:
     """Each batch's group, its number in that group, and its size. With `drop`, short ones are left out."""
     counts = np.bincount(groups)

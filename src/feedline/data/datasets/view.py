@@ -13,7 +13,8 @@ import numpy as np
 
 from feedline import arguments
 from feedline.columns.block import naming
-from feedline.columns.column import describe, row_values
+from feedline.columns.column import describe
+from feedline.columns.keys import Keys, by_first_row
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.columns.ragged import offsets_of, ranges
@@ -203,7 +204,7 @@ def _sizes(total: int, ratios: list[Any]) -> list[int]:
 
 
 def _labels(dataset: Dataset, name: Name) -> Array:
-    """A number for each row's label, by first appearance, so that encoding the labels does not change the parts."""
+    """A number for each row's label. Missing ones share a number."""
     dataset._require([arguments.column_name("stratify", name)])
     source = dataset._only([name])
     scanning.refuse_random(source, "stratify")
@@ -211,8 +212,7 @@ def _labels(dataset: Dataset, name: Name) -> Array:
     found = [np.zeros(0, np.int64)]
     for block in scanning.column_blocks(source, "finding labels", [name]):
         with naming(name):
-            values = row_values(block[name])
-            if any(isinstance(value, list | dict | np.ndarray) for value in values):
+            if (keys := Keys.of(block[name])) is None:
                 raise DataError(f"stratify needs one label a row, but found {describe(block[name])}.")
-        found.append(np.array([codes.setdefault(v if v == v else None, len(codes)) for v in values], np.int64))
-    return np.concatenate(found)
+        found.append(keys.numbered(codes))
+    return by_first_row(np.concatenate(found))

@@ -23,8 +23,9 @@ from feedline.data.request import Request
 from feedline.data.series import Groups, arranged
 from feedline.errors import DataError, at_row, blamed, quoted, warn
 
-# The batches that a loader holds take this share of the series' size, or less of a large one.
-FLIGHT_SHARE, LARGE_SHARE, ENOUGH_BYTES = 0.42, 0.1, 1 << 24
+# The batches that a loader holds take at most FLIGHT_SHARE of the series' size, and of a large series at most
+# ENOUGH_BYTES and LARGE_SHARE of it.
+FLIGHT_SHARE, LARGE_SHARE, ENOUGH_BYTES = 0.39, 0.15, 1 << 24
 
 
 class Windows(Dataset):
@@ -55,7 +56,7 @@ class Windows(Dataset):
             packed_length=None,
             flight_bytes=int(min(FLIGHT_SHARE * size, ENOUGH_BYTES + LARGE_SHARE * size)),
             features={name: own for name, own in (known.features or {}).items() if name == by} or None,
-            neighbours=known.neighbours.windowed(stride < length, by, self._names or first.data),
+            neighbours=known.neighbours.windowed(length, stride < length, by, self._names or first.data),
         )
         self._measure_depth()
         self._warn_of_short(sizes)

@@ -1,8 +1,8 @@
 """Turning labels into numbers: by their place among some classes, or by a hash."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from numbers import Number
+from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from feedline import arguments
 from feedline.columns import arrow
 from feedline.columns.block import Block
 from feedline.columns.column import Column
-from feedline.columns.labels import Counts, Hashing, Lookup, hashable_array, is_missing, label_array
+from feedline.columns.labels import SPELLED, Counts, Hashing, Lookup, hashable_array, is_missing, label_array
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
 from feedline.columns.ragged import Spans
@@ -22,6 +22,13 @@ from feedline.data.transforms.transform import Effects, Transform, fitted_for
 from feedline.errors import DataError, blame, blamed, quoted, warn
 
 MOST_BUCKETS = 1 << 32
+# What classes may be: their Python types, and tests for the Arrow types in which no label can be one of them.
+_CLASS_KINDS: dict[str, tuple[Any, list[Callable[[pa.DataType], bool]]]] = {
+    "text": (str, [arrow.is_number, arrow.is_bytes]),
+    "numbers": (Real, [arrow.is_text, arrow.is_bytes, pa.types.is_temporal]),
+    "bytes": (bytes, [arrow.is_text, arrow.is_number, pa.types.is_temporal]),
+    "dates or times": (SPELLED[:-1], [arrow.is_number, arrow.is_bytes]),
+}
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,7 @@ class EncodeLabels(Transform):
     labels: tuple[Any, ...]
     listed: bool = field(default=False, repr=False)  # the rows hold lists, which no rows of JSON or objects can show
     unknown: bool = False  # the first label stands for all that are not listed
+    steps: int = field(default=0, repr=False)  # the rows are windows of this length, which keep their shape
 
     _kind = "encode_labels"
     _spelling = "EncodeLabels(name, labels)"
@@ -65,27 +73,28 @@ class EncodeLabels(Transform):
     def _refuse_other_type(self, array: pa.Array) -> None:
         """Where the classes are text and the column has numbers, or the reverse, every label would pass as unknown."""
         kind = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
-        if self._class_type and (arrow.is_number if self._class_type is str else arrow.is_text)(kind):
+        if self._class_kind and any(differs(kind) for differs in _CLASS_KINDS[self._class_kind][1]):
             for row, label in enumerate(array.to_pylist()):
                 if not is_missing(label) and label != self.labels[0]:
                     problem = (
-                        f"found {quoted(label)}, but the classes are {'text' if self._class_type is str else 'numbers'}"
-                        f", such as {quoted(self.labels[1])}. Give the column their type, with cast or a schema."
+                        f"found {quoted(label)}, but the classes are {self._class_kind}, such as "
+                        f"{quoted(self.labels[1])}. Give the column their type, with cast or a schema."
                     )
                     raise blame(DataError(problem), row)
 
     @cached_property
-    def _class_type(self) -> type | None:
-        kinds = set(map(type, self.labels[1:]))
-        return next((shared for shared in (str, Number) if kinds and all(issubclass(k, shared) for k in kinds)), None)
+    def _class_kind(self) -> str | None:
+        types = set(map(type, self.labels[1:]))
+        fitting = (name for name, (shared, _) in _CLASS_KINDS.items() if all(issubclass(own, shared) for own in types))
+        return next(fitting, None) if types else None
 
 
 def _encoded(column: Column, how: EncodeLabels) -> Column:
-    return _numbered(label_array(column), how.listed, how._codes_of)
+    return _numbered(label_array(column), how.listed, how.steps, how._codes_of)
 
 
-def _numbered(array: pa.Array, listed: bool, number: Callable[[pa.Array], Array]) -> Column:
-    """`number` of a column's labels, which may be in lists. `listed` says that they are."""
+def _numbered(array: pa.Array, listed: bool, steps: int, number: Callable[[pa.Array], Array]) -> Column:
+    """`number` of a column's labels, which may be in lists. `listed` and `steps` are as in `EncodeLabels`."""
     if listed and (not len(array) or pa.types.is_null(array.type)):
         array = pa.nulls(len(array), pa.large_list(pa.int64()))
     if not arrow.is_list(array.type):
@@ -94,9 +103,11 @@ def _numbered(array: pa.Array, listed: bool, number: Callable[[pa.Array], Array]
         problem = "the list of labels is missing. Give it a value with fill_missing, such as []."
         raise blame(DataError(problem), int(arrow.missing_rows(array).argmax()))
     try:
-        return Spans.packed(number(array.flatten()), arrow.list_lengths(array))
+        numbers = number(array.flatten())
     except DataError as error:
         raise blame(error, arrow.row_of(array, blamed(error) or 0)) from None
+    lengths = arrow.list_lengths(array)
+    return numbers.reshape(-1, steps) if steps and (lengths == steps).all() else Spans.packed(numbers, lengths)
 
 
 @dataclass(frozen=True)
@@ -127,6 +138,7 @@ class HashLabels(Transform):
     names: tuple[Name, ...]
     buckets: int
     listed: tuple[Name, ...] = field(default=(), repr=False)  # as in `EncodeLabels`
+    steps: Mapping[Name, int] | None = field(default=None, repr=False)
 
     _kind = "hash_labels"
     _spelling = "HashLabels(names, buckets)"
@@ -143,12 +155,13 @@ class HashLabels(Transform):
         return block.to_columns().changed(self._hashings, lambda column, how: _numbered(hashable_array(column), *how))
 
     @cached_property
-    def _hashings(self) -> dict[Name, tuple[bool, Hashing]]:
-        return {name: (name in self.listed, Hashing(self.buckets)) for name in self.names}
+    def _hashings(self) -> dict[Name, tuple[bool, int, Hashing]]:
+        steps = self.steps or {}
+        return {name: (name in self.listed, steps.get(name, 0), Hashing(self.buckets)) for name in self.names}
 
     def _making(self, names: Collection[Name]) -> Transform:
         own = tuple(filter(set(names).__contains__, self.names))
-        return self if own == self.names else HashLabels(own, self.buckets, self.listed)
+        return self if own == self.names else replace(self, names=own)
 
 
 @dataclass(frozen=True)
