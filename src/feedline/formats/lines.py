@@ -28,7 +28,7 @@ class LineParser(Parser):
     def scan(self, data: Array, final: bool, found: Array) -> tuple[int, int, int]:
         from feedline.kernels.parse.delimited import scan_lines
 
-        rules = None, None, _ENDS[self.newline], 0
+        rules = None, None, _ENDS[self.newline], None
         return scan_lines(data, final, NO_BYTE, NO_BYTE, False, True, found, *rules)  # type: ignore[no-any-return]
 
     def doubt(self, records: Records) -> tuple[int, str] | None:

@@ -184,7 +184,7 @@ class JsonParser(Parser):
         from feedline.kernels.parse.json_text import scan_objects
 
         if self.layout == "lines":
-            rules = None, None, k.ANY_END, 0
+            rules = None, None, k.ANY_END, None
             return scan_lines(data, final, k.NO_BYTE, k.NO_BYTE, False, False, found, *rules)  # type: ignore[no-any-return]
         return scan_objects(data, found)  # type: ignore[no-any-return]
 

@@ -1,7 +1,7 @@
 """Lines and delimited text: where records end, where their cells lie, and the cells' text.
 
-A delimiter is its first byte, and `more`, an array of its other bytes. Where `more` or `escape` is None, as for most
-files, numba compiles a kernel without the code for it.
+A delimiter is its first byte, and `more`, an array of its other bytes. Where `more`, `escape` or `width` is None,
+numba compiles a kernel without the code for it.
 """
 
 import numpy as np
@@ -86,13 +86,14 @@ def scan_lines(
     more: Bytes | None = None,
     escape: int | None = None,
     newline: int = ANY_END,
-    width: int = 0,
+    width: int | None = 0,
 ) -> tuple[int, int, int]:
     """Find whole records, until `data` ends or `found` is full. A record ends at a `newline` outside quotes.
 
     A quote opens only at the start of a cell (after its spaces, if `padded`). A blank record has only white space and
     delimiters. `escape` takes the meaning from the next byte: within quotes, or everywhere if there is no `quote`. For
-    rows of `width` cells, see `_lone_cr`. `found[:, i]` gets a record's start, its end and the lines before it.
+    rows of `width` cells, see `_lone_cr`; None is for plain lines, which have no quotes. `found[:, i]` gets a record's
+    start, its end and the lines before it.
 
     Returns the number of records, and the bytes and lines that they used up.
     """
@@ -121,7 +122,7 @@ def scan_lines(
             if (inside or quote < 0) and following >= 0:
                 at += 1
                 inner += following == _LF
-        elif byte == quote:
+        elif width is not None and byte == quote:
             if not inside:
                 inside = _cell_begins(data, start, known, end, delimiter, more, padded)
             elif following == quote:
@@ -135,7 +136,7 @@ def scan_lines(
                 continue
             if ending == CRLF_END:
                 at += 1
-            elif ending == CR_END and width > 1 and not inside:
+            elif width is not None and ending == CR_END and width > 1 and not inside:
                 if text_end < end:
                     text_end = _lone_cr(data, final, start, end, delimiter, more, quote, width)
                 if text_end == _UNKNOWN:
