@@ -3,14 +3,14 @@
 import os
 import subprocess
 import sys
-from itertools import product
+from itertools import count, product
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import feedline as fl
-from feedline.image import CenterCrop, CropOrPad, Decode, RandomCrop, RandomFlip, RandomResizedCrop, Resize
+from feedline.image import CenterCrop, CropOrPad, Decode, Pipeline, RandomCrop, RandomFlip, RandomResizedCrop, Resize
 from feedline.image.jpeg import decode_window
 from tests.image.pictures import encode, noise, photo, same, through
 
@@ -82,6 +82,7 @@ def test_unusual_files_are_left_to_libjpeg(data):
 )
 def test_steps_see_the_same_pixels_as_after_a_whole_decode(steps, monkeypatch):
     monkeypatch.setattr(encoded, "WORTH_SKIPPING", 0)
+    monkeypatch.setattr(encoded, "FIRST_CROPS", 0)
     rng = np.random.default_rng(0)
     files = [encode(noise(rng, *rng.integers(40, 120, 2))) for _ in range(40)]
     whole = [simplejpeg.decode_jpeg(data) for data in files]
@@ -89,6 +90,7 @@ def test_steps_see_the_same_pixels_as_after_a_whole_decode(steps, monkeypatch):
 
 
 def test_a_crop_spares_libjpeg_but_finds_damage_below_it(monkeypatch):
+    monkeypatch.setattr(encoded, "FIRST_CROPS", 0)
     data = encode(photo(300, 300))
     with pytest.raises(fl.DataError, match="damaged or cut short"):
         through([data[:-200] + data[-100:]], Decode(), CenterCrop(16))
@@ -135,3 +137,14 @@ def test_an_eighth_of_the_size_has_exactly_the_pixels_of_libjpeg(subsampling):
             out = np.zeros_like(expected)
             assert decode_window(data, (top, left, bottom, right), out, eighth=True)
             np.testing.assert_array_equal(out[top:bottom, left:right], expected[top:bottom, left:right])
+
+
+def test_a_first_run_leaves_its_first_crops_to_libjpeg_and_the_pixels_are_the_same(monkeypatch):
+    calls = []
+    monkeypatch.setattr(encoded, "_was_compiled", lambda: False)
+    monkeypatch.setattr(encoded, "_crops", count(encoded.FIRST_CROPS - 2))
+    monkeypatch.setattr(encoded, "decode_window", lambda *given: calls.append(decode_window(*given)) or calls[-1])
+    crops = fl.as_dataset({"image": [encode(photo(200, 200))] * 3}).map(Pipeline("image", Decode(), CenterCrop(50)))
+    first, _, last = next(iter(fl.DataLoader(crops, 3, num_workers=0)))["image"]
+    assert calls == [True]
+    same(first, last)

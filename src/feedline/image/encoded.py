@@ -1,8 +1,10 @@
 """One encoded image's pixels, upright and as a viewer shows them."""
 
 import io
+import itertools
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 
 import numpy as np
 import simplejpeg
@@ -20,8 +22,11 @@ from feedline.image.pixels import MAX_PIXELS, MIRRORED, UPSIDE_DOWN
 TILE_WIDTH, TILE_HEIGHT = 0x0142, 0x0143
 SPACES = {"RGB": "RGB", "L": "GRAY", "RGBA": "RGBA"}
 WORTH_SKIPPING = 1 << 15  # pixels; libjpeg decodes a smaller image about as fast as we do a window of it
+FIRST_CROPS = 1024
 MOST_CLASSES = 128  # a palette file that uses more colours is taken for a picture, not a mask
 FOR_MASKS = 'For the class numbers of a mask, use Decode("P"), or name its column in masks= of the image\'s Pipeline.'
+
+_crops = itertools.count()
 
 
 def decode(
@@ -53,7 +58,7 @@ def _jpeg(data: Bytes, found: Header, mode: str, window: Sequence[int], room: Ar
     top, left, bottom, right = window = window if found.orientation == 1 else (0, 0, height, width)
     # A pipeline that never crops is spared the wait for our decoder to compile.
     is_part = (bottom - top) * (right - left) < height * width
-    use_ours = factor == 8 or (factor == 1 and is_part and height * width >= WORTH_SKIPPING)
+    use_ours = factor == 8 or (factor == 1 and is_part and height * width >= WORTH_SKIPPING and _worth_compiling())
     if use_ours and mode == "RGB" and decode_window(data, window, room, factor == 8):
         return room
     least = {"min_height": height, "min_width": width} if factor > 1 else {}
@@ -64,6 +69,18 @@ def _jpeg(data: Bytes, found: Header, mode: str, window: Sequence[int], room: Ar
     except ValueError as error:
         data = checked(data, str(error))  # Pillow would not notice damage to the compressed data
     return _by_pillow(data, mode, factor)
+
+
+def _worth_compiling() -> bool:
+    """libjpeg gives the same pixels, so a first run's first batches do not wait for our decoder to compile."""
+    return _was_compiled() or next(_crops) >= FIRST_CROPS
+
+
+@cache
+def _was_compiled() -> bool:
+    from feedline.kernels.machine_code import folders, saved
+
+    return any(saved(folder, "image.jpeg") for folder in folders())
 
 
 def _by_pillow(data: Bytes, mode: str, factor: int = 1) -> Array:

@@ -46,8 +46,9 @@ def writable_folder() -> Path | None:
     return None
 
 
-def saved(folder: Path) -> int:
-    return len(list(folder.glob(f"*{_SUFFIX}")))
+def saved(folder: Path, module: str = "") -> int:
+    """How many kernels the folder holds; or of those of one module, such as "image.jpeg"."""
+    return len(list(folder.glob(f"{module}{'.' * bool(module)}*{_SUFFIX}")))
 
 
 def portable_settings() -> dict[str, str]:
