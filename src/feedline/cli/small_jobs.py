@@ -1,7 +1,7 @@
 """A small job of every kind, which `feedline compile` runs so that their kernels are compiled.
 
-A kernel is compiled for each list of types that it is called with. So the jobs go through the public API, with the
-types that real data has most.
+A kernel is compiled for each list of types that it is called with. So the jobs are like real ones, with the types
+that real data has most.
 """
 
 import csv
@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 import feedline as fl
+from feedline.formats import decoded
 
 ROWS = 5000  # more than are shuffled by Fisher-Yates
 
@@ -44,17 +45,18 @@ def json_files(folder: Path) -> None:
     (folder / "a.json").write_text(json.dumps({"data": records()}))
     both_ways(folder / "a.jsonl", pad={"ids": 0})
     both_ways(folder / "a.json", fl.JSONL(field="data"), pad={"ids": 0})
+    decoded.SMALL_BYTES = 0  # a large file is read in place
+    epoch(fl.read(folder / "a.jsonl"), pad={"ids": 0})
 
 
 def csv_and_text(folder: Path) -> None:
     from feedline.text import Field, Iterator, LabelField, TabularDataset, Vocab
 
-    for name, columns in ("numbers.csv", ["y"]), ("words.csv", ["text", "y"]):
-        with (folder / name).open("w", newline="") as file:
-            writer = csv.DictWriter(file, columns, extrasaction="ignore")
-            writer.writeheader()
-            writer.writerows(records())
-        both_ways(folder / name)
+    (folder / "numbers.csv").write_text("a,b,c,d,e,f,g,h\n" + ("0.12345," * 7 + "1234567\n") * 2 * ROWS)
+    with (folder / "words.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([("text", "y"), *((row["text"], row["y"]) for row in records())])
+    both_ways(folder / "numbers.csv")
+    both_ways(folder / "words.csv")
     both_ways(folder / "words.csv", fl.Lines())
     fields = {"text": Field("text", numericalizer=Vocab()), "y": LabelField("y")}
     examples = TabularDataset(folder / "words.csv", fields, format="csv")
@@ -80,7 +82,17 @@ def sequences(folder: Path) -> None:
                 epoch(source, pad={"ids": fl.Pad(0, dtype="int64")})
                 epoch(source.keep("ids").pack("ids", 16, split=True))
                 epoch(source.keep("ids").pack("ids", 16, split=False))
+        next(iter(fl.DataLoader({"y": np.zeros(1 << 20, dtype)}, 4096, shuffle=True)))
     epoch(fl.mix([rows, rows], [1, 2], length=3 * ROWS))
+
+
+def tokens(folder: Path) -> None:
+    """`Tokenize` remembers the ids of words. Its kernels are the same for any tokenizer, so none need be installed."""
+    from feedline.lm.words import WordIds
+
+    ids = WordIds(lambda texts: [[0] * len(text.split()) for text in texts], {"Ġa": 0})
+    for _ in range(2):
+        ids(["to be or not to be"] * ROWS)
 
 
 def tables(folder: Path) -> None:
@@ -107,7 +119,9 @@ def images(folder: Path) -> None:
     from PIL import Image
 
     from feedline import image as im
+    from feedline.image import encoded
 
+    encoded.FIRST_CROPS = 0
     noise = np.random.default_rng(0).integers(0, 255, (6, 8, 3), np.uint8)
     photo, turned = Image.fromarray(noise).resize((400, 300)), Image.Exif()
     turned[0x0112] = 6
@@ -132,7 +146,8 @@ def images(folder: Path) -> None:
     epoch(labelled, batch_fn=im.MixUpCutMix("image", "label", num_classes=2, cutmix_alpha=0))
 
 
-JOBS = {job.__name__: job for job in (images, csv_and_text, json_files, tfrecord, sequences, tables)}  # longest first
+# The longest come first.
+JOBS = {job.__name__: job for job in (images, csv_and_text, json_files, tfrecord, sequences, tables, tokens)}
 
 
 def possible() -> list[str]:
