@@ -48,6 +48,27 @@ def command_of(arguments: argparse.Namespace) -> str:
     return shlex.join(["python", "-m", "benchmarks", *arguments.names, *repeats, *peers])
 
 
+def measure(name: str, module: ModuleType, arguments: argparse.Namespace, run: Run, console: Console) -> None:
+    with tempfile.TemporaryDirectory(prefix="feedline-benchmark-") as scratch:
+        os.environ.update(OFFLINE, FEEDLINE_CACHE=f"{scratch}/feedline", HF_HOME=f"{scratch}/huggingface")
+        folder = Path(scratch, "data")
+        folder.mkdir()
+        if module.__package__ == probes.__name__:
+            run.probes[name] = list(module.measure(folder, arguments.repeats))
+            return
+        workload = module.WORKLOAD
+        if arguments.peers is not None:
+            peers = {peer: case for peer, case in workload.peers.items() if peer.startswith(tuple(arguments.peers))}
+            workload = replace(workload, peers=peers)
+        real_files = [arguments.data / workload.real_files] if workload.real_files else []
+        if real_files and not real_files[0].exists():
+            console.print(f"{name}: skipped, since there is no {real_files[0]} (see --data)\n")
+            return
+        workload.write(folder, *real_files)
+        run.races[name] = race(workload, folder, arguments.repeats)
+        console.print(race_table(name, run.races[name]))
+
+
 def main() -> None:
     modules = modules_of(workloads) | modules_of(probes)
     arguments = parse_arguments(list(modules))
@@ -60,31 +81,14 @@ def main() -> None:
         if not arguments.names and getattr(module, "BY_NAME_ONLY", False):
             console.print(f"{name}: runs only when it is named\n")
             continue
-        with tempfile.TemporaryDirectory(prefix="feedline-benchmark-") as scratch:
-            os.environ.update(OFFLINE, FEEDLINE_CACHE=f"{scratch}/feedline", HF_HOME=f"{scratch}/huggingface")
-            folder = Path(scratch, "data")
-            folder.mkdir()
-            if module.__package__ == probes.__name__:
-                run.probes[name] = list(module.measure(folder, arguments.repeats))
-                continue
-            workload = module.WORKLOAD
-            if arguments.peers is not None:
-                peers = {name: case for name, case in workload.peers.items() if name.startswith(tuple(arguments.peers))}
-                workload = replace(workload, peers=peers)
-            real_files = [arguments.data / workload.real_files] if workload.real_files else []
-            if real_files and not real_files[0].exists():
-                console.print(f"{name}: skipped, since there is no {real_files[0]} (see --data)\n")
-                continue
-            workload.write(folder, *real_files)
-            run.races[name] = race(workload, folder, arguments.repeats)
-            console.print(race_table(name, run.races[name]))
+        measure(name, module, arguments, run, console)
+        if arguments.json:  # after each, so that a failure late in a long run loses little
+            run.save(arguments.json)
 
     if run.races:
         console.print(ratio_table(run.races))
     if figures := [figure for own in run.figures().values() for figure in own]:
         console.print(figure_table(figures))
-    if arguments.json:
-        run.save(arguments.json)
 
 
 if __name__ == "__main__":

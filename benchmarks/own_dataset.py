@@ -91,7 +91,7 @@ def fetch_rows(workers: int, seconds: float, folder: Path) -> list[Callable[[], 
     return [in_processes if workers else partial(fetch, 0)]
 
 
-def own_dataset_workload(rows: int, workers: int, seconds: float, first: float, target: float) -> Workload:
+def own_dataset_workload(rows: int, workers: int, seconds: float, target: float) -> Workload:
     """The peers keep their workers between epochs where they can. feedline has the defaults, and starts them anew."""
     kept = {"persistent_workers": True} if workers else {}
     cost = f", {seconds * 1e6:.0f} µs of Python each" if seconds else ""
@@ -108,6 +108,5 @@ def own_dataset_workload(rows: int, workers: int, seconds: float, first: float, 
         },
         by_hand={"a plain loop": partial(by_hand, seconds)},
         limit=Limit("calling the Dataset alone", partial(fetch_rows, workers, seconds)),
-        first=first,
         target=target,
     )

@@ -37,7 +37,6 @@ class Race:
     missing: dict[str, str]  # a peer's name, and the module that it lacks
     fastest_peer: str | None
     ratio: float | None
-    first: float | None
     target: float | None
     limit: str | None
     limit_rows_per_second: float | None
@@ -107,8 +106,7 @@ def race(workload: Workload, folder: Path, repeats: int) -> Race:
             seconds = process.submit(limit_seconds, workload.limit, folder, repeats).result()
         limit, limit_rate = workload.limit.summary, digests["feedline"].rows / seconds
     figures = list(workload.shares.figures(folder, results)) if workload.shares else []
-    goals = workload.first, workload.target
-    return Race(workload.summary, results, missing, fastest, ratio, *goals, limit, limit_rate, figures, loop)
+    return Race(workload.summary, results, missing, fastest, ratio, workload.target, limit, limit_rate, figures, loop)
 
 
 def _warmed_up(name: str, side: Side, workload: Workload, folder: Path) -> tuple[Digest, int]:

@@ -60,7 +60,6 @@ class Workload:
         shuffled: Whether each side must begin different epochs with different rows.
         packed: Whether rows share sequences, so that their count in a batch depends on each side's packing.
         shares: Set where an epoch is one rank's share of files in a store.
-        first: The ratio that the feature had to reach when it was built.
         target: The ratio that tuning aims for.
         real_files: A path under `--data` that the workload needs, and is skipped without.
     """
@@ -75,6 +74,5 @@ class Workload:
     shuffled: bool = True
     packed: bool = False
     shares: Shares | None = None
-    first: float | None = None
     target: float | None = None
     real_files: str | None = None

@@ -82,6 +82,5 @@ WORKLOAD = Workload(
     feedline=with_feedline,
     peers={"HF datasets": with_datasets, "tf.data": with_tf_data, "torch": with_torch},
     limit=decoding("*.csv", "CSV"),
-    first=2,
     target=5,
 )

@@ -16,6 +16,5 @@ WORKLOAD = Workload(
     },
     limit=photos.DECODING,
     rows=photos.tinted_rows,
-    first=1,
     target=2,
 )

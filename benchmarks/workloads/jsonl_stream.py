@@ -112,6 +112,5 @@ WORKLOAD = Workload(
     peers={"HF datasets": with_datasets, "tf.data": with_tf_data, "torch": with_torch, "Zephon": with_zephon},
     limit=decoding("*.jsonl", "JSONL"),
     rows=unpadded_rows,
-    first=1.2,
     target=4,
 )

@@ -10,4 +10,4 @@ def write(folder: Path) -> None:
     Sentences.draw(50_000, mean_length=230).save(folder)
 
 
-WORKLOAD = padding_workload("50k rows of about 230 ids in memory", 256, write=write, first=3, target=5)
+WORKLOAD = padding_workload("50k rows of about 230 ids in memory", 256, write=write, target=5)

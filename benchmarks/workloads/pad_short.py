@@ -10,4 +10,4 @@ def write(folder: Path) -> None:
     Sentences.draw(300_000, mean_length=19).save(folder)
 
 
-WORKLOAD = padding_workload("300k rows of about 19 ids in memory", 32, write=write, first=10, target=20)
+WORKLOAD = padding_workload("300k rows of about 19 ids in memory", 32, write=write, target=20)

@@ -2,4 +2,4 @@
 
 from benchmarks.own_dataset import own_dataset_workload
 
-WORKLOAD = own_dataset_workload(200_000, workers=0, seconds=0, first=1.5, target=2.5)
+WORKLOAD = own_dataset_workload(200_000, workers=0, seconds=0, target=4)

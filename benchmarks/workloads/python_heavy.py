@@ -2,4 +2,4 @@
 
 from benchmarks.own_dataset import own_dataset_workload
 
-WORKLOAD = own_dataset_workload(20_000, workers=2, seconds=200e-6, first=1, target=1.15)
+WORKLOAD = own_dataset_workload(20_000, workers=2, seconds=200e-6, target=1.15)

@@ -2,4 +2,4 @@
 
 from benchmarks.own_dataset import own_dataset_workload
 
-WORKLOAD = own_dataset_workload(200_000, workers=2, seconds=0, first=2, target=5)
+WORKLOAD = own_dataset_workload(200_000, workers=2, seconds=0, target=15)

@@ -136,6 +136,5 @@ WORKLOAD = Workload(
     },
     limit=Limit("reading the bytes and filling the batches", read_and_fill),
     rows=pixel_rows,
-    first=3,
     target=5,
 )

@@ -153,6 +153,5 @@ WORKLOAD = Workload(
     limit=Limit("splitting and counting alone", kernels_alone),
     rows=rows_of,
     shuffled=False,
-    first=5,
-    target=10,
+    target=15,
 )

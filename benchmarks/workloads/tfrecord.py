@@ -102,6 +102,5 @@ WORKLOAD = Workload(
     peers={"tf.data": with_tf_data, "tf.data in blocks": with_tf_data_in_blocks, "tfrecord": with_tfrecord},
     limit=decoding("*.tfrecord", "TFRecord"),
     rows=rows,
-    first=5,
     target=12,
 )

@@ -43,7 +43,7 @@ def test_reference_turns_a_docstring_into_markdown():
 
 def race_of(ratio, target, peer="peer"):
     results = {"feedline": Result(1000 * ratio, 0.1, 0.002, 50e6, [1]), peer: Result(1000, 0.2, 0.5, 900e6, [1])}
-    return Race("the work", results, {"absent": "module"}, peer, ratio, None, target, "copying", 16_000)
+    return Race("the work", results, {"absent": "module"}, peer, ratio, target, "copying", 16_000)
 
 
 @pytest.fixture
