@@ -1,5 +1,6 @@
 """Cutting one block of columns into the batches of a task."""
 
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -56,14 +57,16 @@ def cut(block: Columns, cuts: Array, padding: Padding) -> tuple[LazyBatches | li
     block.require(named)
     pieces: dict[Name, Iterator[Any]] = {}
     added: dict[Name, Iterator[Any]] = {}
-    size, shared = 0, _shared_widths(block, named, cuts)
+    size, shared = 0, _shared_widths(block, named, cuts) if named else {}
+    bounds = cuts.tolist()
+    even = len(set(map(operator.sub, bounds[1:], bounds))) == 1
     for name, column in block.data.items():
         with naming(name):
             column = columns.numeric_form(column)
             how = padding if isinstance(padding, Pad) and isinstance(column, Spans) else named.get(name)
             if how is None:
                 size += columns.nbytes(column)
-                pieces[name] = _slices(columns.export(column), cuts)
+                pieces[name] = _slices(columns.export(column), cuts, bounds, even)
             else:
                 padded, nbytes = pad_batches(name, column, how, cuts, shared.get(name))
                 size += nbytes
@@ -88,15 +91,14 @@ def _shared_widths(block: Columns, pads: Mapping[Name, Pad], cuts: Array) -> dic
     return {name: np.maximum.reduce([longest[other] for other in others]) for name, others in sharing.items()}
 
 
-def _slices(column: Array | Ragged | list[Any], cuts: Array) -> Iterator[Any]:
-    sizes = cuts[1:] - cuts[:-1]
-    if isinstance(column, np.ndarray) and (sizes == sizes[0]).all():
-        return iter(column.reshape(len(sizes), sizes[0], *column.shape[1:]))  # twice as fast as slicing
-    bounds = pairwise(cuts.tolist())
+def _slices(column: Array | Ragged | list[Any], cuts: Array, bounds: list[int], even: bool) -> Iterator[Any]:
+    """`bounds` is `cuts` as a list, and `even` says that all batches have one size."""
+    if even and isinstance(column, np.ndarray):
+        return iter(column.reshape(len(bounds) - 1, bounds[1], *column.shape[1:]))  # twice as fast as slicing
     if not isinstance(column, Ragged):
-        return (column[start:stop] for start, stop in bounds)
+        return (column[start:stop] for start, stop in pairwise(bounds))
     values, offsets = column.values, column.offsets
     return (
         unchecked(values[first:last], offsets[start : stop + 1] - first)
-        for (start, stop), (first, last) in zip(bounds, pairwise(offsets[cuts].tolist()), strict=True)
+        for (start, stop), (first, last) in zip(pairwise(bounds), pairwise(offsets[cuts].tolist()), strict=True)
     )

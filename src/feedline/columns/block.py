@@ -234,12 +234,17 @@ def no_such_column(name: Name, names: Iterable[Name]) -> str:
     return f"there is no column {quoted(name)}. The columns are {quoted(list(names), 400)}."
 
 
-@contextmanager
-def naming(column: Name) -> Iterator[None]:
+class naming:  # noqa: N801 (it is used as a function is, in a third of the time of a `contextmanager`)
     """Add the column's name to an error from code that sees only its values."""
-    try:
-        yield
-    except DataError as error:
-        if error.column is None:
-            error.column = column
-        raise
+
+    __slots__ = ("_column",)
+
+    def __init__(self, column: Name) -> None:
+        self._column = column
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, DataError) and error.column is None:
+            error.column = self._column

@@ -65,8 +65,12 @@ class Request:
 
     def at(self, indices: Array) -> "Request":
         """The same rows, by their indices in another dataset."""
-        request = object.__new__(Request)  # many times quicker than `replace`, and every link of a chain needs one
-        vars(request).update(vars(self), indices=indices)
+        return self.having(indices=indices)
+
+    def having(self, **fields: object) -> "Request":
+        """As `dataclasses.replace`, but many times quicker: every task and every link of a chain needs one."""
+        request = object.__new__(Request)
+        vars(request).update(vars(self), **fields)
         return request
 
     def part(self, rows: slice | Array) -> "Request":

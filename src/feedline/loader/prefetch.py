@@ -191,7 +191,7 @@ class Prefetcher:
         started = perf_counter()
         _, _, self._row, self._block = self.position
         if self._planned is not None and self._taken < len(self._planned.ends):  # it stopped at its large batches
-            rest = self._planned.after(self._taken)
+            rest = self._planned.part(self._taken, len(self._planned.ends))
             item: tuple[PlannedTask, Pending[TaskResult]] | list[DataError] = rest, self._runner.submit(rest.task)
         else:
             if self._planned is not None and self._planned.pauses:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from time import perf_counter
 from typing import Any
 
@@ -22,7 +22,7 @@ from feedline.data import blaming
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.pooled import Pooled
 from feedline.data.datasets.read_ahead import Maps, ReadAhead
-from feedline.data.pickling import Picklable
+from feedline.data.pickling import Picklable, cached_property
 from feedline.data.request import Request
 from feedline.data.transforms.names import add_column
 from feedline.errors import DataError, HeldError, at_row, blamed, quoted, warn
@@ -52,9 +52,13 @@ class Task:
 
     def part(self, start: int, stop: int) -> "Task":
         """The task of some of its batches."""
-        rows, batches = slice(*offsets_of(self.sizes)[[start, stop]].tolist()), slice(start, stop)
-        request = replace(self.request.part(rows), clock={})
+        rows, batches = slice(self._bounds[start], self._bounds[stop]), slice(start, stop)
+        request = self.request.part(rows).having(clock={})
         return Task(self.dataset, request, self.sizes[batches], self.real[batches], self.positions[rows], self.key)
+
+    @cached_property
+    def _bounds(self) -> list[int]:
+        return [0, *accumulate(self.sizes.tolist())]
 
     def __str__(self) -> str:
         return f"the rows {Request(self.dataset._numbers_of(self.request.indices))}"
@@ -144,7 +148,7 @@ class BatchBuilder(Picklable):
         if full and len(task.sizes) > 1 and not apart and self.collate_fn is None:
             try:
                 with ExitStack() as guards:
-                    request = replace(task.request, several=True, again=self.skip, guards=guards)
+                    request = task.request.having(several=True, again=self.skip, guards=guards)
                     fetch = partial(task.dataset._fetch, request)
                     result.batches = self._batches(task.dataset, fetch, request, cuts, len(request.indices), result)
             except Exception:
@@ -350,6 +354,7 @@ class PlannedTask:
     seconds: float = 0.0
     pauses: bool = False  # its last step ends a pass, and no more is planned until the next pass asks for it
 
-    def after(self, steps: int) -> "PlannedTask":
-        rest = self.task.part(steps, len(self.ends))
-        return PlannedTask(rest, self.ends[steps:], self.block, self.last, pauses=self.pauses)
+    def part(self, start: int, stop: int) -> "PlannedTask":
+        """That of some of its steps."""
+        task, final = self.task.part(start, stop), stop == len(self.ends)
+        return PlannedTask(task, self.ends[start:stop], self.block, self.last and final, pauses=self.pauses and final)

@@ -20,6 +20,8 @@ from feedline.plan.buckets import Lengths
 from feedline.plan.epochs import Epochs
 from feedline.plan.schedule import Schedule
 
+PLANNED_ROWS, MOST_TOGETHER = 1 << 15, 16  # the rows and the tasks that share a plan, at most
+
 
 @dataclass(frozen=True)
 class DatasetPlanner(Planner):
@@ -63,11 +65,17 @@ class DatasetPlanner(Planner):
         submit: Submit | None = None,
     ) -> Tasks:
         schedule = self.schedule(position, shard)
-        first = 0
+        first = begin = end = last_count = together = 0
         while first < schedule.steps:
             count = min(sizer.batches, schedule.steps - first)
-            yield self.plan(schedule, position.epoch, shard, first, count)
-            first += count
+            if first + count > end:
+                # A plan of a few rows costs as much as one of thousands. So once tasks keep their size, they share one.
+                begin, end = first, min(schedule.steps, first + count * (together if count == last_count else 1))
+                planned = self.plan(schedule, position.epoch, shard, begin, end - begin)
+                rows = len(planned.task.positions) * count // (end - begin)
+                together = max(1, min(MOST_TOGETHER, PLANNED_ROWS // rows))
+            yield planned if count == end - begin else planned.part(first - begin, first - begin + count)
+            first, last_count = first + count, count
         return []
 
     def unchangeable(self) -> str | None:
