@@ -104,10 +104,30 @@ def test_gives_what_torchdata_gives_with_a_resume_at_every_step(name, workers):
     assert (whole, rests) == resumed_at_every_step(StatefulDataLoader, ARGUMENTS[name], workers)
 
 
+def shuffled():
+    return hugging_face().shuffle(seed=0, buffer_size=4).map(dict)
+
+
+class Around(data.IterableDataset):
+    """Passes on the state of the dataset inside it."""
+
+    def __init__(self, make):
+        self.parts = {"rows": make()}
+
+    def __iter__(self):
+        yield from self.parts["rows"]
+
+    def state_dict(self):
+        return self.parts["rows"].state_dict()
+
+    def load_state_dict(self, state):
+        self.parts["rows"].load_state_dict(state)
+
+
 @pytest.mark.parametrize(("workers", "persistent"), [(0, False), (1, False), (2, True)])
 @pytest.mark.parametrize(
     ("dataset", "told"),
-    [(generated, False), (lambda: hugging_face().shuffle(seed=0, buffer_size=1, max_buffer_input_shards=1), True)],
+    [(generated, False), (shuffled, True), (partial(Around, generated), False), (partial(Around, shuffled), False)],
 )
 def test_hugging_face_resumes_at_every_moment_and_its_later_epochs_are_whole(dataset, told, workers, persistent):
     def run(state=None):
@@ -130,6 +150,13 @@ def test_hugging_face_resumes_at_every_moment_and_its_later_epochs_are_whole(dat
     assert sorted(row["id"] for batch in whole for row in batch) == sorted([row["id"] for row in dataset()] * 3)
     for count, state in states:
         assert run(through_json(state))[0] == whole[count:], (state["epoch"], state["step"])
+
+
+@pytest.mark.parametrize("kind", [DataLoader, StatefulDataLoader])
+def test_the_last_batch_of_a_dataset_with_a_length_resumes_with_an_empty_pass(kind):
+    loader, resumed = (kind(iterable(Resetting, 4, sized=True), 2, collate_fn=list) for _ in range(2))
+    resumed.load_state_dict([loader.state_dict() for _ in loader][-1])
+    assert [list(resumed), list(resumed)] == [[], [[0, 1], [2, 3]]]
 
 
 def test_hugging_face_reads_no_finished_shard_again_and_gets_its_epoch_back():

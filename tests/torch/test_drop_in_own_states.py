@@ -160,16 +160,20 @@ def test_the_users_set_epoch_has_the_last_word_between_epochs(moment, kind):
     assert described(list(results[1])) == described(list(loader))
 
 
-@pytest.mark.parametrize("workers", [0, 2])
-def test_a_dataset_with_a_length_resumes_at_the_next_epoch_from_its_last_batch(workers):
+@pytest.mark.parametrize(
+    ("workers", "asker"), [(0, "train"), (0, "lightning.pytorch.loop"), (2, "pytorch_lightning.a")]
+)
+def test_from_the_last_batch_of_a_dataset_with_a_length_only_lightning_gets_no_empty_pass(workers, asker):
     loader, resumed = (
         DataLoader(iterable(Rewinding, 6, sized=True), 2, num_workers=workers, persistent_workers=bool(workers))
         for _ in range(2)
     )
     batches = iter(loader)
     assert len(list(islice(batches, 3))) == 3
-    resumed.load_state_dict(loader.state_dict())
+    resumed.load_state_dict(eval("loader.state_dict()", {"__name__": asker, "loader": loader}))
     assert list(batches) == []
+    if asker == "train":
+        assert list(resumed) == []
     assert described(list(resumed)) == described(list(loader))
 
 

@@ -11,6 +11,8 @@ it from there up to the saved step. A position's block holds:
 - `own`: the marks of the `reader`, of a `dataset` with `__getitem__` in this process, and of the `workers`.
 """
 
+import sys
+import traceback
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sized
 from contextlib import contextmanager, suppress
@@ -296,7 +298,7 @@ class Order:
 
     def _at_end(self) -> bool:
         """After the last batch, the sampler or dataset is run out, since that may move its generator or its state."""
-        if self.step != self._length():
+        if self.step != self._length() or (self._iterable and not _asked_by_lightning()):
             return False
         if self._iterable and self.shares is not None:
             return self.shares.run_out()
@@ -360,6 +362,15 @@ def _with_epoch(loader: Any) -> dict[str, Any]:
     if isinstance(loader.dataset, data.IterableDataset) and has_own_state(loader.dataset):
         found["loader.dataset"] = loader.dataset  # Hugging Face's passes over a state from another epoch
     return {path: each for path, each in found.items() if _has_epoch(each)}
+
+
+def _asked_by_lightning() -> bool:
+    """An IterableDataset's epoch ends only with the loop over it, so its last batch resumes with an empty pass.
+
+    Lightning goes by `len` instead and resumes in the next epoch, for which it would take that empty pass.
+    """
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+    return any(name.startswith(("lightning.pytorch.", "pytorch_lightning.")) for name in modules)
 
 
 def _draw_seed(generator: Any) -> int:

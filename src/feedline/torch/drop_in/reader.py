@@ -5,13 +5,14 @@ are restored in this order: the object's state, `iter`, the iterator's state.
 """
 
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from itertools import chain, islice, repeat
 from types import GeneratorType
 from typing import Any, NamedTuple, Self
 
-from feedline.columns.column import is_instance
 from feedline.data.datasets.adapters import has_own_state
 from feedline.errors import StateError
+from feedline.torch.drop_in import hugging_face
 from feedline.torch.drop_in.generators import States, moved_by, restore, states
 from feedline.torch.drop_in.stored import alike, frozen, thawed
 
@@ -76,11 +77,14 @@ class Reader:
         self._loaded: Mark | None = None  # until a row is read, since many objects act on a state only then
         self._opening: list[Any] = []  # the states as this pass began
         self._moves = False  # whether the states have been seen to change as rows are read
+        self._resumed = False
         self.stateful = has_own_state(holder)
         self.mark: Mark | None = None
         if previous is not None and previous.stateful and previous._holder is holder:
             self.stateful, self._moves = True, previous._moves
             self._iterator = previous._iterator if has_own_state(previous._iterator) else None
+            if previous._resumed:  # only now, since the holder may have begun its parts at any time in that pass
+                hugging_face.forget_inside(holder)
             if previous._loaded is not None and previous._phase == ENDED:
                 self.mark = self._loaded = Mark(0, BEFORE, previous._loaded.states)
 
@@ -117,7 +121,7 @@ class Reader:
 
     def take_mark(self, batches: int) -> Mark | None:
         """The mark from which to resume after so many batches. It is an earlier one if this place cannot be saved."""
-        if self.stateful and self._whole and self._loaded is None:
+        if self.stateful and self._whole and self._loaded is None and not (self._phase == DURING and self._loses_rows):
             mark = mark_of(self._holder, self._iterator, batches, self._phase)
             # A state that holds no position, such as only an epoch, resumes by reading again from the opening.
             self._moves |= self._phase == DURING and mark.states not in self._opening
@@ -131,11 +135,11 @@ class Reader:
         self.load_iterator()
 
     def load_holder(self, mark: Mark) -> None:
-        self.stateful, self._moves = True, mark.phase == DURING
+        self.stateful, self._resumed, self._moves = True, True, mark.phase == DURING
         self.mark = self._loaded = mark
         if mark.phase == ENDED:
             self._phase = ENDED
-        if mark.phase != DURING and self._forget():
+        if mark.phase != DURING and hugging_face.forget(self._holder):
             return
         load_holder(self._holder, mark)
         if mark.phase in (BEFORE, ENDED) and (state := _states(mark)[1]) is not None:
@@ -146,6 +150,11 @@ class Reader:
     def load_iterator(self) -> None:
         if self._loaded is not None and self._loaded.phase in (OPEN, DURING):
             _load(self._iterator, _states(self._loaded)[1])
+
+    @cached_property
+    def _loses_rows(self) -> bool:
+        """Whether a state from within the pass would. It then resumes by reading again from the opening."""
+        return hugging_face.has_shuffle_buffer(self._holder, self._iterator)
 
     def _iterate(self) -> None:
         rows = self._iterator = iter(self._holder)
@@ -161,20 +170,22 @@ class Reader:
             return
         self._whole = False
         before = states(self._generators)
-        first = list(islice(self._rows, 1))
-        self._forget()
+        try:
+            first = list(islice(self._rows, 1))
+        except IndexError:  # Hugging Face's shuffle cannot load a worker's state, here the one from the pass before
+            if loaded.phase == DURING or not self._loses_rows:
+                raise
+            self._begin_again(before)
+            return
+        hugging_face.forget(self._holder)
         self._rows = chain(first, self._rows)
         if not first and loaded.phase != DURING:
             # Until its first row, many an object reports the end of the pass before. Told that, it yields nothing once.
             after = mark_of(self._holder, self._iterator, 0, ENDED)
             if alike(_states(after), _states(loaded)):
-                restore(self._generators, before | self._undrawn)
-                self._iterate()
+                self._begin_again(before)
 
-    def _forget(self) -> bool:
-        """Hugging Face's IterableDataset would begin every later pass at the state that it was given last."""
-        theirs = is_instance(self._holder, "datasets", "IterableDataset")
-        keeps = theirs and type(self._holder).load_state_dict.__module__.startswith("datasets.")
-        if keeps:
-            self._holder.load_state_dict({})
-        return keeps
+    def _begin_again(self, generators: States) -> None:
+        restore(self._generators, generators | self._undrawn)
+        hugging_face.forget_inside(self._holder)
+        self._iterate()
