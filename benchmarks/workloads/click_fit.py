@@ -1,4 +1,8 @@
-"""The vocabularies of a click log's categories. An epoch is one fit, and its rows are the classes that it finds."""
+"""The vocabularies of a click log's categories. An epoch is one fit, and its rows are the classes that it finds.
+
+The first `fl.read` of the file converts it into the cache folder, and that is not timed. So polars also races from a
+decoded copy.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -31,6 +35,14 @@ def with_polars(engine: str, folder: Path) -> Epochs:
     return lambda epoch: as_batches(fitted_by_polars(pl.scan_parquet(folder / FILE), engine))
 
 
+def with_polars_in_memory(folder: Path) -> Epochs:
+    """From a copy that was decoded before the timing, as feedline's is."""
+    import polars as pl
+
+    log = pl.read_parquet(folder / FILE, columns=CATEGORIES).lazy()
+    return lambda epoch: as_batches(fitted_by_polars(log))
+
+
 def counting(folder: Path) -> list[Callable[[], None]]:
     import pyarrow.parquet
 
@@ -46,10 +58,14 @@ def counting(folder: Path) -> list[Callable[[], None]]:
 
 
 WORKLOAD = Workload(
-    summary="the 26 vocabularies of that log's 1M rows, with min_freq=10; a row is a class that was found",
+    summary="the 26 vocabularies of that log, which fl.read has converted before; min_freq=10; a row is a class",
     write=write,
     feedline=with_feedline,
-    peers={"polars": partial(with_polars, "in-memory"), "polars streaming": partial(with_polars, "streaming")},
+    peers={
+        "polars": partial(with_polars, "in-memory"),
+        "polars streaming": partial(with_polars, "streaming"),
+        "polars, decoded before": with_polars_in_memory,
+    },
     limit=Limit("counting the values, which are in memory", counting),
     shuffled=False,
     target=1,
