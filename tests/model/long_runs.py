@@ -41,6 +41,8 @@ def each_source_of_a_mix_goes_on_where_it_stopped_when_the_mix_changes(case, rng
     sources = {f"copy {tag}": tagged(case.source, tag) for tag in range(3)}
     kept = ["shuffle", "shuffle_buffer", "bucket_by", "max_tokens"] if stream else []
     options = {key: case.options[key] for key in ["batch_size", "seed", "num_workers", *kept] if key in case.options}
+    if not {"shuffle", "bucket_by"} & set(options):  # it was there for group_by
+        options.pop("shuffle_buffer", None)
     if not stream:  # whose budget is left out
         options["batch_size"] = options["batch_size"] or 3
 

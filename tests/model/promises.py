@@ -8,6 +8,7 @@ import threading
 import weakref
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -68,6 +69,7 @@ def the_source_has_the_model_s_rows(case, rng):
         assert plain_rows(source[index] for index in indices) == [rows[index] for index in indices]
         assert case.but(pad=None).rows([source.take(indices)]) == [rows[index] for index in indices]
         assert list(map(plain_value, source.column(name))) == [row[name] for row in rows]
+        assert plain_rows(source.to_arrow().to_pylist()) == rows
 
 
 @check()
@@ -158,6 +160,17 @@ def a_batch_holds_one_group(case, rng):
     else:
         with case.loader((rng.randrange(case.world), case.world)) as loader:
             assert all(len(set(by[loader.indices(step)])) == 1 for step in range(len(loader)))
+
+
+@check(lambda case: case.first_pass and case.pad and "input_ids" in case.padded_names, chance=0.5)
+def a_spectrogram_is_padded_on_its_last_axis_as_tokens_are(case, rng):
+    """Each of its two lines is the row's tokens."""
+    source = case.source.map(lambda row: {**row, "sound": np.tile(np.asarray(row["input_ids"], np.int64), (2, 1))})
+    pad = replace(case.pad, attention_mask=None, lengths=None)
+    pads = {"input_ids": pad, "sound": replace(pad, axis=rng.choice([1, -1]))}
+    with suppress(Refused):
+        for batch in replace(case.but(pad=pads), source=source).run().batches:
+            assert batch["sound"].tolist() == [[ids, ids] for ids in batch["input_ids"].tolist()]
 
 
 @check(lambda case: not has_epochs(case))
