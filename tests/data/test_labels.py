@@ -259,3 +259,11 @@ def test_a_time_is_the_same_label_as_its_iso_text():
 def test_a_column_whose_type_matches_no_class_does_not_pass_as_unknown(label, known, kind):
     with pytest.raises(fl.DataError, match=f'row 0, column "x": found .*, but the classes are {kind}'):
         fl.as_dataset({"x": [label]}).encode_labels("x", [known], unknown=UNK)[0]
+
+
+def test_a_float32_label_is_the_number_that_a_request_spells():
+    rows = fl.as_dataset({"x": np.array([0.1, 0.5, 123456792], np.float32)})
+    saved = json.loads(json.dumps(rows.encode_labels("x", unknown=UNK).classes))
+    requests = fl.as_dataset([{"x": x} for x in (0.1, 0.5, 123456792.0, 0.1000001, 123456790.0)])
+    assert requests.encode_labels("x", saved, unknown=UNK).column("x").tolist() == [1, 2, 3, 0, 0]
+    assert rows.encode_labels("x", [0.5, 0.1], unknown=UNK).column("x").tolist() == [2, 1, 0]

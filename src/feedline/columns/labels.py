@@ -92,7 +92,10 @@ def _kind_of(array: pa.Array) -> type | None:
 
 
 class _Table:
-    """Codes for distinct labels of one `kind`, in the order of their arrival. The kernel describes its arrays."""
+    """Codes for distinct labels of one `kind`, in the order of their arrival. The kernel describes its arrays.
+
+    A `WordTable` cannot hold labels: its words end at a space, and its kernel reads beyond the end of their text.
+    """
 
     def __init__(self, kind: type) -> None:
         self._kind, self.size = kind, 0
@@ -163,8 +166,12 @@ def _each_distinct(array: pa.Array, number: Callable[[pa.Array], Sequence[int] |
     return np.asarray(number(encoded.dictionary), np.int64)[arrow.stored_numbers(encoded.indices)]
 
 
-def _spellings(label: Any) -> list[str]:
-    """The texts that stand for a label in JSON, as `default=str` and `isoformat` write it."""
+def _spellings(label: Any) -> list[Any]:
+    """What stands for a label in JSON: its texts by `str` and `isoformat`, or for a float32 its shortest digits."""
+    if isinstance(label, float):
+        # A whole number may be an id, whose neighbours are other labels.
+        single = abs(label) < 1 << 23 and not label.is_integer() and float(np.float32(label)) == label
+        return [float(str(np.float32(label)))] if single else []
     if not isinstance(label, SPELLED):
         return []
     return [str(label), label.isoformat()] if isinstance(label, datetime.date) else [str(label)]
@@ -173,12 +180,13 @@ def _spellings(label: Any) -> list[str]:
 class Lookup(_Numbering):
     """The place of each label among some classes, and `otherwise` for the rest. Its tables are built at first use.
 
-    A date, a time or a decimal is the same label as its text, in the classes and in the rows.
+    A date, a time or a decimal is the same label as its text, in the classes and in the rows. So is the float32 nearest
+    to 0.1 the same as 0.1, which is how a request spells it.
     """
 
     def __init__(self, classes: Sequence[Any], otherwise: int) -> None:
         self._codes = {label: code for code, label in enumerate(classes)}
-        if any(issubclass(kind, SPELLED) for kind in set(map(type, classes))):
+        if any(issubclass(kind, (float, *SPELLED)) for kind in set(map(type, classes))):
             texts = {text: code for code, label in enumerate(classes) for text in _spellings(label)}
             self._codes = texts | self._codes
         self._otherwise = otherwise
@@ -197,7 +205,7 @@ class Lookup(_Numbering):
 
     def _in_python(self, array: pa.Array) -> list[int]:
         labels, codes = array.to_pylist(), self._codes
-        if pa.types.is_temporal(array.type) or pa.types.is_decimal(array.type):
+        if pa.types.is_temporal(array.type) or pa.types.is_decimal(array.type) or array.type == pa.float32():
             labels = [next((own for own in (label, *_spellings(label)) if own in codes), label) for label in labels]
         return [codes.get(label, self._otherwise) for label in labels]
 
