@@ -193,3 +193,12 @@ def test_a_users_files_stay_although_they_are_named_by_24_hex_digits(option, rep
     assert report("cache", *option)["entries"] == 0
     assert all(path.exists() for path in own)
     assert not (cache_folder() / ("a" * 24)).exists()
+
+
+def test_a_converted_file_is_trimmed_although_its_lock_is_gone(report, tmp_path):
+    fl.read(fl.write(ROWS, tmp_path / "rows.parquet"))
+    gc.collect()
+    (name,) = names()
+    publish.beside(cache_folder() / name, "lock").unlink()
+    report("cache", "--trim", "0")
+    assert not (cache_folder() / name).exists()

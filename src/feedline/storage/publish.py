@@ -82,7 +82,8 @@ def _entry_of(path: str | Path) -> Path | None:
 def is_foreign(entry: Path) -> bool:
     """Whether something that is named like an entry is not one. A MongoDB id is 24 hex digits too, but has no lock."""
     marked = entry.suffix or entry.parent == cache_folder() / "remote"
-    return not marked and not os.path.lexists(beside(entry, "lock")) and os.path.lexists(entry)
+    signs = beside(entry, "lock"), entry / "rows" / "manifest.json"  # a copy of the cache may lack its hidden files
+    return not marked and not any(map(os.path.lexists, signs)) and os.path.lexists(entry)
 
 
 def check_space(folder: Path, needed: int, job: str, way_out: str = "") -> None:
