@@ -177,7 +177,7 @@ def test_buckets_by_a_column_of_flags():
 
 @pytest.mark.parametrize("source", [ROWS, STREAM], ids=["Dataset", "Stream"])
 def test_a_row_over_the_budget(source):
-    with advised(fl.DataError, "the longest takes 3", "Raise max_tokens", "Pad(max_length=...)", "filter"):
+    with advised(fl.DataError, "this row takes 3", "Raise max_tokens", "Pad(max_length=...)", "filter"):
         served(source, max_tokens=2, bucket_by="ids")
     assert grouped(source, max_tokens=3, bucket_by="ids") == [[0, 2], [1], [3]]
     assert grouped(source, max_tokens=2, bucket_by="ids", pad={"ids": fl.Pad(max_length=2)}) == [[0, 2], [1], [3]]

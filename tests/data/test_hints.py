@@ -22,6 +22,10 @@ STREAM = fl.Stream.from_generator(lambda _: ROWS)
         (lambda: ROWS.keep(["ids", "y"]), TypeError, r"keep\(\*names\)"),
         (lambda: fl.DataLoader(ROWS, 2, pad=["ids"]), TypeError, "a dict such as"),
         (lambda: fl.DataLoader(ROWS, 2, weights="y"), ValueError, "To balance classes"),
+        (lambda: STREAM.to_arrow(), AttributeError, "fl.read"),
+        (lambda: fl.DataLoader(ROWS, pin_memory=True), TypeError, "'pin_memory'.*device.*feedline.torch.DataLoader"),
+        (lambda: fl.DataLoader(ROWS, sampler=[1, 0]), TypeError, "'sampler'.*weights.*feedline.torch.DataLoader"),
+        (lambda: fl.DataLoader(ROWS, colour=1), TypeError, "unexpected keyword argument 'colour'$"),
         (lambda: ROWS.column("ids").shape, AttributeError, r"DataLoader\(pad="),
     ],
 )

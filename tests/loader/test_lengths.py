@@ -59,7 +59,7 @@ def test_a_length_that_is_none_names_its_row_and_column(bad, on_error, tmp_path)
 
 
 def test_a_clip_over_the_budget():
-    with pytest.raises(fl.DataError, match=r'row 1, column "s": this row takes 30\.5, more than max_tokens=30;'):
+    with pytest.raises(fl.DataError, match=r'row 1, column "s": this row takes 30\.5, more than max_tokens=30\.'):
         fl.DataLoader({"s": [1.0, 30.5]}, max_tokens=30.0, bucket_by="s")
 
 

@@ -1,5 +1,7 @@
 import multiprocessing
 
+from itertools import cycle
+
 import numpy as np
 import pytest
 
@@ -64,3 +66,19 @@ def test_a_task_whose_batches_prove_large_stops_early_and_loses_none(kind, size,
     assert served == [(list(range(n, n + size)), sum(lengths[n : n + size]), (n + size) % len(lengths)) for n in starts]
     if not loader._workers.remote or multiprocessing.get_start_method() == "fork":  # or the lowered bound is not theirs
         assert max(held) < 400_000
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"steps": 150}, {"shard": (1, 3), "fill_last": "real"}, {"weights": range(301)}]
+)
+def test_tasks_that_share_a_plan_give_the_batches_and_states_of_those_that_do_not(options, monkeypatch):
+    def run():
+        rows = fl.as_dataset({"n": range(301)}).random_map(lambda row, rng: {**row, "x": rng.random()})
+        loader = fl.DataLoader(rows, 4, shuffle=True, num_workers=0, **options)
+        return [({k: v.tolist() for k, v in batch.items()}, loader.state_dict()) for batch in loader]
+
+    monkeypatch.setattr(TaskSizer, "learn", lambda self, result: setattr(self, "batches", next(sizes)))
+    sizes = cycle([3, 3, 3, 3, 2, 2, 2, 1, 5])
+    shared = run()
+    monkeypatch.setattr("feedline.loader.planners.dataset.MOST_TOGETHER", 1)
+    assert shared == run()

@@ -19,6 +19,7 @@ from feedline.columns.padding import Pad
 from feedline.data.blaming import SkippedRecords
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.adapters import as_dataset
+from feedline.data.hints import refusing_pytorchs_arguments
 from feedline.data.history import History
 from feedline.data.origins import Origin
 from feedline.data.outline import Outline
@@ -98,6 +99,7 @@ class DataLoader(Picklable):
     _shard_by, _gather_state, _group, _group_by = "rows", None, None, None
     _changes: list[Any] | None = None  # the fields of a `History`
 
+    @refusing_pytorchs_arguments
     def __init__(
         self,
         source: Any,

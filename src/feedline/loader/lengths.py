@@ -139,9 +139,10 @@ def within_budget(lengths: Lengths, dataset: Dataset, names: tuple[Name, ...]) -
     totals, most = positions(lengths.table, lengths.axes), lengths.batching.max_tokens
     if most is not None and (over := np.flatnonzero(totals > most)).size:
         counted = totals.dtype.kind != "f"
+        others = f"; so do {len(over) - 1} others, and the longest takes {totals.max()}" if len(over) > 1 else ""
         problem = (
-            f"this row takes {totals[over[0]]}{' positions' * counted}, more than max_tokens={most}; so do "
-            f"{len(over) - 1} others, and the longest takes {totals.max()}. Raise max_tokens, "
+            f"this row takes {totals[over[0]]}{' positions' * counted}, more than max_tokens={most}{others}. "
+            "Raise max_tokens, "
             f"{'truncate with Pad(max_length=...), ' * counted}or drop such rows with filter."
             + ("" if names else " If you truncate or drop rows, give bucket_by the lengths that remain.")
         )
