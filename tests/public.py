@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import importlib
 import inspect
+from enum import EnumType
 from functools import cached_property
 from itertools import zip_longest
 
@@ -77,7 +78,9 @@ def described(path, value):
     elif not inspect.isclass(value):
         yield path + signature_of(value)
     else:
-        yield path + (signature_of(value) if any(map(inspect.isfunction, (value.__new__, value.__init__))) else "")
+        # An enum's constructor is Python's own, and differs between its versions.
+        own = any(map(inspect.isfunction, (value.__new__, value.__init__))) and not isinstance(value, EnumType)
+        yield path + (signature_of(value) if own else "")
         bases = [base for base in value.__mro__[1:] if path_of(base) or not is_ours(base)]
         if bases[0].__module__ != "abc" and bases[0] is not object:
             yield f"{path} extends {path_of(bases[0]) or bases[0].__module__.split('.')[0] + '.' + bases[0].__name__}"

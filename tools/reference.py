@@ -5,6 +5,7 @@ import inspect
 import re
 import textwrap
 from collections.abc import Iterator
+from enum import EnumType
 from functools import cached_property
 from pathlib import Path
 from types import FunctionType, ModuleType
@@ -64,7 +65,7 @@ def members(name: str, cls: type, names: dict[str, object], shown: dict[object, 
 def entry(level: str, name: str, value) -> Iterator[str]:
     yield f"{level} `{name}`"
     maker = value.__init__ if inspect.isclass(value) else value
-    if inspect.isfunction(maker) or inspect.ismethod(maker):
+    if (inspect.isfunction(maker) or inspect.ismethod(maker)) and not isinstance(value, EnumType):
         yield f"```\n{call(name.rpartition('.')[2], value)}\n```"
     yield from markdown(inspect.getdoc(value))
 
