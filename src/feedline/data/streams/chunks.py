@@ -1,8 +1,10 @@
 """The chunks that a stream is read in: joining them, and computing their rows."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -18,6 +20,7 @@ from feedline.data.datasets.table import holding
 from feedline.data.datasets.view import View
 from feedline.data.identity import Identity
 from feedline.data.origins import Origins
+from feedline.data.pickling import cached_property
 from feedline.data.request import Request
 from feedline.data.stream import Run
 from feedline.data.transforms.transform import Transform
@@ -37,7 +40,9 @@ def joined(chunks: Sequence[Dataset]) -> Dataset:
         if len(arrivals) < len(chunks) or not same:
             break
         numbers = np.concatenate([arrival.indices for arrival in arrivals])
-        epochs = np.concatenate([np.broadcast_to(arrival.epochs, arrival.indices.shape) for arrival in arrivals])
+        epochs = arrivals[0].epochs
+        if not all(isinstance(arrival.epochs, int) and arrival.epochs == epochs for arrival in arrivals):
+            epochs = np.concatenate([np.broadcast_to(arrival.epochs, arrival.indices.shape) for arrival in arrivals])
         shared.append((mapped[0]._transform, Request(numbers, arrivals[0].seed, epochs)))
         chunks = [chunk._parent for chunk in mapped]
     rows: Dataset = _Chunks(chunks)
@@ -46,17 +51,43 @@ def joined(chunks: Sequence[Dataset]) -> Dataset:
     return rows
 
 
+class RawRecords(Dataset):
+    """Records that are decoded when they are fetched. A call costs as much as a thousand short ones."""
+
+    @abstractmethod
+    def _with(self, others: Sequence[Self]) -> Dataset:
+        """These and then others of the same types, to be decoded in one call."""
+
+
 class _Chunks(Concat):
+    _raw: Sequence[RawRecords] = ()  # the parts' records, if one call can decode them all
+
     def __init__(self, chunks: Sequence[Dataset]) -> None:
         super().__init__(chunks)
         if chunks[0]._types is not None and all(chunk._types is chunks[0]._types for chunk in chunks):
             self._alike = True
+            raw = [chunk._rows for chunk in chunks if type(chunk) is Chunk and isinstance(chunk._rows, RawRecords)]
+            self._raw = raw if len(raw) == len(chunks) else ()
+
+    @cached_property
+    def _records(self) -> Dataset:
+        return self._raw[0]._with(self._raw[1:])
+
+    def _fetch(self, request: Request) -> Block:
+        return self._records._fetch(request) if self._raw else super()._fetch(request)
 
     def _numbers_of(self, indices: Array) -> Array:
         numbers = np.empty(len(indices), np.int64)
         for owner, rows in self._by_part(indices):
             numbers[rows] = self._parts[owner]._numbers_of(indices[rows] - self._offsets[owner])
         return numbers
+
+
+def decodes_at_once(rows: Dataset) -> bool:
+    """Whether they are records of which one call decodes any, even if they are joined from several chunks."""
+    while isinstance(rows, Mapped):
+        rows = rows._parent
+    return bool(rows._raw) if isinstance(rows, _Chunks) else type(rows) is Chunk and isinstance(rows._rows, RawRecords)
 
 
 def converts(rows: Dataset) -> bool:

@@ -86,7 +86,8 @@ class RecordReader:
             count, used, lines = self._parser.scan(data, self._final, found) if len(data) else (0, 0, 0)
             self._unscanned, self._offset, self._line = data[used:], offset + used, line + lines
             if count:
-                return Records(data, found[0, :count], found[1, :count], found[2, :count] + line, offset)
+                starts, ends = found[:2, :count].copy()  # a shuffle window holds them, and most of `found` is unused
+                return Records(data, starts, ends, found[2, :count] + line, offset)
             if (gap := self._parser.gap(self._unscanned)) is not None:
                 self.pass_over(gap)
             elif not self._final:

@@ -7,8 +7,9 @@ import zlib
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Self
 
 import numpy as np
 import pyarrow as pa
@@ -18,15 +19,17 @@ from feedline.columns import memory
 from feedline.columns.block import Columns, join
 from feedline.columns.layout import Name
 from feedline.columns.memory import Array
-from feedline.columns.ragged import offsets_of, owners_of
+from feedline.columns.ragged import Spans, offsets_of, owners_of
 from feedline.data.dataset import Dataset
 from feedline.data.datasets.stored import MappedFile
 from feedline.data.identity import Identity
 from feedline.data.origins import Origins
+from feedline.data.pickling import cached_property
 from feedline.data.request import Apart, Request
+from feedline.data.streams.chunks import RawRecords
 from feedline.errors import DataError, Place, blame
 from feedline.formats.decoded import FileOffsets, Fingerprint
-from feedline.formats.records.parser import Faults, Parser, Records, Types, merged
+from feedline.formats.records.parser import Faults, Parser, Records, Types
 from feedline.formats.records.text import encoding_fault
 from feedline.storage.file import File
 
@@ -119,6 +122,7 @@ def _reopen(path: Path, count: int, sound: tuple[int, int] | None = None) -> Ind
     return index
 
 
+_MARGIN = 64  # bytes around records; kernels with wide loads take a slower way at the very edge of a buffer
 _GAP_BYTES = 512  # reading through a gap this small is cheaper than another system call
 
 
@@ -167,28 +171,55 @@ class RecordDecoder:
         return block
 
 
-class Undecoded(Dataset):
-    """One chunk of a stream: records from one or more files, in one buffer."""
+class Undecoded(RawRecords):
+    """One chunk of a stream: records from one or more files, still in the buffers that they were read into."""
 
     def __init__(self, pieces: Sequence[tuple[File, Parser, Records]], types: Types) -> None:
-        self._files, parsers, parts = zip(*pieces, strict=True)
+        self._pieces = pieces
+        self._files, parsers, self._parts = zip(*pieces, strict=True)
         self._decoder, self._types = RecordDecoder.of(parsers, types), types
-        self._numbers = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-        self._records = merged(parts)
-        firsts = self._records.starts[offsets_of([len(part) for part in parts])[:-1]]
-        # From a place in the buffer to one in each file.
-        self._offsets = np.array([part.offset + part.starts[0] for part in parts]) - firsts
+        self._firsts = offsets_of([len(part) for part in self._parts])
 
     def __len__(self) -> int:
-        return len(self._records)
+        return int(self._firsts[-1])
+
+    def _with(self, others: Sequence[Self]) -> "Undecoded":
+        return Undecoded([piece for chunk in (self, *others) for piece in chunk._pieces], self._decoder.types)
+
+    @cached_property
+    def _spans(self) -> Spans:
+        """All records. They are counted from the first buffer, also those in others: `gather` only adds addresses."""
+        first = self._parts[0].data.ctypes.data
+        starts, lengths = memory.empty((2, len(self)), np.int64)
+        for part, (start, stop) in zip(self._parts, pairwise(self._firsts.tolist()), strict=True):
+            np.add(part.starts, part.data.ctypes.data - first, out=starts[start:stop])
+            np.subtract(part.ends, part.starts, out=lengths[start:stop])
+        return Spans(self._parts[0].data, starts, lengths)
+
+    @cached_property
+    def _places(self) -> tuple[Array, Array]:
+        """Each record's line, and its first byte in its file."""
+        lines = np.concatenate([part.lines for part in self._parts])
+        return lines, np.concatenate([part.offset + part.starts for part in self._parts])
+
+    def _records(self, indices: Array) -> Records:
+        """Without their lines. From several buffers they are copied into one, which is then decoded in order."""
+        from feedline.kernels.padding import gather
+
+        if len(self._parts) == 1:
+            [part] = self._parts
+            return Records(part.data, part.starts.take(indices), part.ends.take(indices), indices)
+        spans = self._spans
+        lengths = spans.lengths.take(indices)
+        edges = offsets_of(lengths) + _MARGIN
+        data = memory.empty(int(edges[-1]) + _MARGIN + 1, np.uint8)
+        gather(spans.values, spans.starts.take(indices), lengths, data[_MARGIN:])
+        return Records(data, edges[:-1], edges[1:], indices)
 
     def _fetch(self, request: Request) -> Columns:
         indices = request.indices
-        held, several = self._records, len(self._decoder.parsers) > 1
-        # Lines, and with one parser files, matter only to `_origins`, so they are not gathered.
-        records = Records(held.data, held.starts.take(indices), held.ends.take(indices), indices)
-        numbers = self._numbers[indices] if several else indices
-        block = self._decoder(records, numbers, lambda row: self._locate(indices[row]), request.borrowed)
+        numbers = owners_of(self._firsts, indices) if len(self._decoder.parsers) > 1 else indices  # or else unused
+        block = self._decoder(self._records(indices), numbers, lambda row: self._locate(indices[row]), request.borrowed)
         types = self._decoder.types
         matrices = (block[name] for name, each in types.items() if each.width and each.kind not in ("bytes", "str"))
         if request.several and not all(isinstance(column, np.ndarray) for column in matrices):
@@ -196,9 +227,8 @@ class Undecoded(Dataset):
         return block
 
     def _origins(self, request: Request) -> Origins:
-        numbers, records = self._numbers[request.indices], self._records[request.indices]
-        offsets = self._offsets[numbers] + records.starts
-        return self._decoder.parsers[0].origins(self._files, numbers, records.lines, offsets)
+        lines, offsets = (array[request.indices] for array in self._places)
+        return self._decoder.parsers[0].origins(self._files, owners_of(self._firsts, request.indices), lines, offsets)
 
     def _identity(self) -> Identity:
         return Identity(f"{len(self)} records")  # never saved: a state holds the stream's identity

@@ -18,7 +18,7 @@ from feedline.data.history import ChangedMixStream
 from feedline.data.outline import outermost_mix
 from feedline.data.request import Request
 from feedline.data.stream import Cursor, Run, Stream
-from feedline.data.streams.chunks import computed, converts, joined
+from feedline.data.streams.chunks import computed, converts, decodes_at_once, joined
 from feedline.data.streams.cursors import USER_ROWS
 from feedline.data.streams.meter import Meter
 from feedline.data.streams.mixed import MixedStream
@@ -310,7 +310,10 @@ class _Backlog:
             # A task stays within a window where it can, since fetching from two costs an extra copy.
             edge = self._windows[bisect_right(starts, share.positions[0]) - 1].stop
             inside = int(np.searchsorted(share.ends, edge, side="right"))
-            if inside == 1 < count:
+            raw = inside < count and decodes_at_once(self._windows[-1].rows)
+            if raw and decodes_at_once((task := self._task(share)).dataset):
+                pass  # records are cheap to copy, and that spares a task
+            elif inside == 1 < count:
                 # The step that waited for the next window goes with the one that runs into it, if it keeps its types.
                 share = schedule.share(self._shard, first, 2)
                 if converts((task := self._task(share)).dataset):
