@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from feedline.columns import memory
 from feedline.columns.memory import Array
-from feedline.columns.ragged import Spans
+from feedline.columns.ragged import Ragged, Spans, unchecked
 from feedline.columns.word_table import WordTable
 
 MOST_WORDS = 250_000  # that are remembered. Then all are forgotten: the common are soon back
@@ -23,6 +23,8 @@ MOST_BYTES = 48  # in a word that is remembered
 _FIRST_WORDS = 1 << 14
 _JOINED_WORDS = 128
 _SPACE, _SPACE_TOKEN = 32, "Ġ"  # the byte, and how a byte-level vocabulary spells it
+# It ends in no white space. The ranges are spelled out, since \pL takes milliseconds to compile, in every call.
+_PLAIN_WORD = r"^ [^ ]*[^\x00- \x{7F}-\x{BF}\x{1680}\x{180E}\x{2000}-\x{206F}\x{3000}]$"
 
 # Each of these patterns matches all of a text, looks behind nothing, and looks ahead only after white space. None of
 # its matches goes on from a visible character to a space. So a text that is cut there gives the same matches.
@@ -74,11 +76,11 @@ class _Known(NamedTuple):
     """The ids of each word in the table, by its code. It is never changed, but replaced by one that knows more."""
 
     table: WordTable
-    ids: Spans
+    ids: Ragged
 
     @classmethod
     def nothing(cls) -> "_Known":
-        return cls(WordTable.empty(_FIRST_WORDS, 16 * _FIRST_WORDS), _spans([]))
+        return cls(WordTable.empty(_FIRST_WORDS, 16 * _FIRST_WORDS), _spans([]).gathered())
 
 
 class _Words(NamedTuple):
@@ -116,6 +118,7 @@ class WordIds:
         return len(self._known.ids) // 16
 
     def __call__(self, texts: Sequence[str]) -> list[Array]:
+        from feedline.kernels.word_cuts import FEW_IDS, join_ids
         from feedline.kernels.words import intern
 
         words = _Words.of(pa.array(texts, pa.large_string()))
@@ -129,12 +132,13 @@ class WordIds:
         starts[numbers] = words.starts[lacking]
         short = np.diff(_parts(new.dictionary)[0]) <= MOST_BYTES
         self._remember(words.spaced, starts[short], new_ids[np.flatnonzero(short)])
-        ids = _joined(known.ids, new_ids)[codes].gathered()
-        return [ids.values[start:stop] for start, stop in pairwise(ids.offsets[words.firsts].tolist())]
+        each, edges = _extended(known.ids, new_ids, FEW_IDS), np.empty_like(words.firsts)
+        ids = join_ids(each.values, each.offsets, codes, words.firsts, edges)
+        return [ids[start:stop] for start, stop in pairwise(edges.tolist())]
 
     def _ids_of(self, words: pa.Array) -> Spans:
         """Joined, words cost the tokenizer a third as much. Those with just a leading space can be told apart after."""
-        plain = pc.match_substring_regex(words, r"^ [^ ]*[!-~\pL]$").to_numpy(zero_copy_only=False)
+        plain = pc.match_substring_regex(words, _PLAIN_WORD).to_numpy(zero_copy_only=False)
         offsets, data = _parts(words.filter(plain))
         texts = _strings(np.append(offsets[:-1:_JOINED_WORDS], offsets[-1]), data)
         ids = _spans(self._encode(texts.to_pylist())).values
@@ -152,8 +156,8 @@ class WordIds:
                 known = self._known if len(self._known.ids) < MOST_WORDS else _Known.nothing()
                 codes = np.empty(len(starts), np.int32)
                 table = known.table.with_words(spaced, starts, codes)
-                added = Spans.of(ids[codes >= len(known.ids)].gathered())  # another thread may have had some
-                self._known = _Known(table, _joined(known.ids, added))
+                added = ids[codes >= len(known.ids)]  # another thread may have had some
+                self._known = _Known(table, _extended(known.ids, added))
             except BaseException:  # such as Ctrl-C, after which the table may hold words that have no ids
                 self._known = _Known.nothing()
                 raise
@@ -172,6 +176,15 @@ def _joined(first: Spans, second: Spans) -> Spans:
         np.append(first.lengths, second.lengths),
     )
     return Spans(np.append(first.values, second.values), starts, lengths)
+
+
+def _extended(first: Ragged, second: Spans, spare: int = 0) -> Ragged:
+    """With `spare` values after the last row."""
+    more, size = second.gathered(), len(first.values)
+    values = memory.empty(size + len(more.values) + spare, np.uint32)
+    offsets = memory.empty(len(first) + len(more) + 1, np.int64)
+    np.concatenate([first.values, more.values], out=values[: len(values) - spare])
+    return unchecked(values, np.concatenate([first.offsets, more.offsets[1:] + size], out=offsets))
 
 
 def _strings(offsets: Array, data: Array) -> pa.Array:

@@ -12,6 +12,7 @@ from feedline.columns.memory import Array
 from feedline.storage.file import HEAD_BYTES, File
 
 _LEAST_TAIL, _USUAL_TAIL, _MOST_TAIL = 1 << 13, 1 << 16, 1 << 20
+_VARYING_BYTES = 1 << 14  # by which footers may well differ, since they hold the least and the greatest texts
 _BLOCK = np.dtype([("start", "<i8"), ("header", "<i4"), ("padding", "<i4"), ("body", "<i8")])
 
 
@@ -66,7 +67,7 @@ def arrow_footer(file: File, likely: int | None) -> Footer | None:
 def _keeping_ends(file: File, likely: int | None) -> File:
     """Every rank fetches the tail, so it is small; one that proves too small costs another request."""
     guess = max(min(_USUAL_TAIL, file.size // 64), min(_MOST_TAIL, file.size // 1024))
-    tail = guess if likely is None else likely + likely // 8
+    tail = guess if likely is None else likely + max(likely // 8, min(likely, _VARYING_BYTES))
     return file.keeping((max(0, file.size - max(_LEAST_TAIL, tail)), file.size), (0, HEAD_BYTES))
 
 
