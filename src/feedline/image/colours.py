@@ -81,8 +81,8 @@ class Colours(Draft):
         weights /= 2 * weights.cumsum(axis=2)[..., -1:] - 1
         table = np.column_stack([shapes, np.count_nonzero(weights, axis=2) - 1, weights.reshape(len(shapes), -1)])
         longest = ((shapes[:, 1] + 2 * len(distances)) * shapes[:, 2]).max()
-        lines = np.empty((2, longest), np.promote_types(self._dtype, np.float32))
-        self._stages.append(Stage(shapes, self._dtype, blur, table, (lines, self._dtype.kind != "f")))
+        room = np.empty(longest, np.promote_types(self._dtype, np.float32))
+        self._stages.append(Stage(shapes, self._dtype, blur, table, (room,)))
 
     def _whole_images(self) -> Array:
         """The shapes for a stage that keeps them, and so leaves the Frame as it finds it."""

@@ -28,6 +28,7 @@ PORTABLE_FEATURES = "+avx,+avx2,+bmi,+bmi2,+crc32,+cx16,+f16c,+fma,+lzcnt,+movbe
 _SUFFIX = ".code"
 _HERE = Path(__file__).parent
 _SHARED = "compiler.py", "intrinsics.py", "jit.py", "parse/kinds.py"  # what every kernel's code may depend on
+_SHARED_BY_IMAGES = "image/dct.py", "image/lanes.py"
 
 
 def folders() -> list[Path]:
@@ -112,4 +113,5 @@ class MachineCode:
 
 @cache
 def _sources(path: str) -> bytes:
-    return hashlib.sha256(b"".join(file.read_bytes() for file in [Path(path), *map(_HERE.joinpath, _SHARED)])).digest()
+    shared = _SHARED + _SHARED_BY_IMAGES * (Path(path).parent == _HERE / "image")
+    return hashlib.sha256(b"".join(file.read_bytes() for file in [Path(path), *map(_HERE.joinpath, shared)])).digest()

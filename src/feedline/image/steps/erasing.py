@@ -53,7 +53,7 @@ class RandomErasing(Step):
     def _plan(self, plan: Plan, draw: Draw) -> None:
         points = draw(2 * TRIES + 4)
         tries = rectangles(plan.size, points, self.scale, self.ratio)[..., ::-1]  # this ratio is of height over width
-        fits = (tries < plan.size[:, None]).all(axis=2)
+        fits = np.all(tries < plan.size[:, None], axis=2)
         erased = fits.any(axis=1) & (points[:, -4] < self.p)
         size = np.where(erased[:, None], tries[np.arange(len(tries)), fits.argmax(axis=1)], 0).astype(np.int64)
         corner = (points[:, -3:-1] * (plan.size - size + 1)).astype(np.int64)

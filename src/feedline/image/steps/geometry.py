@@ -309,7 +309,7 @@ class RandomResizedCrop(Sized):
         points = draw(2 * TRIES + 2)
         height, width = plan.size[:, :1], plan.size[:, 1:]
         tries = rectangles(plan.size, points, self.scale, self.ratio)
-        fits = ((tries > 0) & (tries <= plan.size[:, None])).all(axis=2)
+        fits = np.all((tries > 0) & (tries <= plan.size[:, None]), axis=2)
         # Where none fits: the largest part in the middle whose ratio is allowed.
         largest = np.minimum(plan.size, np.rint(np.hstack([width / self.ratio[0], height * self.ratio[1]])))
         found = fits.any(axis=1, keepdims=True)

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline.kernels.image.lanes import FLOAT32, INT8, INT32, Lanes, Memory, Total, emitted, loop, pieces, stretches, zipped
 from feedline.kernels.jit import borrowing, kernel
 
 Array = NDArray[Any]
 
 NOTHING, BRIGHTNESS, CONTRAST, SATURATION, HUE, SOLARIZE, POSTERIZE, AUTOCONTRAST, EQUALIZE = range(9)
 ZERO, WHITE = np.float32(0), np.float32(255)
+LANES = 64  # pixels
 
 
 @kernel
@@ -30,12 +32,12 @@ def recolour(source: Array, starts: Array, table: Array, levels: Array, out: Arr
         for at in range(2, table.shape[1], 2):
             change, amount = table[image, at], table[image, at + 1]
             if change in (BRIGHTNESS, CONTRAST):
-                towards = _mean(pixels, channels) if change == CONTRAST else ZERO
+                towards = _mean(pixels, channels, levels) if change == CONTRAST else ZERO
                 _scale(pixels, np.float32(amount), towards * np.float32(1 - amount))
             elif change == SATURATION and channels == 3:
-                _saturate(pixels, np.float32(amount), np.float32(1 - amount))
+                _saturate(pixels, len(pixels) // 3, np.float32(amount), np.float32(1 - amount))
             elif change == HUE and channels == 3:
-                _turn_hue(pixels, np.float32(6 * (amount - np.floor(amount))))
+                _turn_hue(pixels, len(pixels) // 3, np.float32(6 * (amount - np.floor(amount))))
             elif change == SOLARIZE:
                 _solarize(pixels, np.uint8(amount))
             elif change == POSTERIZE:
@@ -61,70 +63,74 @@ def _level(value: Any) -> Any:
     return np.uint8(np.int32(_within(value, WHITE)))
 
 
-@borrowing
-def _rgb(pixels: Array, x: int) -> Any:
-    """Unsigned indices need no check for being negative, which would keep the loop from being vectorised."""
-    red, green, blue = pixels[np.uint64(3 * x)], pixels[np.uint64(3 * x + 1)], pixels[np.uint64(3 * x + 2)]
-    return np.float32(red), np.float32(green), np.float32(blue)
+def _rgb(pixels: Memory, x: Lanes, lanes: int) -> list[Lanes]:
+    levels = pixels.load(x * 3, 3 * lanes)
+    return [levels.mixed(levels, range(channel, 3 * lanes, 3)).to(FLOAT32, signed=False) for channel in range(3)]
+
+
+def _levels(values: Lanes) -> Lanes:
+    return values.at_least(0).at_most(255).to(INT32).as_bytes()
+
+
+def _grey(red: Lanes, green: Lanes, blue: Lanes) -> Lanes:
+    return (red * 0.2989 + green * 0.587 + blue * 0.114).to(INT32)
 
 
 @borrowing
-def _put(pixels: Array, x: int, red: Any, green: Any, blue: Any) -> None:
-    pixels[np.uint64(3 * x)], pixels[np.uint64(3 * x + 1)], pixels[np.uint64(3 * x + 2)] = red, green, blue
-
-
-@borrowing
-def _grey(red: Any, green: Any, blue: Any) -> Any:
-    return np.int32(red * np.float32(0.2989) + green * np.float32(0.587) + blue * np.float32(0.114))
-
-
-@borrowing
-def _mean(pixels: Array, channels: int) -> Any:
+def _mean(pixels: Array, channels: int, sums: Array) -> Any:
     total = np.int64(0)
     if channels == 1:
         for x in range(len(pixels)):
             total += np.int64(pixels[x])
     else:
-        for x in range(len(pixels) // 3):
-            red, green, blue = _rgb(pixels, x)
-            total += _grey(red, green, blue)
+        for x in range(0, len(pixels) // 3, 1 << 20):  # so that no sum overflows
+            _add_greys(pixels[3 * x :], min(len(pixels) // 3 - x, 1 << 20), sums)
+            for lane in range(LANES + 1):
+                total += sums[lane]
     return np.float32(total * channels / len(pixels))
 
 
-@borrowing
-def _scale(pixels: Array, factor: Any, offset: Any) -> None:
-    for i in range(len(pixels)):
-        pixels[i] = _level(np.float32(pixels[i]) * factor + offset)
+@emitted
+def _add_greys(pixels: Memory, count: Lanes, sums: Memory) -> None:
+    """Into LANES + 1 sums."""
+    totals = {lanes: Total((sums[0] * 0).spread(lanes)) for lanes in (LANES, 1)}
+    for x, lanes in pieces(count, LANES):
+        totals[lanes].add(_grey(*_rgb(pixels, x, lanes)))
+    sums.store(0, totals[LANES].value)
+    sums.store(LANES, totals[1].value)
 
 
-@borrowing
-def _saturate(pixels: Array, factor: Any, rest: Any) -> None:
-    for x in range(len(pixels) // 3):
-        red, green, blue = _rgb(pixels, x)
-        grey = np.float32(_grey(red, green, blue)) * rest
-        _put(pixels, x, _level(red * factor + grey), _level(green * factor + grey), _level(blue * factor + grey))
+@emitted
+def _scale(pixels: Memory, factor: Lanes, offset: Lanes) -> None:
+    for at, lanes in pieces(pixels.size, LANES):
+        pixels.store(at, _levels(pixels.load(at, lanes, FLOAT32) * factor + offset))
 
 
-@borrowing
-def _turn_hue(pixels: Array, sixths: Any) -> None:
+@emitted
+def _saturate(pixels: Memory, count: Lanes, factor: Lanes, rest: Lanes) -> None:
+    for x, lanes in pieces(count, LANES):
+        colours = _rgb(pixels, x, lanes)
+        grey = _grey(*colours).to(FLOAT32) * rest
+        pixels.store(x * 3, zipped(*(_levels(colour * factor + grey) for colour in colours)))
+
+
+@emitted
+def _turn_hue(pixels: Memory, count: Lanes, sixths: Lanes) -> None:
     """The hue is counted in units of the pixel's chroma, six to the circle, which saves dividing by it."""
-    stretch = np.float32(255.999 / 255)
-    for x in range(len(pixels) // 3):
-        red, green, blue = _rgb(pixels, x)
-        high, low = (red, green) if red > green else (green, red)
-        high, low = high if high > blue else blue, low if low < blue else blue
+    for x, lanes in pieces(count, LANES):
+        red, green, blue = _rgb(pixels, x, lanes)
+        high, low = red.at_least(green).at_least(blue), red.at_most(green).at_most(blue)
         one = high - low
         two = one + one
         four = two + two
         circle = two + four
-        hue = two + blue - red if green == high else four + red - green
-        hue = (green - blue if red == high else hue) + sixths * one
-        hue = hue + circle if hue < ZERO else hue
-        hue = hue - circle if hue > circle else hue
-        red = (low + _within(abs(hue - two - one) - one, one)) * stretch
-        green = (low + _within(two - abs(hue - two), one)) * stretch
-        blue = (low + _within(two - abs(hue - four), one)) * stretch
-        _put(pixels, x, np.int32(red), np.int32(green), np.int32(blue))
+        hue = (two + blue - red).where(green.compared("==", high), four + red - green)
+        hue = (green - blue).where(red.compared("==", high), hue) + one * sixths
+        hue = (hue + circle).where(hue.compared("<", 0), hue)
+        hue = (hue - circle).where(hue.compared(">", circle), hue)
+        rises = abs(hue - two - one) - one, two - abs(hue - two), two - abs(hue - four)
+        colours = ((low + rise.at_least(0).at_most(one)) * (255.999 / 255) for rise in rises)
+        pixels.store(x * 3, zipped(*(colour.to(INT32).to(INT8) for colour in colours)))
 
 
 @borrowing
@@ -183,39 +189,39 @@ def _new_levels(levels: Array, count: int, evenly: bool) -> None:
 
 
 @kernel
-def blur(source: Array, starts: Array, table: Array, lines: Array, rounded: bool, out: Array, places: Array) -> None:
+def blur(source: Array, starts: Array, table: Array, room: Array, out: Array, places: Array) -> None:
     """Filter down the columns and then along the rows, with the image mirrored beyond its edges.
 
     A row of `table` holds the image's shape, the reach of the filter along y and x, and its weights along each, from
-    the middle outwards. `lines` is room for two rows with their margins, and has the type to compute in.
+    the middle outwards. `room` is for a row with its margins, and has the type to compute in.
     """
-    number = lines.dtype.type
     taps = (table.shape[1] - 5) // 2
+    weights, pairs = np.empty((2, taps), room.dtype), np.empty((2, 2 * taps), np.int64)
     for image in range(len(table)):
-        row = table[image]
-        height, width, channels, tall, wide = int(row[0]), int(row[1]), int(row[2]), int(row[3]), int(row[4])
-        size, margin = width * channels, wide * channels
-        pixels, target = source[starts[image] :], out[places[image] :]
-        if not tall and not wide:
-            _copy(pixels, target[: height * size])
-            continue
-        padded, total = lines[0], lines[1][:size]
-        line = padded[margin:][:size]
-        for y in range(height):
-            _weigh(pixels[y * size :], number(row[5]), line)
-            for tap in range(1, tall + 1):
-                above, below = _mirrored(y - tap, height), _mirrored(y + tap, height)
-                _add_pair(pixels[above * size :], pixels[below * size :], number(row[5 + tap]), line)
-            for tap in range(1, wide + 1):
-                for x in (-tap, width - 1 + tap):
-                    inside = _mirrored(x, width) * channels
-                    for channel in range(channels):
-                        padded[margin + x * channels + channel] = line[inside + channel]
-            _weigh(line, number(row[5 + taps]), total)
-            for tap in range(1, wide + 1):
-                left, right = padded[margin - tap * channels :], padded[margin + tap * channels :]
-                _add_pair(left, right, number(row[5 + taps + tap]), total)
-            _write_line(total, rounded, target[y * size :])
+        _blur(source[starts[image] :], table[image], weights, pairs, room, out[places[image] :])
+
+
+@borrowing
+def _blur(pixels: Array, row: Array, weights: Array, pairs: Array, room: Array, out: Array) -> None:
+    height, width, channels, tall, wide = int(row[0]), int(row[1]), int(row[2]), int(row[3]), int(row[4])
+    size, margin, taps = width * channels, wide * channels, weights.shape[1]
+    if not tall and not wide:
+        _copy(pixels, out[: height * size])
+        return
+    down, along, line = pairs[0], pairs[1], room[margin:][:size]
+    for tap in range(taps):
+        weights[0, tap], weights[1, tap] = row[5 + tap], row[5 + taps + tap]
+        along[2 * tap], along[2 * tap + 1] = margin - tap * channels, margin + tap * channels
+    for y in range(height):
+        for tap in range(tall + 1):
+            down[2 * tap], down[2 * tap + 1] = _mirrored(y - tap, height) * size, _mirrored(y + tap, height) * size
+        _filter(pixels, down, weights[0, : tall + 1], line)
+        for tap in range(1, wide + 1):
+            for x in (-tap, width - 1 + tap):
+                inside = _mirrored(x, width) * channels
+                for channel in range(channels):
+                    room[margin + x * channels + channel] = line[inside + channel]
+        _filter(room, along, weights[1, : wide + 1], out[y * size :][:size])
 
 
 @borrowing
@@ -225,22 +231,16 @@ def _mirrored(index: int, size: int) -> int:
     return index if size > 1 else 0
 
 
-@borrowing
-def _weigh(values: Array, weight: Any, out: Array) -> None:
-    for i in range(len(out)):
-        out[i] = weight * out.dtype.type(values[i])
-
-
-@borrowing
-def _add_pair(one: Array, other: Array, weight: Any, out: Array) -> None:
-    for i in range(len(out)):
-        out[i] += weight * out.dtype.type(one[i] + other[i])
-
-
-@borrowing
-def _write_line(line: Array, rounded: bool, out: Array) -> None:
-    for i in range(len(line)):
-        out[i] = np.rint(line[i]) if rounded else line[i]
+@emitted
+def _filter(values: Memory, pairs: Memory, weights: Memory, out: Memory) -> None:
+    """A weighted sum of runs of `values`. `pairs` has where the two for each weight begin; the first has only one."""
+    kind = INT32 if not values.is_float and values.kind.width <= 16 else weights.kind
+    for at, lanes in stretches(out.size, 64, 8):
+        total = Total(values.load(at + pairs[0], lanes, weights.kind) * weights[0])
+        for tap in loop(1, weights.size):
+            one, other = (values.load(at + pairs[tap * 2 + side], lanes, kind) for side in range(2))
+            total.add((one + other).to(weights.kind) * weights[tap])
+        out.store(at, total.value)
 
 
 @kernel

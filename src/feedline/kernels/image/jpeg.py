@@ -15,7 +15,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from feedline.kernels.image.dct import Lanes, inverse_dct, transposed
+from feedline.kernels.image.dct import inverse_dct, transposed
+from feedline.kernels.image.lanes import INT8, INT16, INT32, Lanes, Memory, emitted, stretches, zipped
 from feedline.kernels.intrinsics import pointer
 from feedline.kernels.jit import borrowing, kernel
 
@@ -325,8 +326,7 @@ def _to_rgb(luma: Array, chroma: Array, corner: Any, window: Any, sums: Array, d
     rows = min(chroma.shape[1], -((corner[0] - out.shape[0]) // tall))
     columns = min(chroma.shape[2], -((corner[1] - out.shape[1] // 3) // wide))
     biases = (8, 7) if tall == 2 else (4, 8)  # libjpeg rounds even and odd columns differently
-    # A loop's last pixels are done one by one, slowly, unless their count is round. So it covers the planes' width.
-    left, right = corner[1], corner[1] + luma.shape[1]
+    count = min(luma.shape[1], out.shape[1] // 3 - corner[1])
     for y in range(top - corner[0], bottom - corner[0]):
         near = y // tall
         cb, cr = chroma[0, near], chroma[1, near]
@@ -335,37 +335,42 @@ def _to_rgb(luma: Array, chroma: Array, corner: Any, window: Any, sums: Array, d
             _double(cb, chroma[0, far], biases, sums[: columns + 2], doubled[0])
             _double(cr, chroma[1, far], biases, sums[: columns + 2], doubled[1])
             cb, cr = doubled[0], doubled[1]
-        _convert(luma[y], cb, cr, out[y + corner[0]][3 * left : 3 * right])
-
-
-# NumPy's functions keep integers narrow, and so vectors wide, where numba's operators would widen them to 64 bits.
+        _convert(luma[y], cb, cr, count, out[y + corner[0]][3 * corner[1] :])
 
 
 @borrowing
 def _double(near: Array, far: Array, biases: Any, sums: Array, out: Array) -> None:
     count = len(sums) - 2
-    for x in range(count):
-        sums[x + 1] = 3 * near[x] + far[x]
+    _between_rows(near, far, sums[1 : count + 1])
     sums[0], sums[count + 1] = sums[1], sums[count]
-    for x in range(count):
-        own = np.multiply(sums[x + 1], np.int16(3))
-        for side in range(2):
-            total = np.add(np.add(own, sums[x + 2 * side]), np.int16(biases[side]))
-            out[np.uint64(2 * x + side)] = np.right_shift(total, np.int16(4))
+    _between_columns(sums, np.int16(biases[0]), np.int16(biases[1]), out)
 
 
-@borrowing
-def _convert(luma: Array, cb: Array, cr: Array, out: Array) -> None:
-    for x in range(len(out) // 3):
-        out[np.uint64(3 * x)] = _level(luma[x], cb[x], cr[x], 0, 1.402)
-        out[np.uint64(3 * x + 1)] = _level(luma[x], cb[x], cr[x], -0.34414, -0.71414)
-        out[np.uint64(3 * x + 2)] = _level(luma[x], cb[x], cr[x], 1.772, 0)
+@emitted
+def _between_rows(near: Memory, far: Memory, out: Memory) -> None:
+    for x, lanes in stretches(out.size, 32):
+        out.store(x, near.load(x, lanes, INT16) * 3 + far.load(x, lanes, INT16))
 
 
-@borrowing
-def _level(luma: int, cb: int, cr: int, by_cb: float, by_cr: float) -> Any:
-    """One of R, G and B, in 16-bit fixed point. Chroma is centred on 128."""
-    blue, red = np.int32(np.rint(by_cb * 65536)), np.int32(np.rint(by_cr * 65536))
-    change = np.add(np.multiply(np.int32(cb), blue), np.multiply(np.int32(cr), red))
-    change = np.right_shift(np.add(change, np.int32(32768 - 128 * (blue + red))), np.int32(16))
-    return min(max(np.add(np.int16(luma), np.int16(change)), np.int16(0)), np.int16(255))
+@emitted
+def _between_columns(sums: Memory, even: Lanes, odd: Lanes, out: Memory) -> None:
+    for x, lanes in stretches(sums.size - 2, 32):
+        left, own, right = (sums.load(x + side, lanes) for side in range(3))
+        out.store(x * 2, zipped((own * 3 + left + even >> 4).to(INT8), (own * 3 + right + odd >> 4).to(INT8)))
+
+
+@emitted
+def _convert(luma: Memory, cb: Memory, cr: Memory, count: Lanes, out: Memory) -> None:
+    """In libjpeg's 16-bit fixed point. Whole numbers are split off the factors, so that the rest fits 16 bits."""
+
+    def fixed(factor: float) -> int:
+        return round(factor * 2**16)
+
+    def times(chroma: Lanes, factor: float) -> Lanes:
+        return ((chroma * 2).to(INT32) * fixed(factor) >> 16).to(INT16) + 1 >> 1
+
+    for x, lanes in stretches(count, 64):
+        grey, blue, red = luma.load(x, lanes, INT16), cb.load(x, lanes, INT16) - 128, cr.load(x, lanes, INT16) - 128
+        green = blue.to(INT32) * fixed(-0.34414) + red.to(INT32) * fixed(1 - 0.71414) + fixed(0.5) >> 16
+        changes = red + times(red, 1.402 - 1), green.to(INT16) - red, blue * 2 + times(blue, 1.772 - 2)
+        out.store(x * 3, zipped(*((grey + change).as_bytes() for change in changes)))

@@ -1,22 +1,22 @@
-"""Resizing images with the weights that PyTorch's `interpolate` uses: down the columns first, then along the rows."""
+"""Resizing images with the weights that PyTorch's `interpolate` uses: down the columns first, then along the rows.
+
+Between the two, LINES rows are interleaved value by value, so that one vector holds a pixel of each.
+"""
 
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from feedline.kernels.image.lanes import INT8, INT16, Lanes, Memory, Total, emitted, loop, stretches, when, zipped
 from feedline.kernels.intrinsics import SPAN, prefetch
 from feedline.kernels.jit import borrowing, kernel
 
 Array = NDArray[Any]
 
 NEAREST, NEAREST_EXACT, BILINEAR, BICUBIC = range(4)
-LANES = 4  # channels that are blended at once
-LINES = 4  # rows that are blended at once, to share the loop and the weights
+LINES = 4  # rows that are blended at once
+LANES = 4 * LINES  # and so the values, of up to four channels
 
 
 @kernel
@@ -38,10 +38,11 @@ def resize(
         how = BILINEAR if row[16] == 8 * row[8] and row[17] == 8 * row[9] and not len(limits) else method
         top, _, y_taps = _taps(row, 0, how, antialias, limits)
         left, used, x_taps = _taps(row, 1, how, antialias, limits)
-        wide = np.zeros((LINES, used * channels + LANES), limits.dtype)
-        narrow = np.empty((LINES, width * channels + LANES), limits.dtype)
+        wide = np.zeros((used + x_taps[2].shape[1]) * channels * LINES + LANES, limits.dtype)
+        narrow = np.empty(width * channels * LINES + LANES, out.dtype)
         window = source[starts[image] + ((row[2] + top) * row[0] + row[3] + left) * channels :]
-        _resample(window, row[0] * channels, channels, y_taps, x_taps, wide, narrow, limits, out[places[image] :])
+        shape = row[0] * channels, used * channels, channels
+        _resample(window, shape, y_taps, x_taps, wide, narrow, limits, out[places[image] :])
 
 
 @kernel
@@ -78,29 +79,24 @@ def _nearest(at: int, before: int, after: int, method: int) -> int:
 
 @borrowing
 def _resample(
-    window: Array,
-    stride: int,
-    channels: int,
-    y_taps: Any,
-    x_taps: Any,
-    wide: Array,
-    narrow: Array,
-    limits: Array,
-    out: Array,
+    window: Array, shape: Any, y_taps: Any, x_taps: Any, wide: Array, narrow: Array, limits: Array, out: Array
 ) -> None:
+    """`shape` counts values: from one row of the window to the next, those of a row that are used, and a pixel's."""
+    stride, before, channels = shape
     first, count, weights = y_taps
-    before, after = wide.shape[1] - LANES, narrow.shape[1] - LANES
+    last, after, most = len(first) - 1, len(x_taps[0]) * channels, 0
+    if len(limits):  # integers can all take one count of taps, but a NaN would spread through a weight of 0
+        for taps in x_taps[1]:
+            most = max(most, taps)
     for block in range(0, len(first), LINES):
-        lines = min(LINES, len(first) - block)
-        for y in range(block, block + lines):
-            ahead = min(y + LINES, len(first) - 1)
+        for line in range(LINES):
+            ahead = min(block + line + LINES, last)
             for row in range(max(first[ahead], first[ahead - 1] + count[ahead - 1]), first[ahead] + count[ahead]):
                 for at in range(0, before, SPAN // window.itemsize):
                     prefetch(window, row * stride + at)
-            _down(window[first[y] * stride :], stride, weights[y, : count[y]], wide[y - block, :before])
-        _along(wide, channels, x_taps, narrow)
-        for line in range(lines):
-            _store(narrow[line], limits, out[(block + line) * after :][:after])
+        _down(window, stride, before, block, first, count, weights, wide)
+        _along(wide, channels * LINES, x_taps, most, limits, narrow)
+        _store(narrow, after, out[block * after :][: (min(block + LINES, len(first)) - block) * after])
 
 
 @kernel
@@ -145,86 +141,68 @@ def _filter(x: float, method: int, a: float) -> float:
     return ((a + 2) * x - (a + 3)) * x * x + 1 if x < 1 else (((x - 5) * x + 8) * x - 4) * a
 
 
-@borrowing
-def _down(rows: Array, stride: int, weights: Array, out: Array) -> None:
-    """The weighted sum of rows, two at a time."""
-    number = out.dtype.type
-    done = 2 - len(weights) % 2
-    if done == 1:
-        weight = weights[0]
-        for i in range(len(out)):
-            out[i] = weight * number(rows[i])
-    else:
-        two, first, second = rows[stride:], weights[0], weights[1]
-        for i in range(len(out)):
-            out[i] = first * number(rows[i]) + second * number(two[i])
-    for tap in range(done, len(weights), 2):
-        one, two, first, second = rows[tap * stride :], rows[(tap + 1) * stride :], weights[tap], weights[tap + 1]
-        for i in range(len(out)):
-            out[i] += first * number(one[i]) + second * number(two[i])
+@emitted
+def _down(
+    window: Memory, stride: Lanes, size: Lanes, top: Lanes, first: Memory, count: Memory, weights: Memory, out: Memory
+) -> None:
+    """LINES rows of `size` values from `top` on, interleaved. Each is a weighted sum of rows, taken two at a time."""
+    ys = [(top + line).at_most(first.size - 1) for line in range(LINES)]
+    lines = [(first[y] * stride, count[y], y * weights.width) for y in ys]
+
+    def summed(at: Lanes, taps: Lanes, weight: Lanes, lanes: int) -> Lanes:
+        def term(tap: Lanes | int) -> Lanes:
+            return window.load(at + stride * tap, lanes, out.kind) * weights[weight + tap]
+
+        total = Total(term(0))
+        with when(taps & 1, "==", 0):
+            total.add(term(1))
+        for tap in loop((taps + 1 & 1) + 1, taps, 2):
+            total.add(term(tap) + term(tap + 1))
+        return total.value
+
+    for at, lanes in stretches(size, 32, 4):
+        out.store(at * LINES, zipped(*(summed(start + at, taps, weight, lanes) for start, taps, weight in lines)))
 
 
 @borrowing
-def _along(wide: Array, channels: int, x_taps: Any, narrow: Array) -> None:
+def _along(wide: Array, step: int, x_taps: Any, most: int, limits: Array, out: Array) -> None:
     """Resize along rows. `_blend` writes LANES values; the extra ones land in a pixel written later, or the margin."""
     first, count, weights = x_taps
-    taps = weights.shape[1]
-    if channels <= LANES:
-        for x in range(len(first)):
-            if count[x] == 2:  # the usual count, which as a literal needs no loop
-                _blend(wide, first[x] * channels, channels, weights, x * taps, 2, narrow, x * channels)
-            else:
-                _blend(wide, first[x] * channels, channels, weights, x * taps, count[x], narrow, x * channels)
-        return
-    for x in range(len(first)):
-        for lane in range(0, channels, LANES):
-            _blend(wide, first[x] * channels + lane, channels, weights, x * taps, count[x], narrow, x * channels + lane)
+    if step == 3 * LINES and most == 2:  # a literal count needs no loop
+        _blend(wide, 0, 3 * LINES, first, 2, weights, limits, out)
+    elif step == 3 * LINES and most == 3:
+        _blend(wide, 0, 3 * LINES, first, 3, weights, limits, out)
+    elif step == 3 * LINES and most == 4:
+        _blend(wide, 0, 3 * LINES, first, 4, weights, limits, out)
+    else:
+        for lane in range((step - 1) // LANES * LANES, -1, -LANES):
+            _blend(wide, lane, step, first, count, weights, limits, out)
 
 
-@borrowing
-def _store(line: Array, limits: Array, out: Array) -> None:
-    if not len(limits):
-        for i in range(len(out)):
-            out[i] = line[i]
-        return
-    least, most = limits
-    for i in range(len(out)):
-        value = line[i] if line[i] > least else least
-        out[i] = np.rint(value if value < most else most)
+@emitted
+def _blend(
+    wide: Memory, lane: Lanes, step: Lanes, first: Memory, count: Any, weights: Memory, limits: Memory, out: Memory
+) -> None:
+    """LANES values of each pixel, from `lane` on. `count` has each pixel's count of taps, or is one for all."""
+    for x in loop(0, first.size):
+        at, weight = first[x] * step + lane, x * weights.width
+        total = Total(wide.load(at, LANES) * weights[weight])
+        for tap in loop(1, count[x] if isinstance(count, Memory) else count):
+            total.add(wide.load(at + tap * step, LANES) * weights[weight + tap])
+        if out.is_float:
+            pixels = total.value + 0  # which turns -0.0 into 0.0
+        elif out.kind == INT8 and not out.signed:
+            pixels = total.value.rounded(INT16, True).as_bytes()
+        else:
+            pixels = total.value.at_least(limits[0]).at_most(limits[1])
+        out.store(x * step + lane, pixels)
 
 
-def _typed_blend(
-    typing: Any, wide: Any, start: Any, step: Any, weights: Any, weight: Any, count: Any, narrow: Any, place: Any
-) -> Any:
-    """`narrow[:, place:][:, :LANES] = sum(wide[:, start + t * step:][:, :LANES] * weights.flat[weight + t])`.
-
-    `t` runs over `range(count)`. It is written in LLVM's portable vectors, since numba vectorises only long loops.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        wide, weights, narrow = (context.make_array(signature.args[i])(context, builder, values[i]) for i in (0, 3, 6))
-        _, start, step, _, weight, count, _, place = values
-        vector = ir.VectorType(context.get_value_type(signature.args[0].dtype), LANES)
-        lane_zero = ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
-
-        def lanes(array: Any, line: int, at: Any) -> Any:
-            row = builder.mul(builder.extract_value(array.shape, 1), at.type(line))
-            return builder.bitcast(builder.gep(array.data, [builder.add(row, at)]), vector.as_pointer())
-
-        sums = [cgutils.alloca_once_value(builder, ir.Constant(vector, None)) for _ in range(LINES)]
-        with cgutils.for_range(builder, count) as loop:
-            single = builder.load(builder.gep(weights.data, [builder.add(weight, loop.index)]))
-            factor = builder.insert_element(ir.Constant(vector, None), single, ir.IntType(32)(0))
-            factor = builder.shuffle_vector(factor, factor, lane_zero)
-            at = builder.add(start, builder.mul(loop.index, step))
-            for line, total in enumerate(sums):
-                term = builder.fmul(builder.load(lanes(wide, line, at), align=4), factor)
-                builder.store(builder.fadd(builder.load(total), term), total)
-        for line, total in enumerate(sums):
-            builder.store(builder.load(total), lanes(narrow, line, place), align=4)
-        return context.get_dummy_value()
-
-    return types.void(wide, types.intp, types.intp, weights, types.intp, types.intp, narrow, types.intp), generate
-
-
-_blend = intrinsic(_typed_blend)
+@emitted
+def _store(narrow: Memory, size: Lanes, out: Memory) -> None:
+    """Part interleaved rows of `size` values. Those that `out` has no room for are overwritten by its last."""
+    for at, lanes in stretches(size, 16):
+        values = narrow.load(at * LINES, lanes * LINES)
+        for line in reversed(range(LINES)):
+            row = values.mixed(values, range(line, lanes * LINES, LINES))
+            out.store((size * line).at_most(out.size - size) + at, row)
