@@ -1,5 +1,4 @@
 import multiprocessing
-
 from itertools import cycle
 
 import numpy as np

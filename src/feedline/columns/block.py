@@ -1,7 +1,6 @@
 """A block of rows on its way through feedline: as columns, or as the objects that a user's code made."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -234,8 +233,8 @@ def no_such_column(name: Name, names: Iterable[Name]) -> str:
     return f"there is no column {quoted(name)}. The columns are {quoted(list(names), 400)}."
 
 
-class naming:  # noqa: N801 (it is used as a function is, in a third of the time of a `contextmanager`)
-    """Add the column's name to an error from code that sees only its values."""
+class naming:
+    """Add the column's name to an error from code that sees only its values. A `contextmanager` is slower."""
 
     __slots__ = ("_column",)
 

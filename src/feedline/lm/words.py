@@ -97,7 +97,7 @@ class _Words(NamedTuple):
         from feedline.kernels.words import SLACK
 
         offsets, data = _parts(texts)
-        most = len(texts) + np.count_nonzero(data == _SPACE)
+        most = len(texts) + int(np.count_nonzero(data == _SPACE))
         spaced, starts = memory.empty(len(data) + most + SLACK, np.uint8), memory.empty(most + 1, np.int64)
         firsts = np.empty(len(offsets), np.int64)
         count = cut_words(data, offsets, spaced, starts, firsts)

@@ -8,7 +8,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.kernels.image.lanes import FLOAT32, INT8, INT32, Lanes, Memory, Total, emitted, loop, pieces, stretches, zipped
+from feedline.kernels.image.lanes import (
+    FLOAT32,
+    INT8,
+    INT32,
+    Lanes,
+    Memory,
+    Total,
+    emitted,
+    loop,
+    pieces,
+    stretches,
+    zipped,
+)
 from feedline.kernels.jit import borrowing, kernel
 
 Array = NDArray[Any]

@@ -123,7 +123,7 @@ def _plain_items(data: Bytes, at: int, end: int, first: int, items: Ints, count:
         word = word_at(data, at) ^ _EACH * u(_ZERO)
         others = ((word + _EACH * u(0x76)) | word) & _EACH * u(0x80)
         size = u(trailing_zeros(others | u(1 << 63))) >> u(3)
-        stop = at + np.int64(size)
+        stop: Any = at + np.int64(size)
         leading_zero = (word & u(255) == u(0)) & (size > u(1))
         if (size == u(0)) | leading_zero | (stop + 1 >= end) or data[u(stop)] != _COMMA:
             break
