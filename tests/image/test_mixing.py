@@ -87,3 +87,12 @@ def test_wrong_arguments():
         MixUpCutMix("image", "label", num_classes=4, label_smoothing=2)
     with pytest.raises(fl.DataError, match='no column "y"'):
         MixUpCutMix("image", "y", num_classes=4)(flat_images(2), np.random.default_rng(0))
+
+
+@pytest.mark.parametrize(("layout", "shape", "other"), [("CHW", (9, 11, 3), "HWC"), ("HWC", (3, 9, 11), "CHW")])
+def test_cut_mix_refuses_images_of_the_other_layout(layout, shape, other):
+    batch, rng = flat_images(2, shape), np.random.default_rng(0)
+    with pytest.raises(fl.DataError, match=f'look like "{other}"'):
+        MixUpCutMix("image", "label", num_classes=6, layout=layout)(batch, rng)
+    only_mix_up = MixUpCutMix("image", "label", num_classes=6, cutmix_alpha=0, layout=layout)
+    assert only_mix_up(batch, rng)["image"].shape == (2, *shape)

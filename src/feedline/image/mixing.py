@@ -12,7 +12,7 @@ from feedline.columns.block import naming, no_such_column
 from feedline.columns.collate import as_array, is_array_type
 from feedline.columns.layout import Layout, Name, cells
 from feedline.columns.memory import Array
-from feedline.errors import DataError, blame, quoted, warn
+from feedline.errors import DataError, blame, quoted
 from feedline.image.step import one_number
 from feedline.loader.batch_functions import BatchFunction
 
@@ -91,11 +91,11 @@ class MixUpCutMix(BatchFunction):
                 f"MixUpCutMix takes a batch of images as floats, but found {_described(value)}. End their Pipeline "
                 "with Normalize."
             )
-        if images.ndim > 3:
+        if images.ndim > 3 and self.cutmix_alpha:
             first, last = images.shape[-3], images.shape[-1]
             channels, side, other = (first, last, "HWC") if self.layout == "CHW" else (last, first, "CHW")
             if side in (1, 3, 4) and channels >= 8:
-                warn(
+                raise DataError(
                     f'MixUpCutMix has layout="{self.layout}", but images of the shape {images.shape[-3:]} look like '
                     f'"{other}", so CutMix would cut across their channels. Give it and the Pipeline the same layout.'
                 )
