@@ -1,13 +1,18 @@
 """Fixtures for the tests, and for the examples in docstrings."""
 
 import doctest
+import gc
 import os
 import sysconfig
+import tempfile
 import threading
 import warnings
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
+
+from feedline.columns import memory
 
 SHARED = Path(__file__).resolve().parent.parent / "shared" / "data"
 LAUNCHERS = ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "SLURM_", "OMPI_", "PMI_", "MPI_", "MV2_")
@@ -28,10 +33,24 @@ def pytest_runtest_call():
         raise
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _light():
+    """Many tests fork or collect garbage, whose cost grows with all that the process has gathered."""
+    gc.collect()
+    gc.freeze()
+    memory.release()
+    pa.default_memory_pool().release_unused()
+
+
+@pytest.fixture(scope="session")
+def _caches(tmp_path_factory):
+    return tmp_path_factory.mktemp("caches")
+
+
 @pytest.fixture(autouse=True)
-def _isolated(request, tmp_path_factory, monkeypatch):
+def _isolated(request, tmp_path_factory, monkeypatch, _caches):
     """Gives each test a cache folder of its own and no launcher, and each docstring a folder to write in."""
-    monkeypatch.setenv("FEEDLINE_CACHE", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setenv("FEEDLINE_CACHE", tempfile.mkdtemp(dir=_caches))  # mktemp would list all the earlier ones
     for name in "AWS_EC2_METADATA_DISABLED", "NO_GCE_CHECK":  # no cloud driver may look for its machine's metadata
         monkeypatch.setenv(name, "true")
     for name in list(os.environ):

@@ -69,9 +69,7 @@ def interrupted(loader, moment):
 @pytest.fixture
 def ctrl_c():
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    gc.freeze()  # so that each collection below is quick
     yield
-    gc.unfreeze()
     assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
 
 

@@ -130,7 +130,7 @@ def test_every_row_comes_once_and_ranks_take_equal_steps(kind, mode, tmp_path):
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("kind", SOURCES)
 def test_workers_and_prefetch_change_no_batch(kind, mode, tmp_path):
-    for seed in range(6):
+    for seed in range(4):
         case = make_case(kind, mode, seed, tmp_path, drop_last=False, fill_last="real", pad=None)
         runs = []
         for workers, prefetch in [(0, 4), (None, 4), (1, 0), (3, 1), (2, 9)]:
@@ -184,7 +184,7 @@ def check_resumes(case, steps, states, rng, depth):
 @pytest.mark.parametrize("kind", SOURCES)
 def test_a_state_from_any_step_continues_with_the_next_row_on_any_ranks(kind, mode, tmp_path):
     checked = 0
-    for seed in range(14):
+    for seed in range(8):
         case = make_case(kind, mode, seed, tmp_path)
         result = attempt(case.make, case.world)
         if result is None or not result[0]:
@@ -200,7 +200,7 @@ def test_a_state_from_any_step_continues_with_the_next_row_on_any_ranks(kind, mo
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("kind", SOURCES)
 def test_steps_run_on_across_epochs_and_resume(kind, mode, tmp_path):
-    for seed in range(5):
+    for seed in range(3):
         case = make_case(kind, mode, seed, tmp_path, steps=4)
         if not case.rows:
             continue

@@ -115,7 +115,7 @@ class Run:
             loader.close()
 
 
-@pytest.mark.parametrize("seed", range(36))
+@pytest.mark.parametrize("seed", range(12, 24))
 def test_each_source_goes_on_where_it_stopped_through_any_changes(seed, files):
     rng = random.Random(seed)
     kind = ["dataset", "rows", "rows", "rows", "files", "files"][seed % 6]

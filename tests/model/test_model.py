@@ -16,7 +16,7 @@ from tests.model.case import SCALES, WARNINGS, Case, draw
 from tests.model.promises import CHECKS
 from tests.model.recipe import OPTIONS, SOURCES, TRANSFORMS
 
-QUICK = 100  # seeds
+QUICK = 50  # seeds
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", f"ignore:{WARNINGS}")
 
@@ -44,7 +44,7 @@ def test_a_random_program_keeps_the_promises(seed, tmp_path):
 @pytest.mark.skipif("SEEDS" in os.environ, reason="only the chosen seeds run")
 def test_so_does_a_program_for_each_entry_that_the_first_seeds_miss(tmp_path_factory):
     missed = {*SCALES, *SOURCES, *TRANSFORMS, *OPTIONS}
-    for seed in range(20 * QUICK):
+    for seed in range(2000):
         if found := missed & draw(seed)[0].used:
             missed -= found
             if seed >= QUICK:

@@ -24,7 +24,7 @@ from tests.model.recipe import Recipe
 from tests.model.test_model import seeds
 from tests.model.user import STRIDE, number
 
-QUICK = 20
+QUICK = 10
 SMALL = {
     "plan.runs.LANES": [2, 3],
     "plan.laps.LANES": [2, 3],

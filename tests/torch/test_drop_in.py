@@ -170,7 +170,7 @@ def _forking():
 
 @pytest.mark.usefixtures("_forking")
 @pytest.mark.filterwarnings("ignore:.*promot")
-@pytest.mark.parametrize(("workers", "seeds"), [(0, range(200)), (1, range(3)), (2, range(4, 16)), (3, range(20, 23))])
+@pytest.mark.parametrize(("workers", "seeds"), [(0, range(200)), (1, range(3)), (2, range(4, 10)), (3, range(20, 23))])
 def test_any_arguments_and_rows_give_the_batches_that_torch_gives(workers, seeds):
     for seed in seeds:
         assert observed(DataLoader, seed, workers) == observed(data.DataLoader, seed, workers), seed

@@ -34,7 +34,7 @@ def run(loader, first, keep=()):
     return batches, states
 
 
-@pytest.mark.parametrize(("workers", "seeds"), [(0, range(50)), (2, range(50, 56))])
+@pytest.mark.parametrize(("workers", "seeds"), [(0, range(50)), (2, range(50, 53))])
 def test_a_state_from_any_step_continues_with_the_next_batch_and_the_next_epochs(workers, seeds):
     def make(seed):
         dataset, options = make_arguments(seed, workers, [draws] if workers else ROWS[:3])

@@ -66,7 +66,7 @@ def make_files(put):
 
 def test_every_line_gives_its_two_rows(put):
     make_files(put)
-    table = PAGE.read_text(encoding="utf-8").split("\n\n")[1].splitlines()[2:]
+    table = PAGE.read_text(encoding="utf-8").split("\n\n")[2].splitlines()[2:]
     names = {"fl": fl, "datetime": datetime, "parse": parse, "file": dict.fromkeys("xy", np.arange(2))}
     calls = [re.search(r"`(fl\..*)` \|$", line)[1] for line in table]
     assert len(calls) > 20
