@@ -253,7 +253,7 @@ SOURCES = {
     "mixing-as-rows": lambda: fl.as_dataset([image.MixUpCutMix("x", "y", num_classes=n + 1) for n in range(5)]).map(
         repr
     ),
-    "windows": lambda: fl.read(*FILES["jsonl"])[::-1].keep("n", "word").windows(2, by="word", order="n"),
+    "windows": lambda: fl.read(*FILES["parquet"])[::-1].keep("n", "word").windows(2, by="word", order="n"),
     "split-groups": lambda: fl.as_dataset(ROWS).split([2, 1], group="n")[0],
     "long-chain": lambda: reduce(lambda rows, n: fl.concat([rows, [n]]), range(20), fl.as_dataset([-1])),
 }

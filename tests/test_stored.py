@@ -115,7 +115,7 @@ def pickled_sources():
     return rows, stream.filter(bool).map(abs).repeat(2).limit(8)
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_a_pickle_of_any_version_opens(version):
     rows, stream = pickle.loads((SAMPLES / f"sources-v{version}.pickle").read_bytes())
     np.testing.assert_equal([list(rows), list(stream)], [list(source) for source in pickled_sources()])

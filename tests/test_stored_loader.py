@@ -28,7 +28,7 @@ def loaders():
     return [(loader, batches) for loader, batches, _ in running]
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_pickled_loaders_go_on_from_where_they_were(version):
     pickled = (SAMPLES / f"loaders-v{version}.pickle").read_bytes()
     for saved, (loader, rest) in zip(pickle.loads(pickled), loaders(), strict=True):
@@ -42,7 +42,7 @@ def libai_loaders():
     return train, build_nlp_test_loader(rows, 3, num_workers=0)
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_pickled_libai_loaders_keep_their_place(version):
     saved = pickle.loads((SAMPLES / f"libai-loaders-v{version}.pickle").read_bytes())
     for train, test in saved, libai_loaders():

@@ -41,7 +41,7 @@ def test_a_saved_state_continues_with_the_same_batch(name):
         assert next(iter(loader))["ids"].tolist() == sample["next"]
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_saved_pickles_give_the_same_rows(version):
     saved = pickle.loads((SAMPLES / f"packed-sources-v{version}.pickle").read_bytes())
     assert len(saved) == 4

@@ -36,11 +36,11 @@ STATES = {
 VERSIONS = range(1, pickling.VERSION + 1)
 STORED = [(version, path.stem) for version in VERSIONS for path in sorted(folder_of(version).glob("*.pickle"))]
 
-pytestmark = pytest.mark.filterwarnings("ignore:skipped")
+pytestmark = pytest.mark.filterwarnings("ignore:skipped", "ignore:annotated=")
 
 # Pickled only on the way to a worker of the same release, as errors and the chunks of a stream are.
 NEVER_STORED = {"IndexedRows", "ParsedLines", "Picked", "Undecoded", "_Fetched", "_Keyed", "_Part"}
-NEVER_STORED |= {"Part", "_Documents", "_Stretches"}
+NEVER_STORED |= {"Part", "RawRecords", "_Documents", "_Prepared", "_Stretches"}
 # A loader makes these anew from the history in its state or its pickle.
 NEVER_STORED |= {"ChangedMix", "ChangedMixStream"}
 # A pickle of feedline.torch's loader is PyTorch's, and one of a Trainer is Hugging Face's. Their states are ours.

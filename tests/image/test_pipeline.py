@@ -141,7 +141,7 @@ def sample_pipelines():
     return [Pipeline("image", Decode(), *steps, Normalize(1, 2), layout="CHW"), Pipeline("raw", DecodeRaw(("n", 2)))]
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_pipelines_pickled_in_any_version_still_run(files, version):
     saved = pickle.loads((Path(__file__).parents[1] / f"samples/image-pipelines-v{version}.pickle").read_bytes())
     assert repr(saved) == repr(sample_pipelines())

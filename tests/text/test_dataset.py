@@ -208,7 +208,7 @@ def test_splits_that_are_pickled_together_still_share_their_fields():
     assert pickle.loads(pickle.dumps(train[0])).text == ("A gem", ["A", "gem"])
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_the_pickles_of_every_version_open(version):
     saved = pickle.loads((Path(__file__).parents[1] / f"samples/text-v{version}.pickle").read_bytes())
     assert saved["dataset"][1] == saved["example"]

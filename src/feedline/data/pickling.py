@@ -7,7 +7,7 @@ from feedline import compat
 from feedline.errors import FeedlineError
 from feedline.executors.by_value import ByValue
 
-VERSION = 3
+VERSION = 4
 
 if TYPE_CHECKING:
     from functools import cached_property as cached_property
