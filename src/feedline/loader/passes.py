@@ -59,20 +59,22 @@ class EpochTracker:
         """One pass, which begins at its first `next`."""
         token = object()
         try:
-            batches = self._begin(open_prefetcher, sharded()).batches(self._steps, self._stats)
-            self._token = token
-            while (batch := next(batches, token)) is not token:
-                yield batch
-                if self._token is not token:
-                    raise RuntimeError(
-                        "this pass is over: the loader was closed, moved, or began another. A loader has one position, "
-                        "so use two loaders for two passes at once. To resume a Stream under Lightning, give it steps."
-                    )
-                if self._advanced is not None:
-                    if self.complete:
-                        return
-                    self._prefetcher, self._advanced = open_prefetcher(self._advanced[0]), None
-                    batches = self._prefetcher.batches(self._steps, self._stats)
+            prefetcher, self._token = self._begin(open_prefetcher, sharded()), token
+            while True:
+                for batch in prefetcher.batches(self._steps, self._stats):
+                    yield batch
+                    if self._token is not token:
+                        raise RuntimeError(
+                            "this pass is over: the loader was closed, moved, or began another. A loader has one "
+                            "position, so use two loaders for two passes at once. To resume a Stream under Lightning, "
+                            "give it steps."
+                        )
+                    if self._advanced is not None:
+                        break
+                if self._advanced is None or self.complete:
+                    return
+                prefetcher = open_prefetcher(self._advanced[0])
+                self._prefetcher, self._advanced = prefetcher, None
         finally:
             if self._token is token:
                 self._end()
