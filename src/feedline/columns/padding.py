@@ -215,10 +215,8 @@ def pad_batches(
     left, batches = how.side == "left", {}
     batches[name], nbytes = _padded(values, scalar(how.value, dtype, "the pad value"), left)
     for added, real, padding in ((how.padding_mask, False, True), (how.attention_mask, np.int64(1), 0)):
-        if added is not None:  # a mask is one constant row, cut to each length and padded
-            row, lengths = np.full(masks.shapes[:, -1].max(), real), masks.spans.lengths
-            constant = _Strips(Spans(row, np.zeros(len(lengths), np.int64), lengths), masks.cuts, masks.shapes)
-            batches[added], size = _padded(constant, np.array([padding], row.dtype), left)
+        if added is not None:
+            batches[added], size = _mask(masks, np.array([real, padding]), left)
             nbytes += size
     if how.lengths is not None:
         batches[how.lengths] = iter(np.split((kept if kept.shape[1] > 1 else kept[:, 0]).copy(), cuts[1:-1]))
@@ -277,7 +275,8 @@ def _batch_shapes(kept: Array, how: Pad, cuts: Array, longest: Array | None) -> 
     sizes = (cuts[1:] - cuts[:-1])[:, None]
     if longest is None:
         longest = np.maximum.reduceat(kept, cuts[:-1]) if len(kept) else sizes
-    return np.concatenate((sizes, padded_lengths(how, longest)), axis=1)
+    # Laid out by column, since NumPy is slow along short rows.
+    return np.concatenate((sizes.T, padded_lengths(how, longest).T)).T
 
 
 def _warn_of_channels(name: Name, shapes: Array, axes: list[int], widths: Array, how: Pad) -> None:
@@ -337,6 +336,20 @@ def _padded(rows: _Strips, filler: Array, left: bool) -> tuple[Iterator[Array], 
         scale = math.prod(rest)
         starts, lengths, strides = starts * scale, lengths * scale, strides * scale
     kernels.pad(values, starts, lengths, rows.cuts, strides, left, filler[0], target)
+    return _views(out, edges, rows.shapes), out.nbytes
+
+
+def _mask(rows: _Strips, real_and_padding: Array, left: bool) -> tuple[Iterator[Array], int]:
+    """Each row is a slice of one that changes its value halfway. Copies of one length are much the quicker."""
+    from feedline.kernels import padding as kernels
+
+    widths = rows.shapes[:, -1].repeat(rows.cuts[1:] - rows.cuts[:-1])
+    half = int(rows.shapes[:, -1].max())
+    both = (real_and_padding[::-1] if left else real_and_padding).repeat(half)
+    starts = half - (widths - rows.spans.lengths if left else rows.spans.lengths)
+    edges = offsets_of(np.multiply.reduce(rows.shapes, 1))
+    out = memory.empty(int(edges[-1]), both.dtype)
+    kernels.gather(kernels.bits(both), starts, widths, kernels.bits(out))
     return _views(out, edges, rows.shapes), out.nbytes
 
 
