@@ -72,6 +72,6 @@ def test_batches_that_cannot_be_mixed():
         mixed(rows, layout="HWC")
     with advised(fl.DataError, "with encode_labels"):
         mixed(rows, Normalize(1, 2), layout="HWC")
-    with pytest.warns(UserWarning, match='look like "HWC".*the same layout'):
+    with advised(fl.DataError, "Give it and the Pipeline the same layout"):
         mixed(rows.encode_labels("label"), Normalize(1, 2))
     assert mixed(rows.encode_labels("label"), Normalize(1, 2), layout="HWC")["label"].shape == (2, 2)

@@ -114,7 +114,7 @@ def test_workers_and_prefetch_change_no_batch(shape, kind, tmp_path):
 @pytest.mark.parametrize("steps", [None, 4])
 def test_a_state_from_any_step_continues_with_the_next_row_on_any_ranks(shape, kind, steps, tmp_path):
     checked = 0
-    for seed in range(3, 5):
+    for seed in range(3, 5 if steps else 7):
         case = Case(shape, kind, seed, tmp_path, steps=steps)
         second_pass = run_ranks(case.make, case.world)[1][-1]
         whole, states = run_ranks(case.make, case.world, second_pass)
