@@ -74,7 +74,7 @@ def make_up(folder: Path) -> None:
             x, y, wide, tall = rng.integers([75 * label - 75, 0, 30, 30], [75 * label - 60, 70, 60, 80]).tolist()
             ImageDraw.Draw(photo).rectangle((x, y, x + wide - 1, y + tall - 1), colours[label])
             annotations.append({"image_id": number, "category_id": label, "bbox": [x, y, wide, tall]})
-        photo.save(folder / f"{number}.jpg")
+        photo.save(folder / f"{number}.jpg", subsampling=0)  # or the colours would bleed beyond the boxes
         images.append({"id": number, "file_name": f"{number}.jpg", "height": height, "width": width})
     categories = [{"id": label, "name": name} for label, name in colours.items()]
     document = {"images": images, "annotations": annotations, "categories": categories}

@@ -20,5 +20,5 @@ def test_a_detector_takes_steps_on_batches_whose_boxes_lie_on_their_shapes(tmp_p
         for image, boxes, labels in zip(batch["image"], batch["boxes"], batch["labels"], strict=True):
             for box, label in zip(boxes, labels.tolist(), strict=True):
                 y, x = np.nonzero(image[{1: 0, 2: 2}[label]].numpy() > 1.3)
-                np.testing.assert_allclose(box, [x.min(), y.min(), x.max() + 1, y.max() + 1], atol=1.5)
+                np.testing.assert_allclose(box, [x.min(), y.min(), x.max() + 1, y.max() + 1], atol=1)
     assert sorted(counts) == [0] * 4 + [1] * 4 + [2] * 4
