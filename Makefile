@@ -3,6 +3,8 @@ PYTHON ?= python3
 unexport PYTHONDONTWRITEBYTECODE
 # A file's tests stay in one process, since some share a slow job. For more processes: make test ARGS="-n 8"
 PARALLEL = -n 2 --dist loadfile --no-loadscope-reorder
+# The test processes fill the cores, so torch's and NumPy's own threads would only spin.
+test model lowest free-threaded released compare: export OMP_NUM_THREADS = 1
 
 .PHONY: demo test model lowest free-threaded released bench compare docs clean
 
