@@ -31,7 +31,14 @@ SCALES = {
     "small_reads": (0.7, {"data.streams.cursors.FIXED_READ_ROWS": 5, "data.streams.packed.WINDOW": 3}),
     "large_files": (0.25, {"formats.decoded.SMALL_BYTES": 0, "formats.records.reader.CHUNK_BYTES": 97}),
     "large_row_groups": (0.5, {"formats.columnar.batches.SMALL_BATCH_BYTES": 0}),
-    "wide_tables": (0.6, {"data.streams.prepared.LEAST_COLUMNS": 1, "formats.columnar.parquet._CODED_BYTES": 1000}),
+    "wide_tables": (
+        0.6,
+        {
+            "data.streams.prepared.LEAST_COLUMNS": 1,
+            "formats.columnar.parquet._CODED_BYTES": 1000,
+            "formats.columnar.batches.AHEAD_BYTES": 0,
+        },
+    ),
     "many_labels": (0.5, {"columns.labels.FEW": 0}),
     "deep_joins": (0.5, {"data.datasets.concat.NESTED_LEVELS": 0}),
 }

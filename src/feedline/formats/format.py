@@ -59,8 +59,11 @@ class Opener(ABC):
     warnings: Sequence[str] = ()
     quick = False  # the files are local and not compressed, so reading them on other threads would not pay
 
-    def narrowed(self, wanted: Wanted | None) -> "Opener":
-        """One that gives the same rows, and may leave the values of the other columns missing."""
+    def narrowed(self, wanted: Wanted | None, ahead: bool = False) -> "Opener":
+        """One that gives the same rows, and may leave the values of the other columns missing.
+
+        With `ahead`, one file is open at a time, and its reader may work ahead on a thread.
+        """
         return self
 
     @abstractmethod

@@ -190,8 +190,9 @@ class FileStream(Stream):
                 warn_of_page(files[0])
             known = self._sampled = files, (self._format or detect(files))._opener(files)
             report(known[1].warnings)
-        opener = known[1].narrowed(run.wanted)
-        if not run.shuffle or len(files) == 1:
+        in_turn = not run.shuffle or len(files) == 1
+        opener = known[1].narrowed(run.wanted, in_turn and run.threads)
+        if in_turn:
             return Interleave(opener, range(len(files)), 1, 0, state, run)
         order = permutation(len(files), derive(run.seed, run.epoch, Purpose.FILES)).tolist()
         return Interleave(opener, order, MOST_OPEN, default_threads() if run.threads else 0, state, run)

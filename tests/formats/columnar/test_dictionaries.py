@@ -1,5 +1,7 @@
 """Streams that look labels up in a file's dictionaries, and transform whole windows at once."""
 
+import threading
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -8,6 +10,7 @@ import pytest
 import feedline as fl
 from feedline.columns import labels
 from feedline.data.streams import prepared
+from feedline.formats.columnar import batches as reading
 
 ROWS, GROUP = 3000, 700
 CLASSES = {"few": ["<unk>", "w1", "w0"], "many": ["<unk>", *(f"w{n}" for n in range(400))]}
@@ -36,6 +39,14 @@ def folder(tmp_path_factory):
     with pa.ipc.new_file(folder / "e.arrow", typed.schema) as writer:
         writer.write_table(typed, GROUP)
     return folder
+
+
+@pytest.fixture(autouse=True, params=["in turn", "ahead"])
+def ahead(request, monkeypatch):
+    """Small files too are decoded ahead, as large ones are."""
+    if request.param == "ahead":
+        monkeypatch.setattr(reading, "AHEAD_BYTES", 0)
+    return request.param == "ahead"
 
 
 def encoded(source):
@@ -134,3 +145,26 @@ def test_a_file_of_nothing_but_labels_may_have_groups_with_no_values(tmp_path, k
     rows = fl.stream(tmp_path / "*.parquet").encode_labels("a.b", ["a", "b"], unknown="<unk>")
     found = np.concatenate([batch["a.b"] for batch in fl.DataLoader(rows, 64)])
     assert found.tolist() == [[None, "a", "b"].index(word) for word in words + [None] * 5]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_file_is_decoded_ahead_only_beside_workers_and_until_the_loader_closes(tmp_path, ahead, workers):
+    pq.write_table(pa.concat_tables([table()] * 300), tmp_path / "a.parquet", row_group_size=ROWS * 10)
+    before = set(threading.enumerate())
+    with fl.DataLoader(encoded(fl.stream(tmp_path / "a.parquet")), 8, num_workers=workers) as loader:
+        next(steps := iter(loader))
+        readers = [thread for thread in set(threading.enumerate()) - before if thread.name == "feedline-reader"]
+        next(steps)
+    assert len(readers) == (1 + ahead if workers else 0)
+    assert not any(thread.is_alive() for thread in readers)
+
+
+def test_the_rows_before_a_damaged_row_group_come_first(tmp_path):
+    path, found = tmp_path / "a.parquet", []
+    pq.write_table(pa.concat_tables([table()] * 50), path, row_group_size=10 * ROWS)
+    with path.open("r+b") as file:
+        file.seek(pq.read_metadata(path).row_group(3).column(2).data_page_offset)
+        file.write(b"\xff" * 20)
+    with pytest.raises(fl.DataError, match=r"a\.parquet.*cannot be read as Parquet"):
+        found.extend(batch["row"].tolist() for batch in fl.DataLoader(encoded(fl.stream(path)), ROWS))
+    assert found == [list(range(ROWS))] * 30

@@ -12,14 +12,17 @@ from feedline.columns import arrow, dictionaries
 from feedline.columns.block import no_such_column
 from feedline.data.wanted import Wanted
 from feedline.errors import DataError, quoted
+from feedline.executors.ahead import Background
 from feedline.formats.columnar.footers import Footer
 from feedline.formats.columnar.hf_types import features_of, unwrapped, unwrapped_type
 from feedline.formats.format import for_width
 from feedline.storage.compression import open_seekable
 from feedline.storage.file import File
+from feedline.storage.remote.address import is_url
 
 BATCH_BYTES = 1 << 23
 SMALL_BATCH_BYTES = 1 << 18  # smaller batches are merged
+AHEAD_BYTES = 1 << 22  # a smaller file is not worth a thread
 
 Marks = dict[int, int]  # the marks that lie in a batch, each with its row there
 
@@ -30,6 +33,7 @@ class Extent(NamedTuple):
     wanted: Wanted | None = None
     stop: int = 1 << 62
     footer: Footer | None = None
+    ahead: bool = False  # as in `Opener.narrowed`
 
     def coded(self, schema: pa.Schema) -> frozenset[str]:
         """The columns that may be given as dictionaries."""
@@ -93,6 +97,9 @@ class BatchReader:
             self._given = _narrowed(self.schema, extent.wanted)
             self._coded = extent.coded(self._given)
             self._own = self.opened.batches(self._given.names, mark) if fits else iter(())
+            # Dictionaries take as long to check and hand on as to decode. A store's reader is ahead by itself.
+            if extent.ahead and self._coded and file.size > AHEAD_BYTES and not is_url(file.path):
+                self._own = Background((batch for batch in self._own), lambda: 1)
         except BaseException:
             self._source.close()
             raise
@@ -145,6 +152,8 @@ class BatchReader:
 
     def close(self) -> None:
         self._batches.close()  # it refers to this reader, whose buffers would wait for the garbage collector
+        if isinstance(self._own, Background):
+            self._own.close()
         self._own = iter(())
         self._source.close()
 

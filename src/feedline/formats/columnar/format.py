@@ -137,9 +137,9 @@ class BatchOpener(Opener):
         self.stride = max(1, min(_MOST_ROWS, for_width(STRIDE_BYTES, len(self._schema or ())) * rows // max(1, size)))
         self.stride_bytes = max(STRIDE_BYTES, self.stride * size // max(1, rows))
 
-    def narrowed(self, wanted: Wanted | None) -> Opener:
+    def narrowed(self, wanted: Wanted | None, ahead: bool = False) -> Opener:
         opener = copy(self)
-        opener._extent = Extent(wanted)
+        opener._extent = Extent(wanted, ahead=ahead)
         if self._schema is not None and opener._extent.coded(self._schema):
             # The stride was measured on the text, which is not made now, and each read has a cost for each column.
             # A power of two mostly ends where a row group does, so that no dictionaries have to be joined.

@@ -147,6 +147,8 @@ class _ParquetFile:
         self._small_bytes = for_width(SMALL_BATCH_BYTES, len(self.schema))
         self._flat = all(map(pa.types.is_primitive, self.schema.types))
         self._coded = extent.coded(self.schema)
+        # Each batch gets its own copy of the dictionaries, so fewer are quicker. A file read alone can afford that.
+        self._coded_times = 4 if extent.ahead else 2
         self._reading = lru_cache(1)(partial(opened, metadata=self._file.metadata)) if self._coded else None
         self._nested = any(map(pa.types.is_nested, self.schema.types))
 
@@ -208,7 +210,7 @@ class _ParquetFile:
             metadata = self._file.metadata.row_group(group)
             coded = self._dictionaries(metadata, names)
             file = self._reading(read_dictionary=coded) if self._reading and coded else self._file
-            times = 2 if coded else 1  # each batch gets its own copy of the dictionaries, so fewer are quicker
+            times = self._coded_times if coded else 1
             most = max(1, times * min(_BATCH_ROWS, size * metadata.num_rows // max(1, metadata.total_byte_size)))
             small = coded and all(
                 name in coded or pa.types.is_primitive(self.schema.field(name).type) for name in names
