@@ -37,6 +37,7 @@ SCALES = {
             "data.streams.prepared.LEAST_COLUMNS": 1,
             "formats.columnar.parquet._CODED_BYTES": 1000,
             "formats.columnar.batches.AHEAD_BYTES": 0,
+            "columns.values.LONG": 1,
         },
     ),
     "many_labels": (0.5, {"columns.labels.FEW": 0}),

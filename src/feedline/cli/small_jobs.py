@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 import feedline as fl
 from feedline.formats import decoded
@@ -107,6 +108,11 @@ def tables(folder: Path) -> None:
     for source in table, fl.as_dataset(columns):
         epoch(source.drop("key").windows(256))
         epoch(source.drop("key").windows(16, by="id"))
+    log = {"key": ["k1", "k2"] * 2 * ROWS, "n": pa.array([None, 1] * 2 * ROWS)}
+    fl.write(pa.table(log), folder / "log.parquet")
+    clicks = fl.stream(folder / "log.parquet").encode_labels("key", fitted.classes, unknown="<unk>")
+    clicks = clicks.fill_missing({"n": 0}).stack("counts", ["n"]).stack("ids", ["key"], "int64")
+    deque(fl.DataLoader(clicks, 4 * ROWS), maxlen=0)
     with tarfile.open(folder / "a.tar", "w") as shard:
         member = tarfile.TarInfo("0.cls")
         member.size = 1

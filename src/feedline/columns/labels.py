@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from feedline.columns import arrow, dictionaries
+from feedline.columns import arrow, dictionaries, values
 from feedline.columns.column import Column, holds_sequences, row_values
-from feedline.columns.memory import Array
+from feedline.columns.memory import Array, read_only
 from feedline.errors import DataError, call_each, outvote, quoted
 
 MIXED_LABELS = "labels must all be text, or all numbers, or all lists of those. Give them one type with cast or a map."
@@ -79,9 +79,8 @@ class _Runs(NamedTuple):
 
     @classmethod
     def between(cls, data: Array, offsets: Array) -> "_Runs":
-        data, offsets = data.view(), offsets.astype(np.int64, copy=False).view()
-        data.flags.writeable = offsets.flags.writeable = False  # or numba would compile for each combination
-        return cls(data, offsets[:-1], offsets[1:])
+        offsets = read_only(offsets.astype(np.int64, copy=False))
+        return cls(read_only(data), offsets[:-1], offsets[1:])
 
 
 def _kind_of(array: pa.Array) -> type | None:
@@ -155,7 +154,7 @@ class _Numbering(ABC):
                 if not dictionaries.pays(len(dictionary), len(array)):
                     return self(dictionary.take(array.indices))
                 last = self._last = pa.concat_arrays([dictionary]), self(dictionary)  # a copy, which holds no file open
-            numbers = last[1].take(arrow.stored_numbers(array.indices), mode="clip")
+            numbers = values.gathered(last[1], arrow.stored_numbers(array.indices))
         if array.null_count:
             numbers[arrow.missing_rows(array)] = self._missing
         return numbers

@@ -54,3 +54,10 @@ def _idle(capacity: int) -> Array | None:
 def _recycle(memory: Array) -> None:
     if len(memory) + sum(capacity * len(idle) for capacity, idle in _free.copy().items()) <= KEPT:
         _free[len(memory)].append(memory)
+
+
+def read_only(array: Array) -> Array:
+    """A view for a kernel, which numba would else compile for both writable and read-only arrays."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

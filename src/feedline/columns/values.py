@@ -22,12 +22,13 @@ from feedline.columns.column import (
     storable,
 )
 from feedline.columns.layout import Name
-from feedline.columns.memory import Array
+from feedline.columns.memory import Array, read_only
 from feedline.columns.numbers import convert, scalar
 from feedline.columns.ragged import Spans
 from feedline.errors import DataError, blame, blamed, call_each, quoted
 
 _STACKED_BYTES, _STACKED_ROWS = 1 << 20, 2000
+LONG = 1 << 13  # rows; for fewer, loading a kernel does not pay
 
 
 def cast(column: Column, dtype: np.dtype[Any] | type[str]) -> Column:
@@ -147,11 +148,12 @@ def _fill_numbers(array: pa.Array, value: Any) -> pa.Array:
     dtype = arrow.number_dtype(arrow.leaf_type(array.type))
     if not arrow.is_list(array.type):
         filler = scalar(value, dtype, "the fill value")
-        if dtype.kind in "iu" and array.null_count:  # with no branch, which gaps would make the CPU mispredict
-            numbers = arrow.stored_numbers(array) ^ filler
-            numbers *= ~arrow.missing_rows(array)
-            numbers ^= filler
-            return arrow.to_arrow(numbers)
+        if dtype == np.int64 and array.null_count and len(array) >= LONG:
+            from feedline.kernels.tables import fill_gaps
+
+            valid, out = np.frombuffer(array.buffers()[0], np.uint8), np.empty(len(array), dtype)
+            fill_gaps(read_only(arrow.stored_numbers(array)), read_only(valid), array.offset, filler.item(), out)
+            return arrow.to_arrow(out)
         result = array.fill_null(arrow.to_arrow(filler)[0])
         return pa.array(filled(result.to_numpy(), value)) if dtype.kind == "f" else result
     if not isinstance(value, list):
@@ -164,10 +166,27 @@ def _fill_numbers(array: pa.Array, value: Any) -> pa.Array:
         raise DataError(f"the fill value {quoted(value)} is no {describe(array)}, as the rows are.") from None
 
 
+def gathered(numbers: Array, indices: Array) -> Array:
+    """The int64 `numbers` of a dictionary's values, for each of its rows. A missing row gets any of them."""
+    if indices.dtype != np.int32 or len(indices) < LONG:
+        return numbers.take(indices, mode="clip")
+    from feedline.kernels.tables import gather
+
+    gather(read_only(numbers), read_only(indices), out := np.empty(len(indices), np.int64))
+    return out
+
+
 def stacked(columns: Mapping[Name, Column], dtype: np.dtype[Any]) -> Array:
     """Columns of numbers, or of vectors of one length, side by side in one matrix."""
     parts: list[Any] = list(columns.values())
     plain = all(isinstance(part, np.ndarray) and part.ndim == 1 and part.dtype.kind in "biuf" for part in parts)
+    integers = plain and all(part.dtype == np.int64 and part.flags.c_contiguous for part in parts)
+    if integers and dtype in (np.int64, np.float32) and len(parts[0]) >= LONG:
+        from feedline.kernels.tables import side_by_side
+
+        matrix = memory.empty((min(map(len, parts)), len(parts)), dtype)
+        side_by_side(np.array([part.ctypes.data for part in parts], np.int64), matrix)
+        return matrix
     if plain and (dtype.kind == "f" or all(np.can_cast(part.dtype, dtype) for part in parts)):
         # For each stretch of rows, one call converts them all and one transposes, while they are in the CPU's cache.
         rows, step = len(parts[0]), max(_STACKED_ROWS, _STACKED_BYTES // (len(parts) * dtype.itemsize))

@@ -51,6 +51,16 @@ def word_at(typing: Any, data: Any, at: Any) -> Any:
     return types.uint64(data, types.int64), build
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def integer_at(typing: Any, address: Any) -> Any:
+    """The int64 at an address. Nothing can check it, so the caller must hold the array that it lies in."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(builder.inttoptr(args[0], ir.IntType(64).as_pointer()), align=1)
+
+    return types.int64(types.int64), build
+
+
 LANES = 32
 WIDE = 64
 

@@ -143,7 +143,7 @@ class BatchOpener(Opener):
         if self._schema is not None and opener._extent.coded(self._schema):
             # The stride was measured on the text, which is not made now, and each read has a cost for each column.
             # A power of two mostly ends where a row group does, so that no dictionaries have to be joined.
-            opener.stride = min(_MOST_ROWS, 8 << self.stride.bit_length())
+            opener.stride = min(2 * _MOST_ROWS, 16 << self.stride.bit_length())
         return opener
 
     def open(self, number: int, state: list[int] | None) -> BatchReader:
