@@ -64,7 +64,7 @@ def test_only_the_used_columns_are_read_and_batches_and_states_stay(rows, monkey
     (make, needed), read, conformed = CHAINS[chain], set(), batches.conformed
     choices = [{}, {"shuffle": True}, *([{"shuffle": True, "bucket_by": "ids"}] if chain in ("keep", "drop") else [])]
     with monkeypatch.context() as patch:
-        patch.setattr(BatchOpener, "narrowed", lambda self, wanted: self)
+        patch.setattr(BatchOpener, "narrowed", lambda self, wanted, ahead=False: self)
         whole = [run(**options) for options in choices]
     monkeypatch.setattr(
         batches, "conformed", lambda batch, like, kept: read.update(like.names) or conformed(batch, like, kept)
