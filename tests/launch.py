@@ -14,11 +14,18 @@ ENVIRONMENT = {
     "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
     "OMP_NUM_THREADS": "1",
 }
+IMPORTS = "import feedline, torch._dynamo, torch.distributed.run"  # an optimiser imports the second
+FORKING = ["-c", f"{IMPORTS}; torch.distributed.run.main()", "--run-path", "--start-method=fork"]
 
 
-def launch(ranks: int, folder: Path, *script, fails: bool = False) -> str:
-    """Gives what the job printed. `folder` must be new to it."""
-    launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--max-restarts=0"]
+def launch(ranks: int, folder: Path, *script, fails: bool = False, forked: bool = False) -> str:
+    """Gives what the job printed. `folder` must be new to it.
+
+    `forked` ranks share the launcher's imports, which take most of a short job's time. They also share its hash seed,
+    so ranks that must agree need a job that is not forked too. They cannot `leave`: the launcher awaits their results.
+    """
+    launcher = [sys.executable, *(FORKING if forked else ["-m", "torch.distributed.run"])]
+    launcher += [f"--nproc-per-node={ranks}", "--max-restarts=0"]
     launcher += ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={folder / 'rendezvous'}"]
     launcher += ["--local-addr=127.0.0.1"]
     paths = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[1])]))

@@ -26,7 +26,8 @@ def test_it_learns_a_mix_on_three_ranks_and_goes_on_with_two(tmp_path):
     def run(ranks, steps):
         (folder := tmp_path / f"job{ranks}").mkdir()
         paths = [tmp_path / name for name in ("web", "code", "tokenizer.json")]
-        output = launch(ranks, folder, EXAMPLE, *paths, checkpoint, f"--steps={steps}", "--eos=40", "--words=41")
+        options = [f"--steps={steps}", "--eos=40", "--words=41"]
+        output = launch(ranks, folder, EXAMPLE, *paths, checkpoint, *options, forked=ranks == 3)
         return re.findall(r"step (\d+): loss (\S+), sequences of web and code (.*)", output)
 
     [(step, first_loss, counts)] = run(3, 30)

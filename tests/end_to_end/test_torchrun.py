@@ -52,13 +52,13 @@ def torchrun(tmp_path_factory):
         table = np.column_stack([np.array(rows) / 2048, a, b, a - 2 * b])
         np.savetxt(data / name, table, delimiter=",", header="key,a,b,target", comments="")
 
-    def torchrun(ranks: int, *, after: Job | None = None, fatal_batch: int = 0) -> Job:
+    def torchrun(ranks: int, *, after: Job | None = None, fatal_batch: int = 0, forked: bool = True) -> Job:
         folder = tmp_path_factory.mktemp("job")
         checkpoint = folder / "checkpoint.pt"
         if after:
             shutil.copy(after.checkpoint, checkpoint)
         script = [RANK_SCRIPT, folder, str(fatal_batch), EXAMPLE, data / "train.csv", data / "valid.csv", checkpoint]
-        output = launch(ranks, folder, *script, fails=bool(fatal_batch))
+        output = launch(ranks, folder, *script, fails=bool(fatal_batch), forked=forked)
         logs = [list(map(json.loads, (folder / f"{rank}.jsonl").read_text().splitlines())) for rank in range(ranks)]
         return Job(output, checkpoint, logs)
 
@@ -67,7 +67,7 @@ def torchrun(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def unbroken(torchrun):
-    return torchrun(3)
+    return torchrun(3, forked=False)
 
 
 @pytest.fixture(scope="module")
