@@ -60,7 +60,7 @@ def python(run, tmp_path_factory, wheel) -> Path:
     return folder / "bin/python"
 
 
-@pytest.mark.parametrize(("source", "writable"), [("wheel", False), ("git_url", True)])
+@pytest.mark.parametrize(("source", "writable"), [("wheel", True), ("wheel", False), ("git_url", False)])
 def test_installed_package_reads_a_csv_into_batches(request, run, tmp_path, python, source, writable):
     site, home = tmp_path / "site", tmp_path / "home"
     home.mkdir()
