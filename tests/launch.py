@@ -3,48 +3,40 @@
 import multiprocessing
 import os
 import signal
-import subprocess
 import sys
 from pathlib import Path
 
 import torch.distributed
+
+from tests import warm
 
 ENVIRONMENT = {
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
     "OMP_NUM_THREADS": "1",
 }
-IMPORTS = "import feedline, torch._dynamo, torch.distributed.run"  # an optimiser imports the second
-FORKING = ["-c", f"{IMPORTS}; torch.distributed.run.main()", "--run-path", "--start-method=fork"]
 
 
 def launch(ranks: int, folder: Path, *script, fails: bool = False, forked: bool = False) -> str:
     """Gives what the job printed. `folder` must be new to it.
 
     `forked` ranks share the launcher's imports, which take most of a short job's time. They also share its hash seed,
-    so ranks that must agree need a job that is not forked too. They cannot `leave`: the launcher awaits their results.
+    so ranks that must agree need a job that is not forked too.
     """
-    launcher = [sys.executable, *(FORKING if forked else ["-m", "torch.distributed.run"])]
+    launcher = ["-m", "torch.distributed.run", *["--run-path", "--start-method=fork"] * forked]
     launcher += [f"--nproc-per-node={ranks}", "--max-restarts=0"]
     launcher += ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={folder / 'rendezvous'}"]
     launcher += ["--local-addr=127.0.0.1"]
     paths = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[1])]))
-    environment = os.environ | ENVIRONMENT | {"PYTHONPATH": paths}
-    with subprocess.Popen(
-        [*launcher, *script], env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    ) as process:
-        try:
-            output, _ = process.communicate(timeout=280)
-        finally:
-            process.terminate()  # on a hang; unlike a kill, this lets torchrun end its ranks
-    assert (process.returncode != 0) == fails, output
-    return output
+    done = warm.run(*launcher, *script, env=os.environ | ENVIRONMENT | {"PYTHONPATH": paths}, fails=fails)
+    return done.stdout + done.stderr
 
 
 def leave() -> None:
     """End a rank at once. Meshes and trainers keep their groups, whose threads can abort the interpreter's exit."""
     torch.distributed.barrier()
-    os._exit(0)
+    if multiprocessing.parent_process() is None:  # a forked rank ends so anyway, once the launcher has its result
+        os._exit(0)
 
 
 def in_fork(work):

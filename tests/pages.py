@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.offline import OFFLINE
+from tests import warm
 from tests.launch import launch
 
 ROOT = Path(__file__).parents[1]
@@ -55,5 +56,7 @@ def run_page(page: Path, folder: Path, *marks: str) -> None:
             patch.setenv(name, value)
         if ranks:
             launch(int(ranks[1]), folder, script)
-        else:
+        elif COMPARE in marks:  # heavy libraries depend on the order of imports
             subprocess.run([sys.executable, script], check=True, timeout=240)
+        else:
+            warm.run(script)

@@ -3,6 +3,9 @@ import sys
 
 import pytest
 
+from tests import warm
+from tests.pages import ROOT
+
 
 @pytest.fixture(scope="session")
 def run():
@@ -14,3 +17,9 @@ def run():
         return done.stdout
 
     return run
+
+
+@pytest.fixture(scope="session")
+def example():
+    """Run a program of examples/, and return what it printed."""
+    return lambda name, *arguments, **options: warm.run(ROOT / "examples" / name, *arguments, **options).stdout

@@ -1,5 +1,4 @@
 import re
-from pathlib import Path
 
 import pytest
 
@@ -8,9 +7,9 @@ from benchmarks.digest import digest, require_same, whole_rows
 from benchmarks.workloads import click_fit, click_log
 
 
-def test_the_click_model_beats_the_click_rate_and_serves_an_unseen_site(run):
+def test_the_click_model_beats_the_click_rate_and_serves_an_unseen_site(example):
     pytest.importorskip("torch")
-    output = run(Path(__file__).parents[2] / "examples/clicks.py")
+    output = example("clicks.py")
     loss, guess, chance = map(float, re.findall(r"\d\.\d+", output))
     assert loss < 0.85 * guess
     assert 0 < chance < 1

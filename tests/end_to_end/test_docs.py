@@ -8,8 +8,6 @@
   them apart by `os.environ["COMPARING"]`, which is empty here.
 """
 
-import subprocess
-
 import pytest
 
 from tests import pages
@@ -44,10 +42,9 @@ def test_script_holds_the_chosen_blocks_on_their_own_lines():
         script_of("```python skip\na\n```\n", PLAIN)
 
 
-def test_page_sees_its_set_up_and_fails_at_its_own_line(tmp_path, monkeypatch, capfd):
+def test_page_sees_its_set_up_and_fails_at_its_own_line(tmp_path, monkeypatch):
     monkeypatch.setattr(pages, "SETUPS", tmp_path)
     (tmp_path / "a_page.py").write_text("given = 1\nother = 2\n")
     (tmp_path / "a-page.md").write_text("# A page\n\n```python\nassert given == 1\nassert other == 1\n```\n")
-    with pytest.raises(subprocess.CalledProcessError):
+    with pytest.raises(AssertionError, match=r'a-page_md\.py", line 5'):
         run_page(tmp_path / "a-page.md", tmp_path, PLAIN)
-    assert 'a-page_md.py", line 5' in capfd.readouterr().err

@@ -1,12 +1,10 @@
-from pathlib import Path
-
 import pytest
 from PIL import Image
 
 
-def test_pixels_and_paths_give_the_same_batches_and_a_picture(run, tmp_path):
+def test_pixels_and_paths_give_the_same_batches_and_a_picture(example, tmp_path):
     pytest.importorskip("simplejpeg")
-    lines = run(Path(__file__).parents[2] / "examples/images.py", cwd=tmp_path).splitlines()
+    lines = example("images.py", cwd=tmp_path).splitlines()
     assert (lines[0], lines[4]) == ("records of pixels", "records of paths")
     assert lines[1].startswith("train: 3 batches such as float32 (16, 200, 300, 3)")
     assert lines[2].startswith("valid: 2 batches")

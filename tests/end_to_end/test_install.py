@@ -61,30 +61,24 @@ def python(run, tmp_path_factory, wheel) -> Path:
 
 
 @pytest.mark.parametrize(("source", "writable"), [("wheel", True), ("wheel", False), ("git_url", False)])
-def test_installed_package_reads_a_csv_into_batches(request, run, tmp_path, python, source, writable):
-    site, home = tmp_path / "site", tmp_path / "home"
+def test_an_install_runs_the_readmes_example_and_reads_a_csv(request, run, tmp_path, python, source, writable):
+    site, home, work = tmp_path / "site", tmp_path / "home", tmp_path / "work"
     home.mkdir()
-    run("-m", "pip", "install", "--no-deps", "--target", site, request.getfixturevalue(source))
+    work.mkdir()
     rows = [(n, f"word {n}") for n in range(10)]
-    (home / "rows.csv").write_text("n,word\n" + "".join(f"{n},{word}\n" for n, word in rows))
+    (work / "rows.csv").write_text("n,word\n" + "".join(f"{n},{word}\n" for n, word in rows))
 
-    program, code = [python], READ_A_CSV
+    program, code = [python], script_of((ROOT / "README.md").read_text("utf-8"), PLAIN) + READ_A_CSV
+    environment = {"PATH": os.environ["PATH"], "HOME": str(home)}
     if not writable:
+        run("-m", "pip", "install", "--no-deps", "--target", site, request.getfixturevalue(source))
         run("-R", "a-w", site, home, program=["chmod"])
         request.addfinalizer(lambda: run("-R", "u+w", site, home, program=["chmod"]))
-        code = FAIL_IF_WRITABLE + code
+        code, environment["PYTHONPATH"] = FAIL_IF_WRITABLE + code, str(site)
         if os.geteuid() == 0:  # root obeys permission bits once it gives up this capability
             program = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override", python]
 
-    environment = {"PATH": os.environ["PATH"], "HOME": str(home), "PYTHONPATH": str(site)}
-    output = run("-c", code, program=program, cwd=home, env=environment)
-    assert output.splitlines() == [str(site / "feedline/__init__.py"), "[4, 4, 2]", str(rows)]
-
-
-def test_readme_example_runs_on_the_installed_wheel(run, tmp_path, python):
-    example = script_of((ROOT / "README.md").read_text("utf-8"), PLAIN)
-    environment = {"PATH": os.environ["PATH"], "HOME": str(tmp_path)}
-    output = run("-c", f"{example}\nprint(fl.__file__)", program=[python], cwd=tmp_path, env=environment)
-    *batches, where = output.splitlines()
+    *batches, where, sizes, read = run("-c", code, program=program, cwd=work, env=environment).splitlines()
     assert sorted(batch.partition(",")[0] for batch in batches) == ["(1", "(2"]
-    assert Path(where).is_relative_to(python.parents[1])
+    assert Path(where).is_relative_to(python.parents[1] if writable else site)
+    assert (sizes, read) == ("[4, 4, 2]", str(rows))

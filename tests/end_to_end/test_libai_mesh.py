@@ -18,7 +18,7 @@ on_each_mesh = pytest.mark.parametrize("mesh", MESHES)
 @pytest.fixture(scope="module")
 def ranks(tmp_path_factory):
     folder = tmp_path_factory.mktemp("job")
-    launch(4, folder, libai_rank.__file__, folder)
+    launch(4, folder, libai_rank.__file__, folder, forked=True)
     return [pickle.loads((folder / f"{rank}.pickle").read_bytes()) for rank in range(4)]
 
 

@@ -1,5 +1,4 @@
 import re
-from pathlib import Path
 
 import pytest
 
@@ -7,9 +6,9 @@ from benchmarks.digest import MismatchError
 from benchmarks.probes import windows
 
 
-def test_the_forecaster_beats_yesterday_on_later_days_but_not_the_noise(run):
+def test_the_forecaster_beats_yesterday_on_later_days_but_not_the_noise(example):
     pytest.importorskip("torch")
-    output = run(Path(__file__).parents[2] / "examples/forecast.py")
+    output = example("forecast.py")
     assert f"{8 * (48 * 24 - 59):,} windows to train on, and {8 * (12 * 24 - 59):,} from later days" in output
     model, naive = map(float, re.findall(r"off by ([\d.]+)", output))
     assert 2.3 < model < 0.75 * naive  # the noise alone is off by 2.39, and only a leak could do better

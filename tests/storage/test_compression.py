@@ -51,10 +51,11 @@ def unpacked(folder, data):
 
 
 @pytest.mark.parametrize("name", list(PACKERS)[1:])
-@pytest.mark.parametrize("padding", [0, 4, 300_000])
-def test_every_stream_of_a_file_is_read(name, padding, tmp_path):
+def test_every_stream_of_a_file_is_read(name, tmp_path):
     parts = [TEXT.encode(), b"", b"x", TEXT.encode() * 30]
-    assert unpacked(tmp_path, b"".join(PACKERS[name](part) + bytes(padding) for part in parts)) == b"".join(parts)
+    streams = list(map(PACKERS[name], parts))
+    for padding in 0, 4, 300_000:
+        assert unpacked(tmp_path, b"".join(each + bytes(padding) for each in streams)) == b"".join(parts), padding
 
 
 @pytest.mark.parametrize("name", list(PACKERS)[1:])

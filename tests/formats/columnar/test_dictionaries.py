@@ -54,10 +54,12 @@ def encoded(source):
     return rows.fill_missing({"n": -1}).stack("ids", ["few", "many", "site", "n"], "int64")
 
 
+def texts(column):
+    return list(map(str, column.tolist() if isinstance(column, np.ndarray) else column))
+
+
 def batches(source, size=256, **options):
-    return [
-        {name: list(map(str, own)) for name, own in batch.items()} for batch in fl.DataLoader(source, size, **options)
-    ]
+    return [{name: texts(own) for name, own in batch.items()} for batch in fl.DataLoader(source, size, **options)]
 
 
 def spelled_out(source):

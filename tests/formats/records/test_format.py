@@ -165,13 +165,13 @@ def records_of(suffix, rows):
     if suffix == "tfrecord":
         return frames(example({name: [value] for name, value in row.items()}) for row in rows)
     if suffix == "tar":
-        archive = b""
+        archive = bytearray()
         for number, row in enumerate(rows):
             for name, value in row.items():
                 info = tarfile.TarInfo(f"{number}.{name}")
                 info.size = 1
                 archive += info.tobuf() + bytes([value]).ljust(512, b"\0")
-        return archive
+        return bytes(archive)
     lines = [json.dumps(row) if suffix == "jsonl" else ",".join(map(str, row.values())) for row in rows]
     return "\n".join([",".join(rows[0])] * (suffix == "csv") + lines + [""]).encode()
 
