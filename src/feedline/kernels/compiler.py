@@ -11,15 +11,27 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from numba.core import compiler, typed_passes, untyped_passes
+from numba.core import compiler
 from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 NOTICE = "feedline is compiling the kernels that this job needs. Later runs start at once."
 
-# These serve closures and expressions on whole arrays, which kernels do without.
-_SKIPPED = untyped_passes.InlineClosureLikes, typed_passes.NopythonRewrites
+# These serve what kernels do without: closures, `with`, `raise`, literals, inlining and expressions on whole arrays.
+_SKIPPED = {
+    "InlineClosureLikes",
+    "MakeFunctionToJitFunction",
+    "WithLifting",
+    "RewriteDynamicRaises",
+    "FindLiterallyCalls",
+    "LiteralUnroll",
+    "LiteralPropagationSubPipelinePass",
+    "InlineInlinables",
+    "InlineOverloads",
+    "NopythonRewrites",
+    "NoPythonSupportedFeatureValidation",
+}
 
 
 class Compiler(compiler.Compiler):  # type: ignore[misc]
@@ -30,7 +42,7 @@ class Compiler(compiler.Compiler):  # type: ignore[misc]
             self.state.library = _KernelCode(self.state.targetctx.codegen(), self.state.func_id.func_qualname)
             self.state.library.enable_object_caching()
         passes = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
-        passes.passes = [each for each in passes.passes if each[0] not in _SKIPPED]
+        passes.passes = [each for each in passes.passes if each[0].__name__ not in _SKIPPED]
         passes.finalize()
         return [passes]
 

@@ -4,6 +4,7 @@ Rows are `values[starts[i] : starts[i] + lengths[i]]`, counted in elements. Batc
 to `cuts[b + 1]`, each `widths[b]` wide, and the batches lie one after another in `out`.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from feedline.kernels.intrinsics import SPAN, address, finish_stores, pointer, prefetch, prefetch_item, store_past_cache
-from feedline.kernels.jit import borrowing, kernel
+from feedline.kernels.jit import borrowing
 
 Array = NDArray[Any]
 
@@ -47,10 +48,37 @@ def _stream_line(typing: Any, out: Any, at: Any, values: Any, start: Any) -> Any
     return types.none(out, types.int64, values, types.int64), build
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def _size(typing: Any, array: Any) -> Any:
+    """`array.itemsize`, but as a constant, so that no code is made for other sizes."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return ir.IntType(64)(context.get_abi_sizeof(context.get_data_type(array.dtype)))
+
+    return types.int64(array), build
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _window(typing: Any, like: Any) -> Any:
+    """WINDOW bytes on the calling kernel's stack, as an array of the type of `like`."""
+    kind = types.Array(like.dtype, 1, "C")
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        item, array = context.get_data_type(like.dtype), context.make_array(kind)(context, builder)
+        size, whole = context.get_abi_sizeof(item), ir.IntType(64)
+        data = cgutils.alloca_once(builder, item, WINDOW // size)
+        data.align = LINE
+        layout = {"shape": [whole(WINDOW // size)], "strides": [whole(size)], "itemsize": whole(size)}
+        context.populate_array(array, data=data, meminfo=None, **layout)
+        return array._getvalue()
+
+    return kind(like), build
+
+
 @borrowing
 def _copy(values: Array, start: int, count: int, out: Array, at: int) -> None:
-    if values.itemsize == out.itemsize:
-        _memcpy(out, at, values, start, count * out.itemsize)
+    if _size(values) == _size(out):
+        _memcpy(out, at, values, start, count * _size(out))
     else:
         for i in range(unsigned(count)):
             out[unsigned(at) + i] = values[unsigned(start) + i]
@@ -62,12 +90,12 @@ def _fill(window: Array, filler: Any) -> None:
         window[i] = filler
 
 
-@borrowing
+@partial(borrowing, inline=False)
 def _flush(window: Array, filler: Any, out: Array, at: int) -> int:
     """Copy the window to `out[at:]`, refill it with padding, and return where the next window goes."""
     count = min(len(window), len(out) - at)
-    if count == len(window) and out.nbytes >= FAR and out.ctypes.data % LINE == 0:
-        for i in range(0, count, LINE // out.itemsize):
+    if count == len(window) and len(out) * _size(out) >= FAR and out.ctypes.data % LINE == 0:
+        for i in range(0, count, LINE // _size(out)):
             _stream_line(out, at + i, window, i)
     else:
         _copy(window, 0, count, out, at)
@@ -84,18 +112,18 @@ def gather(values: Array, starts: Array, lengths: Array, out: Array) -> None:
         at += lengths[row]
 
 
-@kernel
+@borrowing
 def pad(
     values: Array, starts: Array, lengths: Array, cuts: Array, widths: Array, left: bool, filler: Any, out: Array
 ) -> None:
     """Rows are copied into a small buffer prefilled with padding, so that `out` is written once and never read."""
-    window = np.empty(WINDOW // out.itemsize, out.dtype)
+    window = _window(out)
     _fill(window, filler)
     at = done = 0
-    span, reach = SPAN // values.itemsize, WINDOW // values.itemsize
+    span, reach = SPAN // _size(values), WINDOW // _size(values)
     for batch in range(len(widths)):
         width = widths[batch]
-        ahead = max(2, min(AHEAD, AHEAD * 1024 // max(1, width * values.itemsize)))
+        ahead = max(2, min(AHEAD, AHEAD * 1024 // max(1, width * _size(values))))
         for row in range(cuts[batch], cuts[batch + 1]):
             later = min(row + ahead, len(starts) - 1)
             asked = 0

@@ -44,6 +44,11 @@ class Keys:
             self._table = text, offsets_of(list(map(len, self._sorted))), np.array(self._places, np.int64)
         return self._table
 
+    def scratch(self) -> tuple[Array, Array]:
+        """An escape takes at most six bytes for each that it stands for, so a key that does not fit is unknown."""
+        longest = len(self._sorted[-1]) if self._sorted else 0
+        return np.zeros(len(self.names) + 1, np.int64), np.empty(k.MAX_DEPTH + 6 * longest, np.uint8)
+
     def _enter(self, column: int) -> None:
         key = _encoded(self.names[column])
         place = bisect(self._sorted, _rank(key), key=_rank)
@@ -82,7 +87,7 @@ class SplitObjects:
         most = int((records.ends - records.starts).sum()) // 2
         for room in min(most, _FIRST_ITEMS), most:
             items = memory.empty((3, room), np.int64)
-            outputs = self.spans, self.shapes, items, self._outcomes, unknown
+            outputs = self.spans, self.shapes, items, self._outcomes, unknown, *keys.scratch()
             count, self._all_short, noted = split_fields(
                 records.data, records.starts, records.ends, *keys.table(), *outputs
             )

@@ -74,7 +74,7 @@ def _lone_cr(
     return _ENDS_ROW if final or cells > width else _UNKNOWN
 
 
-@kernel
+@borrowing
 def scan_lines(
     data: Bytes,
     final: bool,
@@ -107,7 +107,7 @@ def scan_lines(
             if escape is not None:
                 special |= matches(data, at, escape, escape, escape)
             if special:
-                at += int(np.int64(trailing_zeros(special)))
+                at += np.int64(trailing_zeros(special))  # type: ignore[assignment]
                 break
             at += WIDE
         if at + 1 >= size and not final and (at >= size or data[at] != _LF):

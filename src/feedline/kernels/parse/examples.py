@@ -36,7 +36,7 @@ def _hash(data: Array, start: int, end: int) -> Any:
     return value
 
 
-@kernel
+@borrowing
 def fill_table(keys: Array, offsets: Array, table: Array) -> None:
     """Enter the keys' numbers into a hash table that is all -1, and whose length is a power of two."""
     for slot in range(len(offsets) - 1):
@@ -216,7 +216,7 @@ def _feature_list(
         steps[used[STEPS]] = count
         used[STEPS] += 1
         if count:
-            kind = own if kind in (KINDLESS, own) else MIXED
+            kind = own if kind == KINDLESS or kind == own else MIXED  # noqa: SIM109
     return kind
 
 
@@ -252,7 +252,7 @@ def parse_examples(
         while outer < ends[row] and not status[row]:
             section, entries, outer = _field(data, outer, ends[row])
             problem = MALFORMED if section < 0 else 0
-            while entries < outer and not problem and section in (_FIRST, _SECOND):
+            while entries < outer and not problem and (section == _FIRST or section == _SECOND):  # noqa: SIM109
                 tag, entry, entries = _field(data, entries, outer)
                 if tag != _FIRST:
                     problem = MALFORMED if tag < 0 else 0
@@ -290,7 +290,7 @@ def parse_examples(
                     elif tag == _SECOND:
                         kind, first = _feature(data, start, at, kind, first, spans, floats, ints, used)
                 if kind <= -_FULL:
-                    return int(-kind - _FULL)
+                    return -kind - _FULL  # type: ignore[return-value]
                 if kind < 0 or (kinds[slot, row] and kinds[slot, row] & LISTED != listed):
                     problem = MALFORMED if kind < 0 else TWICE
                     continue

@@ -1,5 +1,6 @@
 """TFRecord's frames: 8 bytes of length, their checksum, the data, and its checksum. Each is a masked CRC32C."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from feedline.kernels.intrinsics import RECORDS_AHEAD, prefetch, word_at
-from feedline.kernels.jit import kernel
+from feedline.kernels.jit import borrowing
 
 Array = NDArray[Any]
 
@@ -64,7 +65,7 @@ def _by_instruction(typing_context: Any, crc: Any, word: Any) -> Any:
     return types.uint64(types.uint64, types.uint64), generate
 
 
-@kernel
+@borrowing
 def _step(crc: Any, word: Any) -> Any:
     if _has_instruction():
         return _by_instruction(crc, word)
@@ -74,7 +75,7 @@ def _step(crc: Any, word: Any) -> Any:
     return crc
 
 
-@kernel
+@borrowing
 def _shifted(crc: Any) -> Any:
     moved = np.uint64(0)
     for place in range(4):
@@ -82,13 +83,13 @@ def _shifted(crc: Any) -> Any:
     return moved
 
 
-@kernel
+@borrowing
 def _masked(crc: Any) -> Any:
     value = np.int64(crc) ^ 0xFFFFFFFF
     return ((value >> 15 | value << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
-@kernel
+@partial(borrowing, inline=False)
 def checksum(data: Array, at: int, end: int) -> Any:
     """The masked CRC32C of `data[at:end]`, which must follow at least 8 other bytes."""
     crc = np.uint64(0xFFFFFFFF)
@@ -112,7 +113,7 @@ def checksum(data: Array, at: int, end: int) -> Any:
     return _masked(crc)
 
 
-@kernel
+@borrowing
 def _length(data: Array, at: int) -> Any:
     """The length that the header at `at` gives, capped at 2**62, or -1 if its checksum fails."""
     length = word_at(data, at)
@@ -121,7 +122,7 @@ def _length(data: Array, at: int) -> Any:
     return np.int64(min(length, np.uint64(1 << 62)))
 
 
-@kernel
+@borrowing
 def scan_frames(data: Array, final: bool, limit: int, found: Array) -> tuple[int, int, int]:
     """Like `scan_lines`. A damaged frame, up to the next intact header, counts as one bad record."""
     count = at = 0
@@ -144,7 +145,7 @@ def scan_frames(data: Array, final: bool, limit: int, found: Array) -> tuple[int
     return count, at, count
 
 
-@kernel
+@borrowing
 def verify(data: Array, starts: Array, ends: Array, status: Array) -> None:
     for row in range(len(starts)):
         prefetch(data, starts[min(row + RECORDS_AHEAD, len(starts) - 1)])
@@ -161,7 +162,7 @@ def verify(data: Array, starts: Array, ends: Array, status: Array) -> None:
             status[row] = INTACT
 
 
-@kernel
+@borrowing
 def seal(data: Array, offsets: Array) -> None:
     """Write the headers and footers of frames whose data is in place."""
     for row in range(len(offsets) - 1):

@@ -1,5 +1,6 @@
 """JSON: where objects end, where their fields lie, and their strings' text."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -82,7 +83,7 @@ def _find_key(text: Bytes, first: int, end: int, keys: Bytes, offsets: Ints, key
     return -1
 
 
-@borrowing
+@partial(borrowing, inline=False)
 def _unescape(data: Bytes, at: int, end: int, string: bool, out: Bytes, used: int) -> int:
     """Append `data[at:end]` to `out[:used]`, and return the new length. With `string`, escapes become UTF-8."""
     high = high_end = -1  # the first half of a surrogate pair, and where it ends in `out`
@@ -138,7 +139,7 @@ def _plain_items(data: Bytes, at: int, end: int, first: int, items: Ints, count:
     return at, first, count
 
 
-@kernel
+@borrowing
 def split_fields(
     data: Bytes,
     starts: Ints,
@@ -151,6 +152,8 @@ def split_fields(
     items: Ints,
     outcomes: Ints,
     unknown: Ints,
+    follows: Ints,
+    scratch: Bytes,
 ) -> tuple[int, bool, int]:
     """Check that each record is a JSON object, and find the values of its keys.
 
@@ -163,14 +166,13 @@ def split_fields(
     otherwise of what was read last. Other keys are ignored if `unknown` is empty. If not, they make a valid record's
     outcome NEW_KEY, and `unknown` lists as many as fit, as (row, start, end).
 
+    `follows` is zeros, one more than the keys, and gets the key that last came after each, and at a record's start.
+    `scratch` has MAX_DEPTH bytes for the closing brackets that are due, and then room to unescape any known key.
+
     Returns the number of items, or -1 if they do not fit; whether all are short integers, such as token ids, since only
     then is `items[2]` valid; and how many unknown keys were listed.
     """
-    closers = np.empty(MAX_DEPTH, np.uint8)
-    known = len(key_columns)
-    follows = np.zeros(known + 1, np.int64)  # the key that last came after each key, and at a record's start
-    # An escape takes at most six bytes for each that it stands for, so a key that does not fit here is unknown.
-    unescaped = np.empty(6 * (key_offsets[known] - key_offsets[known - 1]) if known else 0, np.uint8)
+    closers, known = scratch, len(key_columns)
     count = number = noted = 0
     short = all_short = True
     for row in range(len(starts)):
@@ -249,9 +251,9 @@ def split_fields(
                         key = -1
                         if plain:
                             key = _find_key(data, first + 1, at - 1, keys, key_offsets, follows[previous])
-                        elif at - first - 2 <= len(unescaped):
-                            size = _unescape(data, first + 1, at - 1, np.bool_(True), unescaped, np.int64(0))
-                            key = _find_key(unescaped, np.int64(0), size, keys, key_offsets, follows[previous])
+                        elif MAX_DEPTH + at - first - 2 <= len(scratch):
+                            stop = _unescape(data, first + 1, at - 1, True, scratch, MAX_DEPTH)
+                            key = _find_key(scratch, MAX_DEPTH, stop, keys, key_offsets, follows[previous])
                         column = -1
                         if key >= 0:
                             follows[previous] = previous = key
@@ -341,7 +343,7 @@ def split_fields(
     return count, all_short, noted
 
 
-@kernel
+@borrowing
 def unescape_strings(
     data: Bytes, starts: Ints, ends: Ints, quoted: NDArray[np.bool_], out: Bytes, offsets: Ints
 ) -> None:
@@ -352,5 +354,5 @@ def unescape_strings(
         at, end = starts[row] + string, ends[row] - string
         if at < 0 or end > len(data) or used + end - at > len(out):
             at = end
-        used = _unescape(data, at, end, string, out, np.int64(used))
+        used = _unescape(data, at, end, string, out, used)
         offsets[row + 1] = used

@@ -10,7 +10,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from feedline.kernels.intrinsics import RECORDS_AHEAD, prefetch
-from feedline.kernels.jit import kernel
+from feedline.kernels.jit import borrowing
 from feedline.kernels.parse.kinds import BOOL, CODE, EMPTY, FLOAT, HARD, HUGE, INT, LONG, MISSING, TEXT, YES_NO
 
 _WORDS = {
@@ -58,7 +58,7 @@ def _high_product(typing: Any, a: Any, b: Any) -> Any:
     return types.uint64(types.uint64, types.uint64), build
 
 
-@kernel
+@borrowing
 def parse_numbers(
     data: NDArray[np.uint8],
     starts: NDArray[np.int64],
@@ -134,7 +134,7 @@ def parse_numbers(
                 if end - start <= 9:
                     key = 0
                     for place in range(start, end):
-                        byte = int(data[place])
+                        byte: Any = np.int64(data[place])
                         key = key << 7 | (byte + 32 if 65 <= byte <= 90 else byte if byte < 128 else 127)
                     for word in range(len(_WORD_KEYS)):
                         if key == _WORD_KEYS[word]:
