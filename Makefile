@@ -4,18 +4,24 @@ unexport PYTHONDONTWRITEBYTECODE
 # A file's tests stay in one process, since some share a slow job. For more processes: make test ARGS="-n 8"
 PARALLEL = -n 2 --dist loadfile --no-loadscope-reorder
 # The test processes fill the cores, so torch's and NumPy's own threads would only spin.
-test model lowest free-threaded released compare: export OMP_NUM_THREADS = 1
+pytest model lowest free-threaded released compare: export OMP_NUM_THREADS = 1
 
-.PHONY: demo test model lowest free-threaded released bench compare docs clean
+.PHONY: demo test types pytest model lowest free-threaded released bench compare docs clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/demo.py $(if $(DATA),"$(DATA)")
 
+# mypy uses one core, so it runs beside the tests.
 test: .venv-test/ready
 	.venv-test/bin/ruff check .
 	.venv-test/bin/ruff format --check .
-	.venv-test/bin/mypy
 	.venv-test/bin/lint-imports
+	$(MAKE) --no-print-directory -j2 types pytest
+
+types: .venv-test/ready
+	.venv-test/bin/mypy
+
+pytest: .venv-test/ready
 	.venv-test/bin/pytest $(PARALLEL) $(ARGS)
 
 # The tests on the lowest versions that pyproject.toml allows, and on a free-threaded Python: PYTHON=python3.14t.

@@ -1,14 +1,18 @@
 """Compiling kernels, and keeping their machine code. Each run is a new process, which must load or compile."""
 
+import fcntl
 import os
 import pty
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from numba import TypingError, int64
 
 from feedline.kernels import machine_code
 from feedline.kernels.compiler import NOTICE
+from feedline.kernels.jit import kernel
 
 KERNEL = """
 from feedline.kernels.jit import kernel
@@ -55,6 +59,36 @@ def test_code_is_kept_for_each_type_until_it_is_damaged_or_its_source_changes(ru
     assert run() == "4 compiled"
     (tmp_path / "doubling.py").write_text(KERNEL.replace("x + y", "x + y + 1"))
     assert run() == "6 compiled"
+
+
+def test_of_processes_that_lack_a_kernel_at_once_one_compiles_it(run, tmp_path):
+    ready = """
+import os, pathlib, time, doubling
+pathlib.Path(f"ready-{os.getpid()}").touch()
+while len(list(pathlib.Path().glob("ready-*"))) < 3:
+    time.sleep(0.01)
+"""
+    with ThreadPoolExecutor(3) as ranks:
+        assert sorted(ranks.map(run, [ready + RUN] * 3)) == ["4 compiled", "4 loaded", "4 loaded"]
+    assert len(list((tmp_path / "kernels/feedline").iterdir())) == 1
+
+
+def test_a_kernel_that_fails_or_whose_compiler_is_stopped_holds_up_no_other_process(tmp_path, monkeypatch):
+    monkeypatch.setattr("numba.core.config.CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(machine_code, "TURN_SECONDS", 0.1)
+
+    @kernel
+    def halved(x):
+        return x // 2
+
+    with pytest.raises(TypingError):
+        halved(None)
+    assert not list((tmp_path / "feedline").iterdir())
+    name = halved._cache._name((int64,), halved.targetctx.codegen().magic_tuple())
+    with (tmp_path / "feedline" / f"{name}.lock").open("w") as stopped:
+        fcntl.flock(stopped, fcntl.LOCK_EX)
+        assert halved(4) == 2
+    assert (tmp_path / "feedline" / name).exists()
 
 
 def test_a_terminal_is_told_once_of_compiling_and_never_of_loading(run):

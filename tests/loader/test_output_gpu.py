@@ -2,14 +2,17 @@
 
 import threading
 from contextlib import contextmanager, nullcontext
+from itertools import islice
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from torch.distributed.device_mesh import init_device_mesh
 
 import feedline as fl
-from feedline.torch import DataLoader
+from feedline import text
+from feedline.torch import DataLoader, get_batch
 
 gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="stands in for a CUDA device")
@@ -172,3 +175,55 @@ def test_tensors_in_lists_and_packed_sequences_reach_the_gpu():
     (target,), packed = next(iter(fl.DataLoader(range(2), 2, collate_fn=collate, output="torch", device="cuda")))
     assert (target["x"].is_cuda, packed.data.is_cuda, packed.batch_sizes.is_cuda) == (True, True, False)
     assert target["x"].tolist() == packed.data.tolist() == [0, 1]
+
+
+def on_cpu(batch):
+    """A batch of a GPU as lists, after checking where it is."""
+    if isinstance(batch, fl.Ragged):
+        return on_cpu({"values": batch.values, "offsets": batch.offsets})
+    if isinstance(batch, dict):
+        return {name: on_cpu(value) for name, value in batch.items()}
+    assert batch.is_cuda if isinstance(batch, torch.Tensor) else batch.device.platform == "gpu"
+    return batch.tolist()
+
+
+def as_lists(batch):
+    parts = {"values": batch.values, "offsets": batch.offsets} if isinstance(batch, fl.Ragged) else batch
+    return {name: as_lists(value) for name, value in parts.items()} if isinstance(parts, dict) else parts.tolist()
+
+
+@gpu
+@pytest.mark.parametrize("output", ["torch", "jax"])
+@pytest.mark.parametrize("pad", [None, {"ids": 0}])
+@pytest.mark.parametrize(("workers", "executor"), [(0, "auto"), (2, "threads"), (2, "processes")])
+def test_a_gpu_gets_numpys_batches_and_resumes_with_the_next(monkeypatch, output, pad, workers, executor):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if output == "jax" and pytest.importorskip("jax").default_backend() != "gpu":
+        pytest.skip("needs JAX for CUDA")
+    rows = fl.as_dataset({"ids": [np.arange(1 + row % 7) for row in range(90)], "row": np.arange(90)})
+    expected = [as_lists(batch) for batch in fl.DataLoader(rows, 8, True, seed=3, pad=pad)]
+    options = {"output": output, "device": "cuda", "num_workers": workers, "executor": executor}
+    first, second = (fl.DataLoader(rows, 8, True, seed=3, pad=pad, **options) for _ in range(2))
+    found = [on_cpu(batch) for batch in islice(first, 5)]
+    second.load_state_dict(first.state_dict())
+    assert found + [on_cpu(batch) for batch in second] == expected
+
+
+@gpu
+def test_a_text_iterators_batches_reach_the_gpu():
+    fields = [text.Field("words", numericalizer=text.Vocab(), include_lengths=True), text.LabelField("label")]
+    rows = text.TabularDataset([("a gem", "good"), ("dull", "bad")], fields)
+    [((ids, lengths), label)] = text.Iterator(rows, 2, shuffle=False, output="torch", device="cuda")
+    assert list(map(on_cpu, (ids, lengths, label))) == [[[2, 3], [4, 1]], [2, 1], [[0], [1]]]
+
+
+@gpu
+def test_a_mesh_over_nccl_gets_its_tensors(monkeypatch, tmp_path):
+    monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
+    torch.distributed.init_process_group("nccl", f"file://{tmp_path}/store", rank=0, world_size=1)
+    try:
+        mesh = init_device_mesh("cuda", (1, 1, 1), mesh_dim_names=("pp", "dp", "tp"))
+        batch = get_batch(next(iter(fl.DataLoader({"x": range(4)}, 4, output="torch", shard="auto"))), mesh)
+        assert on_cpu(batch["x"].full_tensor()) == [0, 1, 2, 3]
+    finally:
+        torch.distributed.destroy_process_group()

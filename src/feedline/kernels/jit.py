@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any, cast
 
 import numba
@@ -32,6 +33,7 @@ def kernel(function: Kernel, **extra: Any) -> Kernel:
         return cast(Kernel, callee(function, options))
     compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, pipeline_class=Compiler, **options)(function)
     compiled._cache = MachineCode(function)
+    compiled.compile = partial(compiled._cache.in_turn, compiled.compile)
     return cast(Kernel, compiled)
 
 

@@ -7,8 +7,9 @@ import secrets
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -19,11 +20,14 @@ import platformdirs
 from numba.core import config, serialize
 from numba.core.codegen import get_host_cpu_features
 from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 
 # The processor that `feedline compile` builds for: the x86-64 level that has AVX2, and what LLVM calls its parts.
 PORTABLE_CPU = "x86-64-v3"
 PORTABLE_FEATURES = "+avx,+avx2,+bmi,+bmi2,+crc32,+cx16,+f16c,+fma,+lzcnt,+movbe,+popcnt,+sse4.2,+xsave"
+
+TURN_SECONDS = 30  # that a process waits for another to compile a kernel, since that one may have been stopped
 
 _SUFFIX = ".code"
 _HERE = Path(__file__).parent
@@ -65,17 +69,30 @@ def _runs_portable(features: str) -> bool:
 class MachineCode:
     """A function's compiled code, with the methods that numba asks of a cache.
 
-    Each list of types has a file of its own, so processes that compile at the same time lose none of each other's work.
+    Each list of types has a file of its own. Of the processes that lack one, such as a job's ranks, one compiles it.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
+        self._turn = ExitStack()
 
     @property
     def cache_path(self) -> str:
         return str(folders()[0])
 
+    def in_turn(self, compile: Callable[[Any], Any], types: Any) -> Any:
+        """Call numba's `compile`, which loads or else compiles and saves; then let the other processes go on."""
+        with global_compiler_lock, self._turn:
+            return compile(types)
+
     def load_overload(self, types: Any, context: Any) -> Any:
+        if (found := self._load(types, context)) is not None or (folder := writable_folder()) is None:
+            return found
+        with suppress(OSError):  # as on a file system without locks, where each process compiles
+            self._turn.enter_context(_turn(folder / f"{self._name(types, context.codegen().magic_tuple())}.lock"))
+        return self._load(types, context)
+
+    def _load(self, types: Any, context: Any) -> Any:
         triple, _, features = host = context.codegen().magic_tuple()
         for processor in [host, (triple, PORTABLE_CPU, PORTABLE_FEATURES)] if _runs_portable(features) else [host]:
             for folder in folders():
@@ -109,6 +126,28 @@ class MachineCode:
     def _stamp(self, code: bytes) -> bytes:
         """Differs if the file is damaged, or was compiled from another source."""
         return hashlib.sha256(_sources(inspect.getfile(self._function)) + code).digest()
+
+
+@contextmanager
+def _turn(lock: Path) -> Iterator[None]:
+    """Not by filelock, whose release waits for a fork on another thread, while that fork waits for the compiler."""
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    deadline = time.monotonic() + TURN_SECONDS
+    with lock.open("ab") as file:
+        while time.monotonic() < deadline:
+            with suppress(BlockingIOError):
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            time.sleep(0.02)
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                lock.unlink()
 
 
 @cache
