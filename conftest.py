@@ -18,6 +18,7 @@ SHARED = Path(__file__).resolve().parent.parent / "shared" / "data"
 LAUNCHERS = ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "SLURM_", "OMPI_", "PMI_", "MPI_", "MV2_")
 FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 
+pytest_plugins = ["tests.quick"]
 collect_ignore = ["src/feedline/image/encoded.py"] if FREE_THREADED else []  # it imports simplejpeg
 
 

@@ -3,6 +3,7 @@ import random
 
 import numpy as np
 
+from feedline.formats.jsonl.fields import Keys
 from feedline.kernels.parse import kinds as k
 from feedline.kernels.parse.json_text import scan_objects, split_fields, unescape_strings
 
@@ -16,7 +17,8 @@ def split(data):
     fields, shapes = np.zeros((4, 1, 1), np.int64), np.empty((1, 1), np.uint16)
     items, outcomes = np.empty((3, len(data)), np.int64), np.empty((1, 3), np.int64)
     spans, keys = (np.array([0]), np.array([len(data)])), (array(b"a"), np.array([0, 1]), np.array([0]))
-    _, short, _ = split_fields(array(data), *spans, *keys, fields, shapes, items, outcomes, np.empty((0, 3), np.int64))
+    outputs = fields, shapes, items, outcomes, np.empty((0, 3), np.int64), *Keys("a").scratch()
+    _, short, _ = split_fields(array(data), *spans, *keys, *outputs)
     start, end, first, count = fields[:, 0, 0]
     numbers = [number if short else json.loads(data[a:b]) for a, b, number in items.T[first : first + count]]
     return outcomes[0, 0], data[start:end], shapes[0, 0], numbers
