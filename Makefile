@@ -11,7 +11,7 @@ pytest model lowest free-threaded released compare: export OMP_NUM_THREADS = 1
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/demo.py $(if $(DATA),"$(DATA)")
 
-# mypy uses one core, so it runs beside the tests. ALL=1 adds the combinations and seeds that tests/quick.py leaves out.
+# mypy uses one core, so it runs beside the tests. ALL=1 adds the cases that tests/quick.py leaves out.
 test: .venv-test/ready
 	.venv-test/bin/ruff check .
 	.venv-test/bin/ruff format --check .

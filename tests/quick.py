@@ -1,4 +1,4 @@
-"""`pytest --quick`: every test, with every value of each parameter, but not in every combination or with every seed."""
+"""`pytest --quick`: no test that is marked slow, and of the others each parameter's values in few combinations."""
 
 from collections import defaultdict
 
@@ -9,12 +9,17 @@ def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help=__doc__.partition(": ")[2])
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: takes about ten seconds, and is left out by --quick")
+
+
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("quick"):
         return
     tests = defaultdict(list)
     for item in items:
-        tests[item.nodeid.partition("[")[0]].append(item)
+        if not item.get_closest_marker("slow"):
+            tests[item.nodeid.partition("[")[0]].append(item)
     kept = {item for cases in tests.values() for item in _covering(cases)}
     config.hook.pytest_deselected(items=[item for item in items if item not in kept])
     items[:] = [item for item in items if item in kept]

@@ -252,6 +252,7 @@ class TestKeysAndFeatures:
 
         assert capped(last_row) == {f"k{most - 1}": 1}
 
+    @pytest.mark.slow
     def test_the_cells_that_a_converted_file_lacks_count(self, suffix, row, most, limit):
         path = write(f"a.{suffix}", zstd(b"".join(map(row, numbered(most)))) * (14 * 10**8 // most**2))
         assert "The limit is 8 GiB plus 256 times their own size" in refusal(fl.read, path)

@@ -20,6 +20,7 @@ for module in pkgutil.walk_packages(kernels.__path__, "feedline.kernels."):
 """
 
 
+@pytest.mark.slow
 def test_the_small_jobs_call_every_kernel(tmp_path):
     pytest.importorskip("simplejpeg")
     uncalled = subprocess.check_output([sys.executable, "-W", "ignore", "-c", UNCALLED], cwd=tmp_path, text=True)

@@ -60,6 +60,7 @@ def served(loader):
 
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("name", CHAINS)
+@pytest.mark.slow
 def test_a_long_chain_is_served_resumed_and_pickled(name, tmp_path):
     build, expected = CHAINS[name]
     rows, size = build(), len(expected) // 3

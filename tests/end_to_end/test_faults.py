@@ -76,6 +76,7 @@ def test_a_job_that_stops_while_writing_publishes_nothing_and_blocks_no_other(jo
     assert not [name for name in written(folder) if name.startswith(".")]
 
 
+@pytest.mark.slow
 def test_eight_ranks_open_one_new_file_and_compile_one_kernel_at_once(folder):
     code = """
 import pathlib, time

@@ -60,7 +60,10 @@ def python(run, tmp_path_factory, wheel) -> Path:
     return folder / "bin/python"
 
 
-@pytest.mark.parametrize(("source", "writable"), [("wheel", True), ("wheel", False), ("git_url", False)])
+@pytest.mark.parametrize(
+    ("source", "writable"),
+    [("wheel", True), *(pytest.param(source, False, marks=pytest.mark.slow) for source in ("wheel", "git_url"))],
+)
 def test_an_install_runs_the_readmes_example_and_reads_a_csv(request, run, tmp_path, python, source, writable):
     site, home, work = tmp_path / "site", tmp_path / "home", tmp_path / "work"
     home.mkdir()

@@ -11,6 +11,7 @@ from tests.launch import launch
 EXAMPLE = Path(__file__).parents[2] / "examples/pretraining.py"
 
 
+@pytest.mark.slow
 def test_it_learns_a_mix_on_three_ranks_and_goes_on_with_two(tmp_path):
     tokenizers = pytest.importorskip("tokenizers")
     words = [f"w{n}" for n in range(40)]

@@ -27,6 +27,7 @@ def test_the_probe_s_manifest_is_the_one_that_index_writes(bucket, tmp_path):
     assert (tmp_path / "_own").read_bytes() == (bucket / "_feedline").read_bytes()
 
 
+@pytest.mark.slow
 def test_the_last_rank_requests_its_own_files_and_the_sample_also_after_a_change_of_ranks(bucket):
     pytest.importorskip("s3fs")
     with store.serving(bucket.parent, delay=0) as requests, fresh_process() as process:

@@ -75,6 +75,7 @@ def ctrl_c():
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # Ctrl-C inside a finaliser
 @pytest.mark.parametrize("kind", LOADERS)
+@pytest.mark.slow
 def test_ctrl_c_at_any_moment_leaves_nothing_running(kind, tmp_path, new_threads, ctrl_c):
     others = set(multiprocessing.active_children())
 

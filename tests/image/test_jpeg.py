@@ -118,6 +118,7 @@ def fuzz(count):
     assert count / 10 < taken < count * 0.9
 
 
+@pytest.mark.slow
 def test_damaged_files_are_never_misread_nor_read_out_of_bounds(tmp_path):
     checked = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path), "PYTHONPATH": os.pathsep.join(sys.path)}
     program = "from tests.image.test_jpeg import fuzz; fuzz(3000)"

@@ -101,6 +101,7 @@ def test_a_terminal_is_told_once_of_compiling_and_never_of_loading(run):
 
 
 @portable
+@pytest.mark.slow
 def test_compiled_code_serves_another_processor_with_avx2_where_nothing_can_be_written(run, tmp_path):
     command = [sys.executable, "-c", "from feedline.cli.main import feedline; feedline()", "compile", "--json", "--"]
     assert '"kernels": 1, "portable": true' in run(before=command)

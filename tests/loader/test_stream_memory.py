@@ -65,6 +65,7 @@ def peak_of(loader):
 
 
 @pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.slow
 def test_a_shuffled_filter_does_not_hold_the_rows_that_it_drops(source, file, monkeypatch):
     monkeypatch.setattr(sources, "MOST_OPEN", 2)  # each open file has a buffer
 

@@ -76,6 +76,7 @@ def test_resumes_at_every_moment_without_workers(kind, batching):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_resumes_with_workers(kind):
     number = KINDS.index(kind)
     options = {"num_workers": 2 + number % 2, "snapshot_every_n_steps": [1, 7, None][number % 3]}

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from google.protobuf.message import DecodeError
 
 from feedline.formats.records.parser import Records
@@ -69,6 +70,7 @@ def fuzz(rounds):
     assert min(same, refused) > rounds
 
 
+@pytest.mark.slow
 def test_no_record_crashes_the_decoder_or_makes_it_read_out_of_bounds(tmp_path):
     # A processor with no CRC instruction, so that the tables are tested too; and a cache that no other run shares.
     settings = {
