@@ -91,13 +91,13 @@ def callee(function: Callable[..., Any], options: dict[str, Any]) -> Any:
 
 
 class _KernelCode(JITCodeLibrary):  # type: ignore[misc]
-    def add_llvm_module(self, module: Any) -> None:
+    def add_ir_module(self, module: Any) -> None:
         """The wrapper for Python is long, and runs only once a call, so it is not optimised."""
         for function in module.functions:
             if not function.is_declaration and function.name.startswith("_ZN7cpython"):
-                function.add_function_attribute("noinline")
-                function.add_function_attribute("optnone")
-        super().add_llvm_module(module)
+                function.attributes.add("noinline")
+                function.attributes.add("optnone")
+        super().add_ir_module(module)
 
 
 class _CalleeCode(JITCodeLibrary):  # type: ignore[misc]
