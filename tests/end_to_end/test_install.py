@@ -9,7 +9,9 @@ import pytest
 from tests.pages import PLAIN, ROOT, script_of
 
 READ_A_CSV = """
+import os
 import feedline as fl
+os.chdir(os.environ["HOME"])
 loader = fl.DataLoader(fl.read("rows.csv"), 4, shuffle=True)
 batches = [list(zip(batch["n"].tolist(), batch["word"])) for batch in loader]
 print(fl.__file__, [len(batch) for batch in batches], sorted(sum(batches, [])), sep="\\n")
@@ -67,9 +69,9 @@ def python(run, tmp_path_factory, wheel) -> Path:
 def test_an_install_runs_the_readmes_example_and_reads_a_csv(request, run, tmp_path, python, source, writable):
     site, home, work = tmp_path / "site", tmp_path / "home", tmp_path / "work"
     home.mkdir()
-    work.mkdir()
+    work.mkdir()  # for the README's example, which writes a file
     rows = [(n, f"word {n}") for n in range(10)]
-    (work / "rows.csv").write_text("n,word\n" + "".join(f"{n},{word}\n" for n, word in rows))
+    (home / "rows.csv").write_text("n,word\n" + "".join(f"{n},{word}\n" for n, word in rows))
 
     program, code = [python], script_of((ROOT / "README.md").read_text("utf-8"), PLAIN) + READ_A_CSV
     environment = {"PATH": os.environ["PATH"], "HOME": str(home)}

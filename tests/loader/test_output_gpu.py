@@ -177,19 +177,15 @@ def test_tensors_in_lists_and_packed_sequences_reach_the_gpu():
     assert target["x"].tolist() == packed.data.tolist() == [0, 1]
 
 
-def on_cpu(batch):
-    """A batch of a GPU as lists, after checking where it is."""
+def as_lists(batch, on_gpu=True):
+    """A batch as lists, after checking where it is."""
     if isinstance(batch, fl.Ragged):
-        return on_cpu({"values": batch.values, "offsets": batch.offsets})
+        batch = {"values": batch.values, "offsets": batch.offsets}
     if isinstance(batch, dict):
-        return {name: on_cpu(value) for name, value in batch.items()}
-    assert batch.is_cuda if isinstance(batch, torch.Tensor) else batch.device.platform == "gpu"
+        return {name: as_lists(value, on_gpu) for name, value in batch.items()}
+    if on_gpu:
+        assert batch.is_cuda if isinstance(batch, torch.Tensor) else batch.device.platform == "gpu"
     return batch.tolist()
-
-
-def as_lists(batch):
-    parts = {"values": batch.values, "offsets": batch.offsets} if isinstance(batch, fl.Ragged) else batch
-    return {name: as_lists(value) for name, value in parts.items()} if isinstance(parts, dict) else parts.tolist()
 
 
 @gpu
@@ -201,12 +197,12 @@ def test_a_gpu_gets_numpys_batches_and_resumes_with_the_next(monkeypatch, output
     if output == "jax" and pytest.importorskip("jax").default_backend() != "gpu":
         pytest.skip("needs JAX for CUDA")
     rows = fl.as_dataset({"ids": [np.arange(1 + row % 7) for row in range(90)], "row": np.arange(90)})
-    expected = [as_lists(batch) for batch in fl.DataLoader(rows, 8, True, seed=3, pad=pad)]
+    expected = [as_lists(batch, on_gpu=False) for batch in fl.DataLoader(rows, 8, True, seed=3, pad=pad)]
     options = {"output": output, "device": "cuda", "num_workers": workers, "executor": executor}
     first, second = (fl.DataLoader(rows, 8, True, seed=3, pad=pad, **options) for _ in range(2))
-    found = [on_cpu(batch) for batch in islice(first, 5)]
+    found = [as_lists(batch) for batch in islice(first, 5)]
     second.load_state_dict(first.state_dict())
-    assert found + [on_cpu(batch) for batch in second] == expected
+    assert found + [as_lists(batch) for batch in second] == expected
 
 
 @gpu
@@ -214,7 +210,7 @@ def test_a_text_iterators_batches_reach_the_gpu():
     fields = [text.Field("words", numericalizer=text.Vocab(), include_lengths=True), text.LabelField("label")]
     rows = text.TabularDataset([("a gem", "good"), ("dull", "bad")], fields)
     [((ids, lengths), label)] = text.Iterator(rows, 2, shuffle=False, output="torch", device="cuda")
-    assert list(map(on_cpu, (ids, lengths, label))) == [[[2, 3], [4, 1]], [2, 1], [[0], [1]]]
+    assert list(map(as_lists, (ids, lengths, label))) == [[[2, 3], [4, 1]], [2, 1], [[0], [1]]]
 
 
 @gpu
@@ -224,6 +220,6 @@ def test_a_mesh_over_nccl_gets_its_tensors(monkeypatch, tmp_path):
     try:
         mesh = init_device_mesh("cuda", (1, 1, 1), mesh_dim_names=("pp", "dp", "tp"))
         batch = get_batch(next(iter(fl.DataLoader({"x": range(4)}, 4, output="torch", shard="auto"))), mesh)
-        assert on_cpu(batch["x"].full_tensor()) == [0, 1, 2, 3]
+        assert as_lists(batch["x"].full_tensor()) == [0, 1, 2, 3]
     finally:
         torch.distributed.destroy_process_group()
